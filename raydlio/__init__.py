@@ -1,0 +1,1 @@
+"""A storage benchmark for ML."""

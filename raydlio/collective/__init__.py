@@ -1,0 +1,1 @@
+"""The barrier: a tree over persistent sockets, on the standard library alone."""

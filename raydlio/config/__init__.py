@@ -1,0 +1,1 @@
+"""Workloads, presets, overrides, locations and the forwarded environment."""

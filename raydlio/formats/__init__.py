@@ -1,0 +1,1 @@
+"""How to write each file format, and where its samples lie."""

@@ -1,0 +1,56 @@
+"""What a file format says: how to write a file, and where its samples lie."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, ClassVar
+
+from raydlio.storage.base import Chunk, Source
+
+if TYPE_CHECKING:
+    from raydlio.config.workload import Workload
+    from raydlio.formats.noise import Noise
+
+Shape = tuple[int, ...]
+"""The dimensions of one sample, in elements. All samples of a generated file share them."""
+
+
+class Format(ABC):
+    """One instance serves a rank's threads for a whole run, so it may cache footers."""
+
+    extensions: ClassVar[tuple[str, ...]] = ()
+    """Other endings, in lower case and without the dot, that a user's files may have."""
+
+    samples_per_task: int | None = None
+    """If set, runs of this many samples of one file may be read side by side."""
+
+    def __init__(self, workload: Workload) -> None:
+        """Raises `ConfigError` for settings that this format cannot honour."""
+        self.workload = workload
+
+    @abstractmethod
+    def encode(self, shape: Shape, noise: Noise) -> Iterator[Chunk]:
+        """A file of `dataset.num_samples_per_file` samples, in bounded chunks where possible."""
+
+    def file_bytes(self, shape: Shape) -> int | None:
+        """The exact size of what `encode` yields, or None if it depends on the content."""
+        return None
+
+    def sidecars(self, key: str, shape: Shape) -> dict[str, bytes]:
+        """Index files that belong to the file at this key, by their own keys."""
+        return {}
+
+    @abstractmethod
+    def count_samples(self, source: Source) -> int:
+        """How many samples the file holds, from as few reads as it takes."""
+
+    @abstractmethod
+    def read(self, source: Source, first: int, count: int, total: int) -> Iterator[int]:
+        """Read samples `first` to `first + count` of a file that should hold `total`.
+
+        Yields how many more are complete, never 0, after each request that completes any. The
+        caller may pause between them. The last comes only after the file has passed its checks.
+        A short, empty or truncated file raises `source.damaged(...)`; with `reader.verify`, so
+        does a wrong checksum.
+        """

@@ -1,0 +1,1 @@
+"""The only importer of Ray: clusters, placement, actors and the watchdog."""

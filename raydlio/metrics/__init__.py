@@ -1,0 +1,1 @@
+"""Raw records, and the figures computed from them after a run."""

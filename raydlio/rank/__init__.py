@@ -1,0 +1,1 @@
+"""What runs inside one simulated accelerator. Nothing here needs Ray."""

@@ -1,0 +1,1 @@
+"""Byte-level access to POSIX folders, object stores and null://."""

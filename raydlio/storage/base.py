@@ -1,0 +1,179 @@
+"""What every storage offers. A key is a `/`-separated name under the storage's root."""
+
+from __future__ import annotations
+
+import mmap
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from time import perf_counter
+from typing import Literal, Self
+
+from raydlio.errors import DatasetError
+
+ALIGNMENT = 4096  # O_DIRECT wants offsets, lengths and addresses on block boundaries.
+REGENERATE = "Run `raydlio datagen` with this workload to write it again, or restore it."
+
+Chunk = bytes | bytearray | memoryview
+
+# Whether the kernel's per-process byte counter shows what really came from this storage.
+Caching = Literal["counted", "memory", "uncached", "unknown"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class StorageOptions:
+    direct: bool = False
+    """Bypass the page cache with O_DIRECT."""
+    rank: int = 0
+    """Picks this rank's endpoint where there are several."""
+    deadline_s: float = 60.0
+    """The longest that one operation may take, retries included."""
+
+
+class Lane:
+    """One read in flight: a reused buffer, and the tally of the one thread that owns it."""
+
+    __slots__ = ("_buffer", "busy_since", "bytes_read", "key", "request_bytes", "requests")
+
+    def __init__(self, request_bytes: int) -> None:
+        self.request_bytes = request_bytes
+        self.key = ""
+        self.busy_since = 0.0
+        """When the operation now under way began, or 0."""
+        self.bytes_read = 0
+        self.requests = 0
+        self._buffer = memoryview(b"")
+
+    def buffer(self, size_bytes: int) -> memoryview:
+        """A page-aligned buffer of at least this size. Only the pages that get used take memory."""
+        if len(self._buffer) < size_bytes:
+            size_bytes = max(size_bytes, self.request_bytes + 2 * ALIGNMENT)
+            self._buffer = memoryview(mmap.mmap(-1, size_bytes, flags=mmap.MAP_PRIVATE))
+        return self._buffer
+
+    def finish(self, size_bytes: int) -> None:
+        """Count the request that began at `busy_since`."""
+        self.bytes_read += size_bytes
+        self.requests += 1
+        self.busy_since = 0.0
+
+
+class Source(ABC):
+    """An open file. A view that it returns is valid until its lane's next read."""
+
+    __slots__ = ("key", "lane", "storage")
+
+    def __init__(self, storage: Storage, key: str, lane: Lane) -> None:
+        self.storage = storage
+        self.key = lane.key = key
+        self.lane = lane
+
+    @property
+    def uri(self) -> str:
+        return self.storage.uri(self.key)
+
+    @property
+    @abstractmethod
+    def size(self) -> int:
+        """On an object store this may cost a request, unless the file has been read whole."""
+
+    @abstractmethod
+    def _fetch(self, offset: int, length: int) -> memoryview:
+        """One request. Returns fewer bytes only where the file ends."""
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    def read(self, offset: int, length: int) -> memoryview:
+        """Exactly these bytes, in one request."""
+        lane = self.lane
+        lane.busy_since = perf_counter()
+        view = self._fetch(offset, length)
+        lane.finish(len(view))
+        if len(view) != length:
+            raise self.damaged(f"read {len(view):,} of {length:,} bytes at offset {offset:,}")
+        return view
+
+    def chunks(self, start: int = 0, stop: int | None = None) -> Iterator[memoryview]:
+        """These bytes, by default the whole file, in order and in requests of the lane's size."""
+        if stop is None:
+            stop = self.size
+        request_bytes = self.lane.request_bytes
+        while start < stop:
+            length = stop - start
+            if length > request_bytes:
+                # End on a block boundary, so that O_DIRECT fetches no block twice.
+                length = request_bytes - start % ALIGNMENT % request_bytes
+            yield self.read(start, length)
+            start += length
+
+    def damaged(self, problem: str) -> DatasetError:
+        return DatasetError(f"{self.uri}: {problem}", REGENERATE)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+
+class Storage(ABC):
+    """A root that holds files. Threads may share one. Failures raise `StorageError`."""
+
+    retries = 0
+    """Requests that had to be repeated so far."""
+
+    def __init__(self, root: str, options: StorageOptions) -> None:
+        self.root = root
+        self.options = options
+
+    def uri(self, key: str = "") -> str:
+        return f"{self.root.removesuffix('/')}/{key}" if key else self.root
+
+    @abstractmethod
+    def open(self, key: str, lane: Lane) -> Source:
+        """A missing file raises `NotFoundError`, here or at the first read."""
+
+    @abstractmethod
+    def write(self, key: str, chunks: Iterable[Chunk], *, sync: bool = False) -> int:
+        """Store the whole file under its key, or nothing, and return its size.
+
+        A chunk may be overwritten once the next is asked for. With `sync`, the bytes are on
+        stable storage on return.
+        """
+
+    @abstractmethod
+    def size(self, key: str) -> int | None:
+        """None only if the storage answers that there is no such file."""
+
+    @abstractmethod
+    def list(self, folder: str = "") -> Iterator[str]:
+        """The keys of all files below this folder, in any order. A missing folder has none."""
+
+    @abstractmethod
+    def delete(self, key: str) -> None:
+        """Deleting a missing file is no error."""
+
+    def check(self, *, writing: bool) -> None:  # noqa: B027
+        """Raise, with the cause, unless this host can read (or write) under the root."""
+
+    def evict(self, key: str, lane: Lane) -> None:  # noqa: B027
+        """Drop this file from this host's cache, if there is one."""
+
+    def flush(self) -> None:  # noqa: B027
+        """Return once everything written so far is on stable storage."""
+
+    def discard_partial(self, folder: str = "") -> None:  # noqa: B027
+        """Remove what raydlio's interrupted writes left below this folder."""
+
+    def free_bytes(self) -> int | None:
+        """None where the storage does not tell."""
+        return None
+
+    def caching(self) -> Caching:
+        return "unknown"
+
+    def read_bytes(self, key: str) -> bytes:
+        """A whole small file, such as an index or a manifest, outside any lane's tally."""
+        with self.open(key, Lane(1 << 20)) as source:
+            return b"".join(bytes(chunk) for chunk in source.chunks())

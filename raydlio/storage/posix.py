@@ -1,0 +1,237 @@
+"""Folders on any mounted filesystem, through the page cache or with O_DIRECT."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import errno
+import os
+import re
+import secrets
+import shutil
+from collections.abc import Iterable, Iterator
+from time import perf_counter
+
+from raydlio.errors import NotFoundError, StorageError
+from raydlio.storage.base import (
+    ALIGNMENT,
+    REGENERATE,
+    Caching,
+    Chunk,
+    Lane,
+    Source,
+    Storage,
+    StorageOptions,
+)
+from raydlio.storage.mounts import caching_of, filesystem_of
+
+_PARTIAL = re.compile(r"\.raydlio-[0-9a-f]{16}\.partial")
+_MAX_CALL_BYTES = 1 << 30  # Linux moves a little under 2 GiB in one call.
+_HINTS = {
+    errno.ENOSPC: "Free some space, or use a larger filesystem.",
+    errno.EDQUOT: "Free some space, or have the quota raised.",
+    errno.EACCES: "Give the user that runs Ray on this host access, or use another folder.",
+    errno.EROFS: "Use a folder that is mounted for writing.",
+    errno.EMFILE: "Raise the open-file limit (`ulimit -n`), or lower reader.read_threads.",
+    errno.ENOTDIR: "Name a folder, not a file.",
+    errno.EEXIST: "Name a folder, not a file.",
+}
+
+
+class PosixSource(Source):
+    __slots__ = ("_fd", "_size")
+    storage: PosixStorage
+
+    def __init__(self, storage: PosixStorage, key: str, lane: Lane) -> None:
+        super().__init__(storage, key, lane)
+        lane.busy_since = perf_counter()
+        try:
+            self._fd = os.open(storage.prefix + key, storage.read_flags)
+        except OSError as error:
+            raise storage.explain(error, key, "open") from None
+        try:
+            self._size = os.fstat(self._fd).st_size
+        except OSError as error:
+            self.close()
+            raise storage.explain(error, key, "open") from None
+        lane.busy_since = 0.0
+
+    @property
+    def size(self) -> int:
+        return self._size
+
+    def _fetch(self, offset: int, length: int) -> memoryview:
+        skip, span = 0, length
+        if self.storage.options.direct:
+            skip = offset % ALIGNMENT
+            span = -(-(skip + length) // ALIGNMENT) * ALIGNMENT
+            offset -= skip
+        buffer = self.lane.buffer(span)
+        got = 0
+        try:
+            while got < skip + length and offset + got < self._size:
+                into = buffer[got : min(span, got + _MAX_CALL_BYTES)]
+                if not (more := os.preadv(self._fd, (into,), offset + got)):
+                    break
+                got += more
+        except OSError as error:
+            raise self.storage.explain(error, self.key, "read") from None
+        return buffer[skip : min(got, skip + length)]
+
+    def close(self) -> None:
+        os.close(self._fd)
+
+
+class PosixStorage(Storage):
+    def __init__(self, root: str, options: StorageOptions) -> None:
+        super().__init__(root, options)
+        self.prefix = os.path.join(root, "")
+        self.read_flags = os.O_RDONLY | (os.O_DIRECT if options.direct else 0)
+
+    def open(self, key: str, lane: Lane) -> Source:
+        return PosixSource(self, key, lane)
+
+    def write(self, key: str, chunks: Iterable[Chunk], *, sync: bool = False) -> int:
+        path = self.prefix + key
+        folder = os.path.dirname(path)
+        partial = f"{folder}/.raydlio-{secrets.token_hex(8)}.partial"
+        try:
+            fd = _create(partial)
+            try:
+                size_bytes = sum(_write_all(fd, chunk) for chunk in chunks)
+                if sync:
+                    os.fsync(fd)
+            finally:
+                os.close(fd)
+            os.rename(partial, path)
+            if sync:
+                with _opened(folder) as folder_fd:
+                    os.fsync(folder_fd)
+        except BaseException as error:
+            with contextlib.suppress(OSError):
+                os.unlink(partial)
+            if isinstance(error, OSError):
+                raise self.explain(error, key, "write") from None
+            raise
+        return size_bytes
+
+    def size(self, key: str) -> int | None:
+        with self._explained(key, "look up"), contextlib.suppress(FileNotFoundError):
+            return os.stat(self.prefix + key).st_size
+        return None
+
+    def list(self, folder: str = "") -> Iterator[str]:
+        return (key for key in self._walk(folder) if not _is_partial(key))
+
+    def delete(self, key: str) -> None:
+        with self._explained(key, "delete"), contextlib.suppress(FileNotFoundError):
+            os.unlink(self.prefix + key)
+
+    def check(self, *, writing: bool) -> None:
+        if writing:
+            probe = f".raydlio-{secrets.token_hex(8)}.partial"
+            with self._explained("", "write in"):
+                os.close(_create(self.prefix + probe))
+            self.delete(probe)
+        elif not os.path.exists(self.root):
+            raise NotFoundError(
+                f"{self.root}: no such folder",
+                "Check the path and that this host mounts it, or run `raydlio datagen` first.",
+            )
+        else:
+            with self._explained("", "list"):
+                os.scandir(self.root).close()
+
+    def evict(self, key: str, lane: Lane) -> None:
+        with PosixSource(self, key, lane) as source:
+            if not source.size:
+                raise source.damaged("the file is empty")
+            lane.busy_since = perf_counter()
+            with self._explained(key, "evict"):
+                os.posix_fadvise(source._fd, 0, 0, os.POSIX_FADV_DONTNEED)
+            lane.busy_since = 0.0
+
+    def flush(self) -> None:
+        with self._explained("", "flush"), _opened(self.root) as fd:
+            if ctypes.CDLL(None, use_errno=True).syncfs(fd):
+                raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+
+    def discard_partial(self, folder: str = "") -> None:
+        for key in filter(_is_partial, self._walk(folder)):
+            self.delete(key)
+
+    def free_bytes(self) -> int | None:
+        with self._explained("", "ask the free space of"):
+            usage = shutil.disk_usage(self.root)
+        return usage.free if usage.total else None  # Some FUSE mounts report no size at all.
+
+    def caching(self) -> Caching:
+        caching = caching_of(filesystem_of(self.root))
+        return "uncached" if self.options.direct and caching != "memory" else caching
+
+    def explain(self, error: OSError, key: str, action: str) -> StorageError:
+        uri = self.uri(key)
+        if error.errno == errno.ENOENT and action == "open":
+            return NotFoundError(f"{uri}: the file is missing", REGENERATE)
+        if error.errno == errno.EINVAL and self.options.direct and action in ("open", "read"):
+            return StorageError(
+                f"{uri}: its filesystem ({filesystem_of(self.root)}) refuses O_DIRECT",
+                "Set reader.odirect=false, or use a filesystem that supports direct I/O.",
+            )
+        hint = _HINTS.get(error.errno or 0, "Check the mount and the kernel log on this host.")
+        return StorageError(f"cannot {action} {uri}: {error.strerror or error}", hint)
+
+    @contextlib.contextmanager
+    def _explained(self, key: str, action: str) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise self.explain(error, key, action) from None
+
+    def _walk(self, folder: str) -> Iterator[str]:
+        pending = [folder.strip("/")]
+        seen: set[tuple[int, int]] = set()  # Links to folders are followed, but not in circles.
+        while pending:
+            folder = pending.pop()
+            with self._explained(folder, "list"), contextlib.suppress(FileNotFoundError):
+                status = os.stat(self.prefix + folder)
+                if (status.st_dev, status.st_ino) in seen:
+                    continue
+                seen.add((status.st_dev, status.st_ino))
+                with os.scandir(self.prefix + folder) as entries:
+                    for entry in entries:
+                        key = f"{folder}/{entry.name}" if folder else entry.name
+                        if entry.is_dir():
+                            pending.append(key)
+                        else:
+                            yield key
+
+
+def _is_partial(key: str) -> bool:
+    return key.endswith(".partial") and bool(_PARTIAL.fullmatch(os.path.basename(key)))
+
+
+def _create(path: str) -> int:
+    flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
+    try:
+        return os.open(path, flags, 0o666)
+    except FileNotFoundError:
+        os.makedirs(os.path.dirname(path), exist_ok=True)
+        return os.open(path, flags, 0o666)
+
+
+def _write_all(fd: int, chunk: Chunk) -> int:
+    view = memoryview(chunk).cast("B")
+    done = 0
+    while done < len(view):
+        done += os.write(fd, view[done:])
+    return done
+
+
+@contextlib.contextmanager
+def _opened(folder: str) -> Iterator[int]:
+    fd = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        yield fd
+    finally:
+        os.close(fd)
