@@ -1,0 +1,42 @@
+"""Settings for the whole suite: nothing may call home, and no test sees the user's own cluster."""
+
+import os
+import shutil
+import tempfile
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+USERS_OWN = ("RAY_", "AWS_", "S3_", "S3DLIO_", "AZURE_", "GOOGLE_", "DLIO_")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def no_call_home():
+    # Short, since the paths of Ray's sockets may have only 107 bytes.
+    home = tempfile.mkdtemp(prefix="rdt", dir="/tmp")
+    # Without this file, the head of a Ray cluster asks the cloud metadata addresses.
+    Path(home, "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
+    with pytest.MonkeyPatch.context() as patch:
+        for name in [name for name in os.environ if name.startswith(USERS_OWN)]:
+            patch.delenv(name)
+        patch.setenv("HOME", home)
+        patch.setenv("RAY_TMPDIR", home)
+        patch.setenv("RAY_USAGE_STATS_ENABLED", "0")
+        patch.setenv("RAY_USAGE_STATS_REPORT_URL", "http://127.0.0.1:9/")
+        patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+        patch.setenv("NO_GCE_CHECK", "true")
+        yield
+    shutil.rmtree(home, ignore_errors=True)
+
+
+@pytest.fixture(scope="session")
+def fixtures():
+    """Files that other tools wrote, kept beside the checkout."""
+    folder = Path(__file__).resolve().parents[2] / "shared" / "fixtures"
+    if not folder.is_dir():
+        pytest.skip("the files written by other tools are not beside this checkout")
+    return folder
