@@ -1,0 +1,84 @@
+"""The MLPerf Storage workloads that ship with raydlio: one file a model, in `workloads/`."""
+
+import functools
+import re
+from dataclasses import dataclass, replace
+from importlib.resources import files
+from typing import Any, Literal
+
+from raydlio.config.building import apply
+from raydlio.config.workload import Workload
+from raydlio.config.yamltext import parse_yaml
+from raydlio.errors import ConfigError
+
+USUAL_ACCELERATOR = "h100"
+
+
+@dataclass(frozen=True)
+class Preset:
+    model: str
+    accelerator: str | None
+    """None for a checkpoint model."""
+    kind: Literal["training", "checkpoint"]
+    source: str
+    """The commit of mlcommons/storage that the figures come from."""
+
+
+def presets() -> list[Preset]:
+    """Training presets first."""
+    found = []
+    for model, document in _documents().items():
+        for accelerator, variant in document.get("accelerators", {}).items():
+            found.append(Preset(model, accelerator, "training", variant["source"]))
+        if "accelerators" not in document:
+            found.append(Preset(model, None, "checkpoint", document["source"]))
+    return sorted(found, key=lambda preset: preset.kind != "training")
+
+
+def load_preset(model: str, accelerator: str | None = None) -> Workload:
+    name = _model_name(model)
+    document = _documents()[name]
+    workload = apply(Workload(preset_name=name), document["workload"])
+    variants = document.get("accelerators")
+    if not variants:
+        notes = (f"{name} only saves and loads checkpoints, so the accelerator plays no part.",)
+        return replace(workload, notes=notes if accelerator else ())
+    choices = ", ".join(variants)
+    if accelerator is None:
+        accelerator = USUAL_ACCELERATOR if USUAL_ACCELERATOR in variants else next(iter(variants))
+        note = f"No accelerator type was given, so {name} runs as {accelerator} (of {choices})."
+        workload = replace(workload, notes=(note,))
+    chosen = accelerator.strip().lower()
+    if chosen not in variants:
+        raise ConfigError(
+            f"{name} has no preset for the accelerator {accelerator!r}",
+            f"Choose one of {choices}; train.computation_time then sets any other step time.",
+        )
+    return apply(replace(workload, accelerator=chosen), variants[chosen]["workload"])
+
+
+def _model_name(model: str) -> str:
+    def folded(text: str) -> str:
+        return re.sub(r"[-_\s]", "", text.lower()).replace("llama3", "llama")
+
+    for name in _documents():
+        if folded(name) == folded(str(model)):
+            return name
+    raise ConfigError(
+        f"No preset has the model {model!r}",
+        f"Choose one of {', '.join(_documents())}, or give a workload file with --config.",
+    )
+
+
+@functools.cache
+def _documents() -> dict[str, Any]:
+    def natural(name: str) -> list[int | str]:
+        name = name.replace("t.yaml", "000b.yaml")
+        return [int(part) if part.isdigit() else part for part in re.split(r"(\d+)", name)]
+
+    found = {file.name: file for file in (files(__package__) / "workloads").iterdir()}
+    return {
+        name.removesuffix(".yaml"): parse_yaml(found[name].read_text("utf-8"), name)
+        for name in sorted(found, key=natural)
+        if name.endswith(".yaml")
+    }

@@ -1,0 +1,30 @@
+# Text to image: parquet rows of 2 MB, and long steps.
+workload:
+  model: {name: flux}
+  dataset:
+    data_folder: data/flux
+    format: parquet
+    num_files_train: 4_296
+    record_length_bytes: 2_164_832
+    parquet:
+      columns:
+        - {name: t5_encodings, size: 524_328}
+        - {name: clip_encodings, size: 409}
+        - {name: mean, size: 8_232}
+        - {name: logvar, size: 8_232}
+        - {name: timestamp, size: 7}
+  reader: {data_loader: pytorch, read_threads: 8, file_shuffle: seed}
+  metric: {au: 0.90}
+accelerators:
+  b200:
+    source: e3ffed051b176a5acc82196127d11d4bab69664c
+    workload:
+      dataset.num_samples_per_file: 256
+      reader.batch_size: 64
+      train.computation_time: 1.8
+  mi355:
+    source: 0b42eb505324d197f48ea1900e2976c32ffa43ef
+    workload:
+      dataset.num_samples_per_file: 288
+      reader.batch_size: 72
+      train.computation_time: 2.025
