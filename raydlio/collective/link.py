@@ -1,0 +1,65 @@
+"""One connection of the tree, and what its end means."""
+
+from __future__ import annotations
+
+import socket
+from contextlib import suppress
+
+from raydlio.collective import frames
+from raydlio.collective.frames import Cause, Failure
+from raydlio.collective.membership import Peer
+
+# The peer's kernel answers the probes, so a rank that is only slow, or even stopped, is not lost.
+_TCP_OPTIONS = {
+    socket.TCP_NODELAY: 1,
+    socket.TCP_KEEPIDLE: 3,
+    socket.TCP_KEEPINTVL: 1,
+    socket.TCP_USER_TIMEOUT: 10_000,  # ms; bounds unanswered probes and unanswered frames alike
+}
+
+
+class Link:
+    """The connection from `me` to `peer`, after the handshake."""
+
+    def __init__(self, me: Peer, peer: Peer, sock: socket.socket) -> None:
+        self._me = me
+        self.peer = peer
+        self.sock = sock
+        sock.setblocking(True)
+        if sock.family != socket.AF_UNIX:
+            sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+            for option, value in _TCP_OPTIONS.items():
+                sock.setsockopt(socket.IPPROTO_TCP, option, value)
+
+    def explain_frame(self, frame: bytes) -> Failure:
+        """Why the peer sent this, when it is not the arrival that was due."""
+        if len(frame) < frames.SIZE_BYTES:
+            return self.explain_end()
+        return frames.read_failure(frame) or Failure(
+            Cause.OUT_OF_STEP,
+            self.peer.rank,
+            f"The barrier is out of step: {self.peer} sent {self._me} a frame that was not due.",
+        )
+
+    def explain_end(self, error: OSError | None = None) -> Failure:
+        """Why the connection ended. A peer that only passed on a failure is not to blame."""
+        try:
+            while frame := self.sock.recv(frames.SIZE_BYTES, socket.MSG_DONTWAIT):
+                if failure := frames.read_failure(frame):
+                    return failure
+        except BlockingIOError:
+            pass
+        except OSError as found:
+            error = error or found
+        if error is None or isinstance(error, ConnectionError):
+            cause, what = Cause.GONE, f"its connection to {self._me} closed"
+        else:
+            cause, what = Cause.SILENT, f"it stopped answering {self._me} ({error.strerror})"
+        return Failure(cause, self.peer.rank, f"The barrier lost {self.peer}: {what}.")
+
+    def end(self, failure: Failure) -> None:
+        """Tell the peer why, and wake any thread that waits on this link. Never blocks."""
+        with suppress(OSError):
+            self.sock.send(failure.frame(), socket.MSG_DONTWAIT | socket.MSG_NOSIGNAL)
+        with suppress(OSError):
+            self.sock.shutdown(socket.SHUT_RDWR)

@@ -1,0 +1,192 @@
+"""The barrier itself.
+
+A rank sends a neighbour one frame a step, as soon as it has heard from all its other neighbours.
+The frame means "everybody on my side of this link has arrived", so a rank that has heard from all
+its neighbours may pass. Parents and children differ only during setup: the release spreads from
+whichever rank came last, with no detour by the root, and two ranks need a single hop.
+"""
+
+from __future__ import annotations
+
+import select
+import socket
+import threading
+import time
+from typing import NoReturn
+
+from raydlio.collective.admit import admit
+from raydlio.collective.dial import dial
+from raydlio.collective.frames import SIZE_BYTES, Cause, Failure, arrival
+from raydlio.collective.link import Link
+from raydlio.collective.listener import Listener
+from raydlio.collective.membership import Membership, Peer
+from raydlio.errors import BarrierError
+
+__all__ = ["Membership", "Peer", "SocketTree"]
+
+# A parent waits this much longer than its children, whose errors say more, so theirs come first.
+_PARENT_GRACE_S = 1.0
+_WHOLE_FRAME = int(socket.MSG_WAITALL)
+_NO_SIGPIPE = int(socket.MSG_NOSIGNAL)
+
+
+class SocketTree:
+    """One rank's end of the barrier. All ranks build theirs at about the same time.
+
+    The constructor returns once this rank's own neighbours are connected, and closes `listener`
+    whether or not it succeeds. After any failure, every later `barrier()` raises the same error.
+    """
+
+    def __init__(
+        self, membership: Membership, listener: Listener, *, connect_timeout_s: float
+    ) -> None:
+        self._me = membership.me
+        self._links: dict[int, Link] = {}  # by file descriptor
+        self._unheard: dict[int, Link] = {}
+        self._sequence = 0
+        self._failure: Failure | None = None
+        self._stepping = threading.Lock()  # held by whoever may read the links
+        self._ending = threading.RLock()  # reentrant, since a signal handler may abort
+        self._readable: select.epoll | None = None
+        self._relay: threading.Thread | None = None
+        try:
+            self._connect(membership, listener, connect_timeout_s)
+            if len(self._links) > 1:
+                self._watch_links()
+        except BaseException as error:
+            listener.close()
+            self.close()
+            if isinstance(error, OSError):
+                raise BarrierError(
+                    f"The barrier could not be set up for {self._me}: {error}",
+                    "Check that host's open-file limit (ulimit -n) and its free memory.",
+                ) from error
+            raise
+
+    def barrier(self) -> None:
+        """Return once every rank has called this as often. It has no deadline: see `abort`."""
+        with self._stepping:
+            if self._failure:
+                raise self._failure.error()
+            if not self._links:
+                return
+            self._sequence += 1
+            frame = arrival(self._sequence)
+            unheard = self._unheard = self._links.copy()
+            # The I/O is written out in place: at this scale, calls are much of the cost.
+            try:
+                readable = self._readable
+                if readable is None:
+                    (link,) = unheard.values()
+                    link.sock.send(frame, _NO_SIGPIPE)
+                    if (got := link.sock.recv(SIZE_BYTES, _WHOLE_FRAME)) != frame:
+                        self._raise(link.explain_frame(got))
+                    unheard.clear()
+                    return
+                links = self._links
+                last = None
+                while unheard:
+                    if last is None and len(unheard) == 1:
+                        (last,) = unheard.values()
+                        link = last
+                        link.sock.send(frame, _NO_SIGPIPE)
+                    # Links already heard stay in the poll: only a failure makes them readable.
+                    for fd, _ in readable.poll(-1, len(links)):
+                        link = links[fd]
+                        got = link.sock.recv(SIZE_BYTES, _WHOLE_FRAME)
+                        if got != frame or not unheard.pop(fd, None):
+                            self._raise(link.explain_frame(got))
+                for link in links.values():
+                    if link is not last:
+                        link.sock.send(frame, _NO_SIGPIPE)
+            except OSError as error:
+                self._raise(link.explain_end(error))
+            except BaseException:
+                self.abort()  # half a step cannot be resumed, and the others must not wait for it
+                raise
+
+    @property
+    def waiting_for(self) -> tuple[int, ...]:
+        """The neighbours that a blocked `barrier()` has yet to hear from; otherwise empty.
+
+        Each is late itself or waits in turn, so following them leads to the late ranks.
+        """
+        if self._failure:
+            return ()
+        return tuple(sorted(link.peer.rank for link in self._unheard.copy().values()))
+
+    def abort(self) -> None:
+        """Make `barrier()` fail here and on every other rank. Safe from any thread."""
+        self._fail(Failure(Cause.ABORTED, self._me.rank, f"The barrier was aborted by {self._me}."))
+
+    def close(self) -> None:
+        """Leave. Steps that this rank has passed still complete on the others; later ones fail."""
+        self._fail(Failure(Cause.GONE, self._me.rank, f"The barrier lost {self._me}: it left."))
+        if self._relay:
+            self._relay.join()
+        with self._stepping, self._ending:
+            for link in self._links.values():
+                link.sock.close()
+            if self._readable:
+                self._readable.close()
+
+    def _connect(self, membership: Membership, listener: Listener, timeout_s: float) -> None:
+        # Children first. Every parent is then at its door from the start, so a child that gets no
+        # answer can rightly blame the way there.
+        me, parent = membership.me, membership.parent
+        deadline = time.monotonic() + timeout_s
+        missing = list(membership.children)
+        for child, sock in admit(membership, listener, deadline + _PARENT_GRACE_S):
+            self._links[sock.fileno()] = Link(me, child, sock)
+            missing.remove(child)
+        listener.close()
+        if missing:
+            others = f" (nor from {len(missing) - 1} more)" if missing[1:] else ""
+            message = (
+                f"The barrier did not form: {me}, listening at {me.endpoint}, had no connection "
+                f"from {missing[0]}{others} within {timeout_s:g} s."
+            )
+            self._raise(Failure(Cause.UNREACHABLE, missing[0].rank, message))
+        if parent is None:
+            return
+        try:
+            sock = dial(membership, parent, deadline)
+        except ConnectionError as reason:
+            message = (
+                f"The barrier did not form: {me} cannot reach {parent} at {parent.endpoint} "
+                f"within {timeout_s:g} s: {reason}."
+            )
+            self._raise(Failure(Cause.UNREACHABLE, parent.rank, message))
+        # The parent is released first, since most ranks usually lie beyond it.
+        self._links = {sock.fileno(): Link(me, parent, sock), **self._links}
+
+    def _watch_links(self) -> None:
+        self._readable = select.epoll()
+        for fd in self._links:
+            self._readable.register(fd, select.EPOLLIN)
+        relay = threading.Thread(target=self._relay_failure, name="barrier-relay", daemon=True)
+        relay.start()
+        self._relay = relay
+
+    def _relay_failure(self) -> None:
+        """Pass a failure on while this rank is busy elsewhere, perhaps stuck in a read."""
+        ended = select.poll()
+        for fd in self._links:
+            ended.register(fd, select.POLLRDHUP)  # frames do not wake this thread
+        fd, _ = ended.poll()[0]
+        # A step under way sees the failure itself, or completes: the peer may have passed the
+        # last step and left, and the ranks beyond this one are still owed their release.
+        with self._stepping:
+            self._fail(self._links[fd].explain_end())
+
+    def _fail(self, failure: Failure) -> Failure:
+        """End the barrier. The first failure stands: all later ones follow from it."""
+        with self._ending:
+            if self._failure is None:
+                self._failure = failure
+                for link in self._links.values():
+                    link.end(failure)
+            return self._failure
+
+    def _raise(self, failure: Failure) -> NoReturn:
+        raise self._fail(failure).error() from None

@@ -1,0 +1,71 @@
+"""Whole barriers in one process, on real loopback sockets, with a thread for each waiting rank."""
+
+import threading
+import time
+from concurrent.futures import Future
+
+from raydlio.collective.listener import Listener
+from raydlio.collective.topology import tree_links
+from raydlio.collective.tree import Membership, Peer, SocketTree
+
+TOKEN = b"the token of this test run"
+PATIENCE_S = 30
+
+
+def start(function, *args, **kwargs):
+    future = Future()
+
+    def run():
+        try:
+            future.set_result(function(*args, **kwargs))
+        except BaseException as error:
+            future.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    return future
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + PATIENCE_S
+    while not condition():
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.002)
+
+
+class World:
+    def __init__(self, ranks_per_host, fan_out=8, address="127.0.0.1"):
+        hosts = [f"host-{i}" for i, count in enumerate(ranks_per_host) for _ in range(count)]
+        self.ranks = range(len(hosts))
+        self.listeners = [Listener(address) for _ in hosts]
+        peers = [Peer(rank, hosts[rank], self.listeners[rank].endpoint) for rank in self.ranks]
+        self.members = [
+            Membership(
+                me,
+                None if links.parent is None else peers[links.parent],
+                tuple(peers[child] for child in links.children),
+                TOKEN,
+            )
+            for me, links in zip(peers, tree_links(ranks_per_host, fan_out), strict=True)
+        ]
+        self.trees = {}
+
+    def join(self, rank, timeout_s=PATIENCE_S):
+        self.trees[rank] = SocketTree(
+            self.members[rank], self.listeners[rank], connect_timeout_s=timeout_s
+        )
+
+    def connect(self, ranks=None):
+        for joined in [start(self.join, rank) for rank in ranks or self.ranks]:
+            joined.result(PATIENCE_S)
+        return self
+
+    def arrive(self, ranks):
+        return [start(self.trees[rank].barrier) for rank in ranks]
+
+    def step(self):
+        for passed in self.arrive(self.ranks):
+            passed.result(PATIENCE_S)
+
+    def close(self):
+        for each in [*self.trees.values(), *self.listeners]:
+            each.close()
