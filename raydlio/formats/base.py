@@ -6,7 +6,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, ClassVar
 
+from raydlio.errors import ConfigError, DatasetError
 from raydlio.storage.base import Chunk, Source
+from raydlio.units import counted
 
 if TYPE_CHECKING:
     from raydlio.config.workload import Workload
@@ -22,12 +24,22 @@ class Format(ABC):
     extensions: ClassVar[tuple[str, ...]] = ()
     """Other endings, in lower case and without the dot, that a user's files may have."""
 
+    compressions: ClassVar[tuple[str, ...]] = ()
+    """The values of `dataset.compression`, besides `none`, that this format honours."""
+
     samples_per_task: int | None = None
     """If set, runs of this many samples of one file may be read side by side."""
 
     def __init__(self, workload: Workload) -> None:
         """Raises `ConfigError` for settings that this format cannot honour."""
         self.workload = workload
+        self.dataset = dataset = workload.dataset
+        self.verify = workload.reader.verify
+        if dataset.compression not in ("none", *self.compressions):
+            raise ConfigError(
+                f"the {dataset.format} format has no {dataset.compression} compression",
+                f"Set dataset.compression to {' or '.join(('none', *self.compressions))}.",
+            )
 
     @abstractmethod
     def encode(self, shape: Shape, noise: Noise) -> Iterator[Chunk]:
@@ -54,3 +66,13 @@ class Format(ABC):
         A short, empty or truncated file raises `source.damaged(...)`; with `reader.verify`, so
         does a wrong checksum.
         """
+
+
+def too_few(source: Source, found: int, total: int) -> DatasetError:
+    return source.damaged(f"holds {counted(found, 'sample')}, but should hold {total:,}")
+
+
+def cut_short(source: Source, size_bytes: int, problem: str) -> DatasetError:
+    if not size_bytes:
+        return source.damaged("the file is empty")
+    return source.damaged(f"{problem} (the file has {counted(size_bytes, 'byte')})")

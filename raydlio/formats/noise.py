@@ -11,6 +11,7 @@ class Noise:
     """A stream that is the same for the same seed, and unrelated to that of any other seed."""
 
     def __init__(self, *seed: int) -> None:
+        self.seed = seed
         self._bits = np.random.SFC64(seed)
 
     def take(self, size_bytes: int) -> memoryview:

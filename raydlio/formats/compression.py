@@ -1,0 +1,88 @@
+"""Compression of a whole file, as a stream."""
+
+from __future__ import annotations
+
+import zlib
+from collections.abc import Iterable, Iterator
+from itertools import chain
+from typing import Any
+
+from raydlio.formats.noise import CHUNK_BYTES
+from raydlio.formats.reading import ChunkStream, SourceFile, parsing
+from raydlio.formats.writing import Sink
+from raydlio.storage.base import Chunk, Source
+
+MAGIC_BYTES = 12
+_MAGIC = {b"\x1f\x8b\x08": "gzip", b"\xfd7zXZ\x00": "xz", b"PK\x03\x04": "zip"}
+
+
+def compressed(chunks: Iterable[Chunk], method: str, level: int) -> Iterator[Chunk]:
+    codec: Any
+    if method == "none":
+        yield from chunks
+        return
+    if method == "zip":
+        yield from deflated_zip({"data": chunks}, level)
+        return
+    if method == "gzip":
+        codec = zlib.compressobj(level, wbits=31)
+    elif method == "bz2":
+        import bz2
+
+        codec = bz2.BZ2Compressor(max(1, level))
+    else:
+        import lzma
+
+        codec = lzma.LZMACompressor(preset=level)
+    yield from filter(None, map(codec.compress, chunks))
+    yield codec.flush()
+
+
+def deflated_zip(members: dict[str, Iterable[Chunk]], level: int) -> Iterator[Chunk]:
+    import zipfile
+
+    sink = Sink()
+    with zipfile.ZipFile(sink, "w", zipfile.ZIP_DEFLATED, compresslevel=level) as archive:
+        for name, chunks in members.items():
+            with archive.open(name, "w", force_zip64=True) as member:
+                for chunk in chunks:
+                    member.write(chunk)
+                    yield from sink.drain()
+    yield from sink.drain()
+
+
+def method_of(head: bytes) -> str | None:
+    """Files are known by their content, since DLIO gives compressed ones no other ending."""
+    if head[:3] == b"BZh" and head[4:10] == b"1AY&SY":
+        return "bz2"
+    return next((method for magic, method in _MAGIC.items() if head.startswith(magic)), None)
+
+
+def sniffed(source: Source) -> tuple[bytes, Iterator[Chunk]]:
+    """The file's first few bytes, and the chunks of the whole file."""
+    chunks = source.chunks()
+    before = b""
+    for chunk in chunks:
+        if len(before) + len(chunk) >= MAGIC_BYTES:
+            head = before + chunk[: MAGIC_BYTES - len(before)]
+            return head, chain((before, chunk) if before else (chunk,), chunks)
+        before += chunk
+    return before, iter((before,) if before else ())
+
+
+def decompressed(source: Source, chunks: Iterable[Chunk], method: str) -> Iterator[Chunk]:
+    """Always checks the stream's checksum and its end."""
+    import bz2
+    import gzip
+    import lzma
+    import zipfile
+
+    stream: Any = ChunkStream(chunks)
+    with parsing(source, method):
+        if method == "zip":  # Its directory comes last, so it cannot be read as a stream.
+            archive = zipfile.ZipFile(SourceFile(source, ahead_bytes=source.lane.request_bytes))
+            file: Any = archive.open(max(archive.infolist(), key=lambda info: info.file_size))
+        else:
+            file = {"gzip": gzip, "bz2": bz2, "xz": lzma}[method].open(stream)
+        with file:
+            yield from iter(lambda: file.read(CHUNK_BYTES), b"")

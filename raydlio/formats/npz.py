@@ -1,0 +1,105 @@
+"""A ZIP of NumPy arrays: the interleaved samples in `x`, and their labels in `y`."""
+
+import contextlib
+import zipfile
+import zlib
+from collections.abc import Iterator
+from itertools import chain
+
+from raydlio.formats import zips
+from raydlio.formats.base import Format, Shape, cut_short, too_few
+from raydlio.formats.compression import deflated_zip
+from raydlio.formats.noise import CHUNK_BYTES, Noise
+from raydlio.formats.npy import array_header, header_bytes, parse_header, samples_array, samples_in
+from raydlio.formats.reading import HEAD_BYTES, SourceFile, parsing, peek, skim
+from raydlio.formats.writing import gathered
+from raydlio.storage.base import Chunk, Source
+
+
+class Npz(Format):
+    compressions = ("zip", "gzip")  # Both mean deflate, as in np.savez_compressed.
+
+    def encode(self, shape: Shape, noise: Noise) -> Iterator[Chunk]:
+        header, data_bytes = samples_array(self.dataset, shape)
+        if self.dataset.compression != "none":
+            x, y = chain((header,), noise.chunks(data_bytes)), (self._labels(),)
+            return gathered(deflated_zip({"x.npy": x, "y.npy": y}, self.dataset.compression_level))
+        samples = zips.noise_member(b"x.npy", header, data_bytes, noise)
+        return gathered(zips.stored_zip([samples, zips.plain_member(b"y.npy", self._labels())]))
+
+    def file_bytes(self, shape: Shape) -> int | None:
+        if self.dataset.compression != "none":
+            return None
+        header, data_bytes = samples_array(self.dataset, shape)
+        sizes = {b"x.npy": len(header) + data_bytes, b"y.npy": len(self._labels())}
+        return zips.stored_zip_bytes(sizes)
+
+    def count_samples(self, source: Source) -> int:
+        return self._count(source, peek(source))
+
+    def read(self, source: Source, first: int, count: int, total: int) -> Iterator[int]:
+        if self.verify:
+            head = self._verified(source)
+        else:
+            head, tail, size = skim(source)
+            if not (head.startswith(b"PK\3\4") and zips.ends_whole(tail, size)):
+                with _archive(source, head):  # It may yet be whole, and end in a comment.
+                    pass
+        if total > 1 and (found := self._count(source, head)) < total:
+            raise too_few(source, found, total)
+        yield count
+
+    def _labels(self) -> bytes:
+        samples = self.dataset.num_samples_per_file
+        return array_header("<i8", (samples,)) + bytes(8 * samples)
+
+    def _verified(self, source: Source) -> bytes:
+        head = peek(source)
+        with _archive(source, head, source.lane.request_bytes) as archive:
+            for info in archive.infolist():
+                with archive.open(info) as member:
+                    while member.read(CHUNK_BYTES):  # zipfile checks the CRC at the end.
+                        pass
+        return head
+
+    def _count(self, source: Source, head: bytes) -> int:
+        if self.dataset.num_samples_per_file == 1:
+            return 1
+        start = _start_of_x(head)
+        length = header_bytes(start)
+        if length is None or length > len(start):
+            with _archive(source, head) as archive:
+                largest = max(archive.infolist(), key=lambda info: info.file_size)
+                with archive.open(largest) as member:
+                    start = member.read(12)
+                    start += member.read(max(0, (header_bytes(start) or 0) - 12))
+        return samples_in(self.dataset, parse_header(source, start).shape)
+
+
+def _start_of_x(head: bytes) -> bytes:
+    """The first bytes of `x`, if the file begins with it, which spares reading the directory."""
+    name_at = zips.LOCAL.size
+    if not head.startswith(b"x.npy", name_at):
+        return b""
+    _, _, _, method, *_, name_bytes, extra_bytes = zips.LOCAL.unpack_from(head)
+    data = head[name_at + name_bytes + extra_bytes :]
+    if method == zipfile.ZIP_DEFLATED:
+        with contextlib.suppress(zlib.error):
+            return zlib.decompressobj(wbits=-15).decompress(data, 512)
+    return data
+
+
+@contextlib.contextmanager
+def _archive(
+    source: Source, head: bytes, ahead_bytes: int = HEAD_BYTES
+) -> Iterator[zipfile.ZipFile]:
+    file = SourceFile(source, head, ahead_bytes)
+    with parsing(source, "npz", file):
+        try:
+            archive = zipfile.ZipFile(file)
+        except zipfile.BadZipFile:
+            archive = None
+        if archive is None or not archive.infolist() or not head.startswith(b"PK\3\4"):
+            raise file.failure or cut_short(source, source.size, "is not a whole ZIP of arrays")
+        with archive:
+            yield archive

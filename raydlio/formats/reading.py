@@ -1,0 +1,149 @@
+"""Ways to read a source that several formats share."""
+
+from __future__ import annotations
+
+import contextlib
+import io
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+from raydlio.errors import RaydlioError
+from raydlio.storage.base import Chunk, Source
+
+HEAD_BYTES = 4096
+TAIL_BYTES = 512
+
+
+def skim(source: Source) -> tuple[bytes, bytes, int]:
+    """Read the whole file, and keep its first bytes, its last bytes and its size."""
+    head = tail = b""
+    size = 0
+    for chunk in source.chunks():
+        if size < HEAD_BYTES:
+            head += chunk[: HEAD_BYTES - size]
+        tail = (tail + chunk[-TAIL_BYTES:])[-TAIL_BYTES:]
+        size += len(chunk)
+    return head, tail, size
+
+
+def peek(source: Source) -> bytes:
+    """The file's first bytes, as `skim` keeps them."""
+    size = source.size
+    return bytes(source.read(0, min(size, HEAD_BYTES))) if size else b""
+
+
+def read_span(
+    source: Source, start: int, stop: int, done_at: Callable[[int], int]
+) -> Iterator[int]:
+    """Read these bytes, and yield by how much `done_at(offset)` grows with each request."""
+    done = 0
+    if start == stop and (now := done_at(stop)):
+        yield now
+    for chunk in source.chunks(start, stop):
+        start += len(chunk)
+        if (now := done_at(start)) > done:
+            yield now - done
+            done = now
+
+
+def read_evenly(source: Source, start: int, count: int, sample_bytes: int) -> Iterator[int]:
+    """Read samples of one size that lie back to back."""
+    stop = start + count * sample_bytes
+    return read_span(
+        source, start, stop, lambda at: (at - start) // sample_bytes if sample_bytes else count
+    )
+
+
+class ChunkStream(io.RawIOBase):
+    """Chunks as a file that is read from front to back."""
+
+    def __init__(self, chunks: Iterable[Chunk]) -> None:
+        self._chunks = filter(None, chunks)
+        self._rest = memoryview(b"")
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        into = memoryview(buffer).cast("B")
+        got = 0
+        while got < len(into):
+            if not self._rest:
+                self._rest = memoryview(next(self._chunks, b""))
+                if not self._rest:
+                    break
+            piece, self._rest = self._rest[: len(into) - got], self._rest[len(into) - got :]
+            into[got : got + len(piece)] = piece
+            got += len(piece)
+        return got
+
+
+class SourceFile(io.RawIOBase):
+    """A source as a seekable file. While it is in use, nothing else may read on the lane."""
+
+    def __init__(self, source: Source, head: bytes = b"", ahead_bytes: int = HEAD_BYTES) -> None:
+        """`head` is what has been read already. A request has at least `ahead_bytes`."""
+        self.failure: RaydlioError | None = None
+        self._source = source
+        self._size = source.size
+        self._ahead_bytes = ahead_bytes
+        self._head = memoryview(head)
+        self._window, self._window_at = self._head, 0
+        self._at = 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        offset += (0, self._at, self._size)[whence]
+        if offset < 0:
+            raise OSError("an offset lies before the start of the file")
+        self._at = offset
+        return offset
+
+    def read(self, size: int = -1) -> bytes:
+        # A damaged file can ask for more than memory holds.
+        rest = max(0, self._size - self._at)
+        buffer = bytearray(rest if size < 0 else min(size, rest))
+        self.readinto(buffer)
+        return bytes(buffer)
+
+    def readinto(self, buffer: Any) -> int:
+        into = memoryview(buffer).cast("B")[: max(0, self._size - self._at)]
+        got = 0
+        while got < len(into):
+            piece = self._available(len(into) - got)[: len(into) - got]
+            into[got : got + len(piece)] = piece
+            got += len(piece)
+            self._at += len(piece)
+        return got
+
+    def _available(self, wanted: int) -> memoryview:
+        at = self._at
+        if at < len(self._head):
+            return self._head[at:]
+        if not 0 <= at - self._window_at < len(self._window):
+            length = max(min(wanted, self._source.lane.request_bytes), self._ahead_bytes)
+            try:
+                self._window = self._source.read(at, min(length, self._size - at))
+            except RaydlioError as error:
+                self.failure = error
+                raise
+            self._window_at = at
+        return self._window[at - self._window_at :]
+
+
+@contextlib.contextmanager
+def parsing(source: Source, kind: str, file: SourceFile | None = None) -> Iterator[None]:
+    """Report whatever a format's library raises as damage to this file."""
+    try:
+        yield
+    except RaydlioError:
+        raise
+    except Exception as error:
+        if file is not None and file.failure:  # The library wrapped a failure of the storage.
+            raise file.failure from None
+        raise source.damaged(f"cannot be read as {kind}: {error or repr(error)}") from None

@@ -1,0 +1,57 @@
+"""From a format's name to its class. Other packages add formats under `raydlio.formats`."""
+
+from __future__ import annotations
+
+from difflib import get_close_matches
+from importlib.metadata import EntryPoint, entry_points
+from typing import TYPE_CHECKING
+
+from raydlio.errors import ConfigError
+from raydlio.formats.base import Format
+
+if TYPE_CHECKING:
+    from raydlio.config.workload import Workload
+
+GROUP = "raydlio.formats"
+BUILT_IN = {
+    "csv": "csv:Csv",
+    "hdf5": "hdf5:Hdf5",
+    "indexed_binary": "indexed_binary:IndexedBinary",
+    "jpeg": "jpeg:Jpeg",
+    "mmap_indexed_binary": "indexed_binary:IndexedBinary",
+    "npy": "npy:Npy",
+    "npz": "npz:Npz",
+    "parquet": "parquet:Parquet",
+    "png": "png:Png",
+    "synthetic": "synthetic:Synthetic",
+    "tfrecord": "tfrecord:TfRecord",
+}
+
+
+def format_class(name: str) -> type[Format]:
+    """Imports only this format's module."""
+    if name in BUILT_IN:
+        built_in: type[Format] = EntryPoint(name, f"{__package__}.{BUILT_IN[name]}", GROUP).load()
+        return built_in
+    plugins = entry_points(group=GROUP)
+    if name not in plugins.names:
+        known = sorted({*BUILT_IN, *plugins.names})
+        nearest = "".join(f"Did you mean {near}? " for near in get_close_matches(name, known, n=1))
+        raise ConfigError(
+            f"dataset.format: no format is named {name!r}",
+            f"{nearest}The formats on this host are {', '.join(known)}.",
+        )
+    plugin = plugins[name]
+    problem = f"dataset.format: the plug-in {name} ({plugin.value})"
+    hint = "Repair or reinstall the package that provides it, on every host."
+    try:
+        loaded = plugin.load()
+    except Exception as error:
+        raise ConfigError(f"{problem} failed to load: {error!r}", hint) from error
+    if not (isinstance(loaded, type) and issubclass(loaded, Format)):
+        raise ConfigError(f"{problem} is not a subclass of raydlio.formats.base.Format", hint)
+    return loaded
+
+
+def open_format(workload: Workload) -> Format:
+    return format_class(workload.dataset.format)(workload)

@@ -1,0 +1,196 @@
+"""TensorFlow's record files. Each record is a `tf.train.Example` with `image` and `size`."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+from array import array
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import numpy as np
+from google_crc32c import extend
+from numpy.typing import NDArray
+
+from raydlio.errors import NotFoundError
+from raydlio.formats import frames
+from raydlio.formats.base import Format, Shape, cut_short, too_few
+from raydlio.formats.cache import Cache
+from raydlio.formats.compression import compressed, decompressed, method_of, sniffed
+from raydlio.formats.frames import FRAMING_BYTES, HEADER_BYTES
+from raydlio.formats.noise import CHUNK_BYTES, Noise
+from raydlio.formats.reading import SourceFile
+from raydlio.storage.base import Chunk, Source
+
+if TYPE_CHECKING:
+    from raydlio.config.workload import Workload
+
+Offsets = range | NDArray[np.int64]
+"""Where each record begins, and then where the file ends."""
+
+
+class TfRecord(Format):
+    extensions = ("tfrecords", "tfrec", "tfrecord.gz", "tfrecords.gz")
+    compressions = ("gzip",)
+
+    def __init__(self, workload: Workload) -> None:
+        super().__init__(workload)
+        self._uneven: Cache[NDArray[np.int64]] = Cache()
+
+    def encode(self, shape: Shape, noise: Noise) -> Iterator[Chunk]:
+        records = self._records(shape, noise)
+        return compressed(records, self.dataset.compression, self.dataset.compression_level)
+
+    def file_bytes(self, shape: Shape) -> int | None:
+        if self.dataset.compression != "none":
+            return None
+        return self._frame_bytes(shape) * self.dataset.num_samples_per_file
+
+    def sidecars(self, key: str, shape: Shape) -> dict[str, bytes]:
+        size = self.file_bytes(shape)
+        if size is None:  # A compressed file has no offsets.
+            return {}
+        frame = self._frame_bytes(shape)
+        lines = (b"%d %d\n" % (offset, frame) for offset in range(0, size, frame))
+        return {_index_key(key): b"".join(lines)}
+
+    def count_samples(self, source: Source) -> int:
+        header = _first_header(source)
+        if _is_gzip(header):
+            return sum(self._walk_whole(source))
+        return len(self._offsets(source, header)) - 1
+
+    def read(self, source: Source, first: int, count: int, total: int) -> Iterator[int]:
+        if count == total or _is_gzip(header := _first_header(source)):
+            ended, before, needed = self._walk_whole(source), first, total
+        else:
+            offsets = self._offsets(source, header, first, first + count)
+            if len(offsets) <= total:
+                raise too_few(source, len(offsets) - 1, total)
+            start, stop = int(offsets[first]), int(offsets[first + count])
+            ended = frames.walk(source, source.chunks(start, stop), start, self.verify)
+            before, needed = 0, count
+        found = done = 0
+        for more in ended:
+            found += more
+            # The last sample waits until the file has passed its checks.
+            if done < found - before < count:
+                yield found - before - done
+                done = found - before
+        if found < needed:
+            raise too_few(source, found, needed)
+        yield count - done
+
+    def _walk_whole(self, source: Source) -> Iterator[int]:
+        header, chunks = sniffed(source)
+        if not header:
+            raise cut_short(source, 0, "")
+        if _is_gzip(header):
+            chunks = decompressed(source, chunks, "gzip")
+        return frames.walk(source, chunks, 0, self.verify)
+
+    def _offsets(self, source: Source, header: bytes, *wanted: int) -> Offsets:
+        """By arithmetic, if the first header recurs at the wanted records and at some others."""
+        frame = frames.frame_bytes(header)
+        if frame is None:
+            raise frames.bad_header(source, 0)
+        records, rest = divmod(source.size, frame)
+        probes = sorted(i for i in {*(wanted or (1, records // 2)), records - 1} if 0 < i < records)
+        if not rest and all(source.read(i * frame, HEADER_BYTES) == header for i in probes):
+            return range(0, source.size + 1, frame)
+        return self._uneven.get((source.uri, source.size), lambda: _uneven_offsets(source, frame))
+
+    def _frame_bytes(self, shape: Shape) -> int:
+        data_bytes = math.prod(shape) * self.dataset.item_bytes
+        return sum(map(len, _example(data_bytes))) + data_bytes + FRAMING_BYTES
+
+    def _records(self, shape: Shape, noise: Noise) -> Iterator[Chunk]:
+        data_bytes = math.prod(shape) * self.dataset.item_bytes
+        records = _small_records if data_bytes < CHUNK_BYTES else _large_records
+        return records(self.dataset.num_samples_per_file, data_bytes, noise)
+
+
+def _small_records(count: int, data_bytes: int, noise: Noise) -> Iterator[Chunk]:
+    """Stamps the framing onto a block of noise, so that the data is never copied."""
+    before, after = _example(data_bytes)
+    payload_bytes = len(before) + data_bytes + len(after)
+    frame = payload_bytes + FRAMING_BYTES
+    before = frames.frame_header(payload_bytes) + before
+    per_block = max(1, CHUNK_BYTES // frame)
+    for done in range(0, count, per_block):
+        block = noise.take(min(per_block, count - done) * frame)
+        rows = np.frombuffer(block, np.uint8).reshape(-1, frame)
+        rows[:, : len(before)] = np.frombuffer(before, np.uint8)
+        rows[:, -4 - len(after) : -4] = np.frombuffer(after, np.uint8)
+        starts = range(HEADER_BYTES, len(block), frame)
+        crcs = [frames.masked(extend(0, block[at : at + payload_bytes])) for at in starts]
+        rows[:, -4:] = np.array(crcs, "<u4").view(np.uint8).reshape(-1, 4)
+        yield block
+
+
+def _large_records(count: int, data_bytes: int, noise: Noise) -> Iterator[Chunk]:
+    before, after = _example(data_bytes)
+    header = frames.frame_header(len(before) + data_bytes + len(after))
+    for _ in range(count):
+        crc = extend(0, before)
+        yield header + before
+        for chunk in noise.chunks(data_bytes):
+            crc = extend(crc, chunk)
+            yield chunk
+        yield after + frames.masked(extend(crc, after)).to_bytes(4, "little")
+
+
+def _example(data_bytes: int) -> tuple[bytes, bytes]:
+    """The protobuf bytes of an Example before and after its image."""
+
+    def field(number: int, start: bytes, more_bytes: int = 0) -> bytes:
+        return bytes([number << 3 | 2]) + _varint(len(start) + more_bytes) + start
+
+    bytes_list = field(1, field(1, b"", data_bytes), data_bytes)
+    image = field(1, field(1, b"image") + field(2, bytes_list, data_bytes), data_bytes)
+    size = field(1, field(1, b"size") + field(2, field(3, field(1, _varint(data_bytes)))))
+    return field(1, image, data_bytes + len(size)), size
+
+
+def _varint(value: int) -> bytes:
+    return bytes([value]) if value < 0x80 else bytes([value & 0x7F | 0x80]) + _varint(value >> 7)
+
+
+def _first_header(source: Source) -> bytes:
+    if source.size < HEADER_BYTES:
+        raise cut_short(source, source.size, "is shorter than a record")
+    return bytes(source.read(0, HEADER_BYTES))
+
+
+def _is_gzip(header: bytes) -> bool:
+    # A record's length can begin with gzip's magic number.
+    return header[0] == 0x1F and method_of(header) == "gzip" and not frames.frame_bytes(header)
+
+
+def _index_key(key: str) -> str:
+    """Flat, also where the data has subfolders."""
+    parts = key.split("/")
+    return "/".join(("index", *parts[:-1][:1], f"{parts[-1]}.idx"))
+
+
+def _uneven_offsets(source: Source, first_frame: int) -> NDArray[np.int64]:
+    for key in (_index_key(source.key), f"{source.key}.idx"):
+        # An index that is missing, unreadable or stale leaves the frames to be walked.
+        with contextlib.suppress(NotFoundError, ValueError, OverflowError):
+            index = np.array(source.storage.read_bytes(key).split(), np.int64).reshape(-1, 2)
+            offsets = np.append(index[:, 0], source.size)
+            tiles = np.array_equal(np.diff(offsets), index[:, 1]) and (index[:, 1] > 0).all()
+            if tiles and offsets[:2].tolist() == [0, first_frame]:
+                return offsets
+    file = SourceFile(source)
+    walked = array("q", [0])
+    while (at := walked[-1]) < source.size:
+        file.seek(at)
+        header = file.read(HEADER_BYTES)
+        frame = frames.frame_bytes(header)
+        if frame is None and len(header) == HEADER_BYTES:
+            raise frames.bad_header(source, at)
+        if frame is None or at + frame > source.size:
+            raise cut_short(source, source.size, "ends inside a record")
+        walked.append(at + frame)
+    return np.frombuffer(walked, np.int64)

@@ -1,0 +1,47 @@
+"""Ways to produce a file's chunks that several formats share."""
+
+import io
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from raydlio.formats.noise import CHUNK_BYTES
+from raydlio.storage.base import Chunk
+
+
+def gathered(chunks: Iterable[Chunk]) -> Iterator[Chunk]:
+    """The same bytes with small chunks joined, so that a small file is one write."""
+    held = bytearray()
+    for chunk in chunks:
+        small = len(chunk) < CHUNK_BYTES
+        if small:
+            held += chunk
+        if held and (not small or len(held) >= CHUNK_BYTES):
+            yield held
+            held = bytearray()
+        if not small:
+            yield chunk
+    if held:
+        yield held
+
+
+class Sink(io.RawIOBase):
+    """A file that a library writes from front to back, and that is emptied as it goes."""
+
+    def __init__(self) -> None:
+        self._held: list[bytes] = []
+        self._size = 0
+
+    def writable(self) -> bool:
+        return True
+
+    def write(self, data: Any) -> int:
+        self._held.append(data := bytes(data))
+        self._size += len(data)
+        return len(data)
+
+    def tell(self) -> int:
+        return self._size
+
+    def drain(self) -> list[bytes]:
+        held, self._held = self._held, []
+        return held

@@ -1,0 +1,107 @@
+"""Uncompressed ZIP files as `np.savez` lays them out, written from front to back."""
+
+import struct
+import zlib
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from raydlio.formats.noise import Noise
+from raydlio.storage.base import Chunk
+
+LOCAL = struct.Struct("<4s5H3I2H")
+_CENTRAL = struct.Struct("<4s6H3I5H2I")
+_END = struct.Struct("<4s4H2IH")
+_END64 = struct.Struct("<4sQ2H2I4Q")
+_LOCATOR64 = struct.Struct("<4sIQI")
+_IN_ZIP64 = 0xFFFFFFFF
+_ZIP64_FROM = 1 << 31  # As in zipfile, for readers that take 32-bit fields as signed.
+_VERSION = 45
+_STORED_IN_1980 = (0, 0, 0, 0x21)  # Flags, method, time and date.
+_CRC_RESIDUE = 0x2144DF1C  # The CRC-32 of any bytes followed by their own CRC-32.
+
+
+class Member(NamedTuple):
+    name: bytes
+    size_bytes: int
+    crc: int
+    chunks: Iterable[Chunk]
+
+
+def plain_member(name: bytes, content: bytes) -> Member:
+    return Member(name, len(content), zlib.crc32(content), (content,))
+
+
+def noise_member(name: bytes, header: bytes, data_bytes: int, noise: Noise) -> Member:
+    """A member's CRC precedes its data, so the last four bytes are chosen to give a known one."""
+    if data_bytes < 8:
+        return plain_member(name, header + noise.take(data_bytes))
+
+    def chunks() -> Iterator[Chunk]:
+        crc = zlib.crc32(header)
+        yield header
+        for chunk in noise.chunks(data_bytes - 4):
+            crc = zlib.crc32(chunk, crc)
+            yield chunk
+        yield crc.to_bytes(4, "little")
+
+    return Member(name, len(header) + data_bytes, _CRC_RESIDUE, chunks())
+
+
+def stored_zip(members: Sequence[Member]) -> Iterator[Chunk]:
+    """No data descriptors: DLIO's O_DIRECT reader walks the local headers."""
+    directory = b""
+    offset = 0
+    for member in members:
+        header = _local_header(member)
+        yield header
+        yield from member.chunks
+        directory += _directory_entry(member, offset)
+        offset += len(header) + member.size_bytes
+    yield directory + _end_records(len(members), len(directory), offset)
+
+
+def stored_zip_bytes(sizes: dict[bytes, int]) -> int:
+    framing = stored_zip([Member(name, size, 0, ()) for name, size in sizes.items()])
+    return sum(map(len, framing)) + sum(sizes.values())
+
+
+def ends_whole(tail: bytes, size_bytes: int) -> bool:
+    """Whether the file ends in a record, with no comment, that places its directory rightly."""
+    end = len(tail) - _END.size
+    if end < 0 or not tail.startswith(b"PK\5\6", end):
+        return False
+    *_, length, offset, comment_bytes = _END.unpack_from(tail, end)
+    end64 = end - _LOCATOR64.size - _END64.size
+    if end64 >= 0 and tail.startswith(b"PK\6\6", end64):
+        end = end64
+        *_, length, offset = _END64.unpack_from(tail, end)
+    return not comment_bytes and bool(0 < offset + length == size_bytes - len(tail) + end)
+
+
+def _zip64_field(*values: int) -> bytes:
+    return struct.pack(f"<2H{len(values)}Q", 1, 8 * len(values), *values) if values else b""
+
+
+def _local_header(member: Member) -> bytes:
+    extra = _zip64_field(member.size_bytes, member.size_bytes)
+    fields = (member.crc, _IN_ZIP64, _IN_ZIP64, len(member.name), len(extra))
+    return LOCAL.pack(b"PK\3\4", _VERSION, *_STORED_IN_1980, *fields) + member.name + extra
+
+
+def _directory_entry(member: Member, offset: int) -> bytes:
+    values = (member.size_bytes, member.size_bytes, offset)
+    extra = _zip64_field(*(value for value in values if value >= _ZIP64_FROM))
+    size, _, offset = (value if value < _ZIP64_FROM else _IN_ZIP64 for value in values)
+    made_on_unix, mode = 0x300 | _VERSION, 0o600 << 16
+    fields = (member.crc, size, size, len(member.name), len(extra), 0, 0, 0, mode, offset)
+    entry = _CENTRAL.pack(b"PK\1\2", made_on_unix, _VERSION, *_STORED_IN_1980, *fields)
+    return entry + member.name + extra
+
+
+def _end_records(count: int, length: int, offset: int) -> bytes:
+    records = b""
+    if offset >= _ZIP64_FROM:
+        fields = (_VERSION, _VERSION, 0, 0, count, count, length, offset)
+        records = _END64.pack(b"PK\6\6", _END64.size - 12, *fields)
+        records += _LOCATOR64.pack(b"PK\6\7", 0, offset + length, 1)
+    return records + _END.pack(b"PK\5\6", 0, 0, count, count, length, min(offset, _IN_ZIP64), 0)
