@@ -9,16 +9,9 @@ import pytest
 
 from raydlio.collective import frames
 from raydlio.collective.dial import dial
-from raydlio.errors import BarrierError
-from tests.collective.worlds import PATIENCE_S, start, wait_until
+from tests.collective.worlds import PATIENCE_S, errors_of, start, wait_until
 
 SHAPES = [[2], [1, 1], [3], [5, 4], [1, 7, 2, 1, 3]]
-
-
-def errors_of(futures):
-    errors = [future.exception(PATIENCE_S) for future in futures]
-    assert all(isinstance(error, BarrierError) for error in errors), errors
-    return errors
 
 
 def test_one_rank_passes_alone_without_a_thread_or_an_open_file(make_world):

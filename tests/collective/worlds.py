@@ -1,5 +1,8 @@
 """Whole barriers in one process, on real loopback sockets, with a thread for each waiting rank."""
 
+import ctypes
+import socket
+import struct
 import threading
 import time
 from concurrent.futures import Future
@@ -7,6 +10,7 @@ from concurrent.futures import Future
 from raydlio.collective.listener import Listener
 from raydlio.collective.topology import tree_links
 from raydlio.collective.tree import Membership, Peer, SocketTree
+from raydlio.errors import BarrierError
 
 TOKEN = b"the token of this test run"
 PATIENCE_S = 30
@@ -69,3 +73,17 @@ class World:
     def close(self):
         for each in [*self.trees.values(), *self.listeners]:
             each.close()
+
+
+def drop_all_packets(sock):
+    """What a firewall or a dead host does, for this one socket and with no privileges."""
+    so_attach_filter = 26
+    return_zero = ctypes.create_string_buffer(struct.pack("HBBI", 0x06, 0, 0, 0))
+    program = struct.pack("HP", 1, ctypes.addressof(return_zero))
+    sock.setsockopt(socket.SOL_SOCKET, so_attach_filter, program)
+
+
+def errors_of(futures):
+    errors = [future.exception(PATIENCE_S) for future in futures]
+    assert all(isinstance(error, BarrierError) for error in errors), errors
+    return errors

@@ -1,0 +1,143 @@
+"""How the barrier's latency grows with the number of ranks.
+
+    python benchmarks/barrier_scale.py [--ranks 2 8 32] [--steps 300]
+
+Each rank is a forked process with the real transport and no Ray. Ranks form uneven "hosts": Unix
+sockets within one, loopback TCP between them. They call barrier() back to back, and the figures
+are the time of one call, over all ranks and steps.
+
+All ranks share this machine's cores. Once they outnumber the cores, a step costs the sum of their
+work, so expect a steady "per rank" column. On real hosts, the time follows the depth instead.
+"""
+
+from __future__ import annotations
+
+import argparse
+import itertools
+import multiprocessing
+import os
+import resource
+import statistics
+import sys
+import time
+from array import array
+from collections.abc import Sequence
+from contextlib import closing
+from multiprocessing.connection import Connection
+from typing import Any
+
+from memory_guard import memory_guard
+
+from raydlio.collective.listener import Listener
+from raydlio.collective.topology import Links, tree_links
+from raydlio.collective.tree import Membership, Peer, SocketTree
+from raydlio.errors import BarrierError
+
+RANKS = (8, 32, 128, 256, 576, 1024)
+HOST_SIZES = (5, 3, 8, 11, 13)
+WARM_UP_STEPS = 20
+PATIENCE_S = 300.0
+
+
+def uneven_hosts(ranks: int) -> list[int]:
+    hosts: list[int] = []
+    sizes = itertools.cycle(HOST_SIZES)
+    while left := ranks - sum(hosts):
+        hosts.append(min(left, next(sizes)))
+    return hosts
+
+
+def depth(links: Sequence[Links]) -> int:
+    depths: list[int] = []
+    for own in links:
+        depths.append(0 if own.parent is None else depths[own.parent] + 1)
+    return max(depths)
+
+
+def receive(pipe: Connection) -> Any:
+    if not pipe.poll(PATIENCE_S):
+        sys.exit(f"No answer within {PATIENCE_S:g} s. Try fewer --steps.")
+    message = pipe.recv()
+    if isinstance(message, BarrierError):
+        sys.exit(str(message))
+    return message
+
+
+def run_rank(pipe: Connection, steps: int) -> None:
+    try:
+        listener = Listener("127.0.0.1")
+        pipe.send(listener.endpoint)
+        with closing(SocketTree(receive(pipe), listener, connect_timeout_s=60)) as tree:
+            times_ns = array("q")
+            for _ in range(WARM_UP_STEPS + steps + 1):
+                began_ns = time.perf_counter_ns()
+                tree.barrier()
+                times_ns.append(time.perf_counter_ns() - began_ns)
+        # The last step competes with the ranks that are already exiting.
+        pipe.send(times_ns[WARM_UP_STEPS:-1])
+    except BarrierError as error:
+        pipe.send(error)
+
+
+def measure_us(hosts: Sequence[int], links: Sequence[Links], steps: int) -> list[float]:
+    context = multiprocessing.get_context("fork")
+    processes, pipes = [], []
+    try:
+        for _ in links:
+            ours, theirs = context.Pipe()
+            process = context.Process(target=run_rank, args=(theirs, steps))
+            process.start()
+            theirs.close()
+            processes.append(process)
+            pipes.append(ours)
+        names = [f"host-{index}" for index, count in enumerate(hosts) for _ in range(count)]
+        peers = [Peer(rank, names[rank], receive(pipe)) for rank, pipe in enumerate(pipes)]
+        token = os.urandom(32)
+        for me, own, pipe in zip(peers, links, pipes, strict=True):
+            parent = None if own.parent is None else peers[own.parent]
+            pipe.send(Membership(me, parent, tuple(peers[rank] for rank in own.children), token))
+        return [time_ns / 1000 for pipe in pipes for time_ns in receive(pipe)]
+    finally:
+        for process in processes:
+            process.kill()
+        for process in processes:
+            process.join()
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("--ranks", type=int, nargs="+", default=RANKS)
+    parser.add_argument("--steps", type=int, default=300)
+    parser.add_argument("--fan-out", type=int, default=8)
+    args = parser.parse_args()
+    if min(*args.ranks, args.steps, args.fan_out) < 2:
+        parser.error("--ranks, --steps and --fan-out must be at least 2")
+
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    if most_files < (needed_files := 3 * max(args.ranks) + 64):
+        parser.error(f"this needs {needed_files} open files, and ulimit -Hn is {most_files}")
+
+    print(f"{len(os.sched_getaffinity(0))} cores, {args.steps} steps, fan-out {args.fan_out}")
+    print("ranks  hosts  depth  median µs     p99 µs  µs per rank  ranks/first  median/first")
+    first_us = None
+    with memory_guard():
+        for ranks in args.ranks:
+            hosts = uneven_hosts(ranks)
+            links = tree_links(hosts, args.fan_out)
+            times_us = measure_us(hosts, links, args.steps)
+            median_us = statistics.median(times_us)
+            p99_us = statistics.quantiles(times_us, n=100, method="inclusive")[-1]
+            first_us = first_us or median_us
+            print(
+                f"{ranks:5}  {len(hosts):5}  {depth(links):5}  {median_us:9.1f}  {p99_us:9.1f}  "
+                f"{median_us / ranks:11.1f}  {ranks / args.ranks[0]:11.1f}  "
+                f"{median_us / first_us:12.1f}",
+                flush=True,
+            )
+
+
+if __name__ == "__main__":
+    main()
