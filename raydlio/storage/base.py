@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import mmap
+import re
+import secrets
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -19,6 +21,22 @@ Chunk = bytes | bytearray | memoryview
 # Whether the kernel's per-process byte counter shows what really came from this storage.
 Caching = Literal["counted", "memory", "uncached", "unknown"]
 
+_PARTIAL = re.compile(r"\.raydlio-[0-9a-f]{16}\.partial")
+
+
+def byte_view(chunk: Chunk) -> memoryview:
+    view = memoryview(chunk)
+    return view.cast("B") if view.nbytes else memoryview(b"")  # An empty array cannot be cast.
+
+
+def partial_name() -> str:
+    """A fresh name for a probe or an unfinished file, which listings leave out."""
+    return f".raydlio-{secrets.token_hex(8)}.partial"
+
+
+def is_partial(key: str) -> bool:
+    return key.endswith(".partial") and bool(_PARTIAL.fullmatch(key.rpartition("/")[2]))
+
 
 @dataclass(frozen=True, kw_only=True)
 class StorageOptions:
@@ -28,6 +46,13 @@ class StorageOptions:
     """Picks this rank's endpoint where there are several."""
     deadline_s: float = 60.0
     """The longest that one operation may take, retries included."""
+    whole_reads: bool = False
+    """Files are expected to fit one request: an object store reads each with one plain GET."""
+    large_writes: bool = False
+    """The process writes large objects, so s3dlio may repeat requests itself, without counting.
+
+    Only s3dlio can repeat a part of an upload. The first object storage of a process decides.
+    """
 
 
 class Lane:
@@ -122,6 +147,8 @@ class Storage(ABC):
 
     retries = 0
     """Requests that had to be repeated so far."""
+    counts_all_retries = True
+    """If false, `retries` is a lower bound."""
 
     def __init__(self, root: str, options: StorageOptions) -> None:
         self.root = root

@@ -6,8 +6,6 @@ import contextlib
 import ctypes
 import errno
 import os
-import re
-import secrets
 import shutil
 from collections.abc import Iterable, Iterator
 from time import perf_counter
@@ -22,10 +20,12 @@ from raydlio.storage.base import (
     Source,
     Storage,
     StorageOptions,
+    byte_view,
+    is_partial,
+    partial_name,
 )
 from raydlio.storage.mounts import caching_of, filesystem_of
 
-_PARTIAL = re.compile(r"\.raydlio-[0-9a-f]{16}\.partial")
 _MAX_CALL_BYTES = 1 << 30  # Linux moves a little under 2 GiB in one call.
 _HINTS = {
     errno.ENOSPC: "Free some space, or use a larger filesystem.",
@@ -94,7 +94,7 @@ class PosixStorage(Storage):
     def write(self, key: str, chunks: Iterable[Chunk], *, sync: bool = False) -> int:
         path = self.prefix + key
         folder = os.path.dirname(path)
-        partial = f"{folder}/.raydlio-{secrets.token_hex(8)}.partial"
+        partial = f"{folder}/{partial_name()}"
         try:
             fd = _create(partial)
             try:
@@ -121,7 +121,7 @@ class PosixStorage(Storage):
         return None
 
     def list(self, folder: str = "") -> Iterator[str]:
-        return (key for key in self._walk(folder) if not _is_partial(key))
+        return (key for key in self._walk(folder) if not is_partial(key))
 
     def delete(self, key: str) -> None:
         with self._explained(key, "delete"), contextlib.suppress(FileNotFoundError):
@@ -129,7 +129,7 @@ class PosixStorage(Storage):
 
     def check(self, *, writing: bool) -> None:
         if writing:
-            probe = f".raydlio-{secrets.token_hex(8)}.partial"
+            probe = partial_name()
             with self._explained("", "write in"):
                 os.close(_create(self.prefix + probe))
             self.delete(probe)
@@ -157,7 +157,7 @@ class PosixStorage(Storage):
                 raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
 
     def discard_partial(self, folder: str = "") -> None:
-        for key in filter(_is_partial, self._walk(folder)):
+        for key in filter(is_partial, self._walk(folder)):
             self.delete(key)
 
     def free_bytes(self) -> int | None:
@@ -207,10 +207,6 @@ class PosixStorage(Storage):
                             yield key
 
 
-def _is_partial(key: str) -> bool:
-    return key.endswith(".partial") and bool(_PARTIAL.fullmatch(os.path.basename(key)))
-
-
 def _create(path: str) -> int:
     flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
     try:
@@ -221,7 +217,7 @@ def _create(path: str) -> int:
 
 
 def _write_all(fd: int, chunk: Chunk) -> int:
-    view = memoryview(chunk).cast("B")
+    view = byte_view(chunk)
     done = 0
     while done < len(view):
         done += os.write(fd, view[done:])

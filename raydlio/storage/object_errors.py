@@ -1,0 +1,171 @@
+"""What went wrong with a request, read from s3dlio's message: its errors have no types."""
+
+from __future__ import annotations
+
+import os
+import re
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Cause:
+    pattern: str
+    summary: str
+    hint: str
+    transient: bool = False
+
+
+MISSING = Cause(
+    r"NoSuchKey|BlobNotFound|service error: NotFound|[Oo]bject not found",
+    "the object is missing",
+    "Check the bucket and the prefix, or run `raydlio datagen` with this workload.",
+)
+PAST_THE_END = Cause(r"InvalidRange|HTTP 416", "the range is past the object's end", "")
+DENIED = Cause(
+    r"AccessDenied|Authorization\w*(Failure|Mismatch)|PermissionDenied|HTTP 40[13]",
+    "access is denied",
+    "Check the keys, and that their policy allows this on the bucket and the prefix.",
+)
+UNREACHABLE = Cause(
+    r"client error \(Connect\)|[Cc]onnection refused|dns error",
+    "the endpoint cannot be reached",
+    "Check the endpoint's scheme, host and port (AWS_ENDPOINT_URL), that the server runs, and "
+    "that no firewall stands between it and this host.",
+    transient=True,
+)
+LATE = Cause(
+    r"timed out|RequestTimeout|HTTP 408",
+    "the server did not answer in time",
+    "Check the server's load and the network, or lower reader.read_threads.",
+    transient=True,
+)
+_CHECK_THE_PATH = "Check the server's log, and any proxy or load balancer in front of it."
+_UNKNOWN = Cause("", "the request failed", _CHECK_THE_PATH, transient=True)
+
+# The first that matches wins.
+_CAUSES = (
+    Cause(
+        r"backend is not enabled",
+        "this build of s3dlio lacks that store",
+        "Build s3dlio with its `full-backends` feature on every host, or use the store's S3 "
+        "interface through s3:// and AWS_ENDPOINT_URL.",
+    ),
+    Cause(
+        r"NoSuchBucket|ContainerNotFound|InvalidBucketName",
+        "the bucket does not exist",
+        "Check its name and the endpoint, or create it: raydlio creates no buckets.",
+    ),
+    MISSING,
+    PAST_THE_END,
+    Cause(
+        r"InvalidAccessKeyId",
+        "the server does not know the access key",
+        "Check AWS_ACCESS_KEY_ID, and that AWS_ENDPOINT_URL names the server that issued it.",
+    ),
+    Cause(
+        r"SignatureDoesNotMatch",
+        "the secret key is wrong",
+        "Check AWS_SECRET_ACCESS_KEY. If it is right, a proxy may be changing the host or path.",
+    ),
+    Cause(
+        r"ExpiredToken|InvalidToken|AuthenticationFailed",
+        "the token is expired or wrong",
+        "Renew AWS_SESSION_TOKEN (on Azure, S3DLIO_AZURE_SAS_TOKEN), or unset it.",
+    ),
+    Cause(
+        r"RequestTimeTooSkewed",
+        "this host's clock is too far from the server's",
+        "Synchronize the clocks.",
+    ),
+    Cause(
+        r"PermanentRedirect|AuthorizationHeaderMalformed|IllegalLocationConstraint|HTTP 301",
+        "the bucket is in another region",
+        "Set AWS_REGION to the bucket's region.",
+    ),
+    Cause(
+        r"TemporaryRedirect|HTTP 30\d|too many redirects|error following redirect",
+        "the server's redirect was not followed",
+        "Set S3DLIO_FOLLOW_REDIRECTS=1, or name the endpoint that it redirects to.",
+    ),
+    DENIED,
+    Cause(
+        r"CA bundle",
+        "the CA bundle cannot be used",
+        "AWS_CA_BUNDLE must name a PEM file that exists on every host.",
+    ),
+    Cause(
+        r"invalid peer certificate",
+        "the server's certificate is not trusted",
+        "Set AWS_CA_BUNDLE to its CA's PEM file, and use a host name that the certificate lists.",
+    ),
+    Cause(
+        r"corrupt message|InvalidContentType",
+        "the endpoint does not speak TLS",
+        "Use http:// for this port, or the server's TLS port.",
+    ),
+    Cause(
+        r"[Cc]redential(?!=)",
+        "the credentials are missing or were refused",
+        "Set the store's variables in the launching machine's .env.",
+    ),
+    Cause(
+        r"QuotaExceeded|StorageFull|InsufficientStorage|HTTP 507",
+        "the store is full",
+        "Free some space, or have the quota raised.",
+    ),
+    Cause(
+        r"maximum of \d+ parts",
+        "the object has too many parts",
+        "Raise S3DLIO_MULTIPART_PART_SIZE_MB.",
+    ),
+    Cause(
+        r"SlowDown|ServiceUnavailable|ServerBusy|TooManyRequests|Throttl|HTTP (503|429)",
+        "the server is overloaded or throttling (503 or 429)",
+        "Lower reader.read_threads or the number of ranks, or check the server's limits.",
+        transient=True,
+    ),
+    Cause(
+        r"InternalError|OperationAborted|HTTP 5\d\d",
+        "the server failed",
+        _CHECK_THE_PATH,
+        transient=True,
+    ),
+    UNREACHABLE,
+    Cause(r"minimum throughput", "the transfer stalled", _CHECK_THE_PATH, transient=True),
+    LATE,
+    Cause(
+        r"response body|range body|response error",
+        "the answer was cut short",
+        _CHECK_THE_PATH,
+        transient=True,
+    ),
+    Cause(r"dispatch failure", "the connection broke", _CHECK_THE_PATH, transient=True),
+    Cause(
+        r"HTTP 40[045]",
+        "the endpoint does not answer as an object store",
+        "Check the scheme, the port and the path of AWS_ENDPOINT_URL.",
+    ),
+    Cause(r"service error|[Ii]nvalid", "the request was refused", _CHECK_THE_PATH),
+)
+
+# Names are the user's text: a key may well be called `NoSuchKey`.
+_NAMES = re.compile(r"\b(?:s3|az|gs|https?)://[^\s)]*|\b(?:bucket|prefix) '[^']*'")
+_SECRET_NAME = re.compile(r"(AWS|AZURE|GOOGLE|S3|S3DLIO)_.*(KEY|SECRET|TOKEN|PASSWORD)")
+_SIGNED = re.compile(r"(?i)\b(signature|sig|credential|security-token)=[^\s&,)]+")
+# s3dlio's own advice follows a dash, and is a guess; the HTTP status follows one too.
+_ADVICE = re.compile(r" — (?!HTTP \d).*?(?= — HTTP \d|$)", re.DOTALL)
+
+
+def diagnose(message: str, uri: str) -> Cause:
+    text = _NAMES.sub("", _ADVICE.sub("", message.replace(uri, "")))
+    return next((cause for cause in _CAUSES if re.search(cause.pattern, text)), _UNKNOWN)
+
+
+def detail(message: str, uri: str) -> str:
+    """s3dlio's words, without what raydlio's message says already and without any secret."""
+    message = _ADVICE.sub("", message).rpartition(f"{uri} failed: ")[2]
+    for name, value in os.environ.items():
+        # A shorter value is no secret, and would blank out parts of ordinary words.
+        if _SECRET_NAME.match(name) and len(value := value.strip()) >= 4:
+            message = message.replace(value, "***")
+    return " ".join(_SIGNED.sub(r"\1=***", message).split())[:500]
