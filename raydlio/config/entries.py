@@ -2,13 +2,14 @@
 
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from raydlio.config import keys
 from raydlio.config.distribution import Distribution
+from raydlio.config.references import resolve
 from raydlio.config.values import BadValue, convert, shown
-from raydlio.config.yamltext import DEEPEST, LocatedMap
+from raydlio.config.yamltext import DEEPEST, LocatedMap, parse_inline
 from raydlio.errors import ConfigError
 
 
@@ -52,10 +53,14 @@ def _flatten(mapping: Mapping[str, Any], prefix: str) -> Iterator[Entry]:
         if isinstance(value, Distribution):
             value = {"type": value.type, **value.parameters}
         is_section = key in keys.SECTIONS or not key
+        if is_section and isinstance(value, str) and value.startswith("{"):
+            value = parse_inline(value)
         if spelt.count(".") > DEEPEST:
             raise entry.error(f"{spelt[:80]}... is nested over {DEEPEST} deep")
         if isinstance(value, Mapping) and (is_section or keys.is_ignored(key)):
             yield from _flatten(value, f"{spelt}.")
+        elif key == "dataset.parquet.columns" and isinstance(value, list):
+            yield from _without_read_flags(entry)
         elif key in keys.KINDS or key in keys.NOT_FOLLOWED or keys.is_ignored(key):
             yield entry
         elif key == "model" and isinstance(value, str):
@@ -69,6 +74,19 @@ def _flatten(mapping: Mapping[str, Any], prefix: str) -> Iterator[Entry]:
                 f"{spelt} is a section, and takes no value of its own",
                 f"Set one of its keys: {', '.join(keys.keys_under(key))}.",
             )
+
+
+def _without_read_flags(entry: Entry) -> Iterator[Entry]:
+    """MLPerf's dlrm files mark columns with `read`, which DLIO does not look at."""
+    columns = [
+        {name: item for name, item in column.items() if name != "read"}
+        if isinstance(column, Mapping)
+        else column
+        for column in entry.value
+    ]
+    yield replace(entry, value=columns)
+    if columns != entry.value:
+        yield replace(entry, key=f"{entry.key}.read", value=None)
 
 
 def _check_composes_nothing(entry: Entry) -> None:
@@ -95,7 +113,7 @@ def _converted(entry: Entry) -> Entry:
     if entry.key not in keys.KINDS:
         return entry
     try:
-        value = convert(keys.KINDS[entry.key], entry.value)
+        value = resolve(entry.key, entry.value) if entry.where else entry.value
+        return replace(entry, value=convert(keys.KINDS[entry.key], value))
     except BadValue as error:
         raise entry.error(f"{entry.spelt} {error}") from None
-    return Entry(entry.key, entry.spelt, value, entry.where)

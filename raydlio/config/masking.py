@@ -4,8 +4,13 @@ import re
 
 MASK = "***"
 
-# Up to the last `@`: a secret key may hold slashes, and may hold `@` itself.
-_USERINFO = re.compile(r"(?<=://)(?:[^\s/,:]*:[^\s,]*|[^\s/,]*)@")
+# Up to the URL's last `@`: a password may hold slashes, commas and `@` itself.
+_USERINFO = re.compile(r"(?<=://)(?:[^\s/:]*:(?:(?!://)\S)*|[^\s/]*)@")
+
+
+def has_userinfo(url: str) -> bool:
+    """Of one URL, in which a space ends nothing."""
+    return bool(_USERINFO.search("".join(url.split())))
 
 
 def userinfo_in(text: str) -> list[str]:

@@ -14,8 +14,8 @@ from pydantic import Field, TypeAdapter, ValidationError
 
 from raydlio.config.keys import declared_keys
 from raydlio.config.kinds import LARGEST, Means, Range, Secret, Text
-from raydlio.config.masking import MASK, strip_userinfo
-from raydlio.config.yamltext import parse_yaml
+from raydlio.config.masking import MASK, has_userinfo
+from raydlio.config.yamltext import parse_inline
 from raydlio.errors import ConfigError
 
 _NUMBER = re.compile(r"[+-]?(\d+(_\d+)*\.?(\d+(_\d+)*)?|\.\d+)(e[+-]?\d{1,3})?", re.I | re.A)
@@ -52,7 +52,9 @@ def shown(value: Any) -> str:
         return "nothing"
     if isinstance(value, Mapping | list | tuple):
         return "a map" if isinstance(value, Mapping) else "a list"
-    text = strip_userinfo(repr(value))
+    text = repr(value)
+    if "://" in text and "@" in text:
+        return "a URI with a user or password"
     return text if len(text) <= 80 else f"{text[:77]}..."
 
 
@@ -100,7 +102,7 @@ def _items(value: Any) -> list[Any]:
         text = value.strip()
         text = text[1:-1] if text[:1] + text[-1:] in ("[]", "()") else text
         try:
-            return list(parse_yaml(f"[{text}]", "the list"))
+            return list(parse_inline(f"[{text}]"))
         except ConfigError:
             raise _must_be("a list such as [1,2]", value) from None
     if value is None:
@@ -152,7 +154,7 @@ def _text(marks: list[Any], value: Any) -> str | None:
     for mark in marks:
         if isinstance(mark, Text):
             text = text.lower().removeprefix(".") if mark.lower else text
-            if not re.fullmatch(mark.pattern, text) or strip_userinfo(text) != text:
+            if not re.fullmatch(mark.pattern, text) or has_userinfo(text):
                 raise _must_be(mark.described, value)
     return text
 
@@ -160,6 +162,8 @@ def _text(marks: list[Any], value: Any) -> str | None:
 def _number(base: type, marks: list[Any], value: Any) -> Any:
     noun = "a whole number" if base is int else "a number"
     text = str(_python_value(value)).strip()
+    if re.fullmatch(r"[0-9]+(,[0-9]+)+(\.[0-9]+)?", text):
+        raise _must_be(f"{noun} with no comma (10_000, 0.5)", value)
     if len(text) > 100 or not _NUMBER.fullmatch(text):
         raise _must_be(noun, value)
     # Decimal keeps 1e18 and 19-digit counts exact.

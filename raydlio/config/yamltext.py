@@ -40,6 +40,13 @@ def parse_yaml(text: str, source: str) -> Any:
         ) from None
 
 
+def parse_inline(text: str) -> Any:
+    """A list or map on a command line, where Hydra needs no space after a colon."""
+    if "{" in text:
+        text = re.sub(r"([{,]\s*\w+):(?!//)", r"\1: ", text)
+    return parse_yaml(text, "the value")
+
+
 def _syntax_error(error: yaml.MarkedYAMLError, text: str, source: str) -> ConfigError:
     # PyYAML's own message quotes the line, which may hold a secret.
     lines = text.split("\n")

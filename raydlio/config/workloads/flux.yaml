@@ -5,6 +5,7 @@ workload:
     data_folder: data/flux
     format: parquet
     num_files_train: 4_296
+    num_samples_per_file: 288
     record_length_bytes: 2_164_832
     parquet:
       columns:
@@ -17,14 +18,12 @@ workload:
   metric: {au: 0.90}
 accelerators:
   b200:
-    source: e3ffed051b176a5acc82196127d11d4bab69664c
+    source: c25079c2400ca62c360cbf1e970295d0e2250029
     workload:
-      dataset.num_samples_per_file: 256
-      reader.batch_size: 64
-      train.computation_time: 1.8
+      reader.batch_size: 48
+      train.computation_time: 1.35
   mi355:
     source: 0b42eb505324d197f48ea1900e2976c32ffa43ef
     workload:
-      dataset.num_samples_per_file: 288
       reader.batch_size: 72
       train.computation_time: 2.025
