@@ -58,9 +58,6 @@ class S3Server:
         """The name of a new, empty bucket."""
         name = f"bucket-{secrets.token_hex(6)}"
         self.request("PUT", name)
-        # A bucket's first write can wait for the server's first 15 s to pass: not in a test's time.
-        self.request("PUT", f"{name}/ready", b"ready")
-        self.request("DELETE", f"{name}/ready")
         return name
 
     def request(self, method, path, body=b"", query=""):
@@ -195,7 +192,9 @@ def _wait_until_ready(server, process, log):
     give_up = time.monotonic() + _START_S
     while process.poll() is None and time.monotonic() < give_up:
         with contextlib.suppress(OSError, http.client.HTTPException):
-            server.request("PUT", f"ready-{secrets.token_hex(6)}")
+            # After its first write, the server holds all others until it is 15 s old.
+            for _ in range(2):
+                server.request("PUT", f"{server.new_bucket()}/ready", b"ready")
             return
         time.sleep(0.1)
     raise RuntimeError(f"the S3 server did not start:\n{log.read_text()[-3000:]}")
