@@ -14,7 +14,7 @@ from typing import Literal, Self
 from raydlio.errors import DatasetError
 
 ALIGNMENT = 4096  # O_DIRECT wants offsets, lengths and addresses on block boundaries.
-REGENERATE = "Run `raydlio datagen` with this workload to write it again, or restore it."
+REGENERATE = "Restore the file, or delete what is left of it and run `raydlio datagen` again."
 
 Chunk = bytes | bytearray | memoryview
 
@@ -62,12 +62,16 @@ class Lane:
 
     def __init__(self, request_bytes: int) -> None:
         self.request_bytes = request_bytes
+        self._buffer = memoryview(b"")
+        self.reset()
+
+    def reset(self) -> None:
+        """Start a new tally, with the same buffer."""
         self.key = ""
         self.busy_since = 0.0
         """When the operation now under way began, or 0."""
         self.bytes_read = 0
         self.requests = 0
-        self._buffer = memoryview(b"")
 
     def buffer(self, size_bytes: int) -> memoryview:
         """A page-aligned buffer of at least this size. Only the pages that get used take memory."""
@@ -147,6 +151,8 @@ class Storage(ABC):
 
     retries = 0
     """Requests that had to be repeated so far."""
+    evicts = False
+    """Whether `evict` has anything to do."""
     counts_all_retries = True
     """If false, `retries` is a lower bound."""
 

@@ -83,6 +83,8 @@ class PosixSource(Source):
 
 
 class PosixStorage(Storage):
+    evicts = True
+
     def __init__(self, root: str, options: StorageOptions) -> None:
         super().__init__(root, options)
         self.prefix = os.path.join(root, "")
