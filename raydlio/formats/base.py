@@ -40,6 +40,11 @@ class Format(ABC):
                 f"the {dataset.format} format has no {dataset.compression} compression",
                 f"Set dataset.compression to {' or '.join(('none', *self.compressions))}.",
             )
+        if dataset.compression in ("gzip", "zip", "bz2", "xz") and dataset.compression_level > 9:
+            raise ConfigError(
+                f"{dataset.compression} has no level {dataset.compression_level}",
+                "Set dataset.compression_level to 9 or less.",
+            )
 
     @abstractmethod
     def encode(self, shape: Shape, noise: Noise) -> Iterator[Chunk]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import chain
 from typing import Any
 
@@ -38,7 +38,7 @@ def compressed(chunks: Iterable[Chunk], method: str, level: int) -> Iterator[Chu
     yield codec.flush()
 
 
-def deflated_zip(members: dict[str, Iterable[Chunk]], level: int) -> Iterator[Chunk]:
+def deflated_zip(members: Mapping[str, Iterable[Chunk]], level: int) -> Iterator[Chunk]:
     import zipfile
 
     sink = Sink()
@@ -77,12 +77,12 @@ def decompressed(source: Source, chunks: Iterable[Chunk], method: str) -> Iterat
     import lzma
     import zipfile
 
-    stream: Any = ChunkStream(chunks)
     with parsing(source, method):
         if method == "zip":  # Its directory comes last, so it cannot be read as a stream.
-            archive = zipfile.ZipFile(SourceFile(source, ahead_bytes=source.lane.request_bytes))
+            head = bytes(next(iter(chunks)))
+            archive = zipfile.ZipFile(SourceFile(source, head, source.lane.request_bytes))
             file: Any = archive.open(max(archive.infolist(), key=lambda info: info.file_size))
         else:
-            file = {"gzip": gzip, "bz2": bz2, "xz": lzma}[method].open(stream)
+            file = {"gzip": gzip, "bz2": bz2, "xz": lzma}[method].open(ChunkStream(chunks))
         with file:
             yield from iter(lambda: file.read(CHUNK_BYTES), b"")

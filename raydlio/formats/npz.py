@@ -22,8 +22,9 @@ class Npz(Format):
     def encode(self, shape: Shape, noise: Noise) -> Iterator[Chunk]:
         header, data_bytes = samples_array(self.dataset, shape)
         if self.dataset.compression != "none":
-            x, y = chain((header,), noise.chunks(data_bytes)), (self._labels(),)
-            return gathered(deflated_zip({"x.npy": x, "y.npy": y}, self.dataset.compression_level))
+            x: Iterator[Chunk] = chain((header,), noise.chunks(data_bytes))
+            members = {"x.npy": x, "y.npy": iter((self._labels(),))}
+            return gathered(deflated_zip(members, self.dataset.compression_level))
         samples = zips.noise_member(b"x.npy", header, data_bytes, noise)
         return gathered(zips.stored_zip([samples, zips.plain_member(b"y.npy", self._labels())]))
 
@@ -41,7 +42,7 @@ class Npz(Format):
         if self.verify:
             head = self._verified(source)
         else:
-            head, tail, size = skim(source)
+            head, tail, size = skim(source.chunks())
             if not (head.startswith(b"PK\3\4") and zips.ends_whole(tail, size)):
                 with _archive(source, head):  # It may yet be whole, and end in a comment.
                     pass

@@ -14,11 +14,11 @@ HEAD_BYTES = 4096
 TAIL_BYTES = 512
 
 
-def skim(source: Source) -> tuple[bytes, bytes, int]:
-    """Read the whole file, and keep its first bytes, its last bytes and its size."""
+def skim(chunks: Iterable[Chunk]) -> tuple[bytes, bytes, int]:
+    """Go through a whole file, and keep its first bytes, its last bytes and its size."""
     head = tail = b""
     size = 0
-    for chunk in source.chunks():
+    for chunk in chunks:
         if size < HEAD_BYTES:
             head += chunk[: HEAD_BYTES - size]
         tail = (tail + chunk[-TAIL_BYTES:])[-TAIL_BYTES:]

@@ -1,0 +1,142 @@
+"""HDF5: the samples lie along the first axis of `records_0`, `records_1`, ..., beside `labels`."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import h5py
+
+from raydlio.formats import hdf5_writing
+from raydlio.formats.base import Format, Shape, cut_short, too_few
+from raydlio.formats.cache import Cache
+from raydlio.formats.noise import Noise
+from raydlio.formats.reading import SourceFile, parsing, peek, read_evenly, skim
+from raydlio.formats.shapes import mean_shape
+from raydlio.formats.writing import gathered
+from raydlio.storage.base import Chunk, Source
+from raydlio.units import MIB
+
+if TYPE_CHECKING:
+    from raydlio.config.workload import Workload
+
+_MAGIC = b"\x89HDF\r\n\x1a\n"
+_RECORDS = re.compile(r"/records(_\d+)?")
+
+
+class _Layout(NamedTuple):
+    samples: int
+    arrays: tuple[tuple[int, int], ...]
+    """Each array's offset and bytes a sample. Empty unless all of them are contiguous."""
+
+    @property
+    def nbytes(self) -> int:
+        return hdf5_writing.METADATA_BYTES + 128 * len(self.arrays)  # With its key in the cache.
+
+
+class Hdf5(Format):
+    extensions = ("h5", "hdf", "he5")
+    compressions = ("gzip", "lzf")
+
+    def __init__(self, workload: Workload) -> None:
+        super().__init__(workload)
+        hdf5_writing.dimensions(self.dataset, mean_shape(self.dataset))
+        self._layouts: Cache[_Layout] = Cache(16 * MIB)
+
+    def encode(self, shape: Shape, noise: Noise) -> Iterator[Chunk]:
+        if self.dataset.compression != "none":
+            return hdf5_writing.compressed_file(self.dataset, shape, noise)
+        return gathered(hdf5_writing.plain_file(self.dataset, shape, noise))
+
+    def file_bytes(self, shape: Shape) -> int | None:
+        if self.dataset.compression != "none":
+            return None
+        return hdf5_writing.structure(self.dataset, shape)[-1][0]
+
+    def count_samples(self, source: Source) -> int:
+        return self._layout(source, peek(source), source.size).samples
+
+    def read(self, source: Source, first: int, count: int, total: int) -> Iterator[int]:
+        small = total * self.dataset.sample_bytes <= source.lane.request_bytes
+        whole = total == 1 or (count == total and small)
+        if whole:
+            head, _, size = skim(source.chunks())
+        else:
+            head, size = peek(source), source.size
+        layout = self._layout(source, head, size)
+        if layout.samples < total:
+            raise too_few(source, layout.samples, total)
+        if self.verify:
+            _verify(source, head)
+        if whole or not layout.arrays:
+            if not whole:
+                skim(source.chunks(len(head)))
+            yield count
+            return
+        *others, (offset, sample_bytes) = layout.arrays
+        for other_offset, other_bytes in others:
+            sum(read_evenly(source, other_offset + first * other_bytes, count, other_bytes))
+        yield from read_evenly(source, offset + first * sample_bytes, count, sample_bytes)
+
+    def _layout(self, source: Source, head: bytes, size: int) -> _Layout:
+        promised = _promised_bytes(head)
+        if promised is None:  # A user block may come first. The library finds out.
+            if not size:
+                raise source.damaged("the file is empty")
+            with _opened(source, head):
+                pass
+        elif size < promised:
+            raise cut_short(source, size, f"its superblock promises {promised:,} bytes")
+        if self.dataset.num_samples_per_file == 1:
+            return _Layout(1, ())
+        # Files of one size that begin with the same metadata are laid out alike. That spares most
+        # files a parse, which is slow, and which h5py allows only one thread at a time.
+        key = (size, head[: hdf5_writing.METADATA_BYTES], source.uri if promised is None else "")
+        return self._layouts.get(key, lambda: _parse(source, head))
+
+
+def _promised_bytes(head: bytes) -> int | None:
+    """The end-of-file address of the superblock that these bytes begin."""
+    if len(head) < 128 or not head.startswith(_MAGIC):
+        return None
+    version = head[8]
+    width, addresses_at = (head[13], 24 + 4 * version) if version < 2 else (head[9], 12)
+    return int.from_bytes(head[addresses_at + 2 * width : addresses_at + 3 * width], "little")
+
+
+@contextlib.contextmanager
+def _opened(source: Source, head: bytes) -> Iterator[Any]:
+    file = SourceFile(source, head)
+    with parsing(source, "hdf5", file), h5py.File(file, "r") as opened:
+        yield opened
+
+
+def _arrays(file: Any) -> list[Any]:
+    found: list[Any] = []
+    file.visititems(lambda _, item: found.append(item))
+    return [item for item in found if isinstance(item, h5py.Dataset) and item.shape]
+
+
+def _parse(source: Source, head: bytes) -> _Layout:
+    """Without DLIO's names, a sample is a row of every array as long as the largest."""
+    with _opened(source, head) as file:
+        arrays = _arrays(file)
+        arrays = [array for array in arrays if _RECORDS.fullmatch(array.name)] or arrays
+        samples = len(max(arrays, key=lambda array: array.nbytes)) if arrays else 0
+        arrays = [array for array in arrays if len(array) == samples]
+        # Values of varying length lie in a heap, outside their array.
+        if not samples or any(a.id.get_offset() is None or a.dtype.hasobject for a in arrays):
+            return _Layout(samples, ())
+        spans = sorted((a.id.get_offset(), a.id.get_storage_size() // samples) for a in arrays)
+        return _Layout(samples, tuple(spans))
+
+
+def _verify(source: Source, head: bytes) -> None:
+    """The library checks the metadata that it visits, and the chunks that it decodes."""
+    with _opened(source, head) as file:
+        for array in _arrays(file):
+            if array.size and (array.fletcher32 or array.compression in ("gzip", "lzf")):
+                for where in array.iter_chunks():
+                    array[where]

@@ -1,0 +1,130 @@
+"""What jpeg and png share. Either reads both kinds, since real datasets misname some files."""
+
+from __future__ import annotations
+
+import math
+import zlib
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING, ClassVar
+
+from raydlio.errors import ConfigError
+from raydlio.formats.base import Format, Shape, cut_short, too_few
+from raydlio.formats.compression import sniffed
+from raydlio.formats.noise import CHUNK_BYTES
+from raydlio.formats.reading import ChunkStream, skim
+from raydlio.formats.shapes import mean_shape
+from raydlio.storage.base import Chunk, Source
+
+if TYPE_CHECKING:
+    from raydlio.config.workload import Workload
+
+JPEG_START = b"\xff\xd8\xff"
+JPEG_END = b"\xff\xd9"
+PNG_START = b"\x89PNG\r\n\x1a\n"
+PNG_END = b"\0\0\0\0IEND\xaeB`\x82"
+
+
+class Images(Format):
+    channel_counts: ClassVar[tuple[int, ...]]
+    max_side: ClassVar[int]
+
+    def __init__(self, workload: Workload) -> None:
+        super().__init__(workload)
+        dataset = self.dataset
+        if dataset.num_samples_per_file != 1:
+            raise ConfigError(
+                f"a {dataset.format} file holds one image, not {dataset.num_samples_per_file:,}",
+                "Set dataset.num_samples_per_file to 1.",
+            )
+        self.geometry(mean := mean_shape(dataset))
+        self._headerless_bytes = 1 if dataset.record_length_bytes_stdev else math.prod(mean)
+
+    def geometry(self, shape: Shape) -> tuple[int, int, int]:
+        """Rows, columns and channels."""
+        rows, columns, channels = (*shape, 1, 1)[:3]
+        if len(shape) > 3 or channels not in self.channel_counts:
+            raise ConfigError(
+                f"a {self.dataset.format} image cannot have the shape {list(shape)}",
+                "Set dataset.record_dims to [rows, columns] or [rows, columns, 3].",
+            )
+        if max(rows, columns) > self.max_side:
+            raise ConfigError(
+                f"a {self.dataset.format} image of {rows:,} by {columns:,} is too large",
+                f"Keep each side within {self.max_side:,}, or use a format such as npz.",
+            )
+        return rows, columns, channels
+
+    def count_samples(self, source: Source) -> int:
+        return 1
+
+    def read(self, source: Source, first: int, count: int, total: int) -> Iterator[int]:
+        start, chunks = sniffed(source) if self.verify else (b"", source.chunks())
+        if start.startswith(PNG_START):
+            _walk_png(source, chunks)
+        else:
+            self._check(source, *skim(chunks))
+        if total > 1:
+            raise too_few(source, 1, total)
+        yield count
+
+    def _check(self, source: Source, head: bytes, tail: bytes, size: int) -> None:
+        # Bytes may follow an image's end. Such a file is read again to find the end.
+        if head.startswith(JPEG_START):
+            # A thumbnail in the header ends like an image, and a file may be cut just there.
+            if tail.endswith(JPEG_END) and not _header_reaches(head, size):
+                return
+            if _walk_jpeg(source):
+                return
+        elif head.startswith(PNG_START):
+            if PNG_END not in tail:
+                _walk_png(source, source.chunks())
+            return
+        elif JPEG_START.startswith(head) or PNG_START.startswith(head):
+            raise cut_short(source, size, "ends inside its signature")
+        if size < self._headerless_bytes:
+            problem = f"is neither an image nor {self._headerless_bytes:,} bytes of raw pixels"
+            raise cut_short(source, size, problem)
+
+
+def _header_reaches(head: bytes, size: int) -> bool:
+    """Whether one of a JPEG's leading application segments runs to the end of the file."""
+    at = 2
+    while at + 4 <= len(head) and 0xE0 <= head[at + 1] <= 0xEF:
+        at += 2 + (head[at + 2] << 8 | head[at + 3])
+    return at >= size
+
+
+def _walk_jpeg(source: Source) -> bool:
+    """Raises if the image has no end. False for raw pixels that begin like a JPEG by chance."""
+    file = ChunkStream(source.chunks())
+    file.read(2)
+    while len(segment := file.read(4)) == 4:
+        length = int.from_bytes(segment[2:], "big")
+        if segment[0] != 0xFF or segment[1] < 0xC0 or length < 2:
+            return False
+        file.read(length - 2)
+        if segment[1] == 0xDA:  # The scan follows, and cannot hold the end marker by chance.
+            last = b""
+            while block := file.read(CHUNK_BYTES):
+                if JPEG_END in last + block:
+                    return True
+                last = block[-1:]
+    raise cut_short(source, source.size, "the JPEG image has no end marker")
+
+
+def _walk_png(source: Source, chunks: Iterable[Chunk]) -> None:
+    """Raises unless the PNG's chunks lead to its end, with the right checksums."""
+    file = ChunkStream(chunks)
+    file.read(len(PNG_START))
+    while len(header := file.read(8)) == 8:
+        left, crc = int.from_bytes(header[:4], "big"), zlib.crc32(header[4:])
+        while block := file.read(min(left, CHUNK_BYTES)):
+            left -= len(block)
+            crc = zlib.crc32(block, crc)
+        if len(stored := file.read(4)) < 4:
+            break
+        if int.from_bytes(stored, "big") != crc:
+            raise source.damaged("a chunk of the PNG image has a wrong checksum")
+        if header[4:] == b"IEND":
+            return
+    raise cut_short(source, source.size, "the PNG image has no end marker")

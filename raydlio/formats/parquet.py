@@ -1,0 +1,175 @@
+"""Parquet: a row is a sample. Row groups are located by the footer and read as raw bytes."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+from itertools import pairwise
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+from numpy.typing import NDArray
+
+from raydlio.errors import ConfigError, DatasetError
+from raydlio.formats.base import Format, Shape, cut_short, too_few
+from raydlio.formats.cache import Cache
+from raydlio.formats.noise import Noise
+from raydlio.formats.parquet_writing import parquet_file
+from raydlio.formats.reading import SourceFile, parsing, read_span
+from raydlio.storage.base import Chunk, Source
+from raydlio.units import KIB
+
+if TYPE_CHECKING:
+    from raydlio.config.workload import Workload
+
+_MAGIC = b"PAR1"
+_FOOTER_GUESS_BYTES = 16 * KIB
+_METADATA_GAP_BYTES = 4 * KIB  # Some writers put metadata between row groups.
+_COALESCED_GROUPS = 8  # DLIO's default.
+
+Groups = NDArray[np.int64]
+"""Four rows, with a column for each row group: its first row and the row after its last, and
+the offsets at which its chosen columns start and stop."""
+
+
+class Parquet(Format):
+    extensions = ("pq", "parq")
+    compressions = ("gzip", "snappy", "lz4", "zstd")
+
+    def __init__(self, workload: Workload) -> None:
+        super().__init__(workload)
+        options, layout = workload.storage.storage_options, self.dataset.parquet
+        for name, times in Counter(column.name for column in layout.columns).items():
+            if times > 1:
+                raise ConfigError(
+                    f"dataset.parquet.columns has {times} columns named {name!r}",
+                    "Give each column its own name.",
+                )
+        self._chosen: tuple[int | str, ...] | None = options.columns or None
+        if not self._chosen and not all(column.read for column in layout.columns):
+            self._chosen = tuple(column.name for column in layout.columns if column.read)
+            if not self._chosen:
+                raise ConfigError(
+                    "dataset.parquet.columns has no column to read",
+                    "Set `read: true` for at least one.",
+                )
+        self._coalesced = options.coalesce_rgs or _COALESCED_GROUPS
+        group_rows = min(layout.row_group_size, layout.generation_batch_size or 1 << 62)
+        self.samples_per_task = group_rows * self._coalesced
+        self._footers: Cache[Groups] = Cache()
+
+    def encode(self, shape: Shape, noise: Noise) -> Iterator[Chunk]:
+        return parquet_file(self.dataset, shape, noise)
+
+    def count_samples(self, source: Source) -> int:
+        return int(self._groups(source)[1].max(initial=0))
+
+    def read(self, source: Source, first: int, count: int, total: int) -> Iterator[int]:
+        groups = self._groups(source)
+        if (rows := int(groups[1].max(initial=0))) < total:
+            raise too_few(source, rows, total)
+        low = int(groups[1].searchsorted(first, "right"))
+        high = int(groups[0].searchsorted(first + count))
+        wanted = _clipped(groups[:, low:high], first, first + count)
+        if self.verify:
+            self._decode(source, range(low, high))
+            yield count
+            return
+        # Reading across unchosen columns to save a request would change what the storage serves.
+        gaps = wanted[2, 1:] - wanted[3, :-1]
+        apart = (gaps < 0) | (gaps > (0 if self._chosen else _METADATA_GAP_BYTES))
+        apart[self._coalesced - 1 :: self._coalesced] = True
+        for begin, end in pairwise((0, *(np.flatnonzero(apart) + 1), high - low)):
+            yield from _read_run(source, wanted[:, begin:end])
+
+    def _groups(self, source: Source) -> Groups:
+        return self._footers.get(source.uri, lambda: self._locate(source))
+
+    def _locate(self, source: Source) -> Groups:
+        with parsing(source, "parquet"):
+            footer = _footer(source)
+            metadata = pq.read_metadata(pa.BufferReader(footer))
+            leaves = self._leaves(source, metadata)
+            groups: list[tuple[int, int, int, int]] = []
+            row = 0
+            for index in range(metadata.num_row_groups):
+                group = metadata.row_group(index)
+                spans = [_span(group.column(leaf)) for leaf in (leaves[0], leaves[-1])]
+                start, stop = min(spans)[0], max(spans)[1]
+                if not group.num_rows:
+                    start = stop = groups[-1][3] if groups else len(_MAGIC)
+                if not 0 < start <= stop <= source.size - len(footer) or group.num_rows < 0:
+                    raise cut_short(source, source.size, f"row group {index} lies outside the data")
+                groups.append((row, row := row + group.num_rows, start, stop))
+        return np.array(groups, np.int64).reshape(-1, 4).T.copy()
+
+    def _leaves(self, source: Source, metadata: Any) -> list[int]:
+        """The positions of the chosen columns' chunks. A nested column can have several."""
+        if not self._chosen:
+            return list(range(metadata.num_columns))
+        fields = list(metadata.schema.to_arrow_schema())
+        owners = [at for at, field in enumerate(fields) for _ in range(_leaf_count(field.type))]
+        known: dict[int | str, int] = {field.name: at for at, field in enumerate(fields)}
+        known |= {at: at for at in range(len(fields))}
+        for column in self._chosen:
+            if column not in known:
+                names = ", ".join(field.name for field in fields[:20])
+                raise DatasetError(
+                    f"{source.uri}: has no column {column!r}",
+                    f"Its {len(fields)} columns begin with {names}. Choose among them, by name or "
+                    "by position from 0, with storage.storage_options.columns.",
+                )
+        chosen = {known[column] for column in self._chosen}
+        return [leaf for leaf, owner in enumerate(owners) if owner in chosen]
+
+    def _decode(self, source: Source, groups: range) -> None:
+        """pyarrow checks a page's checksum only as it decodes the page."""
+        file = SourceFile(source)
+        with parsing(source, "parquet", file):
+            reader = pq.ParquetFile(file, pre_buffer=False, page_checksum_verification=True)
+            leaves = self._leaves(source, reader.metadata)
+            names = [reader.schema.column(leaf).path for leaf in leaves] if self._chosen else None
+            for group in groups:
+                reader.read_row_group(group, names, use_threads=False)
+
+
+def _footer(source: Source) -> bytes:
+    size = source.size
+    guess = min(size, _FOOTER_GUESS_BYTES)
+    tail = bytes(source.read(size - guess, guess)) if size else b""
+    length = int.from_bytes(tail[-8:-4], "little") + 8
+    if not tail.endswith(_MAGIC) or length + len(_MAGIC) > size:
+        raise cut_short(source, size, "does not end in a parquet footer")
+    if length > guess:
+        tail = bytes(source.read(size - length, length - guess)) + tail
+    return tail[-length:]
+
+
+def _span(chunk: Any) -> tuple[int, int]:
+    start = min(chunk.dictionary_page_offset or chunk.data_page_offset, chunk.data_page_offset)
+    return start, start + chunk.total_compressed_size
+
+
+def _leaf_count(kind: Any) -> int:
+    kind = getattr(kind, "storage_type", kind)
+    return sum(_leaf_count(kind.field(at).type) for at in range(kind.num_fields)) or 1
+
+
+def _clipped(groups: Groups, first: int, stop: int) -> Groups:
+    """Readers that share a row group each take their rows' share of its bytes, so none twice."""
+    clipped = groups.copy()
+    for side, edge, row in ((0, 0, first), (1, -1, stop)):
+        first_row, stop_row, start_at, stop_at = groups[:, edge].tolist()
+        share = (stop_at - start_at) * (row - first_row) // (stop_row - first_row)
+        clipped[side, edge], clipped[side + 2, edge] = row, start_at + share
+    return clipped
+
+
+def _read_run(source: Source, groups: Groups) -> Iterator[int]:
+    rows = [0, *(groups[1] - groups[0, 0]).tolist()]
+    start, stops = int(groups[2, 0]), groups[3]
+    return read_span(
+        source, start, int(stops[-1]), lambda at: rows[stops.searchsorted(at, "right")]
+    )
