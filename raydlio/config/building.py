@@ -113,6 +113,9 @@ def _notes(
     for key, instead in keys.NOT_FOLLOWED.items():
         if key in entries and str(entries[key].value).lower() not in ("none", "false", ""):
             notes.append(f"{key} is not followed, so results may differ from DLIO's: {instead}.")
+    columns = entries.get("dataset.parquet.columns")
+    if columns and not all(column.read for column in columns.value):
+        notes.append("Parquet columns with `read: false` are not read; DLIO reads them anyway.")
     if ignored := sorted(filter(keys.is_ignored, given_keys)):
         notes.append(f"{_IGNORED_NOTE}{', '.join(ignored)}.")
     return tuple(dict.fromkeys(notes))

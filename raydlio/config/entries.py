@@ -59,8 +59,6 @@ def _flatten(mapping: Mapping[str, Any], prefix: str) -> Iterator[Entry]:
             raise entry.error(f"{spelt[:80]}... is nested over {DEEPEST} deep")
         if isinstance(value, Mapping) and (is_section or keys.is_ignored(key)):
             yield from _flatten(value, f"{spelt}.")
-        elif key == "dataset.parquet.columns" and isinstance(value, list):
-            yield from _without_read_flags(entry)
         elif key in keys.KINDS or key in keys.NOT_FOLLOWED or keys.is_ignored(key):
             yield entry
         elif key == "model" and isinstance(value, str):
@@ -74,19 +72,6 @@ def _flatten(mapping: Mapping[str, Any], prefix: str) -> Iterator[Entry]:
                 f"{spelt} is a section, and takes no value of its own",
                 f"Set one of its keys: {', '.join(keys.keys_under(key))}.",
             )
-
-
-def _without_read_flags(entry: Entry) -> Iterator[Entry]:
-    """MLPerf's dlrm files mark columns with `read`, which DLIO does not look at."""
-    columns = [
-        {name: item for name, item in column.items() if name != "read"}
-        if isinstance(column, Mapping)
-        else column
-        for column in entry.value
-    ]
-    yield replace(entry, value=columns)
-    if columns != entry.value:
-        yield replace(entry, key=f"{entry.key}.read", value=None)
 
 
 def _check_composes_nothing(entry: Entry) -> None:

@@ -67,8 +67,7 @@ IGNORED = frozenset(
         *_under(
             "dataset.",
             "record_length_bytes_resize record_element_bytes keep_files generation_buffer_size "
-            "enable_chunking chunk_size data_gen_method parquet.use_s3dlio_gen parquet.read_mode "
-            "parquet.columns.read",
+            "enable_chunking chunk_size data_gen_method parquet.use_s3dlio_gen parquet.read_mode",
         ),
         *_under(
             "reader.",

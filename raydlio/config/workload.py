@@ -103,6 +103,8 @@ class ParquetColumn:
     """A numpy type, `list`, `string` or `binary`."""
     size: Positive = 1
     """Values in each row."""
+    read: bool = True
+    """False for a column that is stored and that training does not read."""
 
     @property
     def size_bytes(self) -> int:

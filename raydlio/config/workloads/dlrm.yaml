@@ -22,6 +22,7 @@ workload:
     record_length_bytes: 761
     parquet:
       row_group_size: 6_144
+      # The source marks most columns `read: false`. DLIO reads them all, and so does this preset.
       columns:
         - {name: feature_000, dtype: float16}
         - {name: feature_001, dtype: float16}
