@@ -58,9 +58,8 @@ def method_of(head: bytes) -> str | None:
     return next((method for magic, method in _MAGIC.items() if head.startswith(magic)), None)
 
 
-def sniffed(source: Source) -> tuple[bytes, Iterator[Chunk]]:
-    """The file's first few bytes, and the chunks of the whole file."""
-    chunks = source.chunks()
+def sniffed(chunks: Iterator[Chunk]) -> tuple[bytes, Iterator[Chunk]]:
+    """The first few bytes, and all the chunks still."""
     before = b""
     for chunk in chunks:
         if len(before) + len(chunk) >= MAGIC_BYTES:

@@ -46,15 +46,15 @@ class Csv(Format):
             yield cells.tobytes().translate(None, b"\0")
 
     def _rows(self, source: Source) -> int:
-        head, chunks = sniffed(source)
+        head, chunks = sniffed(source.chunks())
         if not head:
             raise source.damaged("the file is empty")
         if method := method_of(head):
-            chunks = decompressed(source, chunks, method)
+            head, chunks = sniffed(decompressed(source, chunks, method))
         lines = _Lines()
-        lines.scan(chunks)
+        lines.scan(chunks, len(_BOM) if head.startswith(_BOM) else 0)
         if not lines.open_bytes:
-            return lines.count - head.startswith((_BOM + b"\n", _BOM + b"\r\n"))
+            return lines.count
         # People's files may lack the last line end, but generated ones never do.
         generated = self.dataset.record_length_bytes_stdev or (
             lines.first_commas + 1 == math.prod(mean_shape(self.dataset))
@@ -73,9 +73,10 @@ class _Lines:
     """Of the line that has not ended yet."""
     open_commas: int = 0
 
-    def scan(self, chunks: Iterable[Chunk]) -> None:
+    def scan(self, chunks: Iterable[Chunk], skip_bytes: int) -> None:
         for chunk in chunks:
-            text = np.frombuffer(chunk, np.uint8)
+            text = np.frombuffer(chunk, np.uint8)[skip_bytes:]
+            skip_bytes = max(0, skip_bytes - len(chunk))
             ends = np.flatnonzero(text == _LF)
             if len(ends):
                 lengths = np.diff(ends, prepend=-1) - 1

@@ -30,10 +30,12 @@ class _Layout(NamedTuple):
     samples: int
     arrays: tuple[tuple[int, int], ...]
     """Each array's offset and bytes a sample. Empty unless all of them are contiguous."""
+    metadata: bytes = b""
+    """The start of the file, up to its first data."""
 
     @property
     def nbytes(self) -> int:
-        return hdf5_writing.METADATA_BYTES + 128 * len(self.arrays)  # With its key in the cache.
+        return len(self.metadata) + 128 * len(self.arrays)
 
 
 class Hdf5(Format):
@@ -93,8 +95,11 @@ class Hdf5(Format):
             return _Layout(1, ())
         # Files of one size that begin with the same metadata are laid out alike. That spares most
         # files a parse, which is slow, and which h5py allows only one thread at a time.
-        key = (size, head[: hdf5_writing.METADATA_BYTES], source.uri if promised is None else "")
-        return self._layouts.get(key, lambda: _parse(source, head))
+        if promised is not None:
+            layout = self._layouts.get(size, lambda: _parse(source, head))
+            if head.startswith(layout.metadata):
+                return layout
+        return self._layouts.get(source.uri, lambda: _parse(source, head))
 
 
 def _promised_bytes(head: bytes) -> int | None:
@@ -119,18 +124,26 @@ def _arrays(file: Any) -> list[Any]:
     return [item for item in found if isinstance(item, h5py.Dataset) and item.shape]
 
 
+def _first_offset(array: Any) -> int | None:
+    offset: int | None = array.id.get_offset()
+    if array.chunks and array.id.get_num_chunks():
+        offset = array.id.get_chunk_info(0).byte_offset
+    return offset
+
+
 def _parse(source: Source, head: bytes) -> _Layout:
     """Without DLIO's names, a sample is a row of every array as long as the largest."""
     with _opened(source, head) as file:
         arrays = _arrays(file)
+        metadata = head[: min(filter(None, map(_first_offset, arrays)), default=None)]
         arrays = [array for array in arrays if _RECORDS.fullmatch(array.name)] or arrays
         samples = len(max(arrays, key=lambda array: array.nbytes)) if arrays else 0
         arrays = [array for array in arrays if len(array) == samples]
         # Values of varying length lie in a heap, outside their array.
         if not samples or any(a.id.get_offset() is None or a.dtype.hasobject for a in arrays):
-            return _Layout(samples, ())
+            return _Layout(samples, (), metadata)
         spans = sorted((a.id.get_offset(), a.id.get_storage_size() // samples) for a in arrays)
-        return _Layout(samples, tuple(spans))
+        return _Layout(samples, tuple(spans), metadata)
 
 
 def _verify(source: Source, head: bytes) -> None:

@@ -24,7 +24,6 @@ if TYPE_CHECKING:
 # What DLIO's `libver="latest"` means up to HDF5 1.14. Later versions must stay readable by those.
 _LIBVER = ("v110", "v110")
 _IN_MEMORY_BYTES = 32 * MIB
-METADATA_BYTES = 2048  # HDF5 sets this much aside for metadata at the start of a file.
 
 
 def record_shape(dataset: Dataset, shape: Shape) -> Shape:
@@ -150,7 +149,7 @@ class _SparseFile(io.RawIOBase):
         return len(into)
 
     def pieces(self) -> list[tuple[int, bytes]]:
-        spans = [[0, min(METADATA_BYTES, self._size)]]
+        spans = [[0, 0]]
         for start, stop in sorted((at, at + len(data)) for at, data in self._writes):
             if start <= spans[-1][1]:
                 spans[-1][1] = max(spans[-1][1], stop)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Iterator
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any
@@ -12,7 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
-from raydlio.errors import ConfigError, DatasetError
+from raydlio.errors import DatasetError
 from raydlio.formats.base import Format, Shape, cut_short, too_few
 from raydlio.formats.cache import Cache
 from raydlio.formats.noise import Noise
@@ -41,20 +40,7 @@ class Parquet(Format):
     def __init__(self, workload: Workload) -> None:
         super().__init__(workload)
         options, layout = workload.storage.storage_options, self.dataset.parquet
-        for name, times in Counter(column.name for column in layout.columns).items():
-            if times > 1:
-                raise ConfigError(
-                    f"dataset.parquet.columns has {times} columns named {name!r}",
-                    "Give each column its own name.",
-                )
-        self._chosen: tuple[int | str, ...] | None = options.columns or None
-        if not self._chosen and not all(column.read for column in layout.columns):
-            self._chosen = tuple(column.name for column in layout.columns if column.read)
-            if not self._chosen:
-                raise ConfigError(
-                    "dataset.parquet.columns has no column to read",
-                    "Set `read: true` for at least one.",
-                )
+        self._chosen = options.columns
         self._coalesced = options.coalesce_rgs or _COALESCED_GROUPS
         group_rows = min(layout.row_group_size, layout.generation_batch_size or 1 << 62)
         self.samples_per_task = group_rows * self._coalesced

@@ -82,7 +82,7 @@ class TfRecord(Format):
         yield count - done
 
     def _walk_whole(self, source: Source) -> Iterator[int]:
-        header, chunks = sniffed(source)
+        header, chunks = sniffed(source.chunks())
         if not header:
             raise cut_short(source, 0, "")
         if _is_gzip(header):
