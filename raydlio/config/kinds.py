@@ -41,7 +41,9 @@ CountOrUnset = Annotated[int, Range(ge=-1, le=LARGEST)]
 Threads = Annotated[int, Range(ge=0, le=4096)]
 Amount = Annotated[float, Range(ge=0, le=LARGEST)]
 Fraction = Annotated[float, Range(gt=0, le=1)]
-Word = Annotated[str, Text(r"[a-z0-9][a-z0-9_.+-]*", "a name of letters and digits", lower=True)]
+Word = Annotated[
+    str, Text(r"[a-z0-9]+([_.+-]+[a-z0-9]+)*", "a name of letters and digits", lower=True)
+]
 FileName = Annotated[str, Text(r"(?!\.\.?$)[^/\\\x00-\x1f]+", "a name with no slash in it")]
 Place = Annotated[str, Text(r"[^\x00-\x1f]+", "a path or a URI, with credentials kept in the .env")]
 Credential = Annotated[str, Secret]

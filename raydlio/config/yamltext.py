@@ -30,6 +30,8 @@ class LocatedMap(dict[str, Any]):
 
 def parse_yaml(text: str, source: str) -> Any:
     """Lists, `LocatedMap`s, text and None."""
+    # Text pasted from a page has no-break spaces and stray tabs, which YAML takes for content.
+    text = "\n".join(line.rstrip() for line in text.replace("\xa0", " ").split("\n"))
     try:
         return _Builder(yaml.parse(text, _LOADER), source).document()
     except yaml.MarkedYAMLError as error:
@@ -54,6 +56,8 @@ def _syntax_error(error: yaml.MarkedYAMLError, text: str, source: str) -> Config
     where = f"{source}, line {index + 1}"
     if re.match(r" *\t", lines[index]):
         return ConfigError(f"{where}: a tab in the indentation", "Indent YAML with spaces.")
+    if lines[index].startswith("```"):
+        return ConfigError(f"{where}: a Markdown fence", "Remove the lines that begin with ```.")
     cause = error.problem
     if error.context_mark and error.context_mark.line != index:
         cause = f"{cause}, {error.context} from line {error.context_mark.line + 1}"
