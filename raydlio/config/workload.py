@@ -283,7 +283,7 @@ class StorageOptions:
     """Row-group reads in flight."""
     coalesce_rgs: Positive | None = None
     """Adjacent row groups in one read."""
-    columns: tuple[int | str, ...] | None = None
+    columns: tuple[Count | str, ...] | None = None
     """The parquet columns to read, by position or name."""
 
 

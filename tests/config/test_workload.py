@@ -65,6 +65,7 @@ def test_an_override_leaves_the_original_alone():
         ("reader.data_loader", "none", None),
         ("reader.transfer_size", "null", None),
         ("storage.storage_options.columns", "[0,label]", (0, "label")),
+        ("storage.storage_options.columns", "1e999", ("1e999",)),
         ("checkpoint.time_between_checkpoints", -1, 0.0),
         ("checkpoint.scale", "1e-3", 0.001),
         ("evaluation.epochs_between_evals", 0, 1),
