@@ -11,7 +11,7 @@ import numpy as np
 
 from raydlio.formats.base import Shape
 from raydlio.formats.images import JPEG_END, Images
-from raydlio.formats.noise import Noise
+from raydlio.formats.noise import CHUNK_BYTES, Noise
 from raydlio.formats.writing import gathered
 from raydlio.storage.base import Chunk
 
@@ -20,6 +20,7 @@ def _segment(marker: int, content: bytes) -> bytes:
     return struct.pack(">BBH", 0xFF, marker, len(content) + 2) + content
 
 
+_HIGHEST = np.full(CHUNK_BYTES, 253, np.uint8)  # Twice as fast in np.minimum as a scalar.
 _CODES = bytes(127 if bits == 7 else 0 for bits in range(1, 17)) + b"\1" * 127
 _TABLES = (
     b"\xff\xd8"
@@ -46,7 +47,7 @@ class Jpeg(Images):
         yield header
         for chunk in noise.chunks(scan_bytes):
             scan = np.frombuffer(chunk, np.uint8)
-            scan -= (scan > 253).view(np.uint8) * np.uint8(2)
+            np.minimum(scan, _HIGHEST[: len(scan)], out=scan)
             yield chunk
         yield JPEG_END
 

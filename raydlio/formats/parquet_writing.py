@@ -34,13 +34,16 @@ def parquet_file(dataset: Dataset, shape: Shape, noise: Noise) -> Iterator[Chunk
         return pa.table(arrays, [column.name for column in options.columns])
 
     has_levels = dataset.compression in ("gzip", "zstd")
-    sink = Sink()
+    sink, schema = Sink(), table(0).schema
     with pq.ParquetWriter(
         sink,
-        table(0).schema,
+        schema,
         compression=dataset.compression,
         compression_level=max(1, dataset.compression_level) if has_levels else None,
         write_page_checksum=True,
+        # On lists of random numbers, pyarrow's defaults for these two cost most of the time.
+        write_statistics=[field.name for field in schema if not pa.types.is_nested(field.type)],
+        write_batch_size=1 << 16,
     ) as writer:
         for done in range(0, samples, batch_rows):
             writer.write_table(table(min(batch_rows, samples - done)), options.row_group_size)
