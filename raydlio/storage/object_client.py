@@ -13,7 +13,7 @@ from raydlio.errors import ConfigError, StorageError
 from raydlio.storage.base import StorageOptions
 
 _KEYS = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY")
-_PART_ATTEMPTS = 6
+_PART_ATTEMPTS = 5
 _lock = threading.Lock()
 _first: Client | None = None
 
@@ -103,5 +103,8 @@ def _settings(endpoint: str, options: StorageOptions) -> dict[str, str]:
     settings["S3DLIO_MAX_RETRY_ATTEMPTS"] = str(_PART_ATTEMPTS if options.large_writes else 1)
     settings["S3DLIO_LOAD_DOTENV"] = "0"  # A .env on this host plays no part.
     if endpoint:
-        settings["AWS_ENDPOINT_URL_S3"] = endpoint
+        # The bucket is appended as it is, so a path must end in a slash.
+        settings["AWS_ENDPOINT_URL_S3"] = f"{endpoint}/"
+    if os.environ.get("AWS_REGION") == "":  # A blank line of a .env template.
+        settings["AWS_REGION"] = os.environ.get("AWS_DEFAULT_REGION") or "us-east-1"
     return settings

@@ -141,7 +141,7 @@ _CAUSES = (
     ),
     Cause(r"dispatch failure", "the connection broke", _CHECK_THE_PATH, transient=True),
     Cause(
-        r"HTTP 40[045]",
+        r"HTTP (200|40[045])",
         "the endpoint does not answer as an object store",
         "Check the scheme, the port and the path of AWS_ENDPOINT_URL.",
     ),

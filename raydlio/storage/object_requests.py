@@ -10,13 +10,13 @@ from typing import Any, TypeVar
 
 from raydlio.errors import NotFoundError, StorageError
 from raydlio.storage.deadline import call_within
+from raydlio.storage.object_client import Client
 from raydlio.storage.object_errors import LATE, MISSING, UNREACHABLE, Cause, detail, diagnose
 from raydlio.units import counted, format_seconds
 
 T = TypeVar("T")
 
 MAX_ATTEMPTS = 10
-_ATTEMPTS_IF_NEVER_REACHED = 3  # A mistyped endpoint should not take the whole deadline.
 _FIRST_PAUSE_S = 0.1
 _LONGEST_PAUSE_S = 10.0
 _jitter = random.Random()  # Its own, so that seeding the shared one does not align the ranks.
@@ -27,8 +27,10 @@ class RequestError(StorageError):
 
 
 class Requests:
-    def __init__(self, endpoint: str, deadline_s: float, on_retry: Callable[[], None]) -> None:
-        self._where = f" at {endpoint}" if endpoint else ""
+    def __init__(self, client: Client, deadline_s: float, on_retry: Callable[[], None]) -> None:
+        self._endpoint = client.endpoint
+        # A mistyped endpoint should not take the whole deadline.
+        self._attempts_if_never_reached = 1 if client.retries_itself else 3
         self._deadline_s = deadline_s
         self._on_retry = on_retry
         self._lock = threading.Lock()
@@ -46,7 +48,7 @@ class Requests:
         """`function(*arguments)`, which makes up to `rounds` requests one after another."""
         began = time.monotonic()
         wait_s = self._deadline_s * rounds
-        give_up = began + wait_s
+        give_up = stop_retrying = began + wait_s
         attempt, cause, words = 0, LATE, "the answer was not complete by the deadline"
         while True:
             attempt += 1
@@ -60,13 +62,14 @@ class Requests:
                 self._reached = True
                 return result
             if cause is UNREACHABLE and not self._reached:
-                attempts = min(attempts, _ATTEMPTS_IF_NEVER_REACHED)
+                attempts = min(attempts, self._attempts_if_never_reached)
             pause_s = min(_FIRST_PAUSE_S * 2 ** (attempt - 1), _LONGEST_PAUSE_S)
             pause_s *= _jitter.uniform(0.5, 1)
             now = time.monotonic()
             wait_s = give_up - now - pause_s
             # Rounds give a slow call time to finish, not a failing one time to fail again.
-            late = wait_s <= 0 or (cause is LATE and now - began > self._deadline_s)
+            stop_retrying = min(stop_retrying, now + self._deadline_s)
+            late = now + pause_s >= stop_retrying
             if not cause.transient or attempt >= attempts or late:
                 break
             time.sleep(pause_s)
@@ -74,9 +77,10 @@ class Requests:
                 self._on_retry()
         if cause is MISSING:
             raise NotFoundError(f"{uri}: {cause.summary}", cause.hint)
+        where = f" at {self._endpoint}" if self._endpoint and uri.startswith("s3://") else ""
         effort = f"{counted(attempt, 'attempt')} in {format_seconds(time.monotonic() - began)}"
         failure = RequestError(
-            f"cannot {action} {uri}{self._where}: {cause.summary} ({effort}; {words})", cause.hint
+            f"cannot {action} {uri}{where}: {cause.summary} ({effort}; {words})", cause.hint
         )
         failure.cause = cause
         raise failure

@@ -79,7 +79,7 @@ class ObjectStorage(Storage):
         self.endpoint = client.endpoint if self._is_s3 else ""
         self.counts_all_retries = self._is_s3 and not client.retries_itself
         self._s3dlio = client.s3dlio
-        requests = Requests(self.endpoint, options.deadline_s, self._count_retry)
+        requests = Requests(client, options.deadline_s, self._count_retry)
         self._send = requests.send
         self._uploader = Uploader(client.s3dlio, requests)
 

@@ -2,6 +2,7 @@ import pytest
 
 from raydlio.storage.base import StorageOptions
 from raydlio.storage.registry import open_storage
+from tests.support.faulty_proxy import FaultyProxy
 from tests.support.s3 import s3_server  # noqa: F401
 
 
@@ -23,3 +24,9 @@ def storage(request, tmp_path, monkeypatch):
         monkeypatch.setenv(name, value)
     options = StorageOptions(whole_reads=request.param == "s3-whole")
     return open_storage(request.getfixturevalue("s3_root"), options)
+
+
+@pytest.fixture
+def proxy(s3_server):  # noqa: F811
+    with FaultyProxy(s3_server) as proxy:
+        yield proxy

@@ -28,6 +28,8 @@ FAULTS = {
     "short": "close the connection after half the body",
     "stall": "send half the body, then nothing",
     "trickle": "send the body at ten bytes a second",
+    "page": "answer 200 with a web page",
+    "blank": "answer 200 with no body",
     "no-range": "ignore the Range header",
     "echo": "refuse, and quote the client's keys in the message",
 }
@@ -66,7 +68,7 @@ class FaultyProxy:
         with self._lock:
             self.latency_s = 0.0
             self.bytes_per_s = None  # Of all answers together.
-            self.redirect = False
+            self.redirect = False  # True, or the origin of another proxy.
             self.requests = []
             self._rules = []
             self._link_free_at = 0.0
@@ -158,7 +160,8 @@ class _Handler(BaseHTTPRequestHandler):
         body = self._request_body()
         path = self.path.removeprefix(_REDIRECTED)
         if proxy.redirect and path == self.path:
-            return self._answer(307, [("Location", _REDIRECTED + path)])
+            origin = "" if proxy.redirect is True else proxy.redirect
+            return self._answer(307, [("Location", origin + _REDIRECTED + path)])
         if not path.startswith(f"{proxy.prefix}/"):
             return self._answer(404, [], b"<html>no such page</html>")
         path = path.removeprefix(proxy.prefix)
@@ -167,6 +170,8 @@ class _Handler(BaseHTTPRequestHandler):
             time.sleep(proxy.latency_s)
         if fault == "503":
             return self._refuse(503, "SlowDown", "Please reduce your request rate.")
+        if fault in ("page", "blank"):
+            return self._answer(200, [], b"<html>Sign in</html>" if fault == "page" else b"")
         if fault == "echo":
             keys = f"{proxy.server.secret_key} {self.headers['Authorization']}"
             return self._refuse(400, "InvalidArgument", keys)

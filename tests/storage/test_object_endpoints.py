@@ -1,0 +1,160 @@
+"""Reaching an object store: endpoints, keys and TLS, and what `check` says of each mistake."""
+
+import socket
+
+import pytest
+
+from raydlio.errors import ConfigError, StorageError
+from raydlio.storage.object_client import choose_endpoint
+from raydlio.storage.registry import open_storage
+from raydlio.units import MIB
+from tests.support.faulty_proxy import FaultyProxy
+from tests.support.storage_process import storage_process
+
+CHECK = "storage.check(writing=True)"
+
+
+def use_every_operation(run):
+    run(CHECK)
+    for key, size_bytes in (("a/small", 10), ("a/large", 17 * MIB)):
+        run("storage.write(key, [bytes(size_bytes)])", key=key, size_bytes=size_bytes)
+        assert run("len(storage.read_bytes(key)), storage.size(key)", key=key) == (size_bytes,) * 2
+    run("storage.delete('a/large')")
+    assert run("list(storage.list()), storage.retries") == (["a/small"], 0)
+
+
+def failed_check(root, env, expression=CHECK, **options):
+    with storage_process(root, env, **options) as run, pytest.raises(StorageError) as caught:
+        run(expression)
+    assert root in caught.value.message
+    return str(caught.value)
+
+
+@pytest.mark.parametrize("tls", [False, True])
+def test_an_endpoint_may_have_a_path_and_redirect(s3_server, s3_root, tls):
+    with FaultyProxy(s3_server, prefix="/s3", tls=tls) as proxy:
+        proxy.redirect = True
+        with storage_process(s3_root, proxy.env | {"S3DLIO_FOLLOW_REDIRECTS": "1"}) as run:
+            use_every_operation(run)
+
+
+def test_a_redirect_to_another_server_is_followed_without_the_keys(s3_server, s3_root, proxy):
+    with FaultyProxy(s3_server) as second:
+        proxy.redirect = second.endpoint
+        env = proxy.env | {"S3DLIO_FOLLOW_REDIRECTS": "1"}
+        assert "access is denied" in failed_check(s3_root, env)
+        assert second.requests
+
+
+def test_an_endpoints_path_needs_no_final_slash(s3_server, s3_root):
+    with FaultyProxy(s3_server, prefix="/s3") as proxy:
+        env = proxy.env | {"AWS_ENDPOINT_URL": proxy.endpoint.removesuffix("/")}
+        with storage_process(s3_root, env) as run:
+            use_every_operation(run)
+
+
+@pytest.mark.parametrize("region", [None, ""])
+def test_the_root_may_be_a_whole_bucket_and_the_region_unset(s3_server, region):
+    root = f"s3://{s3_server.new_bucket()}"
+    with storage_process(root, s3_server.env | {"AWS_REGION": region}) as run:
+        use_every_operation(run)
+
+
+def test_a_rank_uses_only_its_own_endpoint(s3_server, s3_root, proxy):
+    with FaultyProxy(s3_server) as second:
+        env = proxy.env | {"S3_ENDPOINT_URIS": f"{proxy.endpoint}, {second.endpoint}/,"}
+        with storage_process(s3_root, env, rank=3) as run:
+            use_every_operation(run)
+        assert second.requests
+    assert not proxy.requests
+
+
+def test_a_process_cannot_change_its_endpoint_unnoticed(s3_server, s3_root, proxy):
+    with storage_process(s3_root, s3_server.env) as run:
+        run("__import__('os').environ.update(env)", env=proxy.env)
+        with pytest.raises(StorageError, match="already uses"):
+            run("open_storage(storage.root)")
+
+
+@pytest.mark.parametrize(
+    ("change", "cause", "hint"),
+    [
+        ({"AWS_ACCESS_KEY_ID": "STRANGER"}, "does not know the access key", "AWS_ACCESS_KEY_ID"),
+        ({"AWS_SECRET_ACCESS_KEY": "mistyped-secret"}, "secret key is wrong", "AWS_SECRET"),
+        ({"AWS_SECRET_ACCESS_KEY": None}, "AWS_SECRET_ACCESS_KEY must be set", ".env"),
+        ({"AWS_CA_BUNDLE": "/no/such.pem"}, "CA bundle cannot be used", "on every host"),
+    ],
+)
+def test_check_tells_wrong_settings_apart(s3_server, s3_root, change, cause, hint):
+    message, _, advice = failed_check(s3_root, s3_server.env | change).partition("\n")
+    assert cause in message
+    assert hint in advice
+    assert "mistyped-secret" not in message
+
+
+@pytest.mark.parametrize("writing", [False, True])
+def test_check_names_a_missing_bucket(s3_server, writing):
+    check = f"storage.check(writing={writing})"
+    assert "bucket does not exist" in failed_check("s3://absent/data", s3_server.env, check)
+
+
+def test_check_names_a_dead_endpoint(s3_server, s3_root):
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        endpoint = f"http://127.0.0.1:{closed.getsockname()[1]}"
+        message = failed_check(s3_root, s3_server.env | {"AWS_ENDPOINT_URL": endpoint})
+    assert f"at {endpoint}: the endpoint cannot be reached (3 attempts" in message
+
+
+def test_check_names_mistakes_of_tls_and_of_the_path(s3_server, s3_root):
+    with FaultyProxy(s3_server, prefix="/s3", tls=True) as proxy:
+        assert "not trusted" in failed_check(s3_root, proxy.env | {"AWS_CA_BUNDLE": None})
+        no_path = {"AWS_ENDPOINT_URL": proxy.endpoint.removesuffix("/s3/")}
+        assert "the path of AWS_ENDPOINT_URL" in failed_check(s3_root, proxy.env | no_path)
+    no_tls = {"AWS_ENDPOINT_URL": s3_server.endpoint.replace("http", "https")}
+    assert "does not speak TLS" in failed_check(s3_root, s3_server.env | no_tls)
+
+
+def test_keys_that_may_only_read_pass_for_reading_alone(s3_server, s3_root):
+    with storage_process(s3_root, s3_server.reader_env) as run:
+        run("storage.check(writing=False)")
+        for denied in (CHECK, "list(storage.list())"):
+            with pytest.raises(StorageError, match="access is denied"):
+                run(denied)
+
+
+def test_a_dotenv_on_the_host_plays_no_part(s3_server, s3_root, proxy, tmp_path):
+    (tmp_path / ".env").write_text("AWS_SESSION_TOKEN=stale\nAWS_CA_BUNDLE=/no/such.pem\n")
+    with storage_process(s3_root, proxy.env | {"S3DLIO_LOAD_DOTENV": "1"}, cwd=tmp_path) as run:
+        run(CHECK)
+    assert proxy.requests
+
+
+def test_a_store_that_s3dlio_was_built_without_is_named(s3_server):
+    env = {"STORAGE_EMULATOR_HOST": s3_server.endpoint, "GCS_ENDPOINT_URL": s3_server.endpoint}
+    assert "this build of s3dlio lacks" in failed_check("gs://bucket/data", env)
+
+
+@pytest.mark.parametrize(
+    "root",
+    ["s3://", "s3://s3://b/x", "s3://b//x", "s3://b/x*", "s3://k:hush@b/x", "s3://h:9/b", "az://a"],
+)
+def test_a_malformed_root_is_refused(root):
+    with pytest.raises(ConfigError, match="does not have the form") as caught:
+        open_storage(root)
+    assert "hush" not in str(caught.value)
+
+
+@pytest.mark.parametrize("name", ["AWS_ENDPOINT_URL", "S3_ENDPOINT_URIS"])
+@pytest.mark.parametrize("url", ["host:9000", "s3://host", "http://host:port", "http://k:hush@h"])
+def test_a_malformed_endpoint_is_refused(monkeypatch, name, url):
+    monkeypatch.setenv(name, url)
+    with pytest.raises(ConfigError, match=name) as caught:
+        choose_endpoint(0)
+    assert "hush" not in str(caught.value)
+
+
+def test_a_part_size_that_s3_refuses_is_refused_first(s3_server, s3_root):
+    env = s3_server.env | {"S3DLIO_MULTIPART_PART_SIZE_MB": "1"}
+    with storage_process(s3_root, env) as run, pytest.raises(ConfigError, match="from 5 to"):
+        run(CHECK)

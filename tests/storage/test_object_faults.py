@@ -1,0 +1,183 @@
+"""What an object store is asked, and what comes of each way in which it can fail."""
+
+import random
+
+import pytest
+
+from raydlio.errors import StorageError
+from raydlio.units import KIB, MIB
+from tests.support.storage_process import storage_process
+
+DATA = random.Random(0).randbytes(200 * KIB)
+READ = "storage.read_bytes('file')"
+CHUNKS = "[len(chunk) for chunk in storage.open('file', Lane(request_bytes)).chunks()]"
+UPLOAD = "storage.write('large', (bytes([n]) * (1 << 20) for n in range(mib)))"
+SMALL_PARTS = {"S3DLIO_MULTIPART_PART_SIZE_MB": "5", "S3DLIO_MULTIPART_MAX_IN_FLIGHT": "2"}
+
+
+@pytest.fixture
+def client(proxy, s3_server, s3_root):
+    s3_server.request("PUT", f"{s3_root.removeprefix('s3://')}/file", DATA)
+    return lambda **options: storage_process(s3_root, proxy.env | SMALL_PARTS, **options)
+
+
+def sent(proxy):
+    return [(request.method, request.range) for request in proxy.requests]
+
+
+def test_a_whole_read_is_one_plain_get(client, proxy):
+    with client(whole_reads=True) as run:
+        assert run(CHUNKS, request_bytes=100 * KIB) == [len(DATA)]
+    assert sent(proxy) == [("GET", None)]
+
+
+def test_an_object_that_fits_one_request_needs_no_head(client, proxy):
+    with client() as run:
+        assert run(CHUNKS, request_bytes=MIB) == [len(DATA)]
+    assert sent(proxy) == [("GET", "bytes=0-1048575")]
+
+
+def test_a_larger_object_is_read_in_ranges(client, proxy):
+    with client() as run:
+        assert run(CHUNKS, request_bytes=128 * KIB) == [128 * KIB, 72 * KIB]
+    assert sent(proxy) == [
+        ("GET", "bytes=0-131071"),
+        ("HEAD", None),
+        ("GET", "bytes=131072-204799"),
+    ]
+
+
+@pytest.mark.parametrize("fault", ["503", "short", "reset"])
+@pytest.mark.parametrize("whole_reads", [False, True])
+def test_a_passing_fault_is_retried_and_each_retry_counted(client, proxy, fault, whole_reads):
+    proxy.inject(fault, times=3)
+    with client(whole_reads=whole_reads) as run:
+        assert run(READ) == DATA
+        assert run("storage.retries, storage.counts_all_retries") == (3, True)
+    assert len(proxy.requests) == 4
+
+
+@pytest.mark.parametrize(("fault", "deadline_s"), [("stall", 60), ("silence", 8)])
+def test_a_stuck_request_is_repeated_within_the_deadline(client, proxy, fault, deadline_s):
+    proxy.inject(fault, times=1)
+    with client(deadline_s=deadline_s) as run:
+        assert run(READ) == DATA
+        assert run("storage.retries") == 1
+
+
+@pytest.mark.parametrize(
+    ("fault", "cause"),
+    [
+        ("503", "overloaded or throttling"),
+        ("short", "cut short"),
+        ("reset", "connection broke"),
+        ("stall", "did not answer in time"),
+        ("trickle", "did not answer in time"),
+        ("silence", "did not answer in time"),
+    ],
+)
+def test_a_lasting_fault_names_the_object_and_the_cause(client, proxy, s3_root, fault, cause):
+    proxy.inject(fault)
+    with client(deadline_s=1.5) as run, pytest.raises(StorageError, match=cause) as caught:
+        run(READ)
+    assert f"cannot read {s3_root}/file at {proxy.endpoint}" in caught.value.message
+    assert caught.value.hint
+
+
+def test_many_threads_count_every_retry(client, proxy):
+    proxy.inject("503", times=64)
+    threads = "__import__('concurrent.futures').futures.ThreadPoolExecutor(64)"
+    with client() as run:
+        assert run(f"set({threads}.map(storage.read_bytes, ['file'] * 64))") == {DATA}
+        assert run("storage.retries") == 64
+
+
+def test_a_server_that_ignores_ranges_is_an_error(client, proxy):
+    proxy.inject("no-range")
+    with client() as run, pytest.raises(StorageError, match="ignores the Range header"):
+        run("storage.open('file', Lane(4096)).read(10, 20)")
+
+
+def test_a_refusal_is_not_retried_and_shows_no_key(client, proxy, s3_server):
+    proxy.inject("echo")
+    with client() as run, pytest.raises(StorageError, match="InvalidArgument") as caught:
+        run(READ)
+    assert len(proxy.requests) == 1
+    assert s3_server.secret_key not in str(caught.value)
+    assert s3_server.access_key not in str(caught.value)
+    assert "Signature=***" in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    "call", ["list(storage.list())", "storage.size('file')", "storage.delete('file')"]
+)
+def test_a_failure_is_never_taken_for_absence(client, proxy, call):
+    proxy.inject("503")
+    with client(deadline_s=1) as run, pytest.raises(StorageError, match="throttling"):
+        run(call)
+
+
+@pytest.mark.parametrize("fault", ["page", "blank"])
+def test_an_answer_that_is_no_listing_is_not_an_empty_one(client, proxy, fault):
+    proxy.inject(fault)
+    with client() as run, pytest.raises(StorageError, match="does not answer as an object store"):
+        run("list(storage.list())")
+
+
+def test_a_listing_survives_a_failed_page_and_fails_with_a_subfolder(client, proxy, s3_server):
+    keys = [f"sub/{number:04}" for number in range(1005)]
+    with client(deadline_s=2) as run:
+        for key in keys:
+            s3_server.request("PUT", run("storage.uri(key)", key=key).removeprefix("s3://"))
+        proxy.inject("503", times=1, match="continuation-token")
+        assert run("sorted(storage.list('sub')), storage.retries") == (keys, 1)
+        proxy.inject("short", match="sub%2F")
+        with pytest.raises(StorageError, match=r"cannot list \S+/sub/ .*cut short"):
+            run("list(storage.list())")
+
+
+def test_check_asks_for_single_keys(client, proxy):
+    with client() as run:
+        run("storage.check(writing=False)")
+    assert ["max-keys=1&" in f"{request.path}&" for request in proxy.requests] == [True, True]
+
+
+def test_a_small_write_is_one_put_and_is_retried(client, proxy):
+    proxy.inject("503", times=2)
+    with client() as run:
+        assert run(UPLOAD, mib=5) == 5 * MIB
+        assert sent(proxy) == [("PUT", None)] * 3
+        assert run("storage.retries, storage.size('large')") == (2, 5 * MIB)
+
+
+def test_with_large_writes_a_failed_part_is_repeated(client, proxy):
+    proxy.inject("503", times=2, match="partNumber=2")
+    with client(large_writes=True) as run:
+        run(UPLOAD, mib=12)
+        expected = b"".join(bytes([n]) * MIB for n in range(12))
+        assert run("storage.read_bytes('large')") == expected
+        assert not run("storage.counts_all_retries")
+    assert sum("partNumber" in request.path for request in proxy.requests) == 3 + 2
+
+
+@pytest.mark.parametrize(
+    ("fault", "method", "match"),
+    [("503", "PUT", "partNumber=2"), ("silence", "PUT", "partNumber=2"), ("503", "POST", "Id=")],
+)
+def test_a_failed_upload_leaves_no_object_and_no_parts(client, proxy, bucket, fault, method, match):
+    proxy.inject(fault, method=method, match=match)
+    with client(deadline_s=6) as run:
+        with pytest.raises(StorageError, match=r"cannot write \S+/large .*(throttling|in time)"):
+            run(UPLOAD, mib=12)
+        assert run("storage.size('large')") is None
+        assert b"<Upload>" not in proxy.server.request("GET", bucket, query="uploads=")
+
+
+def test_an_upload_takes_memory_for_its_parts_in_flight_only(client):
+    peak = "int(open('/proc/self/status').read().split('VmHWM:')[1].split()[0]) * 1024"
+    with client() as run:
+        run(UPLOAD, mib=12)
+        before = run(peak)
+        assert run(UPLOAD, mib=250) == 250 * MIB
+        assert run(peak) - before < 80 * MIB
+        run("storage.delete('large')")

@@ -1,0 +1,52 @@
+import threading
+
+import pytest
+
+from raydlio.errors import StorageError
+from raydlio.storage import object_requests
+from raydlio.storage.deadline import call_within
+from raydlio.storage.object_client import Client
+from raydlio.storage.object_errors import MISSING, diagnose
+from raydlio.storage.object_requests import MAX_ATTEMPTS, Requests
+
+
+def throttled():
+    raise RuntimeError("service error: SlowDown (Please reduce your request rate.)")
+
+
+def test_attempts_are_bounded_even_with_time_left(monkeypatch):
+    monkeypatch.setattr(object_requests, "_FIRST_PAUSE_S", 0)
+    retries = []
+
+    requests = Requests(Client(None, "", False), 3600, lambda: retries.append(1))
+    with pytest.raises(StorageError, match=f"{MAX_ATTEMPTS} attempts"):
+        requests.send("read", "s3://b/k", throttled)
+    assert len(retries) == MAX_ATTEMPTS - 1
+
+
+def test_a_listing_that_keeps_failing_gets_no_more_time_than_a_read():
+    requests = Requests(Client(None, "", False), 0.3, lambda: None)
+    with pytest.raises(StorageError, match=r"\([1-3] attempts? in"):
+        requests.send("list", "s3://b/", throttled, rounds=10_000)
+
+
+@pytest.mark.parametrize(
+    "message",
+    [
+        "S3 GET for s3://b/a NoSuchKey failed: service error: SlowDown (wait)",
+        "list_objects_v2 failed for bucket 'b' prefix 'a NoSuchKey': service error: SlowDown (x)",
+        "dispatch failure (error sending request for url (http://h/b/a%20NoSuchKey): reset)",
+    ],
+)
+def test_a_name_is_not_taken_for_a_cause(message):
+    cause = diagnose(message, "s3://b/a NoSuchKey")
+    assert cause is not MISSING
+    assert cause.transient
+
+
+def test_a_late_answer_never_reaches_the_next_call():
+    release = threading.Event()
+    with pytest.raises(TimeoutError):
+        call_within(0.01, release.wait)
+    release.set()
+    assert [call_within(60, str, number) for number in range(3)] == ["0", "1", "2"]

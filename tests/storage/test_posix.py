@@ -1,0 +1,98 @@
+import contextlib
+import fcntl
+import os
+import subprocess
+
+import pytest
+
+from raydlio.errors import DatasetError, StorageError
+from raydlio.storage.base import Lane, StorageOptions, partial_name
+from raydlio.storage.registry import open_storage
+from raydlio.units import KIB, MIB
+
+
+@contextlib.contextmanager
+def mounted(folder, kind, *options):
+    if os.geteuid():
+        pytest.skip("mounting a filesystem needs root")
+    mount = subprocess.run(["mount", "-t", kind, *options, kind, folder], capture_output=True)
+    if mount.returncode:
+        pytest.skip(f"this root may not mount: {mount.stderr.decode().strip()}")
+    try:
+        yield str(folder)
+    finally:
+        subprocess.run(["umount", folder], check=True)
+
+
+def test_a_file_has_its_name_only_once_it_is_whole(tmp_path):
+    storage = open_storage(str(tmp_path))
+
+    def chunks():
+        yield b"half"
+        assert len(os.listdir(tmp_path)) == 1
+        assert (storage.size("file"), list(storage.list())) == (None, [])
+        yield b" and half"
+
+    storage.write("file", chunks())
+    assert os.listdir(tmp_path) == ["file"]
+
+
+def test_only_raydlios_own_partial_files_are_discarded(tmp_path):
+    for name in (partial_name(), "users.partial", "file"):
+        (tmp_path / name).touch()
+    open_storage(str(tmp_path)).discard_partial()
+    assert sorted(os.listdir(tmp_path)) == ["file", "users.partial"]
+
+
+def test_a_full_disk_is_named_and_loses_nothing(tmp_path):
+    with mounted(tmp_path, "tmpfs", "-o", "size=1m") as root:
+        storage = open_storage(root)
+        storage.write("file", [b"old"])
+        with pytest.raises(StorageError, match=r"cannot write \S+/file: No space.*\nFree some"):
+            storage.write("file", [bytes(2 * MIB)])
+        assert (os.listdir(root), storage.read_bytes("file")) == (["file"], b"old")
+        assert 0 < storage.free_bytes() < MIB
+        assert storage.caching() == "memory"
+
+
+def test_a_read_only_filesystem_fails_the_check_for_writing(tmp_path):
+    with mounted(tmp_path, "tmpfs", "-o", "ro") as root:
+        open_storage(root).check(writing=False)
+        with pytest.raises(StorageError, match="mounted for writing"):
+            open_storage(root).check(writing=True)
+
+
+def test_a_filesystem_that_refuses_o_direct_is_an_error_not_a_fallback():
+    storage = open_storage("/proc", StorageOptions(direct=True))
+    with pytest.raises(StorageError, match=r"\(proc\) refuses O_DIRECT\nSet reader.odirect=false"):
+        storage.read_bytes("version")
+
+
+@pytest.mark.parametrize("direct", [False, True])
+def test_o_direct_is_on_exactly_when_asked_for(tmp_path, direct):
+    (tmp_path / "file").write_bytes(b"1")
+    with open_storage(str(tmp_path), StorageOptions(direct=direct)).open("file", Lane(KIB)) as file:
+        assert bool(fcntl.fcntl(file._fd, fcntl.F_GETFL) & os.O_DIRECT) == direct
+
+
+def test_a_file_that_shrinks_while_open_is_an_error(tmp_path):
+    (tmp_path / "file").write_bytes(bytes(100))
+    with open_storage(str(tmp_path)).open("file", Lane(KIB)) as source:
+        os.truncate(tmp_path / "file", 40)
+        with pytest.raises(DatasetError, match="read 40 of 100 bytes"):
+            list(source.chunks())
+
+
+def test_listing_follows_links_but_not_in_circles(tmp_path):
+    (tmp_path / "real").mkdir()
+    (tmp_path / "real/file").touch()
+    (tmp_path / "real/again").symlink_to(tmp_path / "real")
+    (tmp_path / "train").symlink_to(tmp_path / "real")
+    assert list(open_storage(str(tmp_path)).list("train")) == ["train/file"]
+
+
+@pytest.mark.parametrize("writing", [False, True])
+def test_a_root_that_is_a_file_is_named(tmp_path, writing):
+    (tmp_path / "file").touch()
+    with pytest.raises(StorageError, match="Name a folder, not a file"):
+        open_storage(str(tmp_path / "file")).check(writing=writing)
