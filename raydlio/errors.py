@@ -9,6 +9,8 @@ class RaydlioError(Exception):
     """`message` says what happened and `hint` says what to do about it."""
 
     exit_status = 1
+    culprits: tuple[Any, ...] = ()
+    """The ranks at fault, each with its host, phase, epoch, step and file."""
 
     def __init__(self, message: str, hint: str = "") -> None:
         super().__init__(message, hint)

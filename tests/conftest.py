@@ -8,6 +8,9 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from tests.support.cluster import ray_cluster
+from tests.support.command import Running
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
@@ -40,3 +43,38 @@ def fixtures():
     if not folder.is_dir():
         pytest.skip("the files written by other tools are not beside this checkout")
     return folder
+
+
+@pytest.fixture(scope="session")
+def shared_cluster(no_call_home):
+    with ray_cluster() as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def cluster(shared_cluster, monkeypatch, tmp_path):
+    """Makes the Python API and the command use the shared nodes h1, h2 and h3."""
+    for name, value in shared_cluster.env.items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.chdir(tmp_path)
+    return shared_cluster
+
+
+@pytest.fixture
+def start(tmp_path):
+    """Starts the command in the background, in the test's folder."""
+    started = []
+
+    def start(*words, **settings):
+        started.append(Running(words, tmp_path, **settings))
+        return started[-1]
+
+    yield start
+    for running in started:
+        running.process.kill()
+
+
+@pytest.fixture
+def raydlio_cli(start):
+    """Runs the command to its end, in the test's folder."""
+    return lambda *words, **settings: start(*words, **settings).finish()

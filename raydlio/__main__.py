@@ -1,0 +1,5 @@
+import sys
+
+from raydlio.cli.main import main
+
+sys.exit(main())

@@ -1,0 +1,110 @@
+"""The groups of flags that commands share. Names are mlpstorage's wherever it has one."""
+
+from __future__ import annotations
+
+import dataclasses
+from argparse import SUPPRESS, ArgumentParser, Namespace
+from typing import Any
+
+from raydlio.config.overrides import parse_params
+from raydlio.config.workload import Workload
+from raydlio.errors import UsageError
+from raydlio.launch.options import BINDINGS, Launch
+
+
+def add_workload(parser: ArgumentParser) -> None:
+    group = parser.add_argument_group("workload")
+    source = group.add_mutually_exclusive_group()
+    source.add_argument("--model", "-m", help="a preset: see `raydlio presets`")
+    source.add_argument("--config", metavar="FILE", help="a DLIO workload YAML file")
+    group.add_argument("--accelerator-type", "-g", metavar="TYPE", help="such as h100")
+    add_params(group)
+
+
+def add_params(group: Any) -> None:
+    group.add_argument(
+        "--params",
+        "--param",
+        "-p",
+        nargs="+",
+        action="extend",
+        default=[],
+        metavar="KEY=VALUE",
+        help="change DLIO keys, such as dataset.num_files_train=10000",
+    )
+
+
+def add_size(parser: ArgumentParser) -> None:
+    group = parser.add_argument_group("size")
+    group.add_argument(
+        "--num-accelerators", "-na", type=int, metavar="N", help="simulated accelerators in all"
+    )
+    group.add_argument(
+        "--client-host-memory-in-gb",
+        "-cm",
+        type=float,
+        metavar="G",
+        help="each host's memory in GiB, for MLPerf's sizing rule",
+    )
+
+
+def add_data_dir(parser: ArgumentParser, default: str = "the workload's data_folder") -> None:
+    parser.add_argument(
+        "--data-dir",
+        "-dd",
+        metavar="D",
+        help=f"a folder, s3://bucket/prefix or null:// (default: {default})",
+    )
+
+
+def add_results_dir(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--results-dir", "-rd", metavar="R", help="each run gets a folder here (default: results)"
+    )
+
+
+def add_launch(parser: ArgumentParser, hidden: bool = False) -> None:
+    """Each flag's destination is a field of `Launch`. A command that needs no cluster hides them,
+    so that a script may pass the same flags to every command."""
+    group = parser.add_argument_group("cluster")
+
+    def add(*names: str, help: str, **settings: Any) -> None:
+        group.add_argument(*names, help=SUPPRESS if hidden else help, **settings)
+
+    add("--address", help="a running Ray cluster (default: RAY_ADDRESS, or else start one)")
+    add("--hosts", "-s", nargs="+", action="extend", metavar="H", help="a,b or a:5,b:4")
+    add("--hostfile", metavar="FILE", help="a host a line, with Open MPI's slots=N")
+    add("--num-client-hosts", "-nc", type=int, metavar="H", help="use this many hosts")
+    add("-x", dest="env", action="append", metavar="NAME[=VALUE]", help="send ranks a variable")
+    add("--env-file", metavar="FILE", help="send ranks these variables (default: .env)")
+    add("--interface", metavar="NAME", help="the network interface or subnet for the barrier")
+    add("--bind-to", choices=BINDINGS, help="pin each rank (default: none)")
+    for name, purpose in (("stall", "a rank's progress"), ("startup", "the cluster and ranks")):
+        default = getattr(Launch, f"{name}_timeout")
+        text = f"how long to wait for {purpose} (default: {default:g})"
+        add(f"--{name}-timeout", type=float, metavar="SECONDS", help=text)
+    parser.add_argument("--json", action="store_true", help="print one JSON document")
+
+
+def workload_from(arguments: Namespace) -> Workload:
+    if arguments.config is not None:
+        if arguments.accelerator_type:
+            raise UsageError(
+                "--accelerator-type chooses among presets, so it cannot go with --config",
+                "Set train.computation_time in the file or with --params.",
+            )
+        workload = Workload.from_file(arguments.config)
+    elif arguments.model is not None:
+        workload = Workload.preset(arguments.model, arguments.accelerator_type)
+    else:
+        raise UsageError(
+            "no workload is given", "Add --model NAME (see `raydlio presets`) or --config FILE."
+        )
+    return workload.override(parse_params(arguments.params)) if arguments.params else workload
+
+
+def launch_options(arguments: Namespace) -> dict[str, Any]:
+    values = {
+        field.name: getattr(arguments, field.name, None) for field in dataclasses.fields(Launch)
+    }
+    return {name: value for name, value in values.items() if value is not None}

@@ -1,0 +1,50 @@
+"""The `raydlio` command: parse, run one verb, and turn its outcome into output and a status."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Sequence
+
+import raydlio
+from raydlio.cli import training
+from raydlio.cli.output import print_ending
+from raydlio.cli.parser import Parser
+from raydlio.errors import Interrupted, RaydlioError
+
+_COMMAND_MODULES = (training,)
+
+
+def build_parser() -> Parser:
+    parser = Parser(
+        prog="raydlio",
+        description="A storage benchmark for ML: the MLPerf Storage and DLIO workloads on Ray.",
+        epilog="Start with `raydlio demo`. Exit status: 0 done, 1 the run failed, 2 bad usage, "
+        "config or dataset, 3 below the bar (--strict), 130 interrupted.",
+    )
+    parser.add_argument("--version", action="version", version=f"raydlio {raydlio.__version__}")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND")
+    for module in _COMMAND_MODULES:
+        module.add_commands(commands)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    words = list(sys.argv[1:] if argv is None else argv)
+    as_json = "--json" in words[: words.index("--") if "--" in words else None]
+    try:
+        parser = build_parser()
+        arguments = parser.parse_words(words)
+        if not hasattr(arguments, "handler"):
+            parser.print_help(sys.stderr)
+            return 2
+        return int(arguments.handler(arguments) or 0)
+    except (RaydlioError, Interrupted) as error:
+        print_ending(error, as_json)
+        return error.exit_status
+    except KeyboardInterrupt:
+        print_ending(Interrupted(), as_json)
+        return Interrupted.exit_status
+    except BrokenPipeError:  # As in `raydlio presets | head`.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 0

@@ -1,0 +1,47 @@
+"""argparse, with its complaints as raydlio's own errors."""
+
+from __future__ import annotations
+
+import argparse
+import difflib
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, NoReturn
+
+from raydlio.errors import UsageError
+
+if TYPE_CHECKING:
+    Commands = argparse._SubParsersAction["Parser"]
+
+Handler = Callable[[argparse.Namespace], int | None]
+
+# The flags that may also stand before the command, and how many words each takes.
+_ANYWHERE = {"--json": 1, "--address": 2, "-x": 2, "--env-file": 2, "--stall-timeout": 2}
+
+
+class Parser(argparse.ArgumentParser):
+    def __init__(self, **settings: Any) -> None:
+        # An abbreviation that works today would break as soon as a flag is added.
+        super().__init__(**{"allow_abbrev": False, **settings})
+
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(message, f"See `{self.prog} --help`.")
+
+    def parse_words(self, words: Sequence[str]) -> argparse.Namespace:
+        start = 0
+        while start < len(words) and (flag := words[start].partition("=")[0]) in _ANYWHERE:
+            start += _ANYWHERE[flag] if flag == words[start] else 1
+        if start < len(words):
+            words = [words[start], *words[:start], *words[start + 1 :]]
+        arguments, unknown = self.parse_known_args(words)
+        if unknown:
+            parser: Parser = getattr(arguments, "parser", self)
+            word = unknown[0].partition("=")[0]  # What follows might be a secret.
+            near = difflib.get_close_matches(word, parser._option_string_actions, 1)
+            parser.error(f"unknown argument {word}{f'; did you mean {near[0]}?' if near else ''}")
+        return arguments
+
+
+def add_command(commands: Commands, name: str, handler: Handler, summary: str) -> Parser:
+    parser = commands.add_parser(name, help=summary, description=f"{summary.capitalize()}.")
+    parser.set_defaults(handler=handler, parser=parser)
+    return parser

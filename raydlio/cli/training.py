@@ -1,0 +1,151 @@
+"""The commands of the training benchmark."""
+
+from __future__ import annotations
+
+from argparse import Namespace
+from typing import TYPE_CHECKING
+
+from raydlio.cli import flags
+from raydlio.cli.output import note, show, show_result
+from raydlio.cli.parser import add_command
+from raydlio.config.overrides import parse_params
+from raydlio.errors import ConfigError
+from raydlio.jobs.catalogue import catalogue
+from raydlio.jobs.demonstration import demo
+from raydlio.jobs.generating import datagen
+from raydlio.jobs.planning import plan
+from raydlio.jobs.training import run
+from raydlio.plan.training import require_metric_window
+from raydlio.report.summary import plan_summary, run_summary
+from raydlio.report.text import table
+from raydlio.units import counted, format_bytes, format_rate, format_seconds
+
+if TYPE_CHECKING:
+    from raydlio.cli.parser import Commands
+
+BELOW_THE_BAR = 3
+
+
+def add_commands(commands: Commands) -> None:
+    parser = add_command(commands, "demo", _demo, "generate, run and report a small workload here")
+    parser.add_argument("--num-accelerators", "-na", type=int, default=2, metavar="N")
+    flags.add_params(parser)
+    flags.add_data_dir(parser, "a temporary folder here")
+    flags.add_results_dir(parser)
+    flags.add_launch(parser)
+
+    parser = add_command(commands, "presets", _presets, "list the built-in workloads")
+    flags.add_launch(parser, hidden=True)
+
+    parser = add_command(commands, "plan", _plan, "show steps, sizes and bandwidth; starts nothing")
+    flags.add_workload(parser)
+    flags.add_size(parser)
+    flags.add_data_dir(parser)
+    flags.add_launch(parser)
+
+    parser = add_command(commands, "datagen", _datagen, "write a dataset, or finish writing it")
+    flags.add_workload(parser)
+    flags.add_data_dir(parser)
+    parser.add_argument(
+        "--num-processes", "-np", type=int, metavar="N", help="writers (default: up to 8 a host)"
+    )
+    parser.add_argument(
+        "--overwrite", action="store_true", help="replace the dataset that is there already"
+    )
+    flags.add_launch(parser)
+
+    parser = add_command(commands, "run", _run, "run the training benchmark")
+    flags.add_workload(parser)
+    flags.add_size(parser)
+    flags.add_data_dir(parser)
+    flags.add_results_dir(parser)
+    parser.add_argument("--strict", action="store_true", help="exit 3 if AU is below the bar")
+    flags.add_launch(parser)
+
+
+def _demo(arguments: Namespace) -> None:
+    show_result(
+        lambda: demo(
+            data_dir=arguments.data_dir,
+            num_accelerators=arguments.num_accelerators,
+            results_dir=arguments.results_dir,
+            params=parse_params(arguments.params),
+            **flags.launch_options(arguments),
+        ),
+        run_summary,
+        arguments.json,
+    )
+
+
+def _presets(arguments: Namespace) -> None:
+    entries = catalogue()
+    rows = [("MODEL", "ACCELERATOR", "FORMAT", "FILES", "SAMPLE", "BATCH", "STEP", "AU BAR")]
+    for entry in entries:
+        if entry["kind"] == "training":
+            rows.append(
+                (
+                    entry["model"],
+                    entry["accelerator"],
+                    entry["format"],
+                    f"{entry['num_files_train']:,}",
+                    format_bytes(entry["sample_bytes"]),
+                    f"{entry['batch_size']:,}",
+                    format_seconds(entry["computation_time_s"]),
+                    f"{entry['au_bar_percent']:g}%",
+                )
+            )
+    models = ", ".join(entry["model"] for entry in entries if entry["kind"] == "checkpoint")
+    show({"presets": entries}, f"{table(rows)}\n\nCheckpointing: {models}", arguments.json)
+
+
+def _plan(arguments: Namespace) -> None:
+    workload = flags.workload_from(arguments)
+    for text in workload.notes:
+        note(text)
+    planned = plan(
+        workload,
+        num_accelerators=arguments.num_accelerators,
+        client_host_memory_in_gb=arguments.client_host_memory_in_gb,
+        data_dir=arguments.data_dir,
+        **flags.launch_options(arguments),
+    )
+    try:
+        require_metric_window(workload, planned)
+    except ConfigError as error:
+        note(f"`run` would refuse this, since {error.message}. {error.hint}")
+    show(planned, plan_summary(workload, planned), arguments.json)
+
+
+def _datagen(arguments: Namespace) -> None:
+    done = datagen(
+        flags.workload_from(arguments),
+        data_dir=arguments.data_dir,
+        num_processes=arguments.num_processes,
+        overwrite=arguments.overwrite,
+        **flags.launch_options(arguments),
+    )
+    text = f"{counted(done.files, 'file')} in {done.data_dir}"
+    if done.files_written:
+        text += (
+            f": wrote {done.files_written:,} ({format_bytes(done.bytes_written)}) in "
+            f"{format_seconds(done.duration_s)}, at {format_rate(done.bytes_per_s)}"
+        )
+    if kept := done.files - done.files_written:
+        text += f"; {kept:,} there already"
+    show(done, text, arguments.json)
+
+
+def _run(arguments: Namespace) -> int:
+    result = show_result(
+        lambda: run(
+            flags.workload_from(arguments),
+            data_dir=arguments.data_dir,
+            num_accelerators=arguments.num_accelerators,
+            results_dir=arguments.results_dir,
+            client_host_memory_in_gb=arguments.client_host_memory_in_gb,
+            **flags.launch_options(arguments),
+        ),
+        run_summary,
+        arguments.json,
+    )
+    return BELOW_THE_BAR if arguments.strict and not result.train.meets_au_bar else 0

@@ -1,0 +1,70 @@
+"""The driver's view of a dataset. It touches no storage itself: its host may lack the mount."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from raydlio.config.workload import Workload
+from raydlio.errors import DatasetError
+from raydlio.metrics.progress import Progress
+from raydlio.plan.names import Names, Split
+from raydlio.plan.shards import Files, ListedFiles, PatternFiles
+from raydlio.rank import discovery
+from raydlio.rank.reader import reads_files
+from raydlio.storage.base import StorageOptions
+
+if TYPE_CHECKING:
+    from raydlio.launch.crew import Crew
+
+_ONE_SAMPLE_FORMATS = ("jpeg", "png")
+
+
+def find_files(crew: Crew, workload: Workload, location: str, split: Split) -> Files:
+    if not reads_files(workload, location):
+        names = Names.of(workload, split)
+        return PatternFiles(names, names.count, workload.dataset.num_samples_per_file)
+    stage = Progress("checking the dataset", unit="files listed")
+    (found,) = crew.all(discovery.find_files, workload, location, split, ranks=[0], stage=stage)
+    if isinstance(found, PatternFiles):
+        return found
+
+    import numpy as np
+    import pyarrow as pa
+
+    if workload.dataset.format in _ONE_SAMPLE_FORMATS:
+        return ListedFiles(pa.table({"key": found, "samples": np.ones(len(found), np.int64)}))
+    share = -(-len(found) // crew.ranks)
+    counts = crew.all(
+        discovery.count_samples,
+        workload,
+        location,
+        own=lambda rank: [found.slice(min(rank * share, len(found)), share).to_pylist()],
+        stage=Progress("counting samples", total=len(found), unit="files"),
+    )
+    samples = np.concatenate([np.array(each, np.int64) for each in counts])
+    return ListedFiles(pa.table({"key": found, "samples": samples}))
+
+
+def check_hosts_see(
+    crew: Crew, workload: Workload, location: str, options: StorageOptions, splits: Sequence[Files]
+) -> None:
+    """Every host reads the first and last files, and the ranks share a sample of the rest."""
+    if not reads_files(workload, location):
+        return
+    stage = Progress("checking the dataset")
+    ends = [files.key(index) for files in splits for index in (0, files.files - 1)]
+    views = crew.all(discovery.look_at, location, options, ends, ranks=crew.leaders, stage=stage)
+    for host, view in zip(crew.hosts, views, strict=True):
+        if view != views[0]:
+            raise DatasetError(
+                f"{crew.hosts[0].name} and {host.name} see different datasets at {location}",
+                "Mount the same storage at that path on every host.",
+            )
+    if (every := workload.dataset.listing_validation_interval) > 0:
+
+        def sample(rank: int) -> list[list[str]]:
+            mine = slice((rank + 1) * every, None, crew.ranks * every)
+            return [[files.key(i) for files in splits for i in range(files.files)[mine]]]
+
+        crew.all(discovery.look_at, location, options, own=sample, stage=stage)

@@ -1,0 +1,116 @@
+"""`datagen`: write a workload's dataset, or finish writing it."""
+
+from __future__ import annotations
+
+import os
+import secrets
+import time
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+from raydlio.config.locations import data_location
+from raydlio.config.workload import Workload
+from raydlio.errors import DatasetError, Interrupted, RaydlioError, RunError, StorageError
+from raydlio.formats.registry import open_format
+from raydlio.jobs.session import session
+from raydlio.launch.options import Launch
+from raydlio.metrics.progress import Progress
+from raydlio.rank import datagen as tasks
+from raydlio.rank.manifest import Manifest, parameters
+from raydlio.storage.registry import storage_class
+from raydlio.units import format_bytes
+
+if TYPE_CHECKING:
+    from raydlio.launch.crew import Crew
+
+_DEFAULT_PROCESSES_PER_HOST = 8
+_RESUME = "Run the same command again to write only what is missing."
+
+
+@dataclass(frozen=True, kw_only=True)
+class Generated:
+    status: str = "completed"
+    data_dir: str
+    files: int
+    files_written: int
+    """The others were there already."""
+    bytes_written: int
+    duration_s: float
+    bytes_per_s: float
+
+
+def datagen(
+    workload: Workload,
+    *,
+    data_dir: str | os.PathLike[str] | None = None,
+    num_processes: int | None = None,
+    overwrite: bool = False,
+    **options: Any,
+) -> Generated:
+    """`overwrite` replaces a dataset of other parameters. `options` are those of `Launch`."""
+    launch = Launch(**options)
+    location = data_location(workload, data_dir)
+    storage_class(location), open_format(workload)  # Refuse unknown ones before Ray starts.
+    hosts = len(launch.named_hosts) or launch.num_client_hosts or 1
+    default = hosts * min(os.cpu_count() or 1, _DEFAULT_PROCESSES_PER_HOST)
+    ranks = launch.ranks(num_processes, "--num-processes", default)
+    try:
+        with session(launch, workload) as current, current.crew(ranks) as crew:
+            return generate(crew, workload, location, overwrite=overwrite)
+    except Interrupted:
+        raise Interrupted(f"interrupted. {_RESUME}") from None
+
+
+def generate(
+    crew: Crew, workload: Workload, location: str, *, overwrite: bool = False
+) -> Generated:
+    files = workload.dataset.num_files_train + workload.dataset.num_files_eval
+    looking = Progress("looking for existing files", total=files, unit="files")
+    crew.all(tasks.set_up, workload, location, stage=looking)
+    target = crew.first(tasks.inspect_target, stage=looking.label)
+    old = target.manifest
+    if old and (differences := old.differences(workload)):
+        if not overwrite:
+            raise DatasetError(
+                f"{location} holds a dataset of other parameters: {'; '.join(differences)}",
+                "Use another --data-dir, or add --overwrite to delete that dataset first.",
+            )
+        crew.first(tasks.save_manifest, replace(old, complete=False))
+        crew.all(tasks.remove_old, old, stage=Progress("removing the old dataset", unit="files"))
+        old = None
+    surveys = crew.all(tasks.survey, target, overwrite, stage=looking)
+    missing = sum(survey.files_to_write for survey in surveys)
+    needed_bytes = sum(survey.bytes_to_write - survey.bytes_replaced for survey in surveys)
+    free_bytes = crew.first(tasks.free_bytes)
+    if free_bytes is not None and needed_bytes > free_bytes:
+        raise StorageError(
+            f"the dataset needs {format_bytes(needed_bytes)} more in {location}, "
+            f"which has {format_bytes(free_bytes)} free",
+            "Free some space, use another --data-dir, or lower dataset.num_files_train.",
+        )
+
+    identity = old.id if old else secrets.token_hex(8)
+    manifest = Manifest(id=identity, complete=not missing, dataset=parameters(workload))
+    crew.first(tasks.save_manifest, manifest)
+    seen = crew.all(tasks.manifest_id, ranks=crew.leaders)
+    for host, seen_id in zip(crew.hosts, seen, strict=True):
+        if seen_id != seen[0]:
+            raise StorageError(
+                f"{host.name} does not see what {crew.hosts[0].name} writes in {location}",
+                "Mount the same storage on every host, or generate on one host at a time.",
+            )
+    began = time.monotonic()
+    try:
+        written = crew.all(tasks.write, stage=Progress("generating", total=missing, unit="files"))
+        duration_s = time.monotonic() - began
+        crew.first(tasks.save_manifest, replace(manifest, complete=True))
+    except RaydlioError as error:
+        raise RunError(error.message, f"{error.hint} {_RESUME}".strip()) from None
+    return Generated(
+        data_dir=location,
+        files=files,
+        files_written=missing,
+        bytes_written=sum(written),
+        duration_s=duration_s,
+        bytes_per_s=sum(written) / duration_s,
+    )

@@ -1,0 +1,55 @@
+"""`plan`: the steps, sizes and bandwidth of a run, without starting anything."""
+
+from __future__ import annotations
+
+import math
+import os
+from typing import Any
+
+from raydlio.config.hosts import HostSlots
+from raydlio.config.locations import data_location, is_object_location
+from raydlio.config.workload import Workload
+from raydlio.errors import UsageError
+from raydlio.formats.registry import open_format
+from raydlio.launch.options import Launch
+from raydlio.plan.hosts import HostPlan, spread
+from raydlio.plan.training import Plan, plan_training
+from raydlio.units import GIB
+
+
+def plan(
+    workload: Workload,
+    *,
+    num_accelerators: int | None = None,
+    client_host_memory_in_gb: float | None = None,
+    data_dir: str | os.PathLike[str] | None = None,
+    **options: Any,
+) -> Plan:
+    """`data_dir` matters only for its kind of storage. `options` are those of `Launch`."""
+    launch = Launch(**options)
+    open_format(workload)
+    hosts = planned_hosts(launch, launch.ranks(num_accelerators, "--num-accelerators"))
+    return plan_training(
+        workload,
+        hosts,
+        objects=is_object_location(data_location(workload, data_dir)),
+        total_memory_bytes=stated_memory_bytes(client_host_memory_in_gb, len(hosts)),
+    )
+
+
+def planned_hosts(launch: Launch, ranks: int) -> tuple[HostPlan, ...]:
+    """The hosts as far as they are known without a cluster."""
+    count = launch.num_client_hosts or 1
+    unnamed = [HostSlots(f"host{i + 1}" if count > 1 else "localhost", None) for i in range(count)]
+    hosts = launch.named_hosts
+    if any("=" in host.name for host in hosts):  # A label may stand for any number of hosts.
+        hosts = () if launch.num_client_hosts else tuple(HostSlots(h.name, None) for h in hosts)
+    return spread(ranks, hosts or unnamed)
+
+
+def stated_memory_bytes(each_gib: float | None, hosts: int) -> float | None:
+    if each_gib is not None and not 0 < each_gib < math.inf:
+        raise UsageError(
+            f"--client-host-memory-in-gb is {each_gib}", "Give each host's memory in GiB, above 0."
+        )
+    return each_gib and each_gib * GIB * hosts

@@ -1,0 +1,53 @@
+"""What every job that starts ranks shares: its options, progress, signals and cluster."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from raydlio.config.environment import collect_environment
+from raydlio.config.workload import Workload
+from raydlio.errors import Interrupted
+from raydlio.launch.cluster import cluster
+from raydlio.launch.options import Launch
+from raydlio.launch.signals import interruptible
+from raydlio.metrics.progress import Observer
+from raydlio.report.progress import showing
+
+if TYPE_CHECKING:
+    from raydlio.launch.crew import Crew
+
+
+class Session:
+    def __init__(self, launch: Launch, workload: Workload | None, observer: Observer) -> None:
+        self.launch, self.observer = launch, observer
+        self.environment = collect_environment(
+            exports=launch.env, env_file=launch.env_file, workload=workload
+        )
+        self._cluster = contextlib.ExitStack()
+        self._connected = False
+
+    @contextlib.contextmanager
+    def crew(self, ranks: int) -> Iterator[Crew]:
+        """The first crew finds or starts the cluster, which then lasts as long as the session."""
+        if not self._connected:
+            self._cluster.enter_context(cluster(self.launch, self.observer))
+            self._connected = True
+        from raydlio.launch.muster import muster
+
+        with muster(self.launch, ranks, self.environment, self.observer) as crew:
+            yield crew
+
+
+@contextlib.contextmanager
+def session(launch: Launch, workload: Workload | None = None) -> Iterator[Session]:
+    try:
+        with interruptible(), showing(launch.progress) as observer:
+            for note in workload.notes if workload else ():
+                observer.note(f"note: {note}")
+            current = Session(launch, workload, observer)
+            with current._cluster:
+                yield current
+    except KeyboardInterrupt as interrupt:
+        raise interrupt if isinstance(interrupt, Interrupted) else Interrupted() from None

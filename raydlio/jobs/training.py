@@ -1,0 +1,206 @@
+"""`run`: the training benchmark."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any
+
+from raydlio.config.locations import data_location, is_object_location, wants_direct
+from raydlio.config.workload import Workload
+from raydlio.errors import ConfigError
+from raydlio.formats.registry import open_format
+from raydlio.jobs.dataset import check_hosts_see, find_files
+from raydlio.jobs.generating import generate
+from raydlio.jobs.planning import planned_hosts, stated_memory_bytes
+from raydlio.jobs.recording import Folder, TimedJob
+from raydlio.jobs.session import session
+from raydlio.launch.options import Launch
+from raydlio.metrics import doubts
+from raydlio.metrics.diagnosis import diagnose
+from raydlio.metrics.figures import Figures, phase_figures
+from raydlio.metrics.progress import Progress
+from raydlio.metrics.records import EpochTally, Phase, steps_table
+from raydlio.plan.hosts import HostPlan
+from raydlio.plan.reading import plan_reading
+from raydlio.plan.shards import Files
+from raydlio.plan.training import (
+    Plan,
+    au_bar_percent,
+    metric_window,
+    plan_training,
+    require_metric_window,
+    shuffle_seed,
+)
+from raydlio.rank import training as tasks
+from raydlio.rank.reader import reads_files
+from raydlio.report.result import Result
+from raydlio.storage.base import StorageOptions
+from raydlio.storage.registry import storage_class
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+    from raydlio.launch.crew import Crew
+
+
+def run(
+    workload: Workload,
+    *,
+    data_dir: Folder | None = None,
+    num_accelerators: int | None = None,
+    results_dir: Folder | None = None,
+    client_host_memory_in_gb: float | None = None,
+    **options: Any,
+) -> Result:
+    """Train on the dataset and save the result. `options` are those of `Launch`.
+
+    A run that fails raises `RunError`, and Ctrl-C raises `Interrupted`; each holds the saved
+    `result`. A `UsageError` means that no timing began.
+    """
+    launch = Launch(**options)
+    ranks = launch.ranks(num_accelerators, "--num-accelerators")
+    job = Training(workload, planned_hosts(launch, ranks), data_dir, client_host_memory_in_gb)
+    with session(launch, workload) as current:
+        return job.execute(current, job.claim_folder(results_dir))
+
+
+class Training(TimedJob[Result]):
+    def __init__(
+        self,
+        workload: Workload,
+        hosts: Sequence[HostPlan],
+        data_dir: Folder | None,
+        host_memory_gib: float | None = None,
+    ) -> None:
+        """Refuses at once what can be refused without a cluster."""
+        super().__init__(workload, sum(host.ranks for host in hosts))
+        if not workload.workflow.train:
+            raise ConfigError(
+                "this workload does not train: workflow.train is false",
+                "Use `raydlio datagen` or `raydlio checkpoint`, or set workflow.train=true.",
+            )
+        self.location = data_location(workload, data_dir)
+        storage_class(self.location), open_format(workload)
+        self._direct = wants_direct(workload, data_dir)
+        self._objects = is_object_location(self.location)
+        self._host_memory_gib = host_memory_gib
+        self._tallies: list[EpochTally] = []
+        stated_memory_bytes(host_memory_gib, len(hosts))
+        try:
+            self.plan = self._plan(hosts)
+        except ConfigError:
+            if not self._counts_may_be_unknown():
+                raise
+            # Until the files are counted, stand in enough samples for the steps asked for.
+            enough = self.ranks * workload.reader.batch_size * 2**32
+            self.plan = self._plan(hosts, train_samples=enough, eval_samples=enough)
+
+    def work(self, crew: Crew) -> None:
+        workload, location = self.workload, self.location
+        if workload.workflow.generate_data:
+            generate(crew, workload, location)
+        train = find_files(crew, workload, location, "train")
+        valid = find_files(crew, workload, location, "valid") if self.plan.eval_steps else None
+        self.plan = plan = self._plan(
+            crew.hosts,
+            real_memory_bytes=sum(host.memory_bytes for host in crew.facts),
+            train_samples=train.samples,
+            eval_samples=valid.samples if valid else None,
+        )
+        options = StorageOptions(direct=self._direct, whole_reads=plan.reading.whole_files)
+        check_hosts_see(crew, workload, location, options, [train, valid] if valid else [train])
+        crew.all(tasks.set_up, workload, location, options)
+        for number in range(1, plan.epochs + 1):
+            self._epoch(crew, "train", number, train)
+            if valid and number in plan.eval_epochs:
+                self._epoch(crew, "eval", number, valid)
+
+    def result(self, crew: Crew | None, **common: Any) -> Result:
+        steps = steps_table(crew.step_rows if crew else [])
+        completed = common["status"] == "completed"
+        train = self._figures(steps, "train", completed)
+        evaluation = self._figures(steps, "eval", completed) if self.plan.eval_epochs else None
+        found = self._doubts(crew, steps, train, evaluation) if crew and completed else ()
+        return Result(
+            **common,
+            data_dir=self.location,
+            plan=self.plan,
+            train=train,
+            eval=evaluation,
+            warnings=tuple(filter(None, found)),
+            diagnosis=diagnose(train),
+            retries=sum(tally.retries for tally in self._tallies),
+            steps=steps,
+        )
+
+    def _counts_may_be_unknown(self) -> bool:
+        """A user's own files may hold more samples than the default of one."""
+        stated = "dataset.num_samples_per_file" in self.workload.given_keys
+        return not stated and reads_files(self.workload, self.location)
+
+    def _plan(
+        self, hosts: Sequence[HostPlan], real_memory_bytes: int | None = None, **samples: int | None
+    ) -> Plan:
+        memory_bytes = stated_memory_bytes(self._host_memory_gib, len(hosts)) or real_memory_bytes
+        plan = plan_training(
+            self.workload, hosts, objects=self._objects, total_memory_bytes=memory_bytes, **samples
+        )
+        require_metric_window(self.workload, plan)
+        return plan
+
+    def _epoch(self, crew: Crew, phase: Phase, number: int, files: Files) -> None:
+        workload, steps = self.workload, self._steps(phase)
+        training = phase == "train"
+        batch_size = workload.reader.batch_size if training else workload.reader.batch_size_eval
+        reading = plan_reading(workload, batch_size, objects=self._objects)
+        epoch = tasks.Epoch(
+            phase=phase, number=number, steps=steps, batch_size=batch_size, reading=reading
+        )
+        shard = files.deal(steps * batch_size, shuffle_seed(workload, number))
+        label = f"{'epoch' if training else 'evaluation after epoch'} {number}/{self.plan.epochs}"
+        preparing = Progress(f"{label}: preparing", unit="files evicted")
+        crew.all(tasks.prepare_epoch, epoch, own=lambda rank: [shard(rank)], stage=preparing)
+        self.timing = True
+        before = [len(rows) for rows in crew.step_rows]
+        stage = Progress(label, total=steps, unit="steps")
+        self._tallies += crew.all(tasks.run_epoch, stage=stage, in_step=True)
+        crew.collect()
+        rows = [rows[start:] for rows, start in zip(crew.step_rows, before, strict=True)]
+        (figures,) = self._figures(steps_table(rows), phase, completed=True).epochs
+        au = "" if figures.au_percent is None else f"AU {figures.au_percent:.2f}%, "
+        crew.observer.note(f"{label}: {steps:,} steps, {au}{figures.samples_per_s:,.1f} samples/s")
+
+    def _steps(self, phase: Phase) -> int:
+        return self.plan.steps_per_epoch if phase == "train" else self.plan.eval_steps
+
+    def _figures(self, steps: pa.Table, phase: Phase, completed: bool) -> Figures:
+        return phase_figures(
+            steps,
+            phase,
+            ranks=self.ranks,
+            steps_per_epoch=self._steps(phase),
+            window=metric_window(self.workload, self._steps(phase)),
+            sample_bytes=self.workload.dataset.sample_bytes,
+            au_bar_percent=au_bar_percent(self.workload),
+            completed=completed,
+        )
+
+    def _doubts(
+        self, crew: Crew, steps: pa.Table, train: Figures, evaluation: Figures | None
+    ) -> Iterator[doubts.Doubt | None]:
+        dataset, plan = self.workload.dataset, self.plan
+        if reads_files(self.workload, self.location):
+            yield doubts.page_cache(self._tallies)
+            memory_bytes = sum(host.memory_bytes for host in crew.facts)
+            yield doubts.cache_unknown(self._tallies, plan.dataset_bytes < memory_bytes)
+            samples = sum(train.steps_by_rank) * plan.batch_size
+            yield doubts.sample_size(
+                train.bytes_read, samples, dataset.sample_bytes, dataset.record_length_bytes_stdev
+            )
+        else:
+            yield doubts.NULL_STORAGE
+        yield doubts.oversleep(self._tallies, float(steps["compute_s"].to_numpy().sum()))
+        if not self.workload.train.computation_time.mean_s:
+            yield doubts.NO_COMPUTE
+        if evaluation and evaluation.au_percent is None:
+            yield doubts.EMPTY_EVAL_WINDOW

@@ -1,0 +1,80 @@
+"""The Ray actor of one rank. It runs the driver's tasks on one thread and answers on another."""
+
+from __future__ import annotations
+
+import os
+import sys
+import traceback
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import ray
+
+from raydlio.collective.listener import Endpoint, Listener
+from raydlio.collective.tree import Membership
+from raydlio.config.environment import Environment
+from raydlio.errors import RaydlioError
+from raydlio.rank.activity import Beat, stacks
+from raydlio.rank.context import RankContext
+from raydlio.rank.process import barrier_address, tune_process
+
+
+@dataclass(frozen=True)
+class Reply:
+    beat: Beat
+    value: Any = None
+    error: RaydlioError | None = None
+
+
+class Rank:
+    def __init__(self, **identity: Any) -> None:
+        self._context = RankContext(**identity)
+        self._call = 0
+
+    def call(self, number: int, task: Callable[..., Any], *arguments: Any) -> Reply:
+        activity = self._context.activity
+        activity.done = 0
+        self._call = number
+        try:
+            value = task(self._context, *arguments)
+        except RaydlioError as error:
+            return Reply(activity.beat(), error=error)
+        except Exception as error:
+            hint = f"This is a fault in raydlio or in a plug-in:\n{traceback.format_exc()}"
+            return Reply(activity.beat(), error=RaydlioError(repr(error), hint.rstrip()))
+        return Reply(activity.beat(), value)
+
+    def heartbeat(self) -> tuple[int, Beat, bytes]:
+        """Also hands over the new step records, so that they outlive this process."""
+        return self._call, self._context.activity.beat(), self._context.steps.take()
+
+    def stacks(self) -> str:
+        return stacks()
+
+
+def settle(
+    context: RankContext, environment: Environment, interface: str | None, bind_to: str
+) -> tuple[Endpoint, int]:
+    """A rank's first task. The environment comes this way, since Ray's head keeps a constructor's
+    arguments and a runtime_env, but a call goes straight to the actor."""
+    environment.apply()
+    tune_process(bind_to, context.local_rank)
+    context.address = barrier_address(interface, ray.util.get_node_ip_address())
+    context.kept[Listener] = listener = Listener(context.address)
+    return listener.endpoint, os.getpid()
+
+
+def join(context: RankContext, name: str, membership: Membership, timeout_s: float) -> None:
+    # Ray's built-in backends would load these where installed: seconds and hundreds of MB a rank.
+    hidden = [module for module in ("torch", "cupy") if module not in sys.modules]
+    sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
+    try:
+        from raydlio.launch.backend import join_group
+    finally:
+        for module in hidden:
+            del sys.modules[module]
+    context.activity.state = "connecting the barrier"
+    context.activity.rest(2 * timeout_s)
+    listener = context.kept.pop(Listener)
+    context.barrier = join_group(name, context.ranks, membership, listener, timeout_s).barrier

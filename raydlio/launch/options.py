@@ -1,0 +1,79 @@
+"""Where and how ranks are started: the keyword arguments that every job takes."""
+
+from __future__ import annotations
+
+import math
+import os
+import threading
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from raydlio.config.hosts import HostSlots, parse_hosts, read_hostfile
+from raydlio.errors import UsageError
+from raydlio.metrics.progress import Observer
+from raydlio.units import counted
+
+BINDINGS = ("none", "core", "numa")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Launch:
+    address: str | None = None
+    """A running Ray cluster. By default RAY_ADDRESS, unless Ray is connected already."""
+    hosts: str | Sequence[str] | None = None
+    """`a,b` or `a:5,b:4`: Ray nodes by name, address or label."""
+    hostfile: str | os.PathLike[str] | None = None
+    num_client_hosts: int | None = None
+    """Use this many hosts: the first of `hosts`, or of the cluster."""
+    env: Sequence[str] | Mapping[str, str] = field(default=(), repr=False)
+    """More variables for the ranks: `NAME`, `NAME=VALUE` or a mapping."""
+    env_file: str | os.PathLike[str] | None = None
+    interface: str | None = None
+    """The network interface, or the subnet, for the barrier."""
+    bind_to: str = "none"
+    stall_timeout: float = 60.0
+    """Seconds without progress after which a rank counts as stalled."""
+    startup_timeout: float = 120.0
+    """Seconds to wait for the cluster, for its hosts, and for each next rank to start."""
+    progress: bool | Observer = True
+    """True shows progress on standard error."""
+    cancel: threading.Event = field(default_factory=threading.Event)
+    """Setting it, from any thread, interrupts the job."""
+
+    def __post_init__(self) -> None:
+        for name in ("stall_timeout", "startup_timeout", "num_client_hosts"):
+            value = getattr(self, name)
+            if value is not None and not 0 < value < math.inf:
+                flag = name.replace("_", "-")
+                raise UsageError(f"--{flag} is {value}", "Give a finite number above 0.")
+        if self.bind_to not in BINDINGS:
+            raise UsageError(f"--bind-to is {self.bind_to!r}", f"Use {', '.join(BINDINGS)}.")
+        if self.hosts and self.hostfile:
+            raise UsageError("both --hosts and --hostfile are given", "Use one of them.")
+
+    @cached_property
+    def named_hosts(self) -> tuple[HostSlots, ...]:
+        """Empty if the user named none."""
+        if self.hostfile:
+            hosts = read_hostfile(self.hostfile)
+        else:
+            hosts = parse_hosts(self.hosts) if self.hosts else ()
+        wanted = self.num_client_hosts
+        if wanted and 0 < len(hosts) < wanted and not any("=" in host.name for host in hosts):
+            raise UsageError(
+                f"--num-client-hosts is {wanted}, but only {counted(len(hosts), 'host')} named",
+                "Name more hosts, or leave --num-client-hosts out.",
+            )
+        return hosts[:wanted]
+
+    def ranks(self, asked: int | None, flag: str, default: int | None = None) -> int:
+        """The number asked for, or else the sum of the hosts' counts, or else the default."""
+        slots = [host.slots for host in self.named_hosts]
+        if asked is None:
+            asked = sum(filter(None, slots)) if slots and None not in slots else default
+        if asked is None:
+            raise UsageError(f"{flag} is missing", f"Add {flag} N, or give each host a count.")
+        if isinstance(asked, bool) or not hasattr(asked, "__index__") or asked < 1:
+            raise UsageError(f"{flag} is {asked!r}", "Give a whole number, 1 or more.")
+        return int(asked)

@@ -1,0 +1,45 @@
+"""Ctrl-C, SIGTERM and SIGHUP end a job the same way, and leave it time to save its records."""
+
+from __future__ import annotations
+
+import contextlib
+import signal
+import threading
+import time
+from collections.abc import Iterator
+
+_ENDINGS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+_GRACE_S = 10.0  # `timeout` and `uv run` deliver one signal twice; people press twice too.
+
+
+@contextlib.contextmanager
+def handlers_restored() -> Iterator[bool]:
+    """Yields whether this thread may set handlers at all."""
+    if threading.current_thread() is not threading.main_thread():
+        yield False
+        return
+    before = {ending: signal.getsignal(ending) for ending in _ENDINGS}
+    try:
+        yield True
+    finally:
+        for ending, handler in before.items():
+            if handler is not None:
+                signal.signal(ending, handler)
+
+
+@contextlib.contextmanager
+def interruptible() -> Iterator[None]:
+    quiet_until = 0.0
+
+    def interrupt(*_: object) -> None:
+        nonlocal quiet_until
+        if time.monotonic() >= quiet_until:
+            quiet_until = time.monotonic() + _GRACE_S
+            raise KeyboardInterrupt
+
+    with handlers_restored() as allowed:
+        for ending in _ENDINGS if allowed else ():
+            # A run under `nohup` is meant to outlive its terminal.
+            if ending != signal.SIGHUP or signal.getsignal(ending) != signal.SIG_IGN:
+                signal.signal(ending, interrupt)
+        yield

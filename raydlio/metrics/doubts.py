@@ -1,0 +1,80 @@
+"""Reasons not to take a figure at face value. Each is a pure function, with a stable code."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from raydlio.metrics.records import EpochTally
+from raydlio.units import format_bytes
+
+MAX_CACHED_SHARE = 0.10
+MAX_OVERSLEEP_SHARE = 0.01
+_OVERSLEEP_FLOOR_S = 0.002  # An epoch's last late wake-up has no next sleep to be carried into.
+_SIZE_TOLERANCE = 0.25
+
+
+@dataclass(frozen=True)
+class Doubt:
+    code: str
+    message: str
+
+
+def page_cache(tallies: Sequence[EpochTally]) -> Doubt | None:
+    known = [tally for tally in tallies if tally.bytes_from_storage is not None]
+    bytes_read = sum(tally.bytes_read for tally in known)
+    cached = bytes_read - sum(tally.bytes_from_storage or 0 for tally in known)
+    if cached <= MAX_CACHED_SHARE * bytes_read:
+        return None
+    return Doubt(
+        "page_cache",
+        f"{cached / bytes_read:.0%} of the bytes came from the clients' memory, not from storage. "
+        "Keep the dataset on a real device, with reader.evict on or reader.odirect=true.",
+    )
+
+
+def cache_unknown(tallies: Sequence[EpochTally], fits_in_memory: bool) -> Doubt | None:
+    if not fits_in_memory or all(tally.bytes_from_storage is not None for tally in tallies):
+        return None
+    return Doubt(
+        "cache_unknown",
+        "This filesystem does not tell which bytes came from the clients' cache, and the dataset "
+        "fits in their memory. Use reader.odirect=true, or a dataset five times their memory.",
+    )
+
+
+def oversleep(tallies: Sequence[EpochTally], slept_s: float) -> Doubt | None:
+    planned_s = sum(tally.planned_compute_s for tally in tallies)
+    allowed_s = max(MAX_OVERSLEEP_SHARE * planned_s, _OVERSLEEP_FLOOR_S * len(tallies))
+    if not planned_s or slept_s - planned_s <= allowed_s:
+        return None
+    return Doubt(
+        "oversleep",
+        f"The ranks slept {slept_s / planned_s - 1:.1%} longer than the compute time, which "
+        "flatters the storage. Their CPUs are too busy: put fewer ranks on a host.",
+    )
+
+
+def sample_size(bytes_read: int, samples: int, sample_bytes: float, stdev: float) -> Doubt | None:
+    """Headers make small samples look large, so only clear differences count."""
+    mean_bytes = bytes_read / samples
+    slack_bytes = _SIZE_TOLERANCE * sample_bytes + 3 * stdev / samples**0.5
+    if -slack_bytes <= mean_bytes - sample_bytes <= slack_bytes + 1024:
+        return None
+    return Doubt(
+        "sample_size",
+        f"The ranks read {format_bytes(mean_bytes)} a sample, but the workload says "
+        f"{format_bytes(sample_bytes)}, and throughput is computed from that. Go by the bytes "
+        "really read, or correct dataset.record_length_bytes.",
+    )
+
+
+NULL_STORAGE = Doubt("null_storage", "null:// reads nothing: these figures measure the clients.")
+NO_COMPUTE = Doubt(
+    "no_compute", "train.computation_time is 0, so AU says nothing. Go by the throughput."
+)
+EMPTY_EVAL_WINDOW = Doubt(
+    "empty_eval_window",
+    "Evaluation has no step inside the metric window, so it has no AU. "
+    "Raise dataset.num_files_eval.",
+)

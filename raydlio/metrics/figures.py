@@ -1,0 +1,139 @@
+"""AU and throughput from the raw records, by DLIO's formulas.
+
+For one rank and epoch, the measured time is the whole epoch less the wait and compute of the steps
+outside the metric window; every barrier counts, and no checkpoint. AU is the window's compute over that time. Across
+ranks AU is averaged and throughput summed; across epochs both are averaged.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import fmean, pstdev
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import NDArray
+
+from raydlio.metrics.records import Phase
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+
+@dataclass(frozen=True, kw_only=True)
+class EpochFigures:
+    epoch: int
+    duration_s: float
+    au_percent: float | None
+    """None if the metric window is empty, which only evaluation may be."""
+    samples_per_s: float
+    bytes_read: int
+    wait_percent: float | None
+    barrier_percent: float | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Figures:
+    """Of training or of evaluation. The means are None unless the run completed."""
+
+    au_percent: float | None = None
+    au_stdev_percent: float | None = None
+    au_bar_percent: float
+    meets_au_bar: bool | None = None
+    samples_per_s: float | None = None
+    samples_per_s_stdev: float | None = None
+    bytes_per_s: float | None = None
+    """DLIO's figure: samples a second times the configured sample size."""
+    read_bytes_per_s: float | None = None
+    """The bytes really read, over the epochs' whole duration."""
+    wait_percent: float | None = None
+    barrier_percent: float | None = None
+    bytes_read: int
+    steps_by_rank: tuple[int, ...]
+    epochs: tuple[EpochFigures, ...]
+    """Those that every rank finished."""
+
+
+def phase_figures(
+    steps: pa.Table,
+    phase: Phase,
+    *,
+    ranks: int,
+    steps_per_epoch: int,
+    window: range,
+    sample_bytes: float,
+    au_bar_percent: float,
+    completed: bool,
+) -> Figures:
+    import pyarrow.compute as pc
+
+    steps = steps.filter(pc.field("phase") == phase).drop_columns("phase")
+    columns = {name: steps[name].to_numpy() for name in steps.column_names}
+    order = np.argsort(columns["epoch"], kind="stable")
+    epochs = tuple(
+        _epoch_figures({name: values[rows] for name, values in columns.items()}, phase, window)
+        for rows in np.split(order, np.flatnonzero(np.diff(columns["epoch"][order])) + 1)
+        if len(rows) == ranks * steps_per_epoch
+    )
+    bytes_read = int(columns["bytes_read"].sum())
+    steps_by_rank = tuple(np.bincount(columns["rank"], minlength=ranks).tolist())
+    if not (completed and epochs):
+        return Figures(
+            au_bar_percent=au_bar_percent,
+            bytes_read=bytes_read,
+            steps_by_rank=steps_by_rank,
+            epochs=epochs,
+        )
+    au = [epoch.au_percent for epoch in epochs if epoch.au_percent is not None]
+    rates = [epoch.samples_per_s for epoch in epochs]
+    return Figures(
+        au_percent=fmean(au) if au else None,
+        au_stdev_percent=pstdev(au) if au else None,
+        au_bar_percent=au_bar_percent,
+        meets_au_bar=fmean(au) >= au_bar_percent if au else None,
+        samples_per_s=fmean(rates),
+        samples_per_s_stdev=pstdev(rates),
+        bytes_per_s=fmean(rates) * sample_bytes,
+        read_bytes_per_s=bytes_read / sum(epoch.duration_s for epoch in epochs),
+        wait_percent=_mean([epoch.wait_percent for epoch in epochs]),
+        barrier_percent=_mean([epoch.barrier_percent for epoch in epochs]),
+        bytes_read=bytes_read,
+        steps_by_rank=steps_by_rank,
+        epochs=epochs,
+    )
+
+
+def _epoch_figures(
+    columns: dict[str, NDArray[np.float64]], phase: Phase, window: range
+) -> EpochFigures:
+    def by_rank(values: NDArray[np.float64]) -> NDArray[np.float64]:
+        return np.bincount(columns["rank"].astype(np.intp), values).astype(np.float64)
+
+    inside = (columns["step"] > window.start) & (columns["step"] <= window.stop)
+    wait_s, compute_s = by_rank(columns["wait_s"] * inside), by_rank(columns["compute_s"] * inside)
+    barrier_s = by_rank(columns["barrier_s"])
+    whole_s = by_rank(columns["wait_s"] + columns["compute_s"]) + barrier_s
+    measured_s = wait_s + compute_s + barrier_s
+
+    def percent(part_s: NDArray[np.float64]) -> float | None:
+        return float(np.mean(100 * part_s / measured_s)) if window else None
+
+    if phase == "train":
+        samples_per_s = by_rank(columns["samples"] * inside) / measured_s
+    else:  # DLIO applies no window to evaluation's throughput.
+        samples_per_s = by_rank(columns["samples"]) / whole_s
+    return EpochFigures(
+        epoch=int(columns["epoch"][0]),
+        duration_s=float((whole_s + by_rank(columns["checkpoint_s"])).max()),
+        au_percent=percent(compute_s),
+        samples_per_s=float(samples_per_s.sum()),
+        bytes_read=int(columns["bytes_read"].sum()),
+        wait_percent=percent(wait_s),
+        barrier_percent=percent(barrier_s),
+    )
+
+
+def _mean(values: Sequence[float | None]) -> float | None:
+    known = [value for value in values if value is not None]
+    return fmean(known) if known else None

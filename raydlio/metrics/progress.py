@@ -1,0 +1,24 @@
+"""How a job tells whoever is watching where it is."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Progress:
+    label: str
+    """What is under way, such as `epoch 2/5`. A new label ends the stage before it."""
+    done: int = 0
+    total: int = 0
+    """0 if the stage's length is not known."""
+    unit: str = ""
+    moved_bytes: int = 0
+
+
+class Observer:
+    """Ignores everything. Subclass it to follow a job."""
+
+    def progress(self, progress: Progress) -> None:
+        """Called when a stage begins, about once a second during it, and when it ends."""
+
+    def note(self, text: str) -> None:
+        """One line that the user should know."""

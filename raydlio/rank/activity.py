@@ -1,0 +1,101 @@
+"""Where a rank is. The loop only sets attributes; the heartbeat turns them into a `Beat`."""
+
+from __future__ import annotations
+
+import sys
+import threading
+import traceback
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from time import perf_counter
+
+from raydlio.storage.base import Lane
+
+AT_BARRIER = "at the barrier"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Beat:
+    phase: str = "start-up"
+    epoch: int = 0
+    step: int = 0
+    state: str = ""
+    done: int = 0
+    moved_bytes: int = 0
+    ticks: int = 0
+    """Changes whenever the rank gets anywhere."""
+    resting: bool = False
+    """Whether it is inside a wait that it announced, such as the compute time."""
+    file: str = ""
+    """That of the oldest operation under way."""
+    file_age_s: float = 0.0
+    last_file: str = ""
+    """One that was used lately, for when no operation is under way."""
+
+    def position(self) -> str:
+        parts = [f"phase {self.phase}"]
+        parts += [f"epoch {self.epoch}"] if self.epoch else []
+        parts += [f"step {self.step}"] if self.step else []
+        return ", ".join([*parts, self.state] if self.state else parts)
+
+
+class Activity:
+    def __init__(self) -> None:
+        self.ticks = 0
+        self.side_lanes: Sequence[tuple[str, Lane]] = ()
+        """Lanes, each with its root, that work beside the phase, as for a checkpoint."""
+        self.begin("start-up")
+
+    def begin(self, phase: str, epoch: int = 0, lanes: Sequence[Lane] = (), root: str = "") -> None:
+        self.phase, self.epoch, self.step, self.state = phase, epoch, 0, ""
+        self.lanes, self.root = lanes, root
+        self.done = 0
+        self.rest_until = 0.0
+        self.failed_key = ""
+        self.ticks += 1
+
+    def rest(self, seconds: float) -> None:
+        """Announce that no progress is to be expected for this long."""
+        self.rest_until = max(self.rest_until, perf_counter() + seconds)
+
+    def beat(self) -> Beat:
+        now, lanes = perf_counter(), self.lanes
+        rooted = [*((self.root, lane) for lane in lanes), *self.side_lanes]
+        busy = [(since, root, lane.key) for root, lane in rooted if (since := lane.busy_since)]
+        since, root, key = min(busy, default=(now, "", ""))
+        return Beat(
+            phase=self.phase,
+            epoch=self.epoch,
+            step=self.step,
+            state=self.state,
+            done=self.done,
+            moved_bytes=sum(lane.bytes_read for lane in lanes),
+            ticks=self.ticks + self.done + sum(lane.requests for _, lane in rooted),
+            resting=now < self.rest_until,
+            file=_uri(self.root, self.failed_key) or _uri(root, key),
+            last_file=_uri(self.root, next((lane.key for lane in lanes if lane.key), "")),
+            file_age_s=max(0.0, now - since),
+        )
+
+
+def _uri(root: str, key: str) -> str:
+    return f"{root.removesuffix('/')}/{key}" if key else ""
+
+
+def stacks() -> str:
+    """The Python stacks of the other threads that are in raydlio's code, equal ones merged."""
+    counts: Counter[str] = Counter()
+    names: dict[str, str] = {}
+    threads = {thread.ident: thread.name for thread in threading.enumerate()}
+    for ident, frame in sys._current_frames().items():
+        frames = traceback.extract_stack(frame)
+        ours = [i for i, entry in enumerate(frames) if "/raydlio/" in entry.filename]
+        if ours and ident != threading.get_ident():
+            text = "".join(traceback.format_list(frames[ours[0] :]))
+            counts[text] += 1
+            names.setdefault(text, threads.get(ident, "main"))
+    return "".join(
+        f"Thread {names[text]}{f' and {count - 1} more' if count > 1 else ''}:\n{text}"
+        for text, count in counts.items()
+    )

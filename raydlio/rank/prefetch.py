@@ -1,0 +1,129 @@
+"""Reader threads that keep a bounded count of samples ahead of the step loop.
+
+Bytes are dropped once checked, so all that passes from a reader to the loop is that count.
+"""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Generator, Iterable, Sequence
+
+from raydlio.plan.shards import Piece
+from raydlio.storage.base import Lane
+
+Read = Callable[[Piece, Lane], Generator[int]]
+"""Reads a piece, and yields how many more of its samples are complete."""
+
+
+class Prefetcher:
+    def __init__(
+        self, pieces: Iterable[Piece], read: Read, lanes: Sequence[Lane], read_ahead_samples: int
+    ) -> None:
+        self._pieces = iter(pieces)
+        self._read = read
+        self._ahead = self._limit = read_ahead_samples
+        self._claimed = 0  # Samples that are ready, plus one for each read under way.
+        self._ready = 0
+        self._taken = 0
+        self._idle_readers = 0
+        self._live_readers = len(lanes)
+        self._loop_waits = False
+        self._closed = False
+        self._error: BaseException | None = None
+        self._lock = threading.Lock()
+        self._room = threading.Condition(self._lock)
+        self._arrival = threading.Condition(self._lock)
+        self.bytes_read = 0
+        self.failed_key = ""
+        self._threads = [
+            threading.Thread(target=self._work, args=(lane,), name=f"reader {i}", daemon=True)
+            for i, lane in enumerate(lanes)
+        ]
+
+    def start(self) -> None:
+        for thread in self._threads:
+            thread.start()
+
+    def take(self, samples: int) -> None:
+        """Wait until this many more samples are ready."""
+        self._taken += samples
+        if self._ready < self._taken:
+            with self._lock:
+                self._allow(self._taken)  # The read-ahead may be less than one batch.
+                self._loop_waits = True
+                while self._ready < self._taken and self._live_readers and not self._error:
+                    self._arrival.wait()
+                self._loop_waits = False
+        if self._error:
+            raise self._error
+        if self._ready < self._taken:
+            raise RuntimeError(f"the shard ended after {self._ready} of {self._taken} samples")
+
+    def refill(self) -> None:
+        """Let the readers replace what was taken. Waking a thread is slow, so the loop calls this
+        once the compute time has begun."""
+        with self._lock:
+            self._allow(self._taken + self._ahead)
+
+    def close(self) -> None:
+        """Does not wait: a reader may be stuck in the very call that ended the run."""
+        with self._lock:
+            self._closed = True
+            self._room.notify_all()
+
+    def finish(self) -> None:
+        """After the last batch: wait for the readers to close their files."""
+        self.close()
+        for thread in self._threads:
+            thread.join()
+        if self._error:
+            raise self._error
+
+    def _allow(self, limit: int) -> None:
+        if limit > self._limit:
+            self._limit = limit
+            if self._idle_readers and limit > self._claimed:
+                self._room.notify(limit - self._claimed)
+
+    def _claim(self) -> bool:
+        """With the lock held, wait for room for one more sample."""
+        while self._claimed >= self._limit and not self._closed:
+            self._idle_readers += 1
+            self._room.wait()
+            self._idle_readers -= 1
+        self._claimed += 1
+        return not self._closed
+
+    def _work(self, lane: Lane) -> None:
+        try:
+            self._read_pieces(lane)
+        except BaseException as error:
+            with self._lock:
+                if not self._error:
+                    self._error, self.failed_key = error, lane.key
+        finally:
+            with self._lock:
+                self._live_readers -= 1
+                self._arrival.notify()
+
+    def _read_pieces(self, lane: Lane) -> None:
+        lock, counted_bytes = self._lock, lane.bytes_read
+        while True:
+            with lock:
+                # A piece is drawn before its room is claimed, or a reader that finds none left
+                # would take with it the room that another needs.
+                piece = next(self._pieces, None)
+                if piece is None or not self._claim():
+                    return
+            left = piece.samples
+            for samples in self._read(piece, lane):
+                left -= samples
+                with lock:
+                    self._ready += samples
+                    self._claimed += samples - 1
+                    self.bytes_read += lane.bytes_read - counted_bytes
+                    counted_bytes = lane.bytes_read
+                    if self._loop_waits and self._ready >= self._taken:
+                        self._arrival.notify()
+                    if left and not self._claim():
+                        return

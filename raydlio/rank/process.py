@@ -1,0 +1,95 @@
+"""Readying a rank's process on its host: limits, cores and the address for the barrier."""
+
+from __future__ import annotations
+
+import contextlib
+import ipaddress
+import os
+import platform
+import resource
+import socket
+import sys
+from pathlib import Path
+
+import psutil
+
+import raydlio
+from raydlio.errors import UsageError
+from raydlio.metrics.hosts import HostFacts
+from raydlio.rank.context import RankContext
+
+_SWITCH_INTERVAL_S = 0.0005  # The longest that a busy thread keeps the step loop from waking.
+
+
+def tune_process(bind_to: str, local_rank: int) -> None:
+    _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with contextlib.suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
+    sys.setswitchinterval(_SWITCH_INTERVAL_S)
+    cpus = None
+    if bind_to != "none":
+        groups = _cpu_groups(bind_to)
+        cpus = groups[local_rank % len(groups)]
+    for thread in map(int, os.listdir("/proc/self/task")):
+        with contextlib.suppress(ProcessLookupError):
+            if cpus:
+                os.sched_setaffinity(thread, cpus)
+            # Ray's workers run at nice 15 by default. Only a privileged one may undo that.
+            with contextlib.suppress(PermissionError):
+                os.setpriority(
+                    os.PRIO_PROCESS, thread, min(0, os.getpriority(os.PRIO_PROCESS, thread))
+                )
+
+
+def barrier_address(interface: str | None, default: str) -> str:
+    """`interface` is a name such as `eth1`, or a subnet such as `10.1.0.0/16`."""
+    if interface is None:
+        return default
+    addresses = [
+        (name, entry.address)
+        for name, entries in psutil.net_if_addrs().items()
+        for entry in sorted(entries, key=lambda entry: entry.family)
+        if entry.family in (socket.AF_INET, socket.AF_INET6) and "%" not in entry.address
+    ]
+    for name, address in addresses:
+        if name == interface or _in_subnet(address, interface):
+            return address
+    raise UsageError(
+        f"this host has no address on the interface {interface}",
+        f"It has: {', '.join(f'{name} ({address})' for name, address in addresses)}.",
+    )
+
+
+def host_facts(context: RankContext) -> HostFacts:
+    return HostFacts(
+        name=context.host,
+        hostname=socket.gethostname(),
+        address=context.address,
+        ranks=context.local_ranks,
+        cpus=os.cpu_count() or 1,
+        memory_bytes=psutil.virtual_memory().total,
+        kernel=platform.release(),
+        python=platform.python_version(),
+        raydlio=raydlio.__version__,
+    )
+
+
+def _in_subnet(address: str, subnet: str) -> bool:
+    try:
+        return ipaddress.ip_address(address) in ipaddress.ip_network(subnet, strict=False)
+    except ValueError:
+        return False
+
+
+def _cpu_groups(bind_to: str) -> list[set[int]]:
+    """This process's CPUs, by physical core or by NUMA node."""
+    groups: dict[str, set[int]] = {}
+    for cpu in sorted(os.sched_getaffinity(0)):
+        folder = Path(f"/sys/devices/system/cpu/cpu{cpu}")
+        siblings = folder / "topology" / "thread_siblings_list"
+        if bind_to == "numa":
+            group = next((node.name for node in folder.glob("node[0-9]*")), "")
+        else:
+            group = siblings.read_text() if siblings.exists() else str(cpu)
+        groups.setdefault(group, set()).add(cpu)
+    return list(groups.values())

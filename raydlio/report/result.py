@@ -1,0 +1,76 @@
+"""What a run returns. Its fields, but for the table of steps, are the keys of `result.json`."""
+
+from __future__ import annotations
+
+import dataclasses
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from raydlio.metrics.diagnosis import Diagnosis
+from raydlio.metrics.doubts import Doubt
+from raydlio.metrics.figures import Figures
+from raydlio.metrics.hosts import HostFacts
+from raydlio.plan.training import Plan
+
+FORMAT_VERSION = 1
+NOT_IN_JSON = {"json": False}
+
+Status = Literal["completed", "failed", "interrupted"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Failure:
+    message: str
+    hint: str = ""
+    ranks: tuple[dict[str, Any], ...] = ()
+    """The ranks at fault, each with its host, phase, epoch, step and file."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class BaseResult:
+    """What the result of every timed job holds."""
+
+    format_version: int = FORMAT_VERSION
+    status: Status
+    error: Failure | None
+    results_path: str
+    """The folder that holds `result.json`."""
+    started_at: str
+    ended_at: str
+    warnings: tuple[Doubt, ...]
+    hosts: tuple[HostFacts, ...]
+    versions: dict[str, str]
+    environment: dict[str, str]
+    """The variables that the ranks were given, with secrets masked."""
+    accelerator_type: str | None
+    workload: dict[str, Any]
+
+    def to_dict(self) -> dict[str, Any]:
+        plain: dict[str, Any] = to_plain(self)
+        return plain
+
+
+@dataclass(frozen=True, kw_only=True)
+class Result(BaseResult):
+    kind: Literal["training"] = "training"
+    data_dir: str
+    plan: Plan
+    train: Figures
+    eval: Figures | None
+    diagnosis: Diagnosis
+    retries: int
+    """Requests to the storage that had to be repeated while timing."""
+    steps: Any = field(default=None, repr=False, compare=False, metadata=NOT_IN_JSON)
+    """A pyarrow Table with a row for each step of each rank."""
+
+
+def to_plain(value: Any) -> Any:
+    """Dataclasses and tuples as JSON's objects and lists."""
+    if dataclasses.is_dataclass(value):
+        fields = (each for each in dataclasses.fields(value) if each.metadata.get("json", True))
+        return {each.name: to_plain(getattr(value, each.name)) for each in fields}
+    if isinstance(value, dict):
+        return {key: to_plain(each) for key, each in value.items()}
+    if isinstance(value, tuple | list):
+        return [to_plain(each) for each in value]
+    return value

@@ -1,0 +1,28 @@
+"""Small workloads, and datasets for them that are written without Ray."""
+
+from raydlio import Workload
+from raydlio.rank import datagen
+from raydlio.rank.context import RankContext
+
+TINY = {
+    "dataset.format": "npz",
+    "dataset.num_files_train": 24,
+    "dataset.record_length_bytes": 4096,
+    "reader.batch_size": 2,
+    "reader.read_threads": 2,
+    "reader.file_shuffle": "seed",
+    "train.computation_time": 0.002,
+}
+
+
+def tiny(**sections):
+    """`tiny(dataset={"format": "tfrecord"}, train={"epochs": 2})`"""
+    return Workload.from_dict({"model": {"name": "tiny"}}).override(TINY).override(sections)
+
+
+def write_dataset(workload, location):
+    """With no manifest, as DLIO would leave it."""
+    context = RankContext()
+    datagen.set_up(context, workload, str(location))
+    datagen.write(context)
+    return location
