@@ -7,12 +7,13 @@ import sys
 from collections.abc import Sequence
 
 import raydlio
-from raydlio.cli import training
+from raydlio.cli import checkpointing, hosts, reporting, searching, training
+from raydlio.cli.dropin import commands as dropin
 from raydlio.cli.output import print_ending
 from raydlio.cli.parser import Parser
 from raydlio.errors import Interrupted, RaydlioError
 
-_COMMAND_MODULES = (training,)
+_COMMAND_MODULES = (training, checkpointing, searching, reporting, hosts, dropin)
 
 
 def build_parser() -> Parser:
@@ -32,6 +33,9 @@ def build_parser() -> Parser:
 def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
     as_json = "--json" in words[: words.index("--") if "--" in words else None]
+    if as_json and argv is None:  # What native libraries print must not spoil the document.
+        sys.stdout = os.fdopen(os.dup(1), "w")
+        os.dup2(2, 1)
     try:
         parser = build_parser()
         arguments = parser.parse_words(words)

@@ -6,6 +6,7 @@ import contextlib
 import logging
 import os
 from collections.abc import Iterator, Mapping
+from types import ModuleType
 
 from raydlio.errors import ClusterError
 from raydlio.launch.node import LOOPBACK
@@ -22,6 +23,10 @@ def connection(address: str, token: str | None = None) -> Iterator[None]:
             stack.callback(_reload_token)
             stack.enter_context(_environment({"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": token}))
         _reload_token()
+        # Ray would print its own account of a dead rank, on standard output.
+        stack.enter_context(
+            _replaced(ray._private.worker, print_to_stdstream=lambda *_, **__: None)
+        )
         stack.callback(ray.shutdown)
         try:
             with handlers_restored(), _plain_init(address):
@@ -43,19 +48,26 @@ def _plain_init(address: str) -> Iterator[None]:
 
     logger = logging.getLogger("ray")
     handlers, level = logger.handlers[:], logger.level
-    constants = vars(ray_constants)
     settings = {"RAY_ENABLE_UV_RUN_RUNTIME_ENV": False}
     if address.startswith(f"{LOOPBACK}:"):
         settings["ENABLE_RAY_CLUSTER"] = False
-    before = {name: constants[name] for name in settings}
-    constants.update(settings)
     logger.setLevel(logging.ERROR)
+    try:
+        with _replaced(ray_constants, **settings):
+            yield
+    finally:
+        logger.handlers[:] = handlers
+        logger.setLevel(level)
+
+
+@contextlib.contextmanager
+def _replaced(module: ModuleType, **values: object) -> Iterator[None]:
+    before = {name: value for name, value in vars(module).items() if name in values}
+    vars(module).update(values)
     try:
         yield
     finally:
-        constants.update(before)
-        logger.handlers[:] = handlers
-        logger.setLevel(level)
+        vars(module).update(before)
 
 
 @contextlib.contextmanager

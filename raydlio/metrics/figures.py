@@ -1,8 +1,8 @@
 """AU and throughput from the raw records, by DLIO's formulas.
 
 For one rank and epoch, the measured time is the whole epoch less the wait and compute of the steps
-outside the metric window; every barrier counts, and no checkpoint. AU is the window's compute over that time. Across
-ranks AU is averaged and throughput summed; across epochs both are averaged.
+outside the metric window; every barrier counts, and no checkpoint. AU is the window's compute over
+that time. Across ranks AU is averaged and throughput summed; across epochs both are averaged.
 """
 
 from __future__ import annotations

@@ -1,4 +1,4 @@
-"""A rank that raises, dies or stalls, and Ctrl-C: each ends the run, says why, and keeps records."""
+"""A rank that raises, dies or stalls, and Ctrl-C: each ends the run, says why, keeps records."""
 
 import json
 import os

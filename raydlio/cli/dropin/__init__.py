@@ -1,0 +1,1 @@
+"""The spellings of mlpstorage and DLIO, translated to raydlio's jobs."""
