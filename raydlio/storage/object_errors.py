@@ -16,7 +16,7 @@ class Cause:
 
 
 MISSING = Cause(
-    r"NoSuchKey|BlobNotFound|service error: NotFound|[Oo]bject not found",
+    r"NoSuchKey|BlobNotFound|service error: NotFound|[Oo]bject not found|^HTTP 404$",
     "the object is missing",
     "Check the bucket and the prefix, or run `raydlio datagen` with this workload.",
 )
@@ -158,6 +158,7 @@ _ADVICE = re.compile(r" — (?!HTTP \d).*?(?= — HTTP \d|$)", re.DOTALL)
 
 def diagnose(message: str, uri: str) -> Cause:
     text = _NAMES.sub("", _ADVICE.sub("", message.replace(uri, "")))
+    text = re.sub(r"(^|rejected: )(?=\d{3}\b)", r"\1HTTP ", text)  # Azure's statuses come bare.
     return next((cause for cause in _CAUSES if re.search(cause.pattern, text)), _UNKNOWN)
 
 

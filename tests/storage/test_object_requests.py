@@ -44,6 +44,19 @@ def test_a_name_is_not_taken_for_a_cause(message):
     assert cause.transient
 
 
+@pytest.mark.parametrize(
+    ("message", "summary"),
+    [
+        ("404", "object is missing"),
+        ("404: <Error><Code>ContainerNotFound</Code></Error>", "bucket does not exist"),
+        ("Azure credential mode sas was used and the request was rejected: 403", "denied"),
+        ("503", "throttling"),
+    ],
+)
+def test_azures_bare_statuses_are_understood(message, summary):
+    assert summary in diagnose(message, "az://account/container/key").summary
+
+
 def test_a_late_answer_never_reaches_the_next_call():
     release = threading.Event()
     with pytest.raises(TimeoutError):
