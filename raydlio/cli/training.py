@@ -15,7 +15,9 @@ from raydlio.jobs.demonstration import demo
 from raydlio.jobs.generating import datagen
 from raydlio.jobs.planning import plan
 from raydlio.jobs.training import run
+from raydlio.plan.checkpoint import CheckpointPlan
 from raydlio.plan.training import require_metric_window
+from raydlio.report.checkpoint_summary import checkpoint_plan_summary
 from raydlio.report.summary import plan_summary, run_summary
 from raydlio.report.text import table
 from raydlio.units import counted, format_bytes, format_rate, format_seconds
@@ -40,6 +42,9 @@ def add_commands(commands: Commands) -> None:
     parser = add_command(commands, "plan", _plan, "show steps, sizes and bandwidth; starts nothing")
     flags.add_workload(parser)
     flags.add_size(parser)
+    parser.add_argument(
+        "--num-processes", "-np", type=int, metavar="N", help="for a checkpoint workload"
+    )
     flags.add_data_dir(parser)
     flags.add_launch(parser)
 
@@ -59,6 +64,12 @@ def add_commands(commands: Commands) -> None:
     flags.add_size(parser)
     flags.add_data_dir(parser)
     flags.add_results_dir(parser)
+    parser.add_argument(
+        "--checkpoint-folder",
+        "-cf",
+        metavar="D",
+        help="for a workload with workflow.checkpoint=true",
+    )
     parser.add_argument("--strict", action="store_true", help="exit 3 if AU is below the bar")
     flags.add_launch(parser)
 
@@ -105,10 +116,14 @@ def _plan(arguments: Namespace) -> None:
     planned = plan(
         workload,
         num_accelerators=arguments.num_accelerators,
+        num_processes=arguments.num_processes,
         client_host_memory_in_gb=arguments.client_host_memory_in_gb,
         data_dir=arguments.data_dir,
         **flags.launch_options(arguments),
     )
+    if isinstance(planned, CheckpointPlan):
+        show(planned, checkpoint_plan_summary(workload, planned), arguments.json)
+        return
     try:
         require_metric_window(workload, planned)
     except ConfigError as error:
@@ -142,6 +157,7 @@ def _run(arguments: Namespace) -> int:
             data_dir=arguments.data_dir,
             num_accelerators=arguments.num_accelerators,
             results_dir=arguments.results_dir,
+            checkpoint_folder=arguments.checkpoint_folder,
             client_host_memory_in_gb=arguments.client_host_memory_in_gb,
             **flags.launch_options(arguments),
         ),

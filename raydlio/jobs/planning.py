@@ -12,6 +12,7 @@ from raydlio.config.workload import Workload
 from raydlio.errors import UsageError
 from raydlio.formats.registry import open_format
 from raydlio.launch.options import Launch
+from raydlio.plan.checkpoint import CheckpointPlan, full_ranks, plan_checkpoint
 from raydlio.plan.hosts import HostPlan, spread
 from raydlio.plan.training import Plan, plan_training
 from raydlio.units import GIB
@@ -21,12 +22,18 @@ def plan(
     workload: Workload,
     *,
     num_accelerators: int | None = None,
+    num_processes: int | None = None,
     client_host_memory_in_gb: float | None = None,
     data_dir: str | os.PathLike[str] | None = None,
     **options: Any,
-) -> Plan:
+) -> Plan | CheckpointPlan:
     """`data_dir` matters only for its kind of storage. `options` are those of `Launch`."""
     launch = Launch(**options)
+    if num_accelerators is None:
+        num_accelerators = num_processes
+    if workload.workflow.checkpoint and not workload.workflow.train:
+        ranks = launch.ranks(num_accelerators, "--num-processes", full_ranks(workload))
+        return plan_checkpoint(workload, planned_hosts(launch, ranks))
     open_format(workload)
     hosts = planned_hosts(launch, launch.ranks(num_accelerators, "--num-accelerators"))
     return plan_training(

@@ -39,7 +39,7 @@ class TimedJob(ABC, Generic[Outcome]):
     @abstractmethod
     def result(self, crew: Crew | None, **common: Any) -> Outcome:
         """From what has been recorded so far. `common` holds the fields of `BaseResult`, but for
-        the warnings."""
+        the warnings and the rules."""
 
     def claim_folder(self, results_dir: Folder | None) -> ResultsFolder:
         results_dir = results_dir or self.workload.output.folder or "results"

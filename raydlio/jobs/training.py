@@ -14,6 +14,7 @@ from raydlio.jobs.generating import generate
 from raydlio.jobs.planning import planned_hosts, stated_memory_bytes
 from raydlio.jobs.recording import Folder, TimedJob
 from raydlio.jobs.session import session
+from raydlio.jobs.training_checkpoints import TrainingCheckpoints
 from raydlio.launch.options import Launch
 from raydlio.metrics import doubts
 from raydlio.metrics.diagnosis import diagnose
@@ -22,6 +23,7 @@ from raydlio.metrics.progress import Progress
 from raydlio.metrics.records import EpochTally, Phase, steps_table
 from raydlio.plan.hosts import HostPlan
 from raydlio.plan.reading import plan_reading
+from raydlio.plan.rules import judge_training
 from raydlio.plan.shards import Files
 from raydlio.plan.training import (
     Plan,
@@ -50,6 +52,7 @@ def run(
     num_accelerators: int | None = None,
     results_dir: Folder | None = None,
     client_host_memory_in_gb: float | None = None,
+    checkpoint_folder: Folder | None = None,
     **options: Any,
 ) -> Result:
     """Train on the dataset and save the result. `options` are those of `Launch`.
@@ -59,7 +62,13 @@ def run(
     """
     launch = Launch(**options)
     ranks = launch.ranks(num_accelerators, "--num-accelerators")
-    job = Training(workload, planned_hosts(launch, ranks), data_dir, client_host_memory_in_gb)
+    job = Training(
+        workload,
+        planned_hosts(launch, ranks),
+        data_dir,
+        client_host_memory_in_gb,
+        checkpoint_folder,
+    )
     with session(launch, workload) as current:
         return job.execute(current, job.claim_folder(results_dir))
 
@@ -71,6 +80,7 @@ class Training(TimedJob[Result]):
         hosts: Sequence[HostPlan],
         data_dir: Folder | None,
         host_memory_gib: float | None = None,
+        checkpoint_folder: Folder | None = None,
     ) -> None:
         """Refuses at once what can be refused without a cluster."""
         super().__init__(workload, sum(host.ranks for host in hosts))
@@ -85,7 +95,9 @@ class Training(TimedJob[Result]):
         self._objects = is_object_location(self.location)
         self._host_memory_gib = host_memory_gib
         self._tallies: list[EpochTally] = []
-        stated_memory_bytes(host_memory_gib, len(hosts))
+        self._checkpoints: TrainingCheckpoints | None = None
+        if workload.workflow.checkpoint:
+            self._checkpoints = TrainingCheckpoints(workload, self.ranks, checkpoint_folder)
         try:
             self.plan = self._plan(hosts)
         except ConfigError:
@@ -110,8 +122,12 @@ class Training(TimedJob[Result]):
         options = StorageOptions(direct=self._direct, whole_reads=plan.reading.whole_files)
         check_hosts_see(crew, workload, location, options, [train, valid] if valid else [train])
         crew.all(tasks.set_up, workload, location, options)
+        if self._checkpoints:
+            self._checkpoints.set_up(crew, plan)
         for number in range(1, plan.epochs + 1):
             self._epoch(crew, "train", number, train)
+            if self._checkpoints:
+                self._checkpoints.after_epoch(crew, number)
             if valid and number in plan.eval_epochs:
                 self._epoch(crew, "eval", number, valid)
 
@@ -129,6 +145,15 @@ class Training(TimedJob[Result]):
             eval=evaluation,
             warnings=tuple(filter(None, found)),
             diagnosis=diagnose(train),
+            checkpoint=self._checkpoints.figures(steps, train) if self._checkpoints else None,
+            rules=judge_training(
+                self.workload,
+                self.plan,
+                location=self.location,
+                direct=self._direct,
+                completed=completed,
+                meets_au_bar=train.meets_au_bar,
+            ),
             retries=sum(tally.retries for tally in self._tallies),
             steps=steps,
         )
@@ -154,7 +179,14 @@ class Training(TimedJob[Result]):
         batch_size = workload.reader.batch_size if training else workload.reader.batch_size_eval
         reading = plan_reading(workload, batch_size, objects=self._objects)
         epoch = tasks.Epoch(
-            phase=phase, number=number, steps=steps, batch_size=batch_size, reading=reading
+            phase=phase,
+            number=number,
+            steps=steps,
+            batch_size=batch_size,
+            reading=reading,
+            checkpoint_steps=self._checkpoints.steps(number)
+            if training and self._checkpoints
+            else range(0),
         )
         shard = files.deal(steps * batch_size, shuffle_seed(workload, number))
         label = f"{'epoch' if training else 'evaluation after epoch'} {number}/{self.plan.epochs}"
@@ -204,3 +236,5 @@ class Training(TimedJob[Result]):
             yield doubts.NO_COMPUTE
         if evaluation and evaluation.au_percent is None:
             yield doubts.EMPTY_EVAL_WINDOW
+        if self._checkpoints:
+            yield from self._checkpoints.doubts()

@@ -6,10 +6,12 @@ import dataclasses
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from raydlio.metrics.checkpoints import TrainingCheckpointFigures
 from raydlio.metrics.diagnosis import Diagnosis
 from raydlio.metrics.doubts import Doubt
 from raydlio.metrics.figures import Figures
 from raydlio.metrics.hosts import HostFacts
+from raydlio.plan.rules import Verdict
 from raydlio.plan.training import Plan
 
 FORMAT_VERSION = 1
@@ -38,6 +40,7 @@ class BaseResult:
     started_at: str
     ended_at: str
     warnings: tuple[Doubt, ...]
+    rules: Verdict
     hosts: tuple[HostFacts, ...]
     versions: dict[str, str]
     environment: dict[str, str]
@@ -57,6 +60,7 @@ class Result(BaseResult):
     plan: Plan
     train: Figures
     eval: Figures | None
+    checkpoint: TrainingCheckpointFigures | None
     diagnosis: Diagnosis
     retries: int
     """Requests to the storage that had to be repeated while timing."""

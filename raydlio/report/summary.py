@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from raydlio.config.workload import Workload
 from raydlio.metrics.figures import Figures
 from raydlio.plan.training import Plan
+from raydlio.report.checkpoint_summary import training_rows
 from raydlio.report.result import BaseResult, Result
 from raydlio.report.text import host_list, table
 from raydlio.units import counted, format_bytes, format_rate, format_seconds
@@ -52,6 +53,8 @@ def run_summary(result: Result) -> str:
     rows = _figures(result.train, "")
     if result.eval:
         rows += _figures(result.eval, "Eval ")
+    if result.checkpoint:
+        rows += training_rows(result.checkpoint)
     if result.status == "completed":
         rows.append(("Time", " ".join(result.diagnosis.evidence)))
     if result.retries:
@@ -62,7 +65,10 @@ def run_summary(result: Result) -> str:
 
 def result_summary(title: str, rows: Sequence[Row], result: BaseResult) -> str:
     status = result.status if result.status == "completed" else result.status.upper()
-    lines = [f"{title}: {status}", table([*rows, ("Results", result.results_path)], "  ")]
+    lines = [
+        f"{title}: {status}",
+        table([*rows, ("MLPerf rules", str(result.rules)), ("Results", result.results_path)], "  "),
+    ]
     lines += [f"warning [{doubt.code}]: {doubt.message}" for doubt in result.warnings]
     return "\n".join(lines)
 
