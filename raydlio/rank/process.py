@@ -71,7 +71,19 @@ def host_facts(context: RankContext) -> HostFacts:
         kernel=platform.release(),
         python=platform.python_version(),
         raydlio=raydlio.__version__,
+        processor=platform.machine(),
+        cpuinfo=_proc_table("cpuinfo"),
+        meminfo=_proc_table("meminfo"),
     )
+
+
+def _proc_table(name: str) -> dict[str, str]:
+    try:
+        lines = Path("/proc", name).read_text(errors="replace").splitlines()
+    except OSError:
+        return {}
+    pairs = (line.split(":", 1) for line in lines if ":" in line)
+    return {key.strip(): value.strip() for key, value in pairs if key.strip() != "processor"}
 
 
 def _in_subnet(address: str, subnet: str) -> bool:
