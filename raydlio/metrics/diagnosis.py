@@ -11,6 +11,12 @@ from raydlio.metrics.figures import Figures
 class Diagnosis:
     bottleneck: str
     evidence: tuple[str, ...]
+    summary: str = ""
+    """The finding, in one sentence."""
+    next_step: str = ""
+    """What to try next."""
+    host: str | None = None
+    """The host at fault, where there is one."""
 
 
 def diagnose(train: Figures) -> Diagnosis:

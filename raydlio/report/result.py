@@ -1,4 +1,4 @@
-"""What a run returns. Its fields, but for the table of steps, are the keys of `result.json`."""
+"""What a run returns. Its fields, but for the tables, are the keys of `result.json`."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from typing import Any, Literal
 from raydlio.metrics.checkpoints import TrainingCheckpointFigures
 from raydlio.metrics.diagnosis import Diagnosis
 from raydlio.metrics.doubts import Doubt
+from raydlio.metrics.evidence import Calibration, Evidence
 from raydlio.metrics.figures import Figures
 from raydlio.metrics.hosts import HostFacts
 from raydlio.plan.rules import Verdict
@@ -64,8 +65,23 @@ class Result(BaseResult):
     diagnosis: Diagnosis
     retries: int
     """Requests to the storage that had to be repeated while timing."""
+    evidence: Evidence | None = None
+    """None, like the tables after `steps`, unless a training epoch was finished."""
+    calibration: Calibration | None = None
     steps: Any = field(default=None, repr=False, compare=False, metadata=NOT_IN_JSON)
-    """A pyarrow Table with a row for each step of each rank."""
+    """A pyarrow Table with a row for each step of each rank. All tables share its clock."""
+    reads: Any = field(default=None, repr=False, compare=False, metadata=NOT_IN_JSON)
+    """A random sample of about 100,000 reads at most, or all if they are fewer, by start:
+    rank, lane, start_s, duration_s, bytes, file. A lane's reads never overlap."""
+    latencies: Any = field(default=None, repr=False, compare=False, metadata=NOT_IN_JSON)
+    """Each host's histogram of all reads, without its empty buckets: host, low_s, high_s, reads.
+    All hosts and runs have the same buckets."""
+    host_figures: Any = field(default=None, repr=False, compare=False, metadata=NOT_IN_JSON)
+    """A row for each host, with the fields of `HostEvidence`, `Latency` and `CpuUse`."""
+    timeline: Any = field(default=None, repr=False, compare=False, metadata=NOT_IN_JSON)
+    """At most 240 equal intervals, the same for each host: host, start_s, duration_s,
+    read_bytes_per_s, cpu_percent, network_in_bytes_per_s, network_out_bytes_per_s,
+    memory_available_bytes."""
 
 
 def to_plain(value: Any) -> Any:
