@@ -7,13 +7,13 @@ import sys
 from collections.abc import Sequence
 
 import raydlio
-from raydlio.cli import checkpointing, hosts, reporting, searching, training
+from raydlio.cli import checkpointing, hosts, reporting, searching, training, verifying
 from raydlio.cli.dropin import commands as dropin
 from raydlio.cli.output import print_ending
 from raydlio.cli.parser import Parser
 from raydlio.errors import Interrupted, RaydlioError
 
-_COMMAND_MODULES = (training, checkpointing, searching, reporting, hosts, dropin)
+_COMMAND_MODULES = (training, checkpointing, searching, verifying, reporting, hosts, dropin)
 
 
 def build_parser() -> Parser:

@@ -2,22 +2,39 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from raydlio.config.workload import Workload
 from raydlio.errors import DatasetError
+from raydlio.formats.registry import open_format
+from raydlio.launch.options import Launch
 from raydlio.metrics.progress import Progress
 from raydlio.plan.names import Names, Split
 from raydlio.plan.shards import Files, ListedFiles, PatternFiles
 from raydlio.rank import discovery
 from raydlio.rank.reader import reads_files
 from raydlio.storage.base import StorageOptions
+from raydlio.storage.registry import storage_class
 
 if TYPE_CHECKING:
     from raydlio.launch.crew import Crew
 
+_DEFAULT_PROCESSES_PER_HOST = 8
 _ONE_SAMPLE_FORMATS = ("jpeg", "png")
+
+
+def require_known(workload: Workload, location: str) -> None:
+    """Refuse an unknown format or scheme before a cluster starts."""
+    storage_class(location)
+    open_format(workload)
+
+
+def default_processes(launch: Launch) -> int:
+    """For the jobs that simulate no accelerators."""
+    hosts = len(launch.named_hosts) or launch.num_client_hosts or 1
+    return hosts * min(os.cpu_count() or 1, _DEFAULT_PROCESSES_PER_HOST)
 
 
 def find_files(crew: Crew, workload: Workload, location: str, split: Split) -> Files:
@@ -25,7 +42,10 @@ def find_files(crew: Crew, workload: Workload, location: str, split: Split) -> F
         names = Names.of(workload, split)
         return PatternFiles(names, names.count, workload.dataset.num_samples_per_file)
     stage = Progress("checking the dataset", unit="files listed")
-    (found,) = crew.all(discovery.find_files, workload, location, split, ranks=[0], stage=stage)
+    (listing,) = crew.all(discovery.find_files, workload, location, split, ranks=[0], stage=stage)
+    found, wanted = listing.files, Names.of(workload, split).count
+    if listing.present > wanted:
+        crew.observer.note(f"note: using {wanted:,} of the {listing.present:,} {split} files")
     if isinstance(found, PatternFiles):
         return found
 

@@ -11,19 +11,17 @@ from typing import TYPE_CHECKING, Any
 from raydlio.config.locations import data_location
 from raydlio.config.workload import Workload
 from raydlio.errors import DatasetError, Interrupted, RaydlioError, RunError, StorageError
-from raydlio.formats.registry import open_format
+from raydlio.jobs.dataset import default_processes, require_known
 from raydlio.jobs.session import session
 from raydlio.launch.options import Launch
 from raydlio.metrics.progress import Progress
 from raydlio.rank import datagen as tasks
 from raydlio.rank.manifest import Manifest, parameters
-from raydlio.storage.registry import storage_class
 from raydlio.units import format_bytes
 
 if TYPE_CHECKING:
     from raydlio.launch.crew import Crew
 
-_DEFAULT_PROCESSES_PER_HOST = 8
 _RESUME = "Run the same command again to write only what is missing."
 
 
@@ -50,10 +48,8 @@ def datagen(
     """`overwrite` replaces a dataset of other parameters. `options` are those of `Launch`."""
     launch = Launch(**options)
     location = data_location(workload, data_dir)
-    storage_class(location), open_format(workload)  # Refuse unknown ones before Ray starts.
-    hosts = len(launch.named_hosts) or launch.num_client_hosts or 1
-    default = hosts * min(os.cpu_count() or 1, _DEFAULT_PROCESSES_PER_HOST)
-    ranks = launch.ranks(num_processes, "--num-processes", default)
+    require_known(workload, location)
+    ranks = launch.ranks(num_processes, "--num-processes", default_processes(launch))
     try:
         with session(launch, workload) as current, current.crew(ranks) as crew:
             return generate(crew, workload, location, overwrite=overwrite)

@@ -50,3 +50,14 @@ class Names:
         if digits.isdecimal() and int(digits) < self.count and self.key(int(digits)) == key:
             return int(digits)
         return None
+
+
+@dataclass(frozen=True)
+class EveryNth:
+    """Some of the names, as a value that stays small on its way to a rank."""
+
+    names: Names
+    indices: range
+
+    def __iter__(self) -> Iterator[str]:
+        return self.names.keys(self.indices)

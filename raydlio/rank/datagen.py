@@ -11,6 +11,8 @@ from dataclasses import dataclass
 from time import perf_counter
 from typing import NamedTuple
 
+import psutil
+
 from raydlio.config.locations import is_object_location
 from raydlio.config.workload import Workload
 from raydlio.errors import DatasetError
@@ -22,10 +24,15 @@ from raydlio.plan.names import SPLITS, Names
 from raydlio.rank.context import RankContext
 from raydlio.rank.manifest import Manifest, load_manifest, parameters
 from raydlio.rank.pool import for_each
-from raydlio.storage.base import Chunk, Lane
+from raydlio.storage.base import Chunk, Lane, StorageOptions
+from raydlio.units import MIB
 
 _FLUSH_PATIENCE = 10  # In stall timeouts: writing back the page cache shows no progress.
 _MAX_THREADS = 32
+_LARGE_FILE_BYTES = 4 * MIB  # Sizes vary, so some files of this mean may need several parts.
+_UPLOAD_BYTES = 128 * MIB  # What one multipart upload may hold in memory.
+_PARQUET_COPIES = 3  # pyarrow holds a row group about three times while it encodes it.
+_PARQUET_GROWTH = 1.4  # Dictionary encoding makes columns of random floats this much larger.
 
 
 class File(NamedTuple):
@@ -52,7 +59,9 @@ class Survey:
 class DatasetWriter:
     def __init__(self, context: RankContext, workload: Workload, location: str) -> None:
         self.context = context
-        self.storage = context.open_storage(location)
+        dataset = workload.dataset
+        large = dataset.num_samples_per_file * dataset.sample_bytes > _LARGE_FILE_BYTES
+        self.storage = context.open_storage(location, StorageOptions(large_writes=large))
         self._workload = workload
         self._format = open_format(workload)
         self._names = [Names.of(workload, split) for split in SPLITS]
@@ -144,7 +153,12 @@ class DatasetWriter:
 
     def _nominal_bytes(self, shape: Shape) -> int:
         dataset = self._workload.dataset
-        return math.prod(shape) * dataset.item_bytes * dataset.num_samples_per_file
+        sample_bytes: float = math.prod(shape) * dataset.item_bytes
+        if dataset.format == "parquet" and dataset.parquet.columns:
+            sample_bytes = _PARQUET_GROWTH * dataset.sample_bytes
+        elif dataset.format == "csv":
+            sample_bytes *= 4  # Up to three digits and a comma for a byte.
+        return round(sample_bytes * dataset.num_samples_per_file)
 
     def _begin(self, phase: str) -> None:
         lanes = [Lane(0) for _ in range(self._threads)]
@@ -163,7 +177,13 @@ def _write_threads(context: RankContext, workload: Workload, objects: bool) -> i
     if workload.reader.write_threads > 1:
         return workload.reader.write_threads
     cores = max(1, len(os.sched_getaffinity(0)) // context.local_ranks)
-    return min(_MAX_THREADS, max(8, 2 * cores) if objects else cores)
+    dataset = workload.dataset
+    thread_bytes = min(dataset.num_samples_per_file * dataset.sample_bytes, _UPLOAD_BYTES)
+    if dataset.format == "parquet":
+        rows = min(dataset.num_samples_per_file, dataset.parquet.row_group_size)
+        thread_bytes += _PARQUET_COPIES * rows * dataset.sample_bytes
+    fit = int(psutil.virtual_memory().total / 2 / context.local_ranks // thread_bytes)
+    return max(1, min(_MAX_THREADS, fit, max(8, 2 * cores) if objects else cores))
 
 
 def set_up(context: RankContext, workload: Workload, location: str) -> None:

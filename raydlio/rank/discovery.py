@@ -6,7 +6,7 @@ import re
 from array import array
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -30,19 +30,29 @@ _LOOKUP_THREADS = 8
 _LISTING_PATIENCE = 10  # In stall timeouts: an object store's listing shows no progress.
 
 
+@dataclass(frozen=True)
+class Found:
+    files: PatternFiles | pa.Array
+    """A pattern where the names follow one, or else the sorted keys."""
+    present: int
+    """How many files there are, of which the workload may want fewer."""
+
+
 def find_files(
-    context: RankContext, workload: Workload, location: str, split: Split
-) -> PatternFiles | pa.Array:
-    """The files as a pattern where their names follow one, or else their sorted keys."""
+    context: RankContext, workload: Workload, location: str, split: Split, gaps: bool = False
+) -> Found:
+    """With `gaps`, generated names that are missing are left for the caller to find."""
     storage = _open(context, "listing", location)
     storage.check(writing=False)
     names = Names.of(workload, split)
     wanted, each = names.count, workload.dataset.num_samples_per_file
     if manifest := load_manifest(storage):
-        _require_match(manifest, workload, split, storage)
-        return PatternFiles(manifest.names(split), wanted, each)
+        _require_match(
+            replace(manifest, complete=True) if gaps else manifest, workload, split, storage
+        )
+        return Found(PatternFiles(manifest.names(split), wanted, each), manifest.names(split).count)
     if workload.dataset.skip_listing:
-        return PatternFiles(names, wanted, each)
+        return Found(PatternFiles(names, wanted, each), wanted)
 
     context.activity.rest(_LISTING_PATIENCE * context.stall_timeout_s)
     generated: dict[int, array[int]] = defaultdict(lambda: array("Q"))
@@ -54,17 +64,20 @@ def find_files(
             others.append(key)
         else:
             generated[count].append(index)
+    listed = context.activity.done
     for count in sorted(generated, key=lambda count: count != wanted):
-        if np.count_nonzero(np.asarray(generated[count]) < wanted) == wanted:
-            return PatternFiles(replace(names, count=count), wanted, each)
-    if context.activity.done < wanted:
-        raise _too_few(storage, names, context.activity.done, generated.get(wanted))
+        whole = np.count_nonzero(np.asarray(generated[count]) < wanted) == wanted
+        if whole or (gaps and count >= wanted):
+            return Found(PatternFiles(replace(names, count=count), wanted, each), listed)
+    if listed < wanted or wanted in generated:
+        indices = generated.get(wanted)
+        raise _too_few(storage, names, len(indices) if indices else listed, indices)
 
     import pyarrow as pa
 
     for count, indices in generated.items():
         others.extend(replace(names, count=count).keys(indices))
-    return pa.array(sorted(others)[:wanted], pa.large_string())
+    return Found(pa.array(sorted(others)[:wanted], pa.large_string()), listed)
 
 
 def count_samples(

@@ -49,9 +49,11 @@ class StorageOptions:
     whole_reads: bool = False
     """Files are expected to fit one request: an object store reads each with one plain GET."""
     large_writes: bool = False
-    """The process writes large objects, so s3dlio may repeat requests itself, without counting.
+    """The process writes large files.
 
-    Only s3dlio can repeat a part of an upload. The first object storage of a process decides.
+    A filesystem then gets them while they are written, not after. On an object store s3dlio may
+    repeat requests itself, without counting, since only it can repeat a part of an upload; the
+    first object storage of a process decides that.
     """
 
 

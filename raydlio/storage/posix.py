@@ -25,6 +25,7 @@ from raydlio.storage.base import (
     partial_name,
 )
 from raydlio.storage.mounts import caching_of, filesystem_of
+from raydlio.storage.writeback import WriteBehind
 
 _MAX_CALL_BYTES = 1 << 30  # Linux moves a little under 2 GiB in one call.
 _HINTS = {
@@ -100,7 +101,11 @@ class PosixStorage(Storage):
         try:
             fd = _create(partial)
             try:
-                size_bytes = sum(_write_all(fd, chunk) for chunk in chunks)
+                size_bytes, behind = 0, WriteBehind(fd)
+                for chunk in chunks:
+                    size_bytes += _write_all(fd, chunk)
+                    if self.options.large_writes:
+                        behind.written(size_bytes)
                 if sync:
                     os.fsync(fd)
             finally:

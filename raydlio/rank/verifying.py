@@ -1,0 +1,58 @@
+"""Reading files whole, with their checksums, and noting each that fails."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from raydlio.config.workload import Workload
+from raydlio.errors import DatasetError, NotFoundError
+from raydlio.formats.registry import open_format
+from raydlio.rank.context import RankContext
+from raydlio.rank.pool import for_each
+from raydlio.storage.base import Lane, StorageOptions
+from raydlio.units import MIB
+
+_REQUEST_BYTES = 4 * MIB
+_THREADS = 8
+
+
+@dataclass(frozen=True, order=True)
+class Problem:
+    file: str
+    kind: str
+    """`missing` or `damaged`."""
+    message: str
+    host: str
+
+
+def verify_files(
+    context: RankContext,
+    workload: Workload,
+    location: str,
+    options: StorageOptions,
+    keys: Iterable[str],
+    samples_per_file: int | None,
+) -> tuple[list[Problem], int]:
+    """The problems, and the bytes read. Without a count of samples, each file tells its own."""
+    storage, file_format = context.open_storage(location, options), open_format(workload)
+    lanes = [Lane(_REQUEST_BYTES) for _ in range(_THREADS)]
+    context.activity.begin("verify", 0, lanes, location)
+    problems = []
+
+    def verify(key: str, lane: Lane) -> None:
+        try:
+            storage.evict(key, lane)  # It is the storage's copy that matters.
+            with storage.open(key, lane) as source:
+                samples = samples_per_file or file_format.count_samples(source)
+                if not samples:
+                    raise source.damaged("the file holds no samples")
+                for _ in file_format.read(source, 0, samples, samples):
+                    pass
+        except (DatasetError, NotFoundError) as error:
+            lane.busy_since = 0.0
+            kind = "missing" if isinstance(error, NotFoundError) else "damaged"
+            problems.append(Problem(storage.uri(key), kind, error.message, context.host))
+
+    for_each(keys, verify, context.activity)
+    return problems, sum(lane.bytes_read for lane in lanes)
