@@ -59,7 +59,10 @@ def add_data_dir(parser: ArgumentParser, default: str = "the workload's data_fol
 
 def add_results_dir(parser: ArgumentParser) -> None:
     parser.add_argument(
-        "--results-dir", "-rd", metavar="R", help="each run gets a folder here (default: results)"
+        "--results-dir",
+        "-rd",
+        metavar="R",
+        help="a folder or s3://bucket/prefix, where each run gets a folder (default: results)",
     )
 
 
@@ -74,7 +77,15 @@ def add_launch(parser: ArgumentParser, hidden: bool = False) -> None:
     add("--address", help="a running Ray cluster (default: RAY_ADDRESS, or else start one)")
     add("--hosts", "-s", nargs="+", action="extend", metavar="H", help="a,b or a:5,b:4")
     add("--hostfile", metavar="FILE", help="a host a line, with Open MPI's slots=N")
-    add("--num-client-hosts", "-nc", type=int, metavar="H", help="use this many hosts")
+    add("--num-client-hosts", "-nc", type=int, metavar="H", help="use or ask for H hosts")
+    add("--accelerators-per-host", type=int, metavar="K", help="fill each host with K ranks")
+    add(
+        "--node-selector",
+        action="append",
+        metavar="KEY=VALUE",
+        help="use only Ray nodes with this label; KEY!=VALUE for those without",
+    )
+    add("--retries", type=int, metavar="N", help="repeat a run that loses a rank or a node")
     add("-x", dest="env", action="append", metavar="NAME[=VALUE]", help="send ranks a variable")
     add("--env-file", metavar="FILE", help="send ranks these variables (default: .env)")
     add("--interface", metavar="NAME", help="the network interface or subnet for the barrier")

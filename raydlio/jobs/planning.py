@@ -46,12 +46,15 @@ def plan(
 
 def planned_hosts(launch: Launch, ranks: int) -> tuple[HostPlan, ...]:
     """The hosts as far as they are known without a cluster."""
-    count = launch.num_client_hosts or 1
-    unnamed = [HostSlots(f"host{i + 1}" if count > 1 else "localhost", None) for i in range(count)]
-    hosts = launch.named_hosts
+    hosts, each = launch.named_hosts, launch.accelerators_per_host
     if any("=" in host.name for host in hosts):  # A label may stand for any number of hosts.
-        hosts = () if launch.num_client_hosts else tuple(HostSlots(h.name, None) for h in hosts)
-    return spread(ranks, hosts or unnamed)
+        is_counted = launch.num_client_hosts or each
+        hosts = () if is_counted else tuple(HostSlots(host.name, None) for host in hosts)
+    if hosts:
+        return spread(ranks, hosts)
+    count = launch.hosts_wanted(ranks) or 1
+    names = (f"host{i + 1}" if count > 1 else "localhost" for i in range(count))
+    return spread(ranks, [HostSlots(name, each) for name in names])
 
 
 def stated_memory_bytes(each_gib: float | None, hosts: int) -> float | None:

@@ -28,15 +28,21 @@ class Session:
         self._cluster = contextlib.ExitStack()
         self._connected = False
 
-    @contextlib.contextmanager
-    def crew(self, ranks: int) -> Iterator[Crew]:
-        """The first crew finds or starts the cluster, which then lasts as long as the session."""
+    def connect(self) -> None:
+        """Find or start the cluster, which then lasts as long as the session."""
         if not self._connected:
             self._cluster.enter_context(cluster(self.launch, self.observer))
             self._connected = True
+
+    @contextlib.contextmanager
+    def crew(self, ranks: int, *, checked: bool = True) -> Iterator[Crew]:
+        self.connect()
+        from raydlio.jobs.preflight import preflight
         from raydlio.launch.muster import muster
 
         with muster(self.launch, ranks, self.environment, self.observer) as crew:
+            if checked:
+                preflight(crew)
             yield crew
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import pickle
 import sys
 import traceback
 from collections.abc import Callable
@@ -10,11 +11,13 @@ from dataclasses import dataclass
 from typing import Any
 
 import ray
+from ray import cloudpickle
 
 from raydlio.collective.listener import Endpoint, Listener
 from raydlio.collective.tree import Membership
 from raydlio.config.environment import Environment
 from raydlio.errors import RaydlioError
+from raydlio.launch.blame import CONNECTING
 from raydlio.rank.activity import Beat, stacks
 from raydlio.rank.context import RankContext
 from raydlio.rank.process import barrier_address, tune_process
@@ -25,6 +28,17 @@ class Reply:
     beat: Beat
     value: Any = None
     error: RaydlioError | None = None
+
+
+class Packed:
+    """A task with the arguments that all ranks share, pickled once and not once a rank."""
+
+    def __init__(self, task: Callable[..., Any], arguments: tuple[Any, ...]) -> None:
+        self._pickled = cloudpickle.dumps((task, arguments))
+
+    def __call__(self, context: RankContext, *own: Any) -> Any:
+        task, arguments = pickle.loads(self._pickled)
+        return task(context, *arguments, *own)
 
 
 class Rank:
@@ -74,7 +88,8 @@ def join(context: RankContext, name: str, membership: Membership, timeout_s: flo
     finally:
         for module in hidden:
             del sys.modules[module]
-    context.activity.state = "connecting the barrier"
+    context.activity.state = CONNECTING
     context.activity.rest(2 * timeout_s)
     listener = context.kept.pop(Listener)
     context.barrier = join_group(name, context.ranks, membership, listener, timeout_s).barrier
+    context.activity.state = ""

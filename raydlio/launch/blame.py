@@ -10,7 +10,7 @@ import textwrap
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from raydlio.errors import RaydlioError, RunError, UsageError
+from raydlio.errors import BarrierError, RaydlioError, RunError, UsageError
 from raydlio.launch.watchdog import Pulse, Stall
 from raydlio.rank.activity import AT_BARRIER
 from raydlio.rank.context import RankContext
@@ -18,6 +18,14 @@ from raydlio.units import counted
 
 MAX_NAMED = 8
 MAX_STACKS = 3
+CONNECTING = "connecting the barrier"
+
+
+class LostError(RunError):
+    """A rank or its node is gone. The storage is not at fault, so the run may be repeated."""
+
+    node_ids: frozenset[str] = frozenset()
+    """The Ray nodes under suspicion."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,23 +53,25 @@ def culprit(rank: int, pulse: Pulse) -> Culprit:
 def raised(rank: int, pulse: Pulse, error: RaydlioError) -> RaydlioError:
     """Keeps the kind of a usage error: whether timing had begun is for the job to say."""
     kind = type(error) if isinstance(error, UsageError) else RunError
+    if isinstance(error, BarrierError) and pulse.beat.state != CONNECTING:
+        kind = LostError  # A peer's host may vanish well before Ray says so.
     where = _where(pulse, with_file=bool(pulse.beat.file) and pulse.beat.file not in error.message)
     return kind(f"rank {rank} on {pulse.host} failed in {where}: {error.message}", error.hint)
 
 
 def died(rank: int, pulse: Pulse, error: Exception) -> RaydlioError:
     text = str(error)
+    kind: type[RunError] = LostError
     cause = "its process was killed or crashed"
     hint = "Look for an out-of-memory kill in that host's kernel log (`dmesg`)."
     if "No module named" in text:
+        kind = RunError
         cause = text[text.index("No module named") :].splitlines()[0]
         hint = "Install raydlio, and any plug-in, in the Python that runs Ray on every host."
     elif any(words in text for words in ("node has died", "node was terminated", "preempted")):
         cause = "its Ray node is gone"
         hint = "Check whether that host was preempted, restarted or cut off."
-    return RunError(
-        f"rank {rank} on {pulse.host} died, last seen in {_where(pulse)}: {cause}", hint
-    )
+    return kind(f"rank {rank} on {pulse.host} died, last seen in {_where(pulse)}: {cause}", hint)
 
 
 def stalled(stall: Stall, pulses: Sequence[Pulse], stacks: Mapping[int, str]) -> RaydlioError:
@@ -77,7 +87,8 @@ def stalled(stall: Stall, pulses: Sequence[Pulse], stacks: Mapping[int, str]) ->
         lines.append(f"waiting at the barrier: {counted(waiting, 'other rank')}")
     for rank, text in stacks.items():
         lines += [f"Stacks of rank {rank}:", textwrap.indent(text.rstrip(), "  ")]
-    return RunError("stalled: " + "\n".join(lines), stall.hint)
+    kind = LostError if stall.host_is_silent else RunError
+    return kind("stalled: " + "\n".join(lines), stall.hint)
 
 
 def stacks_of_neighbour(context: RankContext, pid: int) -> str:

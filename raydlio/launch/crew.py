@@ -13,7 +13,7 @@ from ray.exceptions import RayError
 from raydlio.config.environment import Environment
 from raydlio.errors import BarrierError, RaydlioError
 from raydlio.launch import blame
-from raydlio.launch.actor import Reply
+from raydlio.launch.actor import Packed, Reply
 from raydlio.launch.options import Launch
 from raydlio.launch.placement import Placement
 from raydlio.launch.watchdog import Stall, Watchdog
@@ -23,6 +23,10 @@ from raydlio.metrics.progress import Observer, Progress
 Value = TypeVar("Value")
 
 _POLL_S = 0.25
+_SCANNED_RANKS_PER_S = (
+    10_000  # Each poll looks at every rank, so a large crew is polled less often.
+)
+_MAX_POLL_S = 2.0
 _BEATS_PER_S = 1000  # The most that the driver asks of all ranks together.
 _CAUSE_WAIT_S = 3.0  # A broken barrier is an effect; its cause is usually just behind it.
 _DRIVER_PAUSE_S = 5.0
@@ -48,6 +52,7 @@ class Crew:
             [self.hosts[i].name for i in self.host_index], launch.stall_timeout
         )
         self._beat_interval_s = max(min(1.0, launch.stall_timeout / 4), self.ranks / _BEATS_PER_S)
+        self._poll_s = min(max(_POLL_S, self.ranks / _SCANNED_RANKS_PER_S), _MAX_POLL_S)
         self._beats: dict[Any, int] = {}
         self._next_beats_at = 0.0
         self._calls = 0
@@ -68,9 +73,9 @@ class Crew:
         """
         ranks = list(range(self.ranks) if ranks is None else ranks)
         self._calls += 1
+        packed = Packed(task, arguments)
         calls = {
-            self.actors[rank].call.remote(self._calls, task, *arguments, *own(rank)): rank
-            for rank in ranks
+            self.actors[rank].call.remote(self._calls, packed, *own(rank)): rank for rank in ranks
         }
         for rank in ranks:
             pulse = self.watchdog.pulses[rank]
@@ -85,13 +90,13 @@ class Crew:
                 return [values[rank] for rank in ranks]
             if self.launch.cancel.is_set():
                 raise KeyboardInterrupt
-            if errors := self._receive(calls, values, _POLL_S):
+            if errors := self._receive(calls, values, self._poll_s):
                 self._fail(errors, calls)
             now = time.monotonic()
             if now - polled_at > _DRIVER_PAUSE_S:
                 self.watchdog.restart(now)
             polled_at = now
-            if errors := self._hear_beats(0, set(calls.values())):
+            if self._beats and (errors := self._hear_beats(0, set(calls.values()))):
                 self._fail(errors, calls)
             if now >= self._next_beats_at:
                 if stall := self.watchdog.stall(sorted(calls.values()), now):
@@ -215,4 +220,6 @@ class Crew:
         redact = self.environment.redact
         error = type(error)(redact(error.message), redact(error.hint))
         error.culprits = tuple(blame.culprit(rank, self.watchdog.pulses[rank]) for rank in ranks)
+        if isinstance(error, blame.LostError):
+            error.node_ids = frozenset(self.nodes[self.host_index[rank]].id for rank in ranks)
         raise error from None

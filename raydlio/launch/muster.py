@@ -34,7 +34,7 @@ def muster(
     launch: Launch, ranks: int, environment: Environment, observer: Observer
 ) -> Iterator[Crew]:
     """Needs a Ray connection. The actors and the reservation end with the block."""
-    with placed(launch, ranks) as placement:
+    with placed(launch, ranks, observer) as placement:
         crew = Crew(launch, placement, environment, observer)
         try:
             _start_actors(crew, placement)
@@ -50,11 +50,17 @@ def _start_actors(crew: Crew, placement: Placement) -> None:
     # A restarted rank would falsify the result. One thread works, and the others answer the driver.
     remote_rank: Any = ray.remote(actor.Rank)
     settings = {"num_cpus": 0, "max_restarts": 0, "max_concurrency": 3}
+    on_host = [
+        remote_rank.options(
+            scheduling_strategy=PlacementGroupSchedulingStrategy(placement.group, bundle),
+            **settings,
+        )
+        for bundle in placement.bundles
+    ]
 
     def start(rank: int) -> Any:
         index = crew.host_index[rank]
-        strategy = PlacementGroupSchedulingStrategy(placement.group, index)
-        crew.actors[rank] = remote_rank.options(scheduling_strategy=strategy, **settings).remote(
+        crew.actors[rank] = on_host[index].remote(
             rank=rank,
             ranks=crew.ranks,
             local_rank=rank - crew.leaders[index],

@@ -6,11 +6,12 @@ import math
 import os
 import threading
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from raydlio.config.hosts import HostSlots, parse_hosts, read_hostfile
 from raydlio.errors import UsageError
+from raydlio.launch.selector import Selector, parse_selector
 from raydlio.metrics.progress import Observer
 from raydlio.units import counted
 
@@ -25,7 +26,13 @@ class Launch:
     """`a,b` or `a:5,b:4`: Ray nodes by name, address or label."""
     hostfile: str | os.PathLike[str] | None = None
     num_client_hosts: int | None = None
-    """Use this many hosts: the first of `hosts`, or of the cluster."""
+    """Use this many hosts: the first of `hosts`, or of the cluster, which may have to grow."""
+    accelerators_per_host: int | None = None
+    """Fill each host with this many ranks, and use as many hosts as that takes."""
+    node_selector: Selector | None = None
+    """`key=value,key!=value`: the labels of the Ray nodes that may run ranks."""
+    retries: int = 0
+    """How often to repeat a whole timed run that has lost a rank or a node."""
     env: Sequence[str] | Mapping[str, str] = field(default=(), repr=False)
     """More variables for the ranks: `NAME`, `NAME=VALUE` or a mapping."""
     env_file: str | os.PathLike[str] | None = None
@@ -42,11 +49,15 @@ class Launch:
     """Setting it, from any thread, interrupts the job."""
 
     def __post_init__(self) -> None:
-        for name in ("stall_timeout", "startup_timeout", "num_client_hosts"):
+        for name in ("stall_timeout", "startup_timeout"):
             value = getattr(self, name)
             if value is not None and not 0 < value < math.inf:
                 flag = name.replace("_", "-")
                 raise UsageError(f"--{flag} is {value}", "Give a finite number above 0.")
+        for name, least in (("num_client_hosts", 1), ("accelerators_per_host", 1), ("retries", 0)):
+            if (value := getattr(self, name)) is not None:
+                _whole_number(value, f"--{name.replace('_', '-')}", least)
+        parse_selector(self.node_selector)
         if self.bind_to not in BINDINGS:
             raise UsageError(f"--bind-to is {self.bind_to!r}", f"Use {', '.join(BINDINGS)}.")
         if self.hosts and self.hostfile:
@@ -65,15 +76,32 @@ class Launch:
                 f"--num-client-hosts is {wanted}, but only {counted(len(hosts), 'host')} named",
                 "Name more hosts, or leave --num-client-hosts out.",
             )
-        return hosts[:wanted]
+        each = self.accelerators_per_host
+        return tuple(replace(host, slots=host.slots or each) for host in hosts[:wanted])
+
+    def hosts_wanted(self, ranks: int) -> int | None:
+        """How many unnamed hosts these ranks need. None leaves it to the cluster's size."""
+        each, count = self.accelerators_per_host, self.num_client_hosts
+        if each and count and ranks > each * count:
+            raise UsageError(
+                f"{counted(ranks, 'rank')} do not fit on {counted(count, 'host')} of {each:,} each",
+                "Raise --num-client-hosts or --accelerators-per-host, or leave one of them out.",
+            )
+        return -(-ranks // each) if each else count and min(count, ranks)
 
     def ranks(self, asked: int | None, flag: str, default: int | None = None) -> int:
         """The number asked for, or else the sum of the hosts' counts, or else the default."""
         slots = [host.slots for host in self.named_hosts]
+        if self.num_client_hosts and not slots:
+            slots = [self.accelerators_per_host] * self.num_client_hosts
         if asked is None:
             asked = sum(filter(None, slots)) if slots and None not in slots else default
         if asked is None:
             raise UsageError(f"{flag} is missing", f"Add {flag} N, or give each host a count.")
-        if isinstance(asked, bool) or not hasattr(asked, "__index__") or asked < 1:
-            raise UsageError(f"{flag} is {asked!r}", "Give a whole number, 1 or more.")
-        return int(asked)
+        return _whole_number(asked, flag, 1)
+
+
+def _whole_number(value: int, flag: str, least: int) -> int:
+    if isinstance(value, bool) or not hasattr(value, "__index__") or value < least:
+        raise UsageError(f"{flag} is {value!r}", f"Give a whole number, {least} or more.")
+    return int(value)

@@ -6,7 +6,7 @@ import contextlib
 import signal
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 _ENDINGS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _GRACE_S = 10.0  # `timeout` and `uv run` deliver one signal twice; people press twice too.
@@ -28,6 +28,21 @@ def handlers_restored() -> Iterator[bool]:
 
 
 @contextlib.contextmanager
+def deferred() -> Iterator[list[float]]:
+    """While a result is being saved, signals are only noted: this yields their times. One that
+    comes after the grace still interrupts, since the saving itself may hang."""
+    times: list[float] = []
+
+    def hold(*_: object) -> None:
+        times.append(time.monotonic())
+        if times[-1] - times[0] > _GRACE_S:
+            raise KeyboardInterrupt
+
+    with _handled_by(hold):
+        yield times
+
+
+@contextlib.contextmanager
 def interruptible() -> Iterator[None]:
     quiet_until = 0.0
 
@@ -37,9 +52,15 @@ def interruptible() -> Iterator[None]:
             quiet_until = time.monotonic() + _GRACE_S
             raise KeyboardInterrupt
 
+    with _handled_by(interrupt):
+        yield
+
+
+@contextlib.contextmanager
+def _handled_by(handler: Callable[..., None]) -> Iterator[None]:
     with handlers_restored() as allowed:
         for ending in _ENDINGS if allowed else ():
             # A run under `nohup` is meant to outlive its terminal.
             if ending != signal.SIGHUP or signal.getsignal(ending) != signal.SIG_IGN:
-                signal.signal(ending, interrupt)
+                signal.signal(ending, handler)
         yield

@@ -29,6 +29,7 @@ class Stall:
     causes: dict[int, str]
     """The stalled ranks, each with what is wrong."""
     hint: str
+    host_is_silent: bool = False
 
 
 class Watchdog:
@@ -62,7 +63,8 @@ class Watchdog:
             if s > max(self._timeout_s, 2) or pulse.host not in heard
         }
         hint = "Check that the host is up and reachable, and its processes not stopped or swapping."
-        return Stall(causes, hint) if causes else None
+        host_is_silent = any(self.pulses[rank].host not in heard for rank in causes)
+        return Stall(causes, hint, host_is_silent) if causes else None
 
     def _stuck(self, working: Collection[int]) -> Stall | None:
         causes = {}

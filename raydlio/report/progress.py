@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import sys
+import threading
 import time
 from collections.abc import Iterator
 
@@ -87,7 +88,8 @@ def showing(progress: bool | Observer) -> Iterator[Observer]:
         yield progress
     elif not progress:
         yield Observer()
-    elif sys.stderr.isatty():
+    # Jobs side by side would draw over each other's bars.
+    elif sys.stderr.isatty() and threading.current_thread() is threading.main_thread():
         observer = Bars()
         with observer.bars:
             yield observer
