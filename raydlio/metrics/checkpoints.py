@@ -1,8 +1,172 @@
-"""The figures of checkpointing."""
+"""The figures of checkpointing, from what each rank recorded of each save and load."""
 
-from dataclasses import dataclass
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from datetime import datetime
+from statistics import fmean, pstdev
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+Operation = Literal["save", "load"]
 
 
 @dataclass(frozen=True, kw_only=True)
-class TrainingCheckpointFigures:
+class RankTransfer:
+    """One rank's part in one save or load."""
+
+    rank: int
+    operation: Operation
+    name: str
+    started_unix_s: float
+    own_s: float
+    """From the barrier until this rank had finished."""
+    duration_s: float
+    """Until it knew that every rank had. A save in the background has only its own time."""
     bytes: int
+    retries: int = 0
+    client_s: float = 0.0
+    """The part of `own_s` spent waiting for bytes to be generated, or checking them."""
+    bytes_from_storage: int | None = None
+    """Of a load, by the kernel's counter. None where the filesystem does not tell."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Transfer:
+    """One save or load that every rank finished."""
+
+    number: int
+    name: str
+    started_at: str
+    duration_s: float
+    bytes: int
+    bytes_per_s: float
+    slowest_rank: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class CheckpointFigures:
+    """The means, over the checkpoints as in DLIO, are None unless the run completed."""
+
+    bytes: int
+    """Of one checkpoint."""
+    scale: float
+    """Below 1, the model was shrunk."""
+    save_bytes_per_s: float | None = None
+    save_bytes_per_s_stdev: float | None = None
+    save_duration_s: float | None = None
+    save_duration_s_stdev: float | None = None
+    load_bytes_per_s: float | None = None
+    load_bytes_per_s_stdev: float | None = None
+    load_duration_s: float | None = None
+    load_duration_s_stdev: float | None = None
+    saves: tuple[Transfer, ...] = ()
+    loads: tuple[Transfer, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainingCheckpointFigures(CheckpointFigures):
+    checkpoint_folder: str = ""
+    background: bool = False
+    pause_s: float | None = None
+    """How long training stood still for checkpoints, in all."""
+    last_wait_s: float | None = None
+    """The part of that in which the finished training waited for the last background save."""
+    au_with_pauses_percent: float | None = None
+    au_points_lost: float | None = None
+    """To the pauses, which AU itself leaves out."""
+    steps_beside_saves: int | None = None
+    step_slowdown_percent: float | None = None
+    """How much longer those steps took than the others. None if either kind is missing."""
+    slowdown_au_points: float | None = None
+    """How much higher AU itself would be had those steps been like the others."""
+
+
+@dataclass(frozen=True)
+class Overlap:
+    """A background save ran beside the steps after `after`, up to `until`: each (epoch, step)."""
+
+    after: tuple[int, int]
+    until: tuple[int, int]
+
+
+def transfer(number: int, parts: Sequence[RankTransfer]) -> Transfer:
+    duration_s, size_bytes = max(p.duration_s for p in parts), sum(p.bytes for p in parts)
+    started = datetime.fromtimestamp(parts[0].started_unix_s).astimezone()
+    return Transfer(
+        number=number,
+        name=parts[0].name,
+        started_at=started.isoformat(timespec="microseconds"),
+        duration_s=duration_s,
+        bytes=size_bytes,
+        bytes_per_s=size_bytes / duration_s,
+        slowest_rank=max(parts, key=lambda part: part.own_s).rank,
+    )
+
+
+def transfer_figures(records: Sequence[RankTransfer], completed: bool) -> dict[str, Any]:
+    """The fields of `CheckpointFigures` that are measured."""
+    figures: dict[str, Any] = {}
+    for operation in ("save", "load"):
+        parts: dict[str, list[RankTransfer]] = {}
+        for record in records:
+            if record.operation == operation:
+                parts.setdefault(record.name, []).append(record)
+        done = tuple(transfer(number, each) for number, each in enumerate(parts.values(), 1))
+        figures[f"{operation}s"] = done
+        for quantity in ("bytes_per_s", "duration_s") if done and completed else ():
+            values = [getattr(each, quantity) for each in done]
+            figures[f"{operation}_{quantity}"] = fmean(values)
+            figures[f"{operation}_{quantity}_stdev"] = pstdev(values)
+    return figures
+
+
+def transfers_table(records: Sequence[RankTransfer]) -> pa.Table:
+    import pyarrow as pa
+
+    types = {"int": pa.int64(), "int | None": pa.int64(), "float": pa.float64()}
+    schema = pa.schema((f.name, types.get(str(f.type), pa.string())) for f in fields(RankTransfer))
+    return pa.Table.from_pylist([vars(record) for record in records], schema)
+
+
+def cost_figures(
+    steps: pa.Table, au_percent: float, epoch_pause_s: float, overlaps: Sequence[Overlap] | None
+) -> dict[str, Any]:
+    """What checkpoints cost training, as fields of `TrainingCheckpointFigures`.
+
+    `epoch_pause_s` is what the pauses between epochs took, which no step records. `overlaps` is
+    None for blocking saves.
+    """
+    import pyarrow.compute as pc
+
+    steps = steps.filter(pc.field("phase") == "train")
+    rank, epoch, step = (steps[n].to_numpy().astype(np.int64) for n in ("rank", "epoch", "step"))
+    ranks = int(rank.max()) + 1
+    step_s = sum(steps[name].to_numpy() for name in ("wait_s", "compute_s", "barrier_s"))
+    training_s = float(step_s.sum()) / ranks
+    pause_s = float(steps["checkpoint_s"].to_numpy().sum()) / ranks + epoch_pause_s
+    with_pauses = au_percent * training_s / (training_s + pause_s)
+    figures: dict[str, Any] = {
+        "pause_s": pause_s,
+        "au_with_pauses_percent": with_pauses,
+        "au_points_lost": au_percent - with_pauses,
+    }
+    if overlaps is None:
+        return figures
+    # Saves follow one another, so a step lies beside one if an odd number of edges precede it.
+    edges = [e << 32 | s for overlap in overlaps for e, s in (overlap.after, overlap.until)]
+    beside = np.searchsorted(np.array(edges, np.int64), epoch << 32 | step) % 2 == 1
+    figures["steps_beside_saves"] = int(beside.sum()) // ranks
+    # An epoch's first step waits for the first batch, with or without a save.
+    slowed, others = step_s[beside & (step > 1)], step_s[~beside & (step > 1)]
+    if len(slowed) and len(others):
+        extra_s = float(slowed.mean() - others.mean()) * len(slowed) / ranks
+        unslowed = min(100.0, au_percent * training_s / (training_s - extra_s))
+        figures["step_slowdown_percent"] = 100 * float(slowed.mean() / others.mean() - 1)
+        figures["slowdown_au_points"] = unslowed - au_percent
+    return figures

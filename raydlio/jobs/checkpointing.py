@@ -1,0 +1,195 @@
+"""`checkpoint`: the checkpointing benchmark."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any
+
+from raydlio.config.locations import NULL, is_object_location
+from raydlio.config.workload import Workload
+from raydlio.errors import ConfigError, StorageError
+from raydlio.jobs.checkpoint_folder import CheckpointFolder
+from raydlio.jobs.planning import planned_hosts
+from raydlio.jobs.recording import Folder, TimedJob
+from raydlio.jobs.session import session
+from raydlio.launch.options import Launch
+from raydlio.metrics import checkpoint_doubts as doubts
+from raydlio.metrics.checkpoints import (
+    CheckpointFigures,
+    RankTransfer,
+    transfer,
+    transfer_figures,
+    transfers_table,
+)
+from raydlio.metrics.doubts import Doubt
+from raydlio.metrics.progress import Progress
+from raydlio.plan.checkpoint import checkpoint_name, full_ranks, plan_checkpoint, plan_loading
+from raydlio.plan.hosts import HostPlan
+from raydlio.plan.rules import judge_checkpoint
+from raydlio.rank import checkpoint_loading, checkpoint_saving
+from raydlio.rank.checkpoint_folder import flush
+from raydlio.report.checkpoint_result import CheckpointResult
+from raydlio.units import counted, format_bytes, format_rate, format_seconds
+
+if TYPE_CHECKING:
+    from raydlio.launch.crew import Crew
+
+_WRITES, _READS = "checkpoint.num_checkpoints_write", "checkpoint.num_checkpoints_read"
+
+
+def checkpoint(
+    workload: Workload,
+    *,
+    num_processes: int | None = None,
+    checkpoint_folder: Folder | None = None,
+    results_dir: Folder | None = None,
+    num_checkpoints_write: int | None = None,
+    num_checkpoints_read: int | None = None,
+    subset: bool = False,
+    **options: Any,
+) -> CheckpointResult:
+    """Save checkpoints, load them, and save the result. `options` are those of `Launch`.
+
+    A run that fails raises `RunError`, and Ctrl-C raises `Interrupted`; each holds the saved
+    `result`. A `UsageError` means that no timing began.
+    """
+    launch = Launch(**options)
+    workload = configured(workload, num_checkpoints_write, num_checkpoints_read, subset)
+    ranks = launch.ranks(num_processes, "--num-processes", full_ranks(workload))
+    job = Checkpointing(workload, planned_hosts(launch, ranks), checkpoint_folder)
+    with session(launch, workload) as current:
+        return job.execute(current, job.claim_folder(results_dir))
+
+
+def configured(workload: Workload, writes: int | None, reads: int | None, subset: bool) -> Workload:
+    """The workload with these arguments of `checkpoint` in it."""
+    changes: dict[str, Any] = {"checkpoint.mode": "subset"} if subset else {}
+    changes |= {key: n for key, n in ((_WRITES, writes), (_READS, reads)) if n is not None}
+    workload = workload.override(changes) if changes else workload
+    settings = workload.checkpoint
+    # Whoever asks only for fewer saves does not mean to load more than there are.
+    only_writes = _WRITES in workload.overrides and _READS not in workload.overrides
+    if only_writes and 0 < settings.num_checkpoints_write < settings.num_checkpoints_read:
+        return workload.override({_READS: settings.num_checkpoints_write})
+    return workload
+
+
+class Checkpointing(TimedJob[CheckpointResult]):
+    def __init__(
+        self, workload: Workload, hosts: Sequence[HostPlan], checkpoint_folder: Folder | None
+    ) -> None:
+        """Refuses at once what can be refused without a cluster."""
+        super().__init__(workload, sum(host.ranks for host in hosts))
+        self.plan = plan_checkpoint(workload, hosts)
+        self._folder = CheckpointFolder(workload, self.ranks, checkpoint_folder)
+        self.location = self._folder.location
+        self._records: list[RankTransfer] = []
+        self._unchecked = False
+        writes, reads = self.plan.num_checkpoints_write, self.plan.num_checkpoints_read
+        if not writes and not reads:
+            raise ConfigError(
+                "this workload neither saves nor loads a checkpoint",
+                "Add --num-checkpoints-write N, --num-checkpoints-read N, or both.",
+            )
+        if 0 < writes < reads:
+            raise ConfigError(
+                f"cannot load {counted(reads, 'checkpoint')} after saving {writes:,}",
+                "Lower --num-checkpoints-read. To load those of an earlier run, save 0.",
+            )
+        if not writes and self.location == NULL:
+            raise ConfigError("null:// keeps no checkpoint to load", "Use a real storage.")
+
+    def work(self, crew: Crew) -> None:
+        self.plan = plan = plan_checkpoint(self.workload, crew.hosts)
+        writes = plan.num_checkpoints_write
+        reads = 0 if self.location == NULL else plan.num_checkpoints_read
+        if reads and self.workload.checkpoint.recovery_rank_shift and not plan.rank_shift:
+            crew.observer.note("note: checkpoint.recovery_rank_shift does nothing on one host")
+        self._folder.open(crew, plan, writing=bool(writes))
+        if writes:
+            shared = bool(reads and plan.rank_shift)
+            self._folder.prepare_saves(crew, plan, _names(writes), shared=shared)
+            self._save(crew, writes)
+        if reads:
+            self._load(crew, reads)
+
+    def result(self, crew: Crew | None, **common: Any) -> CheckpointResult:
+        completed, plan = common["status"] == "completed", self.plan
+        return CheckpointResult(
+            **common,
+            checkpoint_folder=self.location,
+            plan=plan,
+            checkpoint=CheckpointFigures(
+                bytes=plan.checkpoint_bytes,
+                scale=plan.scale,
+                **transfer_figures(self._records, completed),
+            ),
+            warnings=tuple(self._doubts()),
+            rules=judge_checkpoint(
+                self.workload, self.ranks, location=self.location, completed=completed
+            ),
+            retries=sum(record.retries for record in self._records),
+            transfers=transfers_table(self._records),
+        )
+
+    def _save(self, crew: Crew, count: int) -> None:
+        after_s = self.workload.checkpoint.time_between_checkpoints
+        self.timing = True
+        for number in range(1, count + 1):
+            stage = Progress(f"saving checkpoint {number}/{count}")
+            try:
+                saved = crew.all(checkpoint_saving.save, number, after_s, stage=stage)
+            except StorageError as error:
+                error.hint += (
+                    f" The next run in {self.location} removes what this one left of "
+                    f"{checkpoint_name(1, number)}."
+                )
+                raise
+            self._record(crew, stage, [each.records[0] for each in saved])
+
+    def _load(self, crew: Crew, count: int) -> None:
+        workload, names = self.workload, _names(count)
+        found = self._folder.find(crew, names, self.plan.rank_shift)
+        self._unchecked = any(each.seed is None for each in found)
+        evict = workload.reader.evict and self._folder.traits.has_cache
+        if evict and not (self.plan.num_checkpoints_write and self.plan.fsync):
+            crew.all(flush, ranks=crew.leaders, stage=Progress("flushing the checkpoints"))
+        threads, request_bytes = plan_loading(workload, objects=is_object_location(self.location))
+        self.timing = True
+        for number, (name, loadable) in enumerate(zip(names, found, strict=True), 1):
+            order = checkpoint_loading.Load(
+                number=number,
+                name=name,
+                seed=loadable.seed,
+                threads=threads,
+                request_bytes=request_bytes,
+                evict=evict,
+                after_s=workload.checkpoint.time_between_checkpoints,
+            )
+            stage = Progress(f"loading checkpoint {number}/{count}")
+            own = [[sizes] for sizes in loadable.sizes_by_rank].__getitem__
+            self._record(
+                crew, stage, crew.all(checkpoint_loading.load, order, own=own, stage=stage)
+            )
+
+    def _record(self, crew: Crew, stage: Progress, parts: Sequence[RankTransfer]) -> None:
+        self._records += parts
+        done = transfer(0, parts)
+        crew.observer.note(
+            f"{stage.label}: {format_bytes(done.bytes)} in {format_seconds(done.duration_s)}, "
+            f"{format_rate(done.bytes_per_s)}"
+        )
+
+    def _doubts(self) -> Iterator[Doubt]:
+        yield from doubts.of_plan(self.plan)
+        saving = self._folder.save_doubts(self.plan) if self.plan.num_checkpoints_write else ()
+        loading = doubts.of_loads(self._records, self.plan.rank_shift)
+        yield from {doubt.code: doubt for doubt in (*loading, *saving)}.values()
+        if self._unchecked:
+            yield doubts.UNCHECKED
+        if self.location != NULL:
+            yield from doubts.of_clients(self._records)
+
+
+def _names(count: int) -> list[str]:
+    return [checkpoint_name(1, number) for number in range(1, count + 1)]
