@@ -4,10 +4,13 @@ from __future__ import annotations
 
 from array import array
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal
 
 import numpy as np
+
+from raydlio.metrics.reads import ReadTally
+from raydlio.metrics.usage import CpuTally, HostSample
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -57,6 +60,14 @@ class EpochTally:
     bytes_from_storage: int | None
     """By the kernel's own counter. None where the filesystem does not tell."""
     planned_compute_s: float
+    start_s: float = 0.0
+    late_wake_s: float = 0.0
+    latest_wake_s: float = 0.0
+    peak_memory_bytes: int = 0
+    reads: ReadTally = field(default_factory=ReadTally)
+    cpu: CpuTally = field(default_factory=CpuTally)
+    host_samples: tuple[HostSample, ...] = ()
+    """From one rank of each host."""
 
 
 def steps_table(rows_by_rank: Sequence[bytes | bytearray]) -> pa.Table:

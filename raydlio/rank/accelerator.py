@@ -27,6 +27,8 @@ class Accelerator:
         self._activity = activity
         self._owed_s = 0.0
         self.planned_s = 0.0
+        self.late_s = self.latest_s = 0.0
+        """The sum and the largest of the times by which sleeps overshot."""
         # By default the kernel lets this thread's timers fire up to 50 µs late.
         ctypes.CDLL(None).prctl(_PR_SET_TIMERSLACK, 1, 0, 0, 0)
 
@@ -38,7 +40,12 @@ class Accelerator:
         if (left_s := until - perf_counter()) > 0:
             self._activity.rest(left_s)
             sleep(left_s)
-        now = perf_counter()
+            now = perf_counter()
+            self.late_s += now - until
+            if now - until > self.latest_s:
+                self.latest_s = now - until
+        else:
+            now = perf_counter()
         self._owed_s = now - until
         return now
 

@@ -2,9 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
+import resource
 from pathlib import Path
+from time import perf_counter, process_time
 
+import psutil
+
+from raydlio.metrics.usage import CpuTally, HostSample
 from raydlio.storage.base import Storage
+from raydlio.units import KIB
 
 
 class StorageMeter:
@@ -31,3 +38,89 @@ def _fetched_bytes() -> int | None:
     except OSError:  # A kernel built without I/O accounting.
         return None
     return int(counters["read_bytes"])
+
+
+class CpuMeter:
+    """CPU time, and time spent waiting for a CPU. The step loop's thread owns it.
+
+    Waiting shows what a host's load cannot: a container's quota, or ranks pinned to busy cores.
+    """
+
+    def __init__(self) -> None:
+        self._readers: list[tuple[float, float, float]] = []
+        self._clients = _client_threads_queued_s()
+
+    def start(self) -> None:
+        """Quick, unlike the constructor, so that it can follow the barrier that starts an epoch."""
+        self._loop_queued_s = _queued_s()
+        self._loop_user_s = resource.getrusage(resource.RUSAGE_THREAD).ru_utime
+        self._running_s = process_time()
+        self._began = perf_counter()
+
+    def count_reader(self) -> None:
+        """A reader thread's last act, since its counters end with it."""
+        usage = resource.getrusage(resource.RUSAGE_THREAD)
+        self._readers.append((usage.ru_utime, usage.ru_stime, _queued_s() or 0.0))
+
+    def tally(self) -> CpuTally:
+        duration_s, running_s = perf_counter() - self._began, process_time() - self._running_s
+        loop_user_s = resource.getrusage(resource.RUSAGE_THREAD).ru_utime - self._loop_user_s
+        user_s, system_s, readers_queued_s = (sum(r[i] for r in self._readers) for i in range(3))
+        queued_s = loop_queued_s = None
+        if self._loop_queued_s is not None and (now_s := _queued_s()) is not None:
+            loop_queued_s = now_s - self._loop_queued_s
+            clients = _client_threads_queued_s().items()
+            clients_s = sum(now_s - self._clients.get(thread, 0.0) for thread, now_s in clients)
+            queued_s = loop_queued_s + readers_queued_s + clients_s
+        return CpuTally(
+            duration_s=duration_s,
+            running_s=running_s,
+            python_s=user_s + loop_user_s,
+            reader_s=user_s + system_s,
+            queued_s=queued_s,
+            loop_queued_s=loop_queued_s,
+        )
+
+
+def _queued_s(thread: str = "/proc/thread-self") -> float | None:
+    try:
+        with open(f"{thread}/schedstat", "rb", buffering=0) as counters:
+            return int(counters.read().split()[1]) / 1e9
+    except OSError:  # A kernel built without scheduler statistics, or a sandbox.
+        return None
+
+
+def _client_threads_queued_s() -> dict[Path, float]:
+    """Of s3dlio's threads. Ray's own also wait on a busy host, but hold no read up."""
+    found = {}
+    for thread in Path("/proc/self/task").iterdir():
+        with contextlib.suppress(OSError):
+            if (thread / "comm").read_bytes().startswith((b"s3dlio", b"tokio")):
+                found[thread] = _queued_s(str(thread)) or 0.0
+    return found
+
+
+def peak_memory_bytes() -> int:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * KIB
+
+
+class HostMeter:
+    def __init__(self) -> None:
+        names = [name for name in psutil.net_io_counters(pernic=True) if name != "lo"]
+        # Bonds, bridges and VLANs count their devices' bytes again. A container has only those.
+        devices = [name for name in names if Path("/sys/class/net", name, "device").exists()]
+        self._interfaces = set(devices or names)
+
+    def sample(self) -> HostSample:
+        cpu = psutil.cpu_times()
+        total_s = sum(cpu) - cpu.guest - cpu.guest_nice  # Those two are part of user and nice.
+        counters = psutil.net_io_counters(pernic=True)
+        links = [counters[name] for name in self._interfaces & counters.keys()]
+        return HostSample(
+            at_s=perf_counter(),
+            cpu_busy_s=total_s - cpu.idle - cpu.iowait,
+            cpu_total_s=total_s,
+            network_in_bytes=sum(link.bytes_recv for link in links),
+            network_out_bytes=sum(link.bytes_sent for link in links),
+            memory_available_bytes=psutil.virtual_memory().available,
+        )

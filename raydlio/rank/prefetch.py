@@ -6,19 +6,26 @@ Bytes are dropped once checked, so all that passes from a reader to the loop is 
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Generator, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from raydlio.plan.shards import Piece
 from raydlio.storage.base import Lane
 
-Read = Callable[[Piece, Lane], Generator[int]]
+Read = Callable[[Piece, Lane], Iterator[int]]
 """Reads a piece, and yields how many more of its samples are complete."""
 
 
 class Prefetcher:
     def __init__(
-        self, pieces: Iterable[Piece], read: Read, lanes: Sequence[Lane], read_ahead_samples: int
+        self,
+        pieces: Iterable[Piece],
+        read: Read,
+        lanes: Sequence[Lane],
+        read_ahead_samples: int,
+        at_exit: Callable[[], None] = lambda: None,
     ) -> None:
+        """Each reader thread calls `at_exit` as it ends."""
+        self._at_exit = at_exit
         self._pieces = iter(pieces)
         self._read = read
         self._ahead = self._limit = read_ahead_samples
@@ -74,6 +81,9 @@ class Prefetcher:
     def finish(self) -> None:
         """After the last batch: wait for the readers to close their files."""
         self.close()
+        self.join()
+
+    def join(self) -> None:
         for thread in self._threads:
             thread.join()
         if self._error:
@@ -105,6 +115,7 @@ class Prefetcher:
             with self._lock:
                 self._live_readers -= 1
                 self._arrival.notify()
+            self._at_exit()
 
     def _read_pieces(self, lane: Lane) -> None:
         lock, counted_bytes = self._lock, lane.bytes_read

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Generator, Iterable, Iterator
-from time import sleep
+from time import perf_counter, sleep
 
 import numpy as np
 
@@ -39,10 +39,11 @@ class PieceReader:
         return _split(shard, size) if size else shard
 
     def read(self, piece: Piece, lane: Lane) -> Generator[int]:
-        reads = self._read(piece, lane) if self.reads_files else self._pretend(piece, lane)
+        reads = self.fetch(piece, lane) if self.reads_files else self._pretend(piece, lane)
         return self._preprocessed(reads) if self._preprocesses else reads
 
-    def _read(self, piece: Piece, lane: Lane) -> Generator[int]:
+    def fetch(self, piece: Piece, lane: Lane) -> Generator[int]:
+        lane.opened_at = perf_counter()
         with self.storage.open(piece.key, lane) as source:
             yield from self._format.read(source, piece.first, piece.samples, piece.file_samples)
 

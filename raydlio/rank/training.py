@@ -4,19 +4,22 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import islice
 from time import perf_counter
 
 from raydlio.config.workload import Workload
+from raydlio.metrics.reads import ReadLog
 from raydlio.metrics.records import PHASES, EpochTally, Phase
 from raydlio.plan.reading import Reading
 from raydlio.plan.shards import Piece
 from raydlio.rank.accelerator import Accelerator
 from raydlio.rank.activity import AT_BARRIER
 from raydlio.rank.context import RankContext
-from raydlio.rank.kernel import StorageMeter
+from raydlio.rank.kernel import CpuMeter, StorageMeter, peak_memory_bytes
 from raydlio.rank.pool import for_each
 from raydlio.rank.prefetch import Prefetcher
 from raydlio.rank.reader import PieceReader
+from raydlio.rank.recorder import Recorder
 from raydlio.storage.base import Lane, Storage, StorageOptions
 
 
@@ -31,6 +34,10 @@ class Epoch:
     reading: Reading
     checkpoint_steps: range = range(0)
     """The steps after which the loop calls the context's `save_checkpoint`."""
+    sampled_reads: int = 0
+    """How many of its reads each rank keeps one by one."""
+    warm_up: bool = False
+    """First read one sample untimed, so that a short trial does not measure a library's start."""
 
 
 class Trainer:
@@ -39,7 +46,7 @@ class Trainer:
         self._activity = context.activity
         self._workload = workload
         self._storage = storage
-        self._reader = PieceReader(context, workload, storage)
+        self.reader = PieceReader(context, workload, storage)
         self._lanes: list[Lane] = []
         self._origin: float | None = None
 
@@ -48,25 +55,35 @@ class Trainer:
         self._epoch, self._shard = epoch, shard
         self._begin("eviction")
         storage = self._storage
-        if self._reader.reads_files and self._workload.reader.evict and storage.evicts:
+        if epoch.warm_up and self.reader.reads_files:
+            for piece in islice(shard, 1):
+                sum(self.reader.fetch(piece._replace(samples=1), self._lanes[0]))
+        if self.reader.reads_files and self._workload.reader.evict and storage.evicts:
             for_each(shard, lambda piece, lane: storage.evict(piece.key, lane), self._activity)
 
     def run(self) -> EpochTally:
-        context, epoch, lanes = self._context, self._epoch, self._begin(self._epoch.phase)
+        context, epoch = self._context, self._epoch
+        log = ReadLog(epoch.sampled_reads, (context.rank, epoch.number))
+        lanes = self._begin(epoch.phase, log)
         training = epoch.phase == "train"
         workload = self._workload
         time = workload.train.computation_time if training else workload.evaluation.eval_time
         seed = (workload.train.seed % 2**64, context.rank, epoch.number, training)
         accelerator = Accelerator(time, seed, self._activity)
-        tasks = self._reader.tasks(self._shard)
-        batches = Prefetcher(tasks, self._reader.read, lanes, epoch.reading.read_ahead_samples)
+        tasks = self.reader.tasks(self._shard)
         meter, retries = StorageMeter(self._storage), self._storage.retries
-        context.meet()
+        recorder, cpu = Recorder(log, samples_host=not context.local_rank), CpuMeter()
+        ahead = epoch.reading.read_ahead_samples
+        batches = Prefetcher(tasks, self.reader.read, lanes, ahead, cpu.count_reader)
+        recorder.start()
         try:
-            self._steps(batches, accelerator)
+            context.meet()
+            cpu.start()
+            origin, began = self._steps(batches, accelerator)
             batches.finish()
         finally:
             batches.close()
+            recorder.stop()
             self._activity.failed_key = batches.failed_key
         return EpochTally(
             rank=context.rank,
@@ -77,14 +94,22 @@ class Trainer:
             retries=self._storage.retries - retries,
             bytes_from_storage=meter.bytes_from_storage(batches.bytes_read),
             planned_compute_s=accelerator.planned_s,
+            start_s=began - origin,
+            late_wake_s=accelerator.late_s,
+            latest_wake_s=accelerator.latest_s,
+            peak_memory_bytes=peak_memory_bytes(),
+            cpu=cpu.tally(),
+            reads=log.tally(origin),
+            host_samples=recorder.host_samples(origin),
         )
 
-    def _steps(self, batches: Prefetcher, accelerator: Accelerator) -> None:
+    def _steps(self, batches: Prefetcher, accelerator: Accelerator) -> tuple[float, float]:
+        """Returns when the run and when this epoch began."""
         epoch, activity, record = self._epoch, self._activity, self._context.steps.append
         phase, number, batch_size = PHASES.index(epoch.phase), epoch.number, epoch.batch_size
         # Training exchanges gradients each step, so the slowest rank sets the pace.
         barrier = self._context.barrier if epoch.phase == "train" else None
-        asked = perf_counter()
+        began = asked = perf_counter()
         origin = self._origin = self._origin or asked
         recorded_bytes = 0
         batches.start()
@@ -109,13 +134,14 @@ class Trainer:
             record((phase, number, step, asked - origin, *times, batch_size, read_bytes))
             activity.done, asked = step, saved
         activity.state = ""
+        return origin, began
 
-    def _begin(self, phase: str) -> list[Lane]:
+    def _begin(self, phase: str, log: ReadLog | None = None) -> list[Lane]:
         reading = self._epoch.reading
         if len(self._lanes) != reading.reads_in_flight:
-            self._lanes = [Lane(reading.request_bytes) for _ in range(reading.reads_in_flight)]
+            self._lanes = [Lane(reading.request_bytes, i) for i in range(reading.reads_in_flight)]
         for lane in self._lanes:
-            lane.reset()
+            lane.reset(log.append if log else None)
         self._activity.begin(phase, self._epoch.number, self._lanes, self._storage.root)
         return self._lanes
 

@@ -6,7 +6,7 @@ import mmap
 import re
 import secrets
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from time import perf_counter
 from typing import Literal, Self
@@ -60,15 +60,29 @@ class StorageOptions:
 class Lane:
     """One read in flight: a reused buffer, and the tally of the one thread that owns it."""
 
-    __slots__ = ("_buffer", "busy_since", "bytes_read", "key", "request_bytes", "requests")
+    __slots__ = (
+        "_buffer",
+        "_log",
+        "_number",
+        "busy_since",
+        "bytes_read",
+        "key",
+        "opened_at",
+        "request_bytes",
+        "requests",
+    )
 
-    def __init__(self, request_bytes: int) -> None:
+    def __init__(self, request_bytes: int, number: int = 0) -> None:
         self.request_bytes = request_bytes
+        self._number = number
         self._buffer = memoryview(b"")
         self.reset()
 
-    def reset(self) -> None:
-        """Start a new tally, with the same buffer."""
+    def reset(self, log: Callable[[tuple[object, ...]], None] | None = None) -> None:
+        """Start a new tally, with the same buffer. `log` is given a row for each request."""
+        self._log = log
+        self.opened_at = 0.0
+        """If set, the next request is logged from then on, so that opening a file counts."""
         self.key = ""
         self.busy_since = 0.0
         """When the operation now under way began, or 0."""
@@ -84,6 +98,10 @@ class Lane:
 
     def finish(self, size_bytes: int) -> None:
         """Count the request that began at `busy_since`."""
+        if log := self._log:
+            asked = self.busy_since
+            began, self.opened_at = self.opened_at or asked, 0.0
+            log((began, asked, perf_counter(), size_bytes, self._number, self.key))
         self.bytes_read += size_bytes
         self.requests += 1
         self.busy_since = 0.0

@@ -1,0 +1,60 @@
+"""Latencies in fixed logarithmic buckets, so that histograms merge exactly, by addition."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+
+import numpy as np
+from numpy.typing import NDArray
+
+from raydlio.metrics.evidence import Latency
+
+_PER_DOUBLING = 16  # A bucket's middle is then within 2.2% of all that it holds.
+_BUCKETS = 32 * _PER_DOUBLING
+EDGES_S = 1e-6 * 2 ** (np.arange(_BUCKETS + 1) / _PER_DOUBLING)
+"""From 1 µs to 71 minutes. The first and last buckets also take what lies beyond."""
+
+
+class Histogram:
+    def __init__(self) -> None:
+        self.counts = np.zeros(_BUCKETS, np.int64)
+        self.total_s = 0.0
+        self.max_s = 0.0
+
+    @classmethod
+    def merged(cls, parts: Iterable[Histogram]) -> Histogram:
+        whole = cls()
+        for part in parts:
+            whole.merge(part)
+        return whole
+
+    def add(self, durations_s: NDArray[np.float64]) -> None:
+        buckets = np.searchsorted(EDGES_S[1:-1], durations_s, side="right")
+        self.counts += np.bincount(buckets, minlength=_BUCKETS)
+        self.total_s += float(durations_s.sum())
+        self.max_s = float(durations_s.max(initial=self.max_s))
+
+    def merge(self, other: Histogram) -> None:
+        self.counts += other.counts
+        self.total_s += other.total_s
+        self.max_s = max(self.max_s, other.max_s)
+
+    def latency(self) -> Latency | None:
+        below = np.cumsum(self.counts)
+        if not (reads := int(below[-1])):
+            return None
+
+        def quantile(per_mille: int) -> float:
+            bucket = np.searchsorted(below, -(-reads * per_mille // 1000))
+            return min(math.sqrt(EDGES_S[bucket] * EDGES_S[bucket + 1]), self.max_s)
+
+        return Latency(
+            reads=reads,
+            mean_s=self.total_s / reads,
+            p50_s=quantile(500),
+            p90_s=quantile(900),
+            p99_s=quantile(990),
+            p999_s=quantile(999),
+            max_s=self.max_s,
+        )

@@ -1,0 +1,96 @@
+"""Every read of one rank, folded into a histogram, the slowest few and a random sample."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from raydlio.metrics.latency import Histogram
+
+SLOWEST_READS = 10
+_FIELDS = 6  # Of a row, as `Lane.finish` appends it.
+_FOLD_ROWS = 1024  # One call into numpy holds the interpreter lock, so it must be short.
+
+
+class Read(NamedTuple):
+    lane: int
+    start_s: float
+    duration_s: float
+    bytes: int
+    file: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReadTally:
+    histogram: Histogram = field(default_factory=Histogram)
+    open_s: float = 0.0
+    last_end_s: float = 0.0
+    slowest: tuple[Read, ...] = ()
+    sample: tuple[Read, ...] = ()
+
+
+class _Highest:
+    """The rows with the highest scores. Soon, nearly every row fails one vectorized comparison."""
+
+    def __init__(self, size: int) -> None:
+        self._size = size
+        self._kept: list[tuple[float, list[Any]]] = []
+        self._floor = -1.0 if size else np.inf
+
+    def offer(self, scores: NDArray[np.float64], values: list[Any]) -> None:
+        rows = np.flatnonzero(scores > self._floor)
+        for score, at in zip(scores[rows].tolist(), (rows * _FIELDS).tolist(), strict=True):
+            self._kept.append((score, values[at : at + _FIELDS]))
+        if len(self._kept) > 2 * self._size:
+            self._prune()
+            self._floor = self._kept[-1][0]
+
+    def reads(self, origin: float) -> tuple[Read, ...]:
+        self._prune()
+        return tuple(
+            Read(lane, began - origin, ended - began, size, key)
+            for _, (began, _, ended, size, lane, key) in self._kept
+        )
+
+    def _prune(self) -> None:
+        self._kept.sort(key=lambda entry: entry[0], reverse=True)
+        del self._kept[self._size :]
+
+
+class ReadLog:
+    """Readers append whole rows, with no lock, while one other thread folds them away."""
+
+    def __init__(self, sample_size: int, seed: tuple[int, ...]) -> None:
+        self._values: list[Any] = []
+        self.append = self._values.extend
+        self._histogram = Histogram()
+        self._open_s = self._last_end = 0.0
+        self._slowest, self._sample = _Highest(SLOWEST_READS), _Highest(sample_size)
+        self._rng = np.random.default_rng(seed)
+
+    def fold(self) -> None:
+        size = _FOLD_ROWS * _FIELDS
+        for _ in range(-(-len(self._values) // size)):
+            values = self._values[:size]
+            del self._values[: len(values)]
+            began, asked, ended = (np.array(values[column::_FIELDS]) for column in range(3))
+            durations_s = ended - began
+            self._histogram.add(durations_s)
+            self._open_s += float((asked - began).sum())
+            self._last_end = max(self._last_end, float(ended.max()))
+            self._slowest.offer(durations_s, values)
+            self._sample.offer(self._rng.random(len(ended)), values)
+
+    def tally(self, origin: float) -> ReadTally:
+        """Once the readers are done. Times then count from `origin`."""
+        self.fold()
+        return ReadTally(
+            histogram=self._histogram,
+            open_s=self._open_s,
+            last_end_s=max(0.0, self._last_end - origin),
+            slowest=self._slowest.reads(origin),
+            sample=self._sample.reads(origin),
+        )
