@@ -1,0 +1,30 @@
+"""`compare`: what changed between two results."""
+
+from __future__ import annotations
+
+from raydlio.config.locations import Given
+from raydlio.errors import UsageError
+from raydlio.jobs.reporting import Variables, only_result, open_store
+from raydlio.report.comparison import Comparison, compare_results
+from raydlio.report.loading import Loaded, load
+
+TOLERANCE_PERCENT = 5.0
+
+
+def compare(
+    a: Given | Loaded,
+    b: Given | Loaded,
+    *,
+    tolerance: float = TOLERANCE_PERCENT,
+    env: Variables = (),
+    env_file: Given | None = None,
+) -> Comparison:
+    """B against the baseline A, each a result or its path. `tolerance` is in percent of A."""
+    if not (isinstance(tolerance, int | float) and 0 <= tolerance <= 100):
+        raise UsageError(f"--tolerance is {tolerance!r}", "Give a percentage from 0 to 100.")
+    with open_store(env, env_file) as store:
+        first, second = (
+            each if isinstance(each, Loaded) else load(only_result(each, store), tables=False)
+            for each in (a, b)
+        )
+    return compare_results(first, second, tolerance)

@@ -1,0 +1,67 @@
+"""What a page says first of a result."""
+
+from __future__ import annotations
+
+from raydlio.metrics.diagnosis import Diagnosis
+from raydlio.report.html_parts import Tone, Verdict
+from raydlio.report.loading import Loaded
+from raydlio.report.loading_dlio import DlioResult
+from raydlio.report.measures import measures
+from raydlio.report.result import Failure, Result
+from raydlio.report.search import MaxSearch, Search
+from raydlio.units import counted, format_rate
+
+_LISTED_RANKS = 8
+_DLIO = "These are DLIO's own figures. It records too little for a diagnosis."
+
+
+def verdict(result: Loaded) -> Verdict:
+    if result.status != "completed":
+        return _unfinished(result.status, result.error)
+    tone: Tone = "plain"
+    if isinstance(result, Search):
+        diagnosis = result.diagnosis if isinstance(result, MaxSearch) else None
+        if isinstance(result, MaxSearch) and not result.max_accelerators:
+            tone = "poor"
+        return _explained(tone, result.summary, diagnosis)
+    train = result.train if isinstance(result, Result | DlioResult) else None
+    if train and train.au_percent is not None:
+        headline = f"AU {train.au_percent:.2f}%"
+        if train.meets_au_bar is not None:
+            bar = "" if train.au_bar_percent is None else f" of {train.au_bar_percent:g}%"
+            headline += f" {'meets' if train.meets_au_bar else 'is below'} the bar{bar}"
+            tone = "good" if train.meets_au_bar else "poor"
+    else:
+        found = measures(result)
+        rates = [
+            f"{verb} at {format_rate(found[key].value)}"
+            for verb, key in (("saved", "save_bytes_per_s"), ("loaded", "load_bytes_per_s"))
+            if key in found
+        ]
+        headline = f"Checkpoints {' and '.join(rates)}" if rates else "Completed"
+    if result.warnings and tone != "poor":  # A figure in doubt must not look like a clean pass.
+        tone, headline = "plain", f"{headline}, with {counted(len(result.warnings), 'warning')}"
+    if isinstance(result, DlioResult):
+        return Verdict(tone, headline, [_DLIO])
+    return _explained(tone, headline, result.diagnosis if isinstance(result, Result) else None)
+
+
+def _explained(tone: Tone, headline: str, diagnosis: Diagnosis | None) -> Verdict:
+    if not diagnosis:
+        return Verdict(tone, headline)
+    next_step = diagnosis.next_step and f"Next: {diagnosis.next_step}"
+    return Verdict(tone, headline, [diagnosis.summary, next_step], diagnosis.evidence)
+
+
+def _unfinished(status: str, error: Failure | None) -> Verdict:
+    headline = f"{status.upper()}: this is not a result"
+    partial = "What follows is only what was recorded until then."
+    if not error:
+        return Verdict("broken", headline, [partial])
+    ranks = [
+        ", ".join(f"{key} {value}" for key, value in rank.items() if value not in (None, ""))
+        for rank in error.ranks[:_LISTED_RANKS]
+    ]
+    if len(error.ranks) > _LISTED_RANKS:
+        ranks.append(f"and {len(error.ranks) - _LISTED_RANKS:,} more ranks")
+    return Verdict("broken", headline, [error.message, error.hint, partial], ranks)
