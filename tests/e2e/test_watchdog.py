@@ -10,10 +10,9 @@ from pathlib import Path
 import psutil
 import pyarrow.parquet as pq
 import pytest
-import yaml
 
 from tests.support.command import eventually
-from tests.support.workloads import tiny, write_dataset
+from tests.support.workloads import save, tiny, write_dataset
 
 # Two epochs are enough to strike in, and the run would last minutes if nothing ended it.
 LONG = tiny(
@@ -26,7 +25,7 @@ LONG = tiny(
 @pytest.fixture
 def long_run(tmp_path, start):
     write_dataset(LONG, tmp_path / "data")
-    (tmp_path / "long.yaml").write_text(yaml.safe_dump(LONG.to_dict()))
+    save(LONG, tmp_path / "long.yaml")
 
     def begin(*words):
         common = ("--config", "long.yaml", "--data-dir", "data", "--num-accelerators", 2, "--json")

@@ -1,5 +1,7 @@
 """Small workloads, and datasets for them that are written without Ray."""
 
+import yaml
+
 from raydlio import Workload
 from raydlio.rank import datagen
 from raydlio.rank.context import RankContext
@@ -26,3 +28,9 @@ def write_dataset(workload, location):
     datagen.set_up(context, workload, str(location))
     datagen.write(context)
     return location
+
+
+def save(workload, path):
+    """As a file for `--config`."""
+    path.write_text(yaml.safe_dump(workload.to_dict()))
+    return path

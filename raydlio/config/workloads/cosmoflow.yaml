@@ -5,6 +5,7 @@ workload:
     data_folder: data/cosmoflow
     format: tfrecord
     num_files_train: 524_288
+    num_samples_per_file: 1
     record_length_bytes: 2_828_486
     record_length_bytes_stdev: 71_311
   reader:

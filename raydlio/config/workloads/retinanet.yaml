@@ -5,6 +5,7 @@ workload:
     data_folder: data/retinanet
     format: jpeg
     num_files_train: 1_170_301
+    num_samples_per_file: 1
     record_length_bytes: 322_957
   reader: {data_loader: pytorch, read_threads: 8, file_shuffle: seed, sample_shuffle: seed}
   train: {epochs: 8}

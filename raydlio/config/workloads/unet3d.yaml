@@ -5,6 +5,7 @@ workload:
     data_folder: data/unet3d
     format: npz
     num_files_train: 168
+    num_samples_per_file: 1
     record_length_bytes: 146_600_628
     record_length_bytes_stdev: 68_341_808
   reader:
