@@ -27,6 +27,7 @@ _PUBLIC = {
     "jobs.doctoring": ["doctor"],
     "jobs.executing": ["execute"],
     "jobs.handle": ["start"],
+    "jobs.keeping": ["cluster_down", "cluster_status", "cluster_up"],
     "jobs.reporting": ["load_result", "report"],
     "jobs.searching": ["find_max", "sweep"],
     "jobs.verifying": ["verify"],

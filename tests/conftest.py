@@ -14,7 +14,17 @@ from tests.support.command import Running
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
-USERS_OWN = ("RAY_", "AWS_", "S3_", "S3DLIO_", "AZURE_", "GOOGLE_", "DLIO_")
+USERS_OWN = (
+    "RAY_",
+    "AWS_",
+    "S3_",
+    "S3DLIO_",
+    "AZURE_",
+    "GOOGLE_",
+    "DLIO_",
+    "RAYDLIO_",
+    "XDG_STATE",
+)
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -67,7 +67,8 @@ IGNORED = frozenset(
         *_under(
             "dataset.",
             "record_length_bytes_resize record_element_bytes keep_files generation_buffer_size "
-            "enable_chunking chunk_size data_gen_method parquet.use_s3dlio_gen parquet.read_mode",
+            "enable_chunking chunk_size data_gen_method parquet.use_s3dlio_gen parquet.read_mode "
+            "total_disk_bytes",
         ),
         *_under(
             "reader.",
@@ -78,7 +79,8 @@ IGNORED = frozenset(
         *_under("checkpoint.", "randomize_tensor ksm type checkpoint_mechanism"),
         *_under(
             "storage.",
-            "post_generation_settle_seconds load_balance_strategy use_mpi_endpoint_distribution",
+            "post_generation_settle_seconds load_balance_strategy use_mpi_endpoint_distribution "
+            "s3_force_path_style",
         ),
         *_under(
             "storage.storage_options.",

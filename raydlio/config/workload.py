@@ -156,6 +156,8 @@ class Dataset:
     """For the codecs that have levels."""
     skip_listing: bool = False
     """Compute the files' names in place of listing them."""
+    num_files_generated: Count = 0
+    """With `skip_listing`, the count in the files' names where it is above `num_files_train`."""
     listing_validation_interval: Count = 1000
     """Without a listing, every so many files are checked to exist; 0 checks none."""
     hdf5: Hdf5 = Hdf5()

@@ -12,6 +12,7 @@ from raydlio.config.locations import data_location
 from raydlio.config.workload import Workload
 from raydlio.errors import DatasetError, Interrupted, RaydlioError, RunError, StorageError
 from raydlio.jobs.dataset import default_processes, require_known
+from raydlio.jobs.fleeting import fleeting_data
 from raydlio.jobs.session import session
 from raydlio.launch.options import Launch
 from raydlio.metrics.progress import Progress
@@ -52,6 +53,8 @@ def datagen(
     ranks = launch.ranks(num_processes, "--num-processes", default_processes(launch))
     try:
         with session(launch, workload) as current, current.crew(ranks) as crew:
+            if doubt := fleeting_data(location):
+                current.observer.note(f"warning: {doubt.message}")
             return generate(crew, workload, location, overwrite=overwrite)
     except Interrupted:
         raise Interrupted(f"interrupted. {_RESUME}") from None

@@ -52,7 +52,8 @@ def find_files(
         )
         return Found(PatternFiles(manifest.names(split), wanted, each), manifest.names(split).count)
     if workload.dataset.skip_listing:
-        return Found(PatternFiles(names, wanted, each), wanted)
+        count = max(wanted, workload.dataset.num_files_generated if split == "train" else 0)
+        return Found(PatternFiles(replace(names, count=count), wanted, each), count)
 
     context.activity.rest(_LISTING_PATIENCE * context.stall_timeout_s)
     generated: dict[int, array[int]] = defaultdict(lambda: array("Q"))

@@ -75,3 +75,9 @@ def test_a_filesystem_that_refuses_o_direct_is_an_error(tmp_path):
             run(tiny(reader={"odirect": True}), data)
     finally:
         subprocess.run(["umount", "--lazy", data], check=True)
+
+
+def test_part_of_a_larger_dataset_is_found_without_a_listing(tmp_path):
+    data = write_dataset(tiny(), tmp_path / "data")
+    part = {"num_files_train": 10, "num_files_generated": 24, "skip_listing": True}
+    assert run(tiny(dataset=part), data).train.steps_by_rank == (5,)
