@@ -1,6 +1,6 @@
 """How the barrier's latency grows with the number of ranks.
 
-    python benchmarks/barrier_scale.py [--ranks 2 8 32] [--steps 300]
+    python -m benchmarks.barrier_scale [--ranks 2 8 32] [--steps 300]
 
 Each rank is a forked process with the real transport and no Ray. Ranks form uneven "hosts": Unix
 sockets within one, loopback TCP between them. They call barrier() back to back, and the figures
@@ -26,8 +26,7 @@ from contextlib import closing
 from multiprocessing.connection import Connection
 from typing import Any
 
-from memory_guard import memory_guard
-
+from benchmarks.memory_guard import memory_guard
 from raydlio.collective.listener import Listener
 from raydlio.collective.topology import Links, tree_links
 from raydlio.collective.tree import Membership, Peer, SocketTree
