@@ -1,5 +1,107 @@
-from typing import Any
+"""The commands about hosts: `doctor`, `exec` and `cluster`."""
+
+from __future__ import annotations
+
+import sys
+from argparse import REMAINDER, SUPPRESS, Namespace
+from typing import TYPE_CHECKING
+
+from raydlio.cli import flags
+from raydlio.cli.output import show
+from raydlio.cli.parser import add_command
+from raydlio.jobs.keeping import cluster_down, cluster_status, cluster_up
+from raydlio.report.doctor import health_summary
+from raydlio.report.text import printable, table
+from raydlio.units import counted
+
+if TYPE_CHECKING:
+    from raydlio.cli.parser import Commands
+    from raydlio.jobs.keeping import ClusterStatus
+
+_STATES = {
+    "up": "The cluster is up. Commands use it until `raydlio cluster down`.",
+    "degraded": "The cluster has lost hosts. Run `raydlio cluster down`, then `cluster up` again.",
+    "dead": "The cluster is no longer running. Forget it with `raydlio cluster down`.",
+    "down": "No cluster is kept.",
+}
 
 
-def add_commands(commands: Any) -> None:
-    pass
+def add_commands(commands: Commands) -> None:
+    parser = add_command(commands, "doctor", _doctor, "check the hosts, their network and storage")
+    flags.add_workload(parser)
+    flags.add_data_dir(parser, "the workload's, or none")
+    flags.add_launch(parser)
+
+    _add_exec(commands)
+
+    parser = add_command(commands, "cluster", _cluster, "keep a cluster over ssh for several runs")
+    parser.add_argument("action", choices=("up", "status", "down"))
+    flags.add_launch(parser)
+
+
+def _add_exec(commands: Commands) -> None:
+    parser = add_command(commands, "exec", _exec, "run any command on the hosts, as mpirun does")
+    parser.epilog = "The command gets RANK, WORLD_SIZE, MASTER_ADDR and the like, but no MPI."
+    add = parser.add_argument
+    add("-n", "-np", "--np", "--num-processes", dest="ranks", type=int, metavar="N", help="in all")
+    add("-N", "--npernode", dest="per_host", type=int, metavar="K", help="ranks on each host")
+    add("--tag-output", action="store_true", help="begin each line with its rank")
+    add("--timeout", type=float, metavar="SECONDS", help="end all ranks after this long")
+    add("-H", "-host", "--host", dest="hosts", action="append", help=SUPPRESS)
+    add("-hostfile", "--machinefile", dest="hostfile", help=SUPPRESS)
+    add("--oversubscribe", "--allow-run-as-root", action="store_true", help=SUPPRESS)
+    flags.add_launch(parser)
+    # Elsewhere --hosts takes several words; here it would swallow the command.
+    parser._option_string_actions["--hosts"].nargs = 1
+    add("command", nargs=REMAINDER, metavar="[--] COMMAND ...")
+
+
+def _doctor(arguments: Namespace) -> int:
+    from raydlio.jobs.doctoring import doctor
+
+    described = (arguments.model, arguments.config, arguments.accelerator_type, arguments.params)
+    health = doctor(
+        flags.workload_from(arguments) if any(described) else None,
+        data_dir=arguments.data_dir,
+        **flags.launch_options(arguments),
+    )
+    show(health, health_summary(health), arguments.json)
+    return int(health.status == "failed")
+
+
+def _exec(arguments: Namespace) -> int:
+    from raydlio.jobs.executing import execute
+
+    command = arguments.command
+    done = execute(
+        command[1:] if command[:1] == ["--"] else command,
+        num_processes=arguments.ranks,
+        processes_per_host=arguments.per_host,
+        tag_output=arguments.tag_output,
+        timeout=arguments.timeout,
+        stdout=sys.stderr.buffer if arguments.json else None,
+        **flags.launch_options(arguments),
+    )
+    if arguments.json:
+        show(done, done.message or f"{counted(done.ranks, 'rank')} completed", as_json=True)
+    elif done.exit_status:
+        print(printable(f"error: {done.message}"), file=sys.stderr)
+    return done.exit_status
+
+
+def _cluster(arguments: Namespace) -> int:
+    if arguments.action == "down":
+        state = cluster_down()
+        removed = f"Removed the cluster from {counted(len(state.hosts), 'host')}."
+        show(state, removed if state.hosts else _STATES["down"], arguments.json)
+        return 0
+    is_up = arguments.action == "up"
+    state = cluster_up(**flags.launch_options(arguments)) if is_up else cluster_status()
+    show(state, _cluster_summary(state), arguments.json)
+    return int(state.status != "up")
+
+
+def _cluster_summary(state: ClusterStatus) -> str:
+    rows = [(host.name, host.address, "up" if host.up else "lost") for host in state.hosts]
+    parts = [table([("HOST", "ADDRESS", "STATE"), *rows])] if rows else []
+    return "\n\n".join([*parts, _STATES[state.status]])

@@ -8,16 +8,23 @@ import secrets
 import socket
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
 
 import psutil
 
 from raydlio.errors import ClusterError, UsageError
+from raydlio.launch import ssh_state
 from raydlio.launch.connection import connection
 from raydlio.launch.local_node import LocalNode
 from raydlio.launch.node import LOOPBACK, NodeSpec
 from raydlio.launch.options import Launch
+from raydlio.launch.ssh_state import Kept, node_name
+from raydlio.metrics.checkup import named
 from raydlio.metrics.progress import Observer, Progress
+
+if TYPE_CHECKING:
+    from raydlio.launch.ssh_cluster import SshCluster
 
 
 class _Shared:
@@ -45,7 +52,18 @@ def cluster(launch: Launch, observer: Observer) -> Iterator[None]:
 
 def is_this_machine(name: str) -> bool:
     hostname = socket.gethostname().lower()
-    return name.lower() in ("localhost", "127.0.0.1", "::1", hostname, hostname.partition(".")[0])
+    if name.lower() in ("localhost", "127.0.0.1", "::1", hostname, hostname.partition(".")[0]):
+        return True
+    is_address = ":" in name or name.replace(".", "").isdecimal()
+    entries = psutil.net_if_addrs().values() if is_address else ()
+    return any(name == entry.address for each in entries for entry in each)
+
+
+def start_over_ssh(launch: Launch, observer: Observer) -> SshCluster:
+    from raydlio.launch.ssh_cluster import SshCluster
+
+    here = next((host.name for host in launch.named_hosts if is_this_machine(host.name)), None)
+    return SshCluster(launch, here, observer)
 
 
 def _found_or_started(
@@ -55,13 +73,48 @@ def _found_or_started(
     if address and address != "local":
         observer.progress(Progress("connecting to Ray"))
         return connection(_answering(address, launch.startup_timeout))
-    if not all(is_this_machine(host.name) for host in launch.named_hosts):
-        raise UsageError(
-            "--hosts names other machines, but there is no Ray cluster",
-            "Give the cluster's address with --address.",
-        )
+    names = [host.name for host in launch.named_hosts]
+    only_here = all(map(is_this_machine, names))
+    if not address and not (names and only_here) and (kept := _kept_for(names, observer)):
+        observer.progress(Progress("connecting to Ray"))
+        return connection(_answering(kept.address, launch.startup_timeout), kept.token)
+    if not only_here:
+        return _over_ssh(launch, observer)
     observer.progress(Progress("starting Ray"))
     return _embedded(launch)
+
+
+def _kept_for(names: Sequence[str], observer: Observer) -> Kept | None:
+    """The kept cluster, if it has these hosts. No names stand for all of its hosts."""
+    if not (kept := ssh_state.load()):
+        return None
+    known = {node_name(host.name).lower(): host for host in kept.hosts}
+    wanted = [known.get(node_name(name).lower()) for name in names] or list(kept.hosts)
+    hosts = [host for host in wanted if host]
+    if len(hosts) < len(wanted):
+        observer.note("note: the cluster kept by `raydlio cluster up` lacks some of these hosts")
+        return None
+    lost = [host.name for host in hosts if not host.up]
+    if lost or not kept.is_running():
+        state = f"has lost {named(lost)}" if kept.is_running() else "is no longer running"
+        raise ClusterError(
+            f"the cluster kept by `raydlio cluster up` {state}",
+            "Remove it with `raydlio cluster down`, then try again.",
+        )
+    observer.note(f"using the cluster kept on {named([host.name for host in kept.hosts])}")
+    return kept
+
+
+@contextlib.contextmanager
+def _over_ssh(launch: Launch, observer: Observer) -> Iterator[None]:
+    started = start_over_ssh(launch, observer)
+    try:
+        import ray  # noqa: F401  (Slow, so it overlaps the cluster's start.)
+
+        with connection(started.address(), started.token):
+            yield
+    finally:
+        started.stop()
 
 
 @contextlib.contextmanager

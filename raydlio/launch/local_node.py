@@ -33,9 +33,11 @@ class LocalNode:
         assert self.process.stdin
         self.process.stdin.write(json.dumps(asdict(spec)).encode() + b"\n")
 
-    def address(self, timeout_s: float) -> str:
+    def address(self, timeout_s: float, where: str = "this machine") -> str:
         assert self.process.stdout
-        if select.select([self.process.stdout], [], [], timeout_s)[0]:
+        poller = select.poll()  # `select` itself fails in a process with over 1,024 open files.
+        poller.register(self.process.stdout, select.POLLIN)
+        if poller.poll(timeout_s * 1000):
             answer = json.loads(self.process.stdout.readline() or "{}")
         else:
             answer = {"error": f"no answer in {timeout_s:g} s"}
@@ -44,7 +46,7 @@ class LocalNode:
         self._log.seek(0)
         cause = answer.get("error") or self._log.read().decode(errors="replace")[-2000:].strip()
         raise ClusterError(
-            f"Ray did not start on this machine: {cause}",
+            f"Ray did not start on {where}: {cause}",
             "Check free memory and the space in /tmp and /dev/shm, raise --startup-timeout, "
             "or use a running cluster with --address.",
         )

@@ -2,29 +2,40 @@
 
 Run as `python -m raydlio.launch.node`. It reads one `NodeSpec` as a line of JSON, so that the token
 is on no command line, and answers with one line: the cluster's address, or an error. When its input
-closes, as it also does when the driver is killed, it ends its own descendants and no other process.
+closes, as it also does when the driver is killed, or when Ray itself dies, it ends its own
+descendants and no other process.
 """
 
 from __future__ import annotations
 
 import contextlib
-import ctypes
 import json
 import os
+import select
 import shutil
 import signal
 import sys
 import tempfile
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
-import psutil
-
+from raydlio.rank.descendants import adopt_orphans, end_descendants
 from raydlio.units import MIB
 
+if TYPE_CHECKING:
+    from ray._private.node import Node
+
 LOOPBACK = "127.0.0.1"
-_PR_SET_CHILD_SUBREAPER = 36
 _MAX_TEMP_ROOT_BYTES = 24  # Ray adds over 70 bytes, and a socket's path may have only 107.
 _OBJECT_STORE_BYTES = 256 * MIB  # Ray's default is 30% of memory; only records pass through it.
+
+_OF_ANOTHER_CLUSTER = (
+    "RAY_ADDRESS",
+    "RAY_AUTH_TOKEN_PATH",
+    "RAY_GCS_SERVER_PORT",
+    "RAY_JOB_CONFIG_JSON_ENV_VAR",
+    "RAY_REDIS_ADDRESS",
+)
 
 SETTINGS = {
     "RAY_AUTH_MODE": "token",
@@ -51,8 +62,8 @@ class NodeSpec:
     labels: dict[str, str] = field(default_factory=dict)
 
 
-def start_node(spec: NodeSpec, temp_dir: str) -> str:
-    for name in ("RAY_ADDRESS", "RAY_AUTH_TOKEN_PATH", "RAY_JOB_CONFIG_JSON_ENV_VAR"):
+def start_node(spec: NodeSpec, temp_dir: str) -> Node:
+    for name in _OF_ANOTHER_CLUSTER:
         os.environ.pop(name, None)
     os.environ.update(SETTINGS, RAY_AUTH_TOKEN=spec.token)
     if spec.ip == LOOPBACK:
@@ -83,17 +94,14 @@ def start_node(spec: NodeSpec, temp_dir: str) -> str:
         resource_isolation_config=ResourceIsolationConfig(enable_resource_isolation=False),
     )
     params.update(include_log_monitor=False)
-    node = QuietNode(params, head=spec.head_address is None, shutdown_at_exit=False)
-    return str(node.gcs_address)
+    return QuietNode(params, head=spec.head_address is None, shutdown_at_exit=False)
 
 
-def end_descendants() -> None:
-    while descendants := psutil.Process().children(recursive=True):
-        for process in descendants:
-            with contextlib.suppress(psutil.NoSuchProcess):
-                process.kill()
-        if psutil.wait_procs(descendants, timeout=5)[1]:
-            return  # Stuck in the kernel, as on a dead mount: it dies when its call returns.
+def _is_running(node: Node) -> bool:
+    with contextlib.suppress(ChildProcessError):  # Adopted orphans would pile up as zombies.
+        while os.waitpid(-1, os.WNOHANG)[0]:
+            pass
+    return not any(kind in ("raylet", "gcs_server") for kind, _ in node.dead_processes())
 
 
 def main() -> None:
@@ -102,7 +110,7 @@ def main() -> None:
     lifeline, answers = os.dup(0), os.fdopen(os.dup(1), "w", buffering=1)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
-    ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)  # Orphaned workers stay ours.
+    adopt_orphans()
     endings = (signal.SIGTERM, signal.SIGHUP, signal.SIGINT)
     for ending in endings:
         signal.signal(ending, lambda *_: sys.exit(0))
@@ -111,13 +119,15 @@ def main() -> None:
     temp_dir = tempfile.mkdtemp(prefix="rd", dir=root if usable else "/tmp")
     try:
         try:
-            answer = {"address": start_node(spec, temp_dir)}
+            node = start_node(spec, temp_dir)
+            answer = {"address": str(node.gcs_address)}
         except Exception as error:
             answer = {"error": f"{type(error).__name__}: {error}"}
         with contextlib.suppress(BrokenPipeError):
             print(json.dumps(answer), file=answers)
-        while "address" in answer and os.read(lifeline, 4096):
-            pass
+        while "address" in answer and _is_running(node):
+            if select.select([lifeline], [], [], 1)[0] and not os.read(lifeline, 4096):
+                break
     finally:
         for ending in endings:
             signal.signal(ending, signal.SIG_IGN)

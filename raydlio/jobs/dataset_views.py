@@ -1,0 +1,93 @@
+"""Whether every host sees the same dataset, host by host."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+from raydlio.config.workload import Workload
+from raydlio.errors import RaydlioError, UsageError
+from raydlio.jobs.dataset import find_files
+from raydlio.metrics.checkup import Finding, named
+from raydlio.metrics.progress import Progress
+from raydlio.rank import glimpse
+
+if TYPE_CHECKING:
+    from raydlio.launch.crew import Crew
+
+_MAX_KEYS = 4 * glimpse.SAMPLE_FILES
+
+
+def compare_views(
+    crew: Crew, location: str, workload: Workload | None
+) -> tuple[dict[str, str], list[Finding]]:
+    """A word for each host, and what is wrong. The crew has one rank a host."""
+    stage, names = Progress("checking the dataset"), [host.name for host in crew.hosts]
+    problems: list[Finding] = []
+    listed = dict(zip(names, crew.all(glimpse.some_keys, location, stage=stage), strict=True))
+    keys = [key for each in listed.values() if isinstance(each, list) for key in each]
+    if workload and isinstance(listed[names[0]], list):
+        try:
+            files = find_files(crew, workload, location, "train")
+            keys = [*map(files.key, glimpse.spaced(files.files)), *keys]
+        except UsageError as error:
+            problems.append(_failure(error.message, error.hint))
+    keys = list(dict.fromkeys(keys))[:_MAX_KEYS]
+
+    words: dict[str, str] = {}
+    views: dict[str, dict[str, str]] = {}
+    errors: dict[tuple[str, str], list[str]] = {}
+    seen = crew.all(glimpse.glimpse, location, keys, stage=stage)
+    for name, view in zip(names, seen, strict=True):
+        listing = listed[name]
+        outcome = listing if isinstance(listing, RaydlioError) else view
+        if isinstance(outcome, RaydlioError):
+            words[name] = "unreadable"
+            errors.setdefault((outcome.message, outcome.hint), []).append(name)
+        else:
+            views[name] = outcome
+    redact = crew.environment.redact
+    problems += [
+        _failure(redact(f"on {named(hosts)}: {message}"), redact(hint))
+        for (message, hint), hosts in errors.items()
+    ]
+    if views:
+        usual = _usual(views.values())
+        agreeing = [name for name, view in views.items() if view == usual]
+        words |= {name: "same" if name in agreeing else "differs" for name in views}
+        problems += _differences(location, views, usual, agreeing)
+    return words, problems
+
+
+def _usual(views: Iterable[dict[str, str]]) -> dict[str, str]:
+    """That with the most files, and among those, that of the most hosts."""
+    counts = Counter(tuple(view.items()) for view in views)
+    return dict(
+        max(counts, key=lambda view: (sum(v != glimpse.MISSING for _, v in view), counts[view]))
+    )
+
+
+def _differences(
+    location: str, views: dict[str, dict[str, str]], usual: dict[str, str], agreeing: list[str]
+) -> Iterable[Finding]:
+    differing: dict[tuple[str, str], list[str]] = {}
+    for name, view in views.items():
+        if key := next((key for key in usual if view[key] != usual[key]), None):
+            differing.setdefault((key, view[key]), []).append(name)
+    for (key, theirs), hosts in differing.items():
+        yield _failure(
+            f"the hosts see different datasets at {location}: {key} is {usual[key]} on "
+            f"{named(agreeing)}, and {theirs} on {named(hosts)}",
+            "Mount the same storage at that path on every host.",
+        )
+    absent = next((key for key, each in usual.items() if each == glimpse.MISSING), None)
+    if not differing and (absent or not usual):
+        yield _failure(
+            f"{location} lacks {absent}" if absent else f"{location} holds no files",
+            "Check --data-dir, or run `raydlio datagen`.",
+        )
+
+
+def _failure(message: str, hint: str) -> Finding:
+    return Finding("failure", "dataset", message, hint)

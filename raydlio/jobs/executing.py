@@ -1,0 +1,138 @@
+"""Running any command on the hosts, as mpirun would, but with no MPI for it."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import os
+import signal
+import sys
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, BinaryIO
+
+from raydlio.errors import UsageError
+from raydlio.jobs.host_count import host_count
+from raydlio.jobs.session import session
+from raydlio.launch.options import Launch
+from raydlio.rank import child
+from raydlio.rank.child_guard import GRACE_S
+from raydlio.report.relay import NotesOnly, Relay
+from raydlio.units import KIB, MIB
+
+if TYPE_CHECKING:
+    from raydlio.launch.crew import Crew
+
+TIMED_OUT = 124  # As timeout(1) has it.
+_ROUND_S = 0.1
+_ROUND_BYTES = 32 * MIB  # For all ranks together.
+_ENDING_S = GRACE_S + 8
+
+
+@dataclass(frozen=True, kw_only=True)
+class Execution:
+    status: str
+    """`completed` or `failed`."""
+    exit_status: int
+    """That of the first rank to fail: 128 + N for signal N, 127 for no such command. 124 is for
+    the timeout."""
+    ranks: int
+    rank: int | None = None
+    """The first to fail."""
+    host: str | None = None
+    message: str = ""
+
+
+def execute(
+    command: Sequence[str | os.PathLike[str]],
+    *,
+    num_processes: int | None = None,
+    processes_per_host: int | None = None,
+    tag_output: bool = False,
+    timeout: float | None = None,
+    stdout: BinaryIO | None = None,
+    stderr: BinaryIO | None = None,
+    **options: Any,
+) -> Execution:
+    """A command that fails is a result, not an exception. `options` are those of `Launch`."""
+    words = _words(command)
+    if timeout is not None and not 0 < timeout < math.inf:
+        raise UsageError(f"--timeout is {timeout}", "Give a finite number of seconds above 0.")
+    if processes_per_host is not None:
+        options["accelerators_per_host"] = Launch().ranks(processes_per_host, "-N")
+    launch = Launch(**{"progress": NotesOnly(), **options})
+    launch.ranks(num_processes, "-n", default=1)
+    relay = Relay(stdout or sys.stdout, stderr or sys.stderr, tag_output)
+    with session(launch) as current:
+        if num_processes is None:
+            each = launch.accelerators_per_host or 1
+            slots = [host.slots or 1 for host in launch.named_hosts]
+            by_label = any("=" in host.name for host in launch.named_hosts)
+            num_processes = sum(slots) if slots and not by_label else 0
+            num_processes = num_processes or max(slots, default=each) * host_count(current)
+        with current.crew(num_processes) as crew:
+            master = crew.first(child.free_port)
+            crew.all(child.start, words, dict(crew.environment.values), _folder(), master)
+            return _follow(crew, relay, timeout)
+
+
+def _follow(crew: Crew, relay: Relay, timeout_s: float | None) -> Execution:
+    running = list(range(crew.ranks))
+    limit_bytes = min(max(_ROUND_BYTES // crew.ranks, 64 * KIB), 4 * MIB)
+    deadline = time.monotonic() + (timeout_s or math.inf)
+    failure = None
+    while running and not (failure and time.monotonic() > deadline):
+        outputs = crew.all(child.take, limit_bytes, _ROUND_S, ranks=running)
+        for rank, output in zip(running, outputs, strict=True):
+            relay.write(rank, output.stdout, output.stderr)
+        pairs = list(zip(running, outputs, strict=True))
+        running = [rank for rank, output in pairs if output.status is None]
+        failed = [(each.ended_at, rank, each.status) for rank, each in pairs if each.status]
+        if failure:
+            continue
+        if failed:
+            failure = _failure(crew, *min(failed)[1:])
+        elif running and time.monotonic() > deadline:
+            failure = _failure(crew, running[0], TIMED_OUT, f"still ran after {timeout_s:g} s")
+        if failure:
+            crew.all(child.end, ranks=running)
+            deadline = time.monotonic() + _ENDING_S
+    return failure or Execution(status="completed", exit_status=0, ranks=crew.ranks)
+
+
+def _failure(crew: Crew, rank: int, status: int, cause: str = "") -> Execution:
+    if not cause:
+        cause = f"ended with status {status}"
+        with contextlib.suppress(ValueError):
+            cause += f" ({signal.Signals(status - 128).name})"
+    host = crew.hosts[crew.host_index[rank]].name
+    return Execution(
+        status="failed",
+        exit_status=status,
+        ranks=crew.ranks,
+        rank=rank,
+        host=host,
+        message=f"rank {rank} on {host} {cause}",
+    )
+
+
+def _words(command: Sequence[str | os.PathLike[str]]) -> list[str]:
+    if isinstance(command, str | bytes | os.PathLike):
+        raise UsageError(
+            "the command is one string, not a list of words",
+            'Write ["program", "argument"], or ["sh", "-c", text] for a shell.',
+        )
+    words = [str(word) for word in command]
+    if not words or not words[0]:
+        raise UsageError("no command is given", "Write `raydlio exec -n 4 -- hostname`.")
+    if any("\0" in word for word in words):
+        raise UsageError("the command has a NUL character in it", "Remove it.")
+    return words
+
+
+def _folder() -> str:
+    try:
+        return os.getcwd()
+    except FileNotFoundError:
+        return ""

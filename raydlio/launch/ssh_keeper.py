@@ -1,0 +1,174 @@
+"""The process that holds a cluster started over ssh: its head, and a connection to each host.
+
+It reads a `ClusterSpec`, answers with the address or an error, and removes the cluster when its
+input closes, unless it was told to keep it. It is not the driver, so that the hosts go on hearing
+from it while the driver is busy or suspended, and so that it can outlive `raydlio cluster up`.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import os
+import resource
+import signal
+import socket
+from collections.abc import Awaitable, Iterable
+from dataclasses import asdict, dataclass, field, replace
+from typing import TypeVar
+
+from raydlio.errors import RaydlioError
+from raydlio.launch import ssh_messages as messages
+from raydlio.launch import ssh_state
+from raydlio.launch.node import NodeSpec
+from raydlio.launch.ssh_addresses import Machine, choose_addresses
+from raydlio.launch.ssh_agent import Agent
+from raydlio.launch.ssh_link import Link
+from raydlio.launch.ssh_state import Kept, KeptHost, node_name
+
+Value = TypeVar("Value")
+
+HEAD_NAME = "raydlio-head"
+_LOGINS_AT_ONCE = 64
+_MAX_CAUSES = 8
+
+
+@dataclass(frozen=True, kw_only=True)
+class ClusterSpec:
+    token: str = field(repr=False)
+    hosts: list[str]
+    here: str | None
+    """The one of them, if any, that is this machine: it needs no ssh."""
+    interface: str | None
+    timeout_s: float
+
+
+class Keeper:
+    def __init__(self, spec: ClusterSpec) -> None:
+        self._spec = spec
+        self._head = Agent()
+        self._links = {host: Link(host) for host in spec.hosts if host != spec.here}
+
+    async def start(self) -> Kept:
+        spec, logins = self._spec, asyncio.Semaphore(_LOGINS_AT_ONCE)
+
+        async def meet(link: Link) -> Machine:
+            async with logins:
+                await link.log_in(spec.timeout_s)
+            told = await link.ask({"describe": spec.interface})
+            return Machine(name=link.host, ask=link.ask, preferred=[link.server_address], **told)
+
+        machines = {each.name: each for each in await _all(map(meet, self._links.values()))}
+        head = await self._meet_head()
+        hosts = [machines.get(host, head) for host in spec.hosts]
+        ips = await choose_addresses(head, hosts)
+
+        async def start_node(machine: Machine, node: NodeSpec) -> str:
+            request = {"start": asdict(node), "timeout_s": spec.timeout_s, "where": machine.name}
+            return str((await machine.ask(request))["address"])
+
+        node = NodeSpec(token=spec.token, ip=ips[head], name=spec.here)
+        # A node without CPUs gets no ranks.
+        address = await start_node(
+            head, node if spec.here else replace(node, name=HEAD_NAME, cpus=0)
+        )
+        await _all(
+            start_node(
+                each, replace(node, ip=ips[each], name=node_name(name), head_address=address)
+            )
+            for name, each in machines.items()
+        )
+        return Kept(
+            address=address,
+            token=spec.token,
+            hosts=tuple(KeptHost(n, ips[each]) for n, each in zip(spec.hosts, hosts, strict=True)),
+            pid=os.getpid(),
+            birth=ssh_state.birth(os.getpid()),
+        )
+
+    async def keep(self, kept: Kept) -> None:
+        """Until the head dies, with the state file saying which hosts are lost."""
+        while not self._head.has_died():
+            lost = {host for host, link in self._links.items() if link.has_died()}
+            hosts = tuple(replace(host, up=host.name not in lost) for host in kept.hosts)
+            if hosts != kept.hosts:
+                kept = replace(kept, hosts=hosts)
+                ssh_state.save(kept)
+            if not ssh_state.is_recorded(kept):
+                return  # Nobody could find this cluster again, or end it.
+            await asyncio.sleep(messages.BEAT_S)
+
+    async def stop(self) -> None:
+        await asyncio.gather(self._head.stop(), *(link.stop() for link in self._links.values()))
+
+    async def _meet_head(self) -> Machine:
+        try:
+            told = await self._head.ask({"describe": self._spec.interface})
+        except RaydlioError:
+            if self._spec.here:
+                raise
+            # It runs no ranks, so it need not be on the barrier's network.
+            told = await self._head.ask({"describe": None})
+        return Machine(
+            name=self._spec.here or f"this machine ({socket.gethostname()})",
+            ask=self._head.ask,
+            preferred=[link.client_address for link in self._links.values()],
+            **told,
+        )
+
+
+async def _all(work: Iterable[Awaitable[Value]]) -> list[Value]:
+    """One error names every host that failed, so that the user mends them in one go."""
+    outcomes = await asyncio.gather(*work, return_exceptions=True)
+    if errors := [each for each in outcomes if isinstance(each, RaydlioError)]:
+        lines = [error.message for error in errors[:_MAX_CAUSES]]
+        lines += [f"and {len(errors) - len(lines):,} more hosts"] * (len(errors) > len(lines))
+        hints = dict.fromkeys(error.hint for error in errors[:_MAX_CAUSES])
+        raise type(errors[0])("\n".join(lines), "\n".join(hints))
+    values = []
+    for outcome in outcomes:
+        if isinstance(outcome, BaseException):
+            raise outcome
+        values.append(outcome)
+    return values
+
+
+async def _serve(keeper: Keeper, orders: asyncio.StreamReader) -> None:
+    starting = asyncio.create_task(keeper.start())
+    order = asyncio.create_task(messages.receive(orders))
+    try:
+        await asyncio.wait([starting, order], return_when=asyncio.FIRST_COMPLETED)
+        if not starting.done():
+            return
+        kept = starting.result()
+        messages.send({"address": kept.address})
+        if await order:
+            ssh_state.claim(kept)
+            messages.send({"kept": True})
+            await keeper.keep(kept)
+    except RaydlioError as error:
+        messages.send(messages.failure(error))
+    finally:
+        starting.cancel()
+
+
+async def main() -> None:
+    _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with contextlib.suppress(ValueError, OSError):  # Each host takes several descriptors.
+        resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
+    orders = await messages.standard_input()
+    if spec := await messages.receive(orders):
+        keeper = Keeper(ClusterSpec(**spec))
+        serving = asyncio.create_task(_serve(keeper, orders))
+        for ending in (signal.SIGTERM, signal.SIGHUP, signal.SIGINT):
+            asyncio.get_running_loop().add_signal_handler(ending, serving.cancel)
+        try:
+            with contextlib.suppress(asyncio.CancelledError):
+                await serving
+        finally:
+            await keeper.stop()
+    os._exit(0)  # A thread may still be waiting for the head's address.
+
+
+if __name__ == "__main__":
+    asyncio.run(main())
