@@ -35,6 +35,7 @@ class TrainingCheckpoints:
         """Refuses at once what can be refused without a cluster."""
         self._workload, self._background = workload, workload.checkpoint.background
         self._folder = CheckpointFolder(workload, ranks, folder)
+        self.location = self._folder.location
         self._plan = plan_checkpoint(workload, [HostPlan("", ranks)])
         self._steps = self._epochs = 0
         self._names: list[str] = []
@@ -75,7 +76,7 @@ class TrainingCheckpoints:
         return TrainingCheckpointFigures(
             bytes=self._plan.checkpoint_bytes,
             scale=self._plan.scale,
-            checkpoint_folder=self._folder.location,
+            checkpoint_folder=self.location,
             background=self._background,
             last_wait_s=self._last_wait_s,
             **transfer_figures(self._records, completed=train.au_percent is not None),

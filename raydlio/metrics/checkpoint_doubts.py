@@ -26,7 +26,7 @@ SAVED_TO_MEMORY = Doubt(
 )
 UNCHECKED = Doubt(
     "content_unchecked",
-    "raydlio did not save these checkpoints, so their sizes were checked and their content was not.",
+    "raydlio did not save these checkpoints, so only their sizes were checked, not their content.",
 )
 NO_CHECKPOINT = Doubt(
     "no_checkpoint",

@@ -147,7 +147,7 @@ def cost_figures(
     steps = steps.filter(pc.field("phase") == "train")
     rank, epoch, step = (steps[n].to_numpy().astype(np.int64) for n in ("rank", "epoch", "step"))
     ranks = int(rank.max()) + 1
-    step_s = sum(steps[name].to_numpy() for name in ("wait_s", "compute_s", "barrier_s"))
+    step_s = np.sum([steps[name].to_numpy() for name in ("wait_s", "compute_s", "barrier_s")], 0)
     training_s = float(step_s.sum()) / ranks
     pause_s = float(steps["checkpoint_s"].to_numpy().sum()) / ranks + epoch_pause_s
     with_pauses = au_percent * training_s / (training_s + pause_s)

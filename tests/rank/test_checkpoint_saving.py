@@ -1,0 +1,79 @@
+"""Saves in the background, and what the watchdog sees of a save."""
+
+import threading
+
+import pytest
+
+from raydlio import StorageError
+from raydlio.jobs.checkpoint_folder import CheckpointFolder
+from raydlio.plan.checkpoint import plan_checkpoint
+from raydlio.rank import checkpoint_saving as tasks
+from raydlio.rank.checkpoint_marker import NAME
+from raydlio.storage.posix import PosixStorage
+from tests.support.checkpoints import ThreadCrew, small
+from tests.support.command import eventually
+
+HELD = "global_epoch1_step2/zero_pp_rank_1_mp_rank_0_optim_states.pt"
+
+
+@pytest.fixture
+def crew(tmp_path):
+    crew, workload = ThreadCrew(2), small({"checkpoint.scale": 0.01})
+    folder, plan = CheckpointFolder(workload, 2, tmp_path), plan_checkpoint(workload, crew.hosts)
+    folder.open(crew, plan, writing=True)
+    folder.prepare_saves(crew, plan, ["global_epoch1_step2", "global_epoch1_step4"])
+    crew.all(tasks.join_training, True)
+    return crew
+
+
+def before_writing(monkeypatch, action):
+    write = PosixStorage.write
+
+    def intercepted(storage, key, chunks, **options):
+        if key == HELD:
+            action()
+        return write(storage, key, chunks, **options)
+
+    monkeypatch.setattr(PosixStorage, "write", intercepted)
+
+
+def save_after(context, step):
+    context.activity.epoch, context.activity.step = 1, step
+    context.save_checkpoint(1, step)
+
+
+def markers(folder):
+    return sorted(path.parent.name[-1] for path in folder.rglob(NAME))
+
+
+def test_training_goes_on_beside_a_save_and_waits_only_at_the_next(crew, tmp_path, monkeypatch):
+    release, activity = threading.Event(), crew.contexts[1].activity
+    before_writing(monkeypatch, lambda: release.wait(120))
+    crew.all(save_after, 2)
+    eventually(lambda: activity.beat().file == f"{tmp_path}/{HELD}")
+    assert [each.records for each in crew.all(tasks.after_epoch, 1, None)] == [[], []]
+
+    next_save = threading.Thread(target=crew.all, args=(save_after, 4))
+    next_save.start()
+    eventually(lambda: activity.step == 4 and activity.beat().file_age_s > 0.2)
+    assert next_save.is_alive()
+    assert markers(tmp_path) == []
+    release.set()
+    next_save.join()
+
+    saved = crew.all(tasks.finish)[1]
+    assert markers(tmp_path) == ["2", "4"]
+    assert [(o.after, o.until) for o in saved.overlaps] == [((1, 2), (1, 4)), ((1, 4), (1, 4))]
+    assert saved.records[0].duration_s > 0.2
+
+
+def test_a_save_that_fails_in_the_background_fails_the_run(crew, tmp_path, monkeypatch):
+    def refuse():
+        raise StorageError("the storage refuses")
+
+    before_writing(monkeypatch, refuse)
+    crew.all(save_after, 2)
+    with pytest.raises(StorageError, match="the storage refuses"):
+        crew.all(tasks.finish)
+    assert markers(tmp_path) == []
+    assert crew.contexts[1].activity.beat().file == f"{tmp_path}/{HELD}"
