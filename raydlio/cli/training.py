@@ -70,6 +70,17 @@ def add_commands(commands: Commands) -> None:
         metavar="D",
         help="for a workload with workflow.checkpoint=true",
     )
+    parser.add_argument(
+        "--calibrate",
+        action="store_true",
+        help="then repeat briefly on null://, for the AU of these clients with perfect storage",
+    )
+    parser.add_argument(
+        "--no-probe",
+        dest="probe",
+        action="store_false",
+        help="make no untimed reads to tell latency from bandwidth after a run below the bar",
+    )
     parser.add_argument("--strict", action="store_true", help="exit 3 if AU is below the bar")
     flags.add_launch(parser)
 
@@ -158,6 +169,8 @@ def _run(arguments: Namespace) -> int:
             num_accelerators=arguments.num_accelerators,
             results_dir=arguments.results_dir,
             checkpoint_folder=arguments.checkpoint_folder,
+            calibrate=arguments.calibrate,
+            probe=arguments.probe,
             client_host_memory_in_gb=arguments.client_host_memory_in_gb,
             **flags.launch_options(arguments),
         ),

@@ -2,42 +2,44 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import os
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
 from raydlio.config.locations import data_location, is_object_location, wants_direct
 from raydlio.config.workload import Workload
-from raydlio.errors import ConfigError
-from raydlio.formats.registry import open_format
-from raydlio.jobs.dataset import check_hosts_see, find_files
+from raydlio.errors import ConfigError, Interrupted
+from raydlio.jobs.dataset import check_hosts_see, find_files, require_known
+from raydlio.jobs.epochs import figures_of, run_epoch
 from raydlio.jobs.generating import generate
+from raydlio.jobs.inquiry import Inquiry
 from raydlio.jobs.planning import planned_hosts, stated_memory_bytes
 from raydlio.jobs.recording import Folder, TimedJob
-from raydlio.jobs.session import session
+from raydlio.jobs.session import Session, session
 from raydlio.jobs.training_checkpoints import TrainingCheckpoints
 from raydlio.launch.options import Launch
 from raydlio.metrics import doubts
-from raydlio.metrics.diagnosis import diagnose
-from raydlio.metrics.figures import Figures, phase_figures
-from raydlio.metrics.progress import Progress
-from raydlio.metrics.records import EpochTally, Phase, steps_table
+from raydlio.metrics.diagnosis import INCOMPLETE
+from raydlio.metrics.figures import Figures
+from raydlio.metrics.ledger import SAMPLED_READS
+from raydlio.metrics.records import Phase, steps_table
 from raydlio.plan.hosts import HostPlan
 from raydlio.plan.reading import plan_reading
 from raydlio.plan.rules import judge_training
-from raydlio.plan.shards import Files
+from raydlio.plan.shards import Files, Shard
 from raydlio.plan.training import (
     Plan,
-    au_bar_percent,
-    metric_window,
     plan_training,
     require_metric_window,
     shuffle_seed,
 )
 from raydlio.rank import training as tasks
 from raydlio.rank.reader import reads_files
+from raydlio.report.folder import ResultsFolder
 from raydlio.report.result import Result
 from raydlio.storage.base import StorageOptions
-from raydlio.storage.registry import storage_class
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -53,9 +55,14 @@ def run(
     results_dir: Folder | None = None,
     client_host_memory_in_gb: float | None = None,
     checkpoint_folder: Folder | None = None,
+    calibrate: bool = False,
+    probe: bool = True,
     **options: Any,
 ) -> Result:
     """Train on the dataset and save the result. `options` are those of `Launch`.
+
+    `calibrate` repeats the run briefly on null://. `probe` allows a few seconds of untimed reads
+    after a run that waited for the storage, to tell its latency from its bandwidth.
 
     A run that fails raises `RunError`, and Ctrl-C raises `Interrupted`; each holds the saved
     `result`. A `UsageError` means that no timing began.
@@ -69,11 +76,17 @@ def run(
         client_host_memory_in_gb,
         checkpoint_folder,
     )
+    job.calibrates, job.probes = calibrate, probe
     with session(launch, workload) as current:
         return job.execute(current, job.claim_folder(results_dir))
 
 
 class Training(TimedJob[Result]):
+    calibrates = False
+    probes = True
+    is_trial = False
+    _run_name = ""
+
     def __init__(
         self,
         workload: Workload,
@@ -90,11 +103,12 @@ class Training(TimedJob[Result]):
                 "Use `raydlio datagen` or `raydlio checkpoint`, or set workflow.train=true.",
             )
         self.location = data_location(workload, data_dir)
-        storage_class(self.location), open_format(workload)
+        require_known(workload, self.location)
         self._direct = wants_direct(workload, data_dir)
         self._objects = is_object_location(self.location)
         self._host_memory_gib = host_memory_gib
-        self._tallies: list[EpochTally] = []
+        self._inquiry: Inquiry | None = None
+        self._first_step_at: str | None = None
         self._checkpoints: TrainingCheckpoints | None = None
         if workload.workflow.checkpoint:
             self._checkpoints = TrainingCheckpoints(workload, self.ranks, checkpoint_folder)
@@ -105,14 +119,35 @@ class Training(TimedJob[Result]):
                 raise
             # Until the files are counted, stand in enough samples for the steps asked for.
             enough = self.ranks * workload.reader.batch_size * 2**32
-            self.plan = self._plan(hosts, train_samples=enough, eval_samples=enough)
+            plan = self._plan(hosts, train_samples=enough, eval_samples=enough)
+            dataset_bytes = round(workload.dataset.num_files_train * workload.dataset.sample_bytes)
+            self.plan = replace(
+                plan,
+                steps_per_epoch=0,
+                eval_steps=0,
+                samples_left_out=0,
+                dataset_bytes=dataset_bytes,
+            )
+
+    def execute(self, session: Session, folder: ResultsFolder) -> Result:
+        self._run_name = os.path.basename(folder.path)
+        result = super().execute(session, folder)
+        if self._inquiry and self._inquiry.interrupted:
+            ending = Interrupted("interrupted after the run had completed")
+            ending.result = result
+            raise ending
+        return result
 
     def work(self, crew: Crew) -> None:
+        from raydlio.launch.live import published
+
         workload, location = self.workload, self.location
         if workload.workflow.generate_data:
             generate(crew, workload, location)
         train = find_files(crew, workload, location, "train")
-        valid = find_files(crew, workload, location, "valid") if self.plan.eval_steps else None
+        valid = (
+            find_files(crew, workload, location, "valid") if workload.workflow.evaluation else None
+        )
         self.plan = plan = self._plan(
             crew.hosts,
             real_memory_bytes=sum(host.memory_bytes for host in crew.facts),
@@ -124,12 +159,21 @@ class Training(TimedJob[Result]):
         crew.all(tasks.set_up, workload, location, options)
         if self._checkpoints:
             self._checkpoints.set_up(crew, plan)
-        for number in range(1, plan.epochs + 1):
-            self._epoch(crew, "train", number, train)
-            if self._checkpoints:
-                self._checkpoints.after_epoch(crew, number)
-            if valid and number in plan.eval_epochs:
-                self._epoch(crew, "eval", number, valid)
+        self._inquiry = inquiry = Inquiry(self.workload, plan, must_sustain=self.is_trial)
+        with published(crew, plan, self._run_name) as url:
+            if url:
+                crew.observer.note(f"live metrics: {url}")
+            for number in range(1, plan.epochs + 1):
+                self._epoch(crew, inquiry, "train", number, train)
+                if self._checkpoints:
+                    self._checkpoints.after_epoch(crew, number)
+                if valid and number in plan.eval_epochs:
+                    self._epoch(crew, inquiry, "eval", number, valid)
+        if self.probes:
+            steps = steps_table(crew.step_rows)
+            inquiry.probe(crew, steps, self._figures(steps, "train", True), train, self._objects)
+        if self.calibrates:
+            inquiry.calibrate(crew)
 
     def result(self, crew: Crew | None, **common: Any) -> Result:
         steps = steps_table(crew.step_rows if crew else [])
@@ -137,14 +181,17 @@ class Training(TimedJob[Result]):
         train = self._figures(steps, "train", completed)
         evaluation = self._figures(steps, "eval", completed) if self.plan.eval_epochs else None
         found = self._doubts(crew, steps, train, evaluation) if crew and completed else ()
+        findings = self._inquiry.findings(steps, train) if self._inquiry else {}
+        tallies = self._inquiry.ledger.tallies if self._inquiry else ()
         return Result(
             **common,
+            **{"diagnosis": INCOMPLETE, **findings},
+            first_step_at=self._first_step_at,
             data_dir=self.location,
             plan=self.plan,
             train=train,
             eval=evaluation,
             warnings=tuple(filter(None, found)),
-            diagnosis=diagnose(train),
             checkpoint=self._checkpoints.figures(steps, train) if self._checkpoints else None,
             rules=judge_training(
                 self.workload,
@@ -154,7 +201,7 @@ class Training(TimedJob[Result]):
                 completed=completed,
                 meets_au_bar=train.meets_au_bar,
             ),
-            retries=sum(tally.retries for tally in self._tallies),
+            retries=sum(tally.retries for tally in tallies),
             steps=steps,
         )
 
@@ -173,7 +220,15 @@ class Training(TimedJob[Result]):
         require_metric_window(self.workload, plan)
         return plan
 
-    def _epoch(self, crew: Crew, phase: Phase, number: int, files: Files) -> None:
+    def _deal(self, files: Files, samples_per_rank: int, epoch: int) -> Callable[[int], Shard]:
+        return files.deal(samples_per_rank, shuffle_seed(self.workload, epoch))
+
+    def _begin_timing(self) -> None:
+        if not self._first_step_at:
+            self._first_step_at = datetime.now().astimezone().isoformat(timespec="milliseconds")
+        self.timing = True
+
+    def _epoch(self, crew: Crew, inquiry: Inquiry, phase: Phase, number: int, files: Files) -> None:
         workload, steps = self.workload, self._steps(phase)
         training = phase == "train"
         batch_size = workload.reader.batch_size if training else workload.reader.batch_size_eval
@@ -187,18 +242,14 @@ class Training(TimedJob[Result]):
             checkpoint_steps=self._checkpoints.steps(number)
             if training and self._checkpoints
             else range(0),
+            sampled_reads=SAMPLED_READS // (self.ranks * self.plan.epochs) if training else 0,
+            warm_up=self.is_trial and number == 1,
         )
-        shard = files.deal(steps * batch_size, shuffle_seed(workload, number))
+        shard = self._deal(files, steps * batch_size, number)
         label = f"{'epoch' if training else 'evaluation after epoch'} {number}/{self.plan.epochs}"
-        preparing = Progress(f"{label}: preparing", unit="files evicted")
-        crew.all(tasks.prepare_epoch, epoch, own=lambda rank: [shard(rank)], stage=preparing)
-        self.timing = True
-        before = [len(rows) for rows in crew.step_rows]
-        stage = Progress(label, total=steps, unit="steps")
-        self._tallies += crew.all(tasks.run_epoch, stage=stage, in_step=True)
-        crew.collect()
-        rows = [rows[start:] for rows, start in zip(crew.step_rows, before, strict=True)]
-        (figures,) = self._figures(steps_table(rows), phase, completed=True).epochs
+        tallies, table = run_epoch(crew, epoch, shard, label, self._begin_timing)
+        inquiry.ledger.enter(tallies)
+        (figures,) = self._figures(table, phase, completed=True).epochs
         au = "" if figures.au_percent is None else f"AU {figures.au_percent:.2f}%, "
         crew.observer.note(f"{label}: {steps:,} steps, {au}{figures.samples_per_s:,.1f} samples/s")
 
@@ -206,32 +257,25 @@ class Training(TimedJob[Result]):
         return self.plan.steps_per_epoch if phase == "train" else self.plan.eval_steps
 
     def _figures(self, steps: pa.Table, phase: Phase, completed: bool) -> Figures:
-        return phase_figures(
-            steps,
-            phase,
-            ranks=self.ranks,
-            steps_per_epoch=self._steps(phase),
-            window=metric_window(self.workload, self._steps(phase)),
-            sample_bytes=self.workload.dataset.sample_bytes,
-            au_bar_percent=au_bar_percent(self.workload),
-            completed=completed,
-        )
+        count = self._steps(phase)
+        return figures_of(self.workload, steps, phase, self.ranks, count, completed=completed)
 
     def _doubts(
         self, crew: Crew, steps: pa.Table, train: Figures, evaluation: Figures | None
     ) -> Iterator[doubts.Doubt | None]:
-        dataset, plan = self.workload.dataset, self.plan
+        assert self._inquiry
+        dataset, plan, tallies = self.workload.dataset, self.plan, self._inquiry.ledger.tallies
         if reads_files(self.workload, self.location):
-            yield doubts.page_cache(self._tallies)
+            yield doubts.page_cache(tallies)
             memory_bytes = sum(host.memory_bytes for host in crew.facts)
-            yield doubts.cache_unknown(self._tallies, plan.dataset_bytes < memory_bytes)
+            yield doubts.cache_unknown(tallies, plan.dataset_bytes < memory_bytes)
             samples = sum(train.steps_by_rank) * plan.batch_size
             yield doubts.sample_size(
                 train.bytes_read, samples, dataset.sample_bytes, dataset.record_length_bytes_stdev
             )
         else:
             yield doubts.NULL_STORAGE
-        yield doubts.oversleep(self._tallies, float(steps["compute_s"].to_numpy().sum()))
+        yield from self._inquiry.doubts(steps, train)
         if not self.workload.train.computation_time.mean_s:
             yield doubts.NO_COMPUTE
         if evaluation and evaluation.au_percent is None:

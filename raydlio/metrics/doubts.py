@@ -5,13 +5,16 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from raydlio.metrics.figures import Figures
 from raydlio.metrics.records import EpochTally
-from raydlio.units import format_bytes
+from raydlio.units import counted, format_bytes, format_seconds
 
 MAX_CACHED_SHARE = 0.10
 MAX_OVERSLEEP_SHARE = 0.01
 _OVERSLEEP_FLOOR_S = 0.002  # An epoch's last late wake-up has no next sleep to be carried into.
 _SIZE_TOLERANCE = 0.25
+_MIN_RUN_S = 10.0
+_MIN_RUN_STEPS = 20
 
 
 @dataclass(frozen=True)
@@ -52,6 +55,24 @@ def oversleep(tallies: Sequence[EpochTally], slept_s: float) -> Doubt | None:
         "oversleep",
         f"The ranks slept {slept_s / planned_s - 1:.1%} longer than the compute time, which "
         "flatters the storage. Their CPUs are too busy: put fewer ranks on a host.",
+    )
+
+
+def short_run(train: Figures, steps_an_epoch: int, sustained_percent: float | None) -> Doubt | None:
+    """`steps_an_epoch` counts those inside the metric window."""
+    steps, run_s = steps_an_epoch * len(train.epochs), sum(e.duration_s for e in train.epochs)
+    if train.meets_au_bar and (sustained_percent or 100) < train.au_bar_percent:
+        return Doubt(
+            "short_run",
+            f"Samples arrived at only {sustained_percent:.0f}% of the rate needed, and read-ahead "
+            "hid that. Longer epochs may miss the bar: use more files.",
+        )
+    if steps >= _MIN_RUN_STEPS and run_s >= _MIN_RUN_S:
+        return None
+    return Doubt(
+        "short_run",
+        f"Only {counted(steps, 'step')} in {format_seconds(run_s)} counted, which is too little "
+        "to show what the storage sustains. Use more files or more epochs.",
     )
 
 

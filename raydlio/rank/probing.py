@@ -12,6 +12,7 @@ from raydlio.plan.shards import Piece
 from raydlio.rank.context import RankContext
 from raydlio.rank.kernel import CpuMeter, StorageMeter
 from raydlio.rank.prefetch import Prefetcher
+from raydlio.rank.reader import PieceReader
 from raydlio.rank.training import Trainer
 from raydlio.storage.base import Lane
 
@@ -29,7 +30,7 @@ def read_flat_out(
     context: RankContext, reading: Reading, seconds: float, evict: bool, shard: Iterable[Piece]
 ) -> Burst:
     """Go round the shard for this long, then let the samples under way arrive."""
-    reader = context.kept[Trainer].reader
+    reader: PieceReader = context.kept[Trainer].reader
     lanes = [Lane(reading.request_bytes) for _ in range(reading.reads_in_flight)]
     context.activity.begin("probe", lanes=lanes, root=reader.storage.root)
     storage, cpu = StorageMeter(reader.storage), CpuMeter()

@@ -65,6 +65,8 @@ class Result(BaseResult):
     diagnosis: Diagnosis
     retries: int
     """Requests to the storage that had to be repeated while timing."""
+    first_step_at: str | None = None
+    """The time of day, by the driver's clock, at which the tables' `start_s` is 0."""
     evidence: Evidence | None = None
     """None, like the tables after `steps`, unless a training epoch was finished."""
     calibration: Calibration | None = None

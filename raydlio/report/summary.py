@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from raydlio.config.workload import Workload
+from raydlio.metrics.diagnosis import Diagnosis
 from raydlio.metrics.figures import Figures
 from raydlio.plan.training import Plan
 from raydlio.report.checkpoint_summary import training_rows
@@ -55,8 +56,10 @@ def run_summary(result: Result) -> str:
         rows += _figures(result.eval, "Eval ")
     if result.checkpoint:
         rows += training_rows(result.checkpoint)
+    if result.calibration:
+        rows.append(("Calibration", f"AU {result.calibration.au_percent:.2f}% on null://"))
     if result.status == "completed":
-        rows.append(("Time", " ".join(result.diagnosis.evidence)))
+        rows += diagnosis_rows(result.diagnosis)
     if result.retries:
         rows.append(("Retries", f"{counted(result.retries, 'request')} had to be repeated"))
     title = heading(result.workload["model"]["name"], result.accelerator_type, result.plan.ranks)
@@ -71,6 +74,14 @@ def result_summary(title: str, rows: Sequence[Row], result: BaseResult) -> str:
     ]
     lines += [f"warning [{doubt.code}]: {doubt.message}" for doubt in result.warnings]
     return "\n".join(lines)
+
+
+def diagnosis_rows(diagnosis: Diagnosis) -> list[Row]:
+    return [
+        ("Bottleneck", f"{diagnosis.bottleneck}. {diagnosis.summary}"),
+        *(("" if i else "Evidence", fact) for i, fact in enumerate(diagnosis.evidence)),
+        ("Try next", diagnosis.next_step),
+    ]
 
 
 def heading(model: str, accelerator: str | None, ranks: int) -> str:

@@ -1,0 +1,115 @@
+"""Live figures on Ray's Prometheus endpoint. The driver sets them from the heartbeats that it gets
+anyway, so the ranks do nothing for them."""
+
+from __future__ import annotations
+
+import contextlib
+import time
+from collections.abc import Iterator
+
+import numpy as np
+import ray
+from ray.util.metrics import Gauge
+
+from raydlio.launch.crew import Crew
+from raydlio.metrics.progress import Observer, Progress
+from raydlio.metrics.records import COLUMNS
+from raydlio.plan.training import Plan
+
+OF_A_RUN = {
+    "accelerators": "Simulated accelerators",
+    "epoch": "The epoch under way",
+    "step": "The steps of this epoch that every rank has done",
+    "required_bytes_per_second": "What all hosts together must read for an AU of 100%",
+}
+OF_A_HOST = {
+    "au_percent": "The share of the latest steps spent computing",
+    "wait_percent": "The share of the latest steps spent waiting for data",
+    "barrier_percent": "The share of the latest steps spent at the barrier",
+    "samples_per_second": "Samples trained on",
+    "read_bytes_per_second": "Bytes read",
+}
+_INTERVAL_S = 1.0
+_SHARES = {"au_percent": "compute_s", "wait_percent": "wait_s", "barrier_percent": "barrier_s"}
+
+
+@contextlib.contextmanager
+def published(crew: Crew, plan: Plan, run: str) -> Iterator[str | None]:
+    """Yields the endpoint's URL, or None where this driver has none, as with ray:// addresses."""
+    observer, url = crew.observer, _endpoint()
+    if url:
+        crew.observer = _Publisher(crew, plan, run)
+    try:
+        yield url
+    finally:
+        crew.observer = observer
+
+
+def _endpoint() -> str | None:
+    if ray.util.client.ray.is_connected():
+        return None
+    here = ray.get_runtime_context().get_node_id()
+    for node in ray.nodes():
+        if node["NodeID"] == here and (port := node.get("MetricsExportPort", 0)) > 0:
+            address = node["NodeManagerAddress"]
+            return f"http://{f'[{address}]' if ':' in address else address}:{port}/metrics"
+    return None
+
+
+class _Publisher(Observer):
+    def __init__(self, crew: Crew, plan: Plan, run: str) -> None:
+        self._crew, self._plan, self._inner = crew, plan, crew.observer
+        self._gauges = {
+            name: Gauge(f"raydlio_{name}", text, keys).set_default_tags({"run": run})
+            for names, keys in ((OF_A_RUN, ("run",)), (OF_A_HOST, ("run", "host")))
+            for name, text in names.items()
+        }
+        self._seen = [len(rows) for rows in crew.step_rows]
+        self._moved = [(0, time.monotonic())] * crew.ranks
+        self._rates = [0.0] * crew.ranks
+        self._of_hosts: list[dict[str, float]] = [{} for _ in crew.hosts]
+        self._due_at = 0.0
+
+    def note(self, text: str) -> None:
+        self._inner.note(text)
+
+    def progress(self, progress: Progress) -> None:
+        self._inner.progress(progress)
+        if (now := time.monotonic()) >= self._due_at:
+            self._due_at = now + _INTERVAL_S
+            self._publish(progress.done if progress.unit == "steps" else 0, now)
+
+    def _publish(self, step: int, now: float) -> None:
+        crew, gauges = self._crew, self._gauges
+        gauges["accelerators"].set(crew.ranks)
+        gauges["epoch"].set(crew.watchdog.pulses[0].beat.epoch)
+        gauges["step"].set(step)
+        gauges["required_bytes_per_second"].set(self._plan.required_bytes_per_s or 0)
+        for host, first, values in zip(crew.hosts, crew.leaders, self._of_hosts, strict=True):
+            ranks = range(first, first + host.ranks)
+            values |= self._latest_steps(ranks)
+            values["read_bytes_per_second"] = sum(self._read_rate(rank, now) for rank in ranks)
+            for name, value in values.items():
+                gauges[name].set(value, {"host": host.name})
+
+    def _latest_steps(self, ranks: range) -> dict[str, float]:
+        """Empty if no step has ended since the last call."""
+        fresh = b"".join(self._crew.step_rows[rank][self._seen[rank] :] for rank in ranks)
+        for rank in ranks:
+            self._seen[rank] = len(self._crew.step_rows[rank])
+        totals = np.frombuffer(fresh).reshape(-1, len(COLUMNS)).sum(axis=0).tolist()
+        sums = dict(zip(COLUMNS, totals, strict=True))
+        if not (whole_s := sum(sums[column] for column in _SHARES.values())):
+            return {}
+        shares = {name: 100 * sums[column] / whole_s for name, column in _SHARES.items()}
+        return shares | {"samples_per_second": len(ranks) * sums["samples"] / whole_s}
+
+    def _read_rate(self, rank: int, now: float) -> float:
+        moved_bytes = self._crew.watchdog.pulses[rank].beat.moved_bytes
+        before_bytes, then = self._moved[rank]
+        # Heartbeats are not in step with this, so one unchanged count is no stall yet.
+        if moved_bytes != before_bytes or now - then > 3 * _INTERVAL_S:
+            grown = moved_bytes - before_bytes if moved_bytes >= before_bytes else moved_bytes
+            self._rates[rank] = grown / (now - then)
+            self._moved[rank] = (moved_bytes, now)
+        return self._rates[rank]

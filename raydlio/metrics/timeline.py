@@ -1,0 +1,72 @@
+"""Each host's throughput, CPU, network and memory over time, on one grid."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import NDArray
+
+from raydlio.metrics.usage import HostSample
+from raydlio.plan.hosts import HostPlan
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+MAX_INTERVALS = 240
+_SHORTEST_INTERVAL_S = 0.5
+
+Floats = NDArray[np.float64]
+
+
+def timeline_table(
+    steps: pa.Table, hosts: Sequence[HostPlan], samples: Sequence[Sequence[HostSample]]
+) -> pa.Table:
+    import pyarrow as pa
+
+    rank, step, start_s, wait_s, compute_s, size = (
+        steps[name].to_numpy()
+        for name in ("rank", "step", "start_s", "wait_s", "compute_s", "bytes_read")
+    )
+    end_s = float((start_s + wait_s + compute_s).max())
+    count = min(MAX_INTERVALS, math.ceil(end_s / _SHORTEST_INTERVAL_S))
+    edges_s, width_s = np.linspace(0, end_s, count + 1), end_s / count
+    host_of = np.repeat(np.arange(len(hosts)), [host.ranks for host in hosts])
+    moved = np.zeros((len(hosts), count))
+    for rows in np.split(np.arange(len(rank)), np.flatnonzero(np.diff(rank)) + 1):
+        # A step's bytes arrived since the batch before it was ready, or since its epoch began.
+        firsts = np.flatnonzero(step[rows] == 1)
+        times_s = np.insert(start_s[rows] + wait_s[rows], firsts, start_s[rows[firsts]])
+        total = np.insert(size[rows], firsts, 0).cumsum()
+        moved[host_of[rank[rows[0]]]] += np.diff(np.interp(edges_s, times_s, total))
+    usage = np.concatenate([_usage(each, edges_s) for each in samples], axis=1)
+    names = ("cpu_percent", "network_in_bytes_per_s", "network_out_bytes_per_s")
+    return pa.table(
+        {
+            "host": pa.array([host.name for host in hosts]).take(np.arange(moved.size) // count),
+            "start_s": np.tile(edges_s[:-1], len(hosts)),
+            "duration_s": np.full(moved.size, width_s),
+            "read_bytes_per_s": moved.ravel() / width_s,
+        }
+        | {
+            name: pa.array(values, mask=np.isnan(values))
+            for name, values in zip((*names, "memory_available_bytes"), usage, strict=True)
+        }
+    )
+
+
+def _usage(samples: Sequence[HostSample], edges_s: Floats) -> Floats:
+    """NaN where the samples do not reach."""
+    if not samples:
+        return np.full((4, len(edges_s) - 1), np.nan)
+    at_s, *counters, memory = np.array(samples).T
+    busy_s, total_s, received, sent, seen_s = (
+        np.diff(np.interp(edges_s, at_s, counter)) for counter in (*counters, at_s)
+    )
+    seen_s[seen_s <= 0] = total_s[total_s <= 0] = np.nan
+    available = np.where(np.isnan(seen_s), np.nan, np.interp(edges_s[1:], at_s, memory).round())
+    return np.array(
+        [np.clip(100 * busy_s / total_s, 0, 100), received / seen_s, sent / seen_s, available]
+    )
