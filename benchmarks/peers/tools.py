@@ -128,7 +128,7 @@ class Dlio:
         command = [
             *("mpirun", "--allow-run-as-root", "--oversubscribe", "--bind-to", "none"),
             *("--mca", "btl", "self,vader", "--mca", "oob_tcp_if_include", "lo", "-np", str(ranks)),
-            *(self._program, "workload=peer", f"--config-dir={out}", f"++hydra.run.dir={out}"),
+            *(self._program, "workload=peer", f"++hydra.run.dir={out}", f"--config-dir={out}"),
         ]
         env = {name: value for name, value in os.environ.items() if not name.startswith("OPENBLAS")}
         done = subprocess.run(

@@ -97,6 +97,8 @@ class DatasetWriter:
 
     def write(self) -> int:
         self._begin("datagen")
+        for split in SPLITS if self.context.rank == 0 else ():
+            self.storage.make_folder(split)  # DLIO lists both, even with nothing to evaluate.
         # The same workload always gives the same bytes, and no other workload shares them.
         salt = zlib.crc32(json.dumps(parameters(self._workload), sort_keys=True).encode())
 

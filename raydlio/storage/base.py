@@ -213,6 +213,9 @@ class Storage(ABC):
     def evict(self, key: str, lane: Lane) -> None:  # noqa: B027
         """Drop this file from this host's cache, if there is one."""
 
+    def make_folder(self, folder: str) -> None:  # noqa: B027
+        """Have this folder exist though it is empty, where the storage has folders."""
+
     def flush(self) -> None:  # noqa: B027
         """Return once everything written so far is on stable storage."""
 

@@ -158,6 +158,10 @@ class PosixStorage(Storage):
                 os.posix_fadvise(source._fd, 0, 0, os.POSIX_FADV_DONTNEED)
             lane.busy_since = 0.0
 
+    def make_folder(self, folder: str) -> None:
+        with self._explained(folder, "make"):
+            os.makedirs(self.prefix + folder, exist_ok=True)
+
     def flush(self) -> None:
         with self._explained("", "flush"), _opened(self.root) as fd:
             if ctypes.CDLL(None, use_errno=True).syncfs(fd):

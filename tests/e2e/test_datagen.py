@@ -55,7 +55,7 @@ def test_a_second_call_finishes_an_interrupted_one(start, tmp_path):
     done = raydlio.datagen(workload, data_dir=data, num_processes=2)
     assert done.files_written == 150 - len(before)
     assert all(path.stat().st_ino == status.st_ino for path, status in before.items())
-    assert len(os.listdir(data / "train")) == 150
+    assert (len(os.listdir(data / "train")), os.listdir(data / "valid")) == (150, [])
     for path in data.glob("train/*"):
         path.unlink()
 
