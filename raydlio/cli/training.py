@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING
 from raydlio.cli import flags
 from raydlio.cli.output import note, show, show_result
 from raydlio.cli.parser import add_command
+from raydlio.cli.searching import BELOW_THE_BAR, add_trial_flags, run_sweep
 from raydlio.config.overrides import parse_params
-from raydlio.errors import ConfigError
+from raydlio.errors import ConfigError, UsageError
 from raydlio.jobs.catalogue import catalogue
 from raydlio.jobs.demonstration import demo
 from raydlio.jobs.generating import datagen
@@ -24,8 +25,6 @@ from raydlio.units import counted, format_bytes, format_rate, format_seconds
 
 if TYPE_CHECKING:
     from raydlio.cli.parser import Commands
-
-BELOW_THE_BAR = 3
 
 
 def add_commands(commands: Commands) -> None:
@@ -76,11 +75,13 @@ def add_commands(commands: Commands) -> None:
         help="then repeat briefly on null://, for the AU of these clients with perfect storage",
     )
     parser.add_argument(
-        "--no-probe",
-        dest="probe",
-        action="store_false",
-        help="make no untimed reads to tell latency from bandwidth after a run below the bar",
+        "--sweep",
+        nargs="+",
+        action="extend",
+        metavar="KEY=A,B,C",
+        help="run a short trial for each value of a key, or of num_accelerators",
     )
+    add_trial_flags(parser)
     parser.add_argument("--strict", action="store_true", help="exit 3 if AU is below the bar")
     flags.add_launch(parser)
 
@@ -162,6 +163,13 @@ def _datagen(arguments: Namespace) -> None:
 
 
 def _run(arguments: Namespace) -> int:
+    if arguments.sweep:
+        return run_sweep(arguments)
+    if arguments.trial_seconds is not None:
+        raise UsageError(
+            "--trial-seconds goes with --sweep",
+            "Shorten a single run with train.total_training_steps and train.epochs.",
+        )
     result = show_result(
         lambda: run(
             flags.workload_from(arguments),

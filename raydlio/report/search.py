@@ -26,7 +26,7 @@ class Trial:
     sustained_percent: float | None
     """See `Evidence.sustained_percent`."""
     passed: bool
-    """Whether both of those meet the bar."""
+    """Whether both of those meet the bar, with no credit for sleeping too long."""
     confirming: bool
     """Whether this is the longer run that checks the answer."""
     samples_per_s: float

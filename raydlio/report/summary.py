@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from raydlio.config.workload import Workload
 from raydlio.metrics.diagnosis import Diagnosis
@@ -10,6 +11,7 @@ from raydlio.metrics.figures import Figures
 from raydlio.plan.training import Plan
 from raydlio.report.checkpoint_summary import training_rows
 from raydlio.report.result import BaseResult, Result
+from raydlio.report.search import MaxSearch, Search
 from raydlio.report.text import host_list, table
 from raydlio.units import counted, format_bytes, format_rate, format_seconds
 
@@ -64,6 +66,38 @@ def run_summary(result: Result) -> str:
         rows.append(("Retries", f"{counted(result.retries, 'request')} had to be repeated"))
     title = heading(result.workload["model"]["name"], result.accelerator_type, result.plan.ranks)
     return result_summary(f"{title} on {counted(len(result.plan.hosts), 'host')}", rows, result)
+
+
+def search_summary(search: Search) -> str:
+    name, accelerator = search.workload["model"]["name"], search.accelerator_type
+    status = search.status if search.status == "completed" else search.status.upper()
+    lines = [f"{name}{f' on {accelerator}' if accelerator else ''}: {status}"]
+    trials = [("TRIAL", "ACCELERATORS", "AU", "SUSTAINED", "THROUGHPUT", "BOTTLENECK", "")]
+    trials += [
+        (
+            str(number),
+            f"{trial.accelerators:,}",
+            f"{trial.au_percent:.2f}%",
+            "-" if trial.sustained_percent is None else f"{trial.sustained_percent:.1f}%",
+            format_rate(trial.bytes_per_s),
+            trial.diagnosis.bottleneck,
+            "confirming" if trial.confirming else describe_settings(trial.settings),
+        )
+        for number, trial in enumerate(search.trials, 1)
+    ]
+    lines += [table(trials, "  "), ""] if search.trials else []
+    rows = [("Answer", search.summary)] if search.summary else []
+    if isinstance(search, MaxSearch):
+        if search.max_accelerators and not search.confirmed:
+            rows.append(("Not confirmed", "Only a short trial passed. Raise --trial-seconds."))
+        rows += diagnosis_rows(search.diagnosis) if search.diagnosis else []
+    lines.append(table([*rows, ("Results", search.results_path)], "  "))
+    lines += [f"warning [{doubt.code}]: {doubt.message}" for doubt in search.warnings]
+    return "\n".join(lines)
+
+
+def describe_settings(settings: Mapping[str, Any]) -> str:
+    return " ".join(f"{key}={value}" for key, value in settings.items())
 
 
 def result_summary(title: str, rows: Sequence[Row], result: BaseResult) -> str:
