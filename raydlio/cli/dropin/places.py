@@ -1,0 +1,92 @@
+"""Where mlpstorage puts the data, the checkpoints and the results."""
+
+from __future__ import annotations
+
+import os
+import re
+import tempfile
+from argparse import Namespace
+from collections.abc import Mapping
+
+from raydlio.config.environment import collect_environment
+from raydlio.config.locations import NULL, normalize_location
+from raydlio.config.presets import presets
+from raydlio.config.textfile import read_text
+from raydlio.config.yamltext import parse_yaml
+from raydlio.errors import ConfigError, UsageError
+
+_ORGANIZATION_FILE = "mlperf-results.yaml"  # What `mlpstorage init` leaves in a results folder.
+_VARIABLE_FLAGS = ("data_dir", "results_dir", "checkpoint_folder", "systemname")
+
+
+def fill_from_variables(arguments: Namespace) -> None:
+    for name in _VARIABLE_FLAGS:
+        if getattr(arguments, name, "") is None:
+            setattr(arguments, name, os.environ.get(f"MLPSTORAGE_{name.upper()}") or None)
+
+
+def data_folder(data_dir: str, model: str) -> str:
+    folder = data_dir.strip().rstrip("/")
+    models = tuple(preset.model for preset in presets() if preset.kind == "training")
+    # After a trailing slash mlpstorage adds the model even so, and may have left data there.
+    is_doubled = data_dir.endswith("/") and os.path.isdir(os.path.join(data_dir, model, "train"))
+    return folder if folder.endswith(models) and not is_doubled else under(data_dir, model)
+
+
+def under(folder: str, name: str) -> str:
+    if normalize_location(folder) == NULL:
+        return NULL
+    return f"{folder.strip().rstrip('/')}/{name}"
+
+
+def object_settings(arguments: Namespace) -> dict[str, str]:
+    """The storage keys of v3's `object`, from the `.env` and this process's variables."""
+    sent = collect_environment(exports=arguments.env or (), env_file=arguments.env_file).values
+    variables = {
+        "storage.storage_root": "BUCKET",
+        "storage.storage_library": "STORAGE_LIBRARY",
+        "storage.storage_options.uri_scheme": "STORAGE_URI_SCHEME",
+    }
+    settings = {"storage.storage_type": "s3"}
+    for key, name in variables.items():
+        if value := (sent.get(name) or os.environ.get(name, "")).strip():
+            settings[key] = value.rstrip(":/") if name == "STORAGE_URI_SCHEME" else value
+    return settings
+
+
+def results_root(arguments: Namespace) -> str:
+    default = os.path.join(tempfile.gettempdir(), "mlperf_storage_results")
+    return normalize_location(default if arguments.results_dir is None else arguments.results_dir)
+
+
+def results_parent(
+    arguments: Namespace, mode: str | None, benchmark: str, model: str, verb: str
+) -> str:
+    """The folder in which each run gets one named after its time."""
+    root = results_root(arguments)
+    if root == NULL:
+        return root
+    levels = [benchmark, model, verb] if benchmark == "training" else [benchmark, model]
+    if mode and (organization := _organization(root)):
+        if not arguments.systemname:
+            raise UsageError(
+                f"{root} is filed by system, as `mlpstorage init` set it up", "Add --systemname."
+            )
+        system = _one_level(arguments.systemname, "--systemname")
+        levels = [mode, organization, "results", system, *levels]
+    return "/".join([root, *levels])
+
+
+def _organization(root: str) -> str | None:
+    if not os.path.isfile(path := os.path.join(root, _ORGANIZATION_FILE)):
+        return None
+    document = parse_yaml(read_text(path, "results folder's settings"), path)
+    if not isinstance(document, Mapping) or not isinstance(document.get("orgname"), str):
+        raise ConfigError(f"{path} has no orgname", "Add `orgname: NAME`, or remove the file.")
+    return _one_level(document["orgname"], f"orgname in {path}")
+
+
+def _one_level(name: str, what: str) -> str:
+    if not re.fullmatch(r"[^/\x00-\x1f]+", name) or name in (".", ".."):
+        raise UsageError(f"{what} is {name!r}", "It names one folder, so it can have no slash.")
+    return name
