@@ -11,6 +11,7 @@ from raydlio.config.locations import data_location, is_object_location
 from raydlio.config.workload import Workload
 from raydlio.errors import UsageError
 from raydlio.formats.registry import open_format
+from raydlio.jobs.dropin_memory import local_memory_bytes
 from raydlio.launch.options import Launch
 from raydlio.plan.checkpoint import CheckpointPlan, full_ranks, plan_checkpoint
 from raydlio.plan.hosts import HostPlan, spread
@@ -40,7 +41,8 @@ def plan(
         workload,
         hosts,
         objects=is_object_location(data_location(workload, data_dir)),
-        total_memory_bytes=stated_memory_bytes(client_host_memory_in_gb, len(hosts)),
+        total_memory_bytes=stated_memory_bytes(client_host_memory_in_gb, len(hosts))
+        or local_memory_bytes(launch, hosts),
     )
 
 

@@ -21,6 +21,7 @@ from raydlio.errors import Interrupted, RaydlioError, RunError, StorageError, Us
 from raydlio.jobs.fleeting import fleeting_data, fleeting_results
 from raydlio.jobs.session import Session
 from raydlio.launch.blame import LostError
+from raydlio.launch.options import Launch
 from raydlio.launch.signals import deferred
 from raydlio.metrics.doubts import Doubt
 from raydlio.metrics.progress import Progress
@@ -111,9 +112,8 @@ class TimedJob(ABC, Generic[Outcome]):
                 status, ending = "failed", _as_run_error(error)
             if crew and ending:
                 crew.collect(_LAST_RECORDS_S)
-            if crew and isinstance(ending, LostError) and not session.launch.named_hosts:
-                # The same ranks on fewer hosts would be another experiment.
-                session.launch = replace(session.launch, num_client_hosts=len(crew.hosts))
+            if crew and isinstance(ending, LostError):
+                session.launch = _on_as_many_hosts(session.launch, len(crew.hosts))
             common = {
                 "status": status,
                 "error": failure,
@@ -153,6 +153,12 @@ def _as_run_error(error: RaydlioError) -> RunError:
             ending.node_ids = cause.node_ids
     ending.culprits = error.culprits
     return ending
+
+
+def _on_as_many_hosts(launch: Launch, hosts: int) -> Launch:
+    """The same ranks on fewer hosts would be another experiment."""
+    are_open = all("=" in host.name for host in launch.named_hosts)
+    return replace(launch, num_client_hosts=hosts) if are_open else launch
 
 
 def _retried(attempt: int, error: LostError) -> Doubt:

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import os
 import textwrap
+import time
 
 import ray
 from ray.experimental import internal_kv
 
 
-def may_grow() -> bool:
+def may_grow(patience_s: float = 0.0) -> bool:
     """False for a cluster without a monitor, such as one that raydlio started.
 
     `ray start --head` always has one, and nodes may still be joining it, as under Slurm. KubeRay's
@@ -17,7 +18,12 @@ def may_grow() -> bool:
     """
     if "RAY_USAGE_STATS_KUBERAY_IN_USE" in os.environ:
         return True
-    return bool(internal_kv._internal_kv_get(b"AutoscalerMetricsAddress"))
+    deadline = time.monotonic() + patience_s
+    while not internal_kv._internal_kv_get(b"AutoscalerMetricsAddress"):
+        if time.monotonic() >= deadline:
+            return False
+        time.sleep(0.25)
+    return True
 
 
 def launches() -> str:

@@ -46,6 +46,11 @@ def muster(
                 ray.kill(each)
 
 
+def wave_size(hosts: int) -> int:
+    """How many ranks may be starting at one time."""
+    return min(_STARTING_PER_HOST * hosts, _STARTING_AT_ONCE)
+
+
 def _start_actors(crew: Crew, placement: Placement) -> None:
     # A restarted rank would falsify the result. One thread works, and the others answer the driver.
     remote_rank: Any = ray.remote(actor.Rank)
@@ -72,7 +77,7 @@ def _start_actors(crew: Crew, placement: Placement) -> None:
 
     # Every host's first rank, then every host's second, and so on.
     queue = deque(sorted(range(crew.ranks), key=lambda r: r - crew.leaders[crew.host_index[r]]))
-    wave = min(_STARTING_PER_HOST * len(crew.hosts), _STARTING_AT_ONCE)
+    wave = wave_size(len(crew.hosts))
     starting: dict[Any, int] = {}
     moved_at = time.monotonic()
     while True:

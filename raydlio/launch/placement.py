@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import socket
 import time
 from collections import Counter
@@ -29,6 +30,7 @@ from raydlio.units import counted
 _BUNDLE = {"CPU": 0.01}
 _BUNDLE_WITHOUT_CPU = {"memory": 1024.0 * 1024}
 _POLL_S = 0.25
+_MONITOR_S = 4.0  # A head that has only just started may not have its monitor yet.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -173,9 +175,11 @@ def _choose(launch: Launch, ranks: int) -> list[tuple[HostSlots, Node]]:
     if launch.named_hosts:
         return _named(launch)
     nodes, wanted = usable_nodes(launch), launch.hosts_wanted(ranks)
-    if (wanted or not nodes) and autoscaler.may_grow():
+    is_short = len(nodes) < (wanted or 1)
+    is_given = launch.address or os.environ.get("RAY_ADDRESS")
+    if (wanted or is_short) and autoscaler.may_grow(_MONITOR_S if is_short and is_given else 0):
         return []
-    if len(nodes) < (wanted or 1):
+    if is_short:
         raise UsageError(*_shortage(launch, wanted or 1, len(nodes)))
     return [(HostSlots(node.name, launch.accelerators_per_host), node) for node in nodes[:wanted]]
 

@@ -44,7 +44,9 @@ class StorageProcess:
         try:
             pickle.dump((self._environment, root, method, arguments, keywords), child.stdin)
             child.stdin.flush()
-            if not select.select([child.stdout], [], [], _PATIENCE_S)[0]:
+            poller = select.poll()
+            poller.register(child.stdout, select.POLLIN)
+            if not poller.poll(_PATIENCE_S * 1000):
                 raise TimeoutError
             answer = pickle.load(child.stdout)
         except BaseException as error:
