@@ -6,6 +6,7 @@ from argparse import Namespace
 from typing import TYPE_CHECKING
 
 from raydlio.cli import flags
+from raydlio.cli.generated import datagen_summary
 from raydlio.cli.output import note, show, show_result
 from raydlio.cli.parser import add_command
 from raydlio.cli.searching import BELOW_THE_BAR, add_trial_flags, run_sweep
@@ -21,7 +22,7 @@ from raydlio.plan.training import require_metric_window
 from raydlio.report.checkpoint_summary import checkpoint_plan_summary
 from raydlio.report.summary import plan_summary, run_summary
 from raydlio.report.text import table
-from raydlio.units import counted, format_bytes, format_rate, format_seconds
+from raydlio.units import format_bytes, format_seconds
 
 if TYPE_CHECKING:
     from raydlio.cli.parser import Commands
@@ -151,15 +152,7 @@ def _datagen(arguments: Namespace) -> None:
         overwrite=arguments.overwrite,
         **flags.launch_options(arguments),
     )
-    text = f"{counted(done.files, 'file')} in {done.data_dir}"
-    if done.files_written:
-        text += (
-            f": wrote {done.files_written:,} ({format_bytes(done.bytes_written)}) in "
-            f"{format_seconds(done.duration_s)}, at {format_rate(done.bytes_per_s)}"
-        )
-    if kept := done.files - done.files_written:
-        text += f"; {kept:,} there already"
-    show(done, text, arguments.json)
+    show(done, datagen_summary(done), arguments.json)
 
 
 def _run(arguments: Namespace) -> int:

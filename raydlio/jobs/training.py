@@ -23,7 +23,7 @@ from raydlio.launch.options import Launch
 from raydlio.metrics import doubts
 from raydlio.metrics.diagnosis import INCOMPLETE
 from raydlio.metrics.figures import Figures
-from raydlio.metrics.ledger import SAMPLED_READS
+from raydlio.metrics.ledger import sampled_reads
 from raydlio.metrics.records import Phase, steps_table
 from raydlio.plan.hosts import HostPlan
 from raydlio.plan.reading import plan_reading
@@ -242,7 +242,7 @@ class Training(TimedJob[Result]):
             checkpoint_steps=self._checkpoints.steps(number)
             if training and self._checkpoints
             else range(0),
-            sampled_reads=SAMPLED_READS // (self.ranks * self.plan.epochs) if training else 0,
+            sampled_reads=sampled_reads(self.ranks, self.plan.epochs) if training else 0,
             warm_up=self.is_trial and number == 1,
         )
         shard = self._deal(files, steps * batch_size, number)

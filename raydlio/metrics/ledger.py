@@ -24,9 +24,15 @@ from raydlio.plan.hosts import HostPlan
 if TYPE_CHECKING:
     import pyarrow as pa
 
-SAMPLED_READS = 100_000
+_SAMPLED_READS = 100_000
+_SAMPLED_READS_OF_A_RANK = 5_000
 _WORST_HOSTS = 3
 _FOLDED = ReadTally()
+
+
+def sampled_reads(ranks: int, epochs: int) -> int:
+    """How many reads a rank keeps one by one in each training epoch."""
+    return min(_SAMPLED_READS // (ranks * epochs), _SAMPLED_READS_OF_A_RANK)
 
 
 @dataclass

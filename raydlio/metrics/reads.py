@@ -33,31 +33,39 @@ class ReadTally:
 
 
 class _Highest:
-    """The rows with the highest scores. Soon, nearly every row fails one vectorized comparison."""
+    """The rows with the highest scores. Soon, nearly every row fails one vectorized comparison.
+
+    They stay in arrays, since so many small containers would set off the garbage collector.
+    """
 
     def __init__(self, size: int) -> None:
         self._size = size
-        self._kept: list[tuple[float, list[Any]]] = []
+        self._scores = [np.empty(0)]
+        self._rows = [np.empty((0, _FIELDS), object)]
+        self._count = 0
         self._floor = -1.0 if size else np.inf
 
-    def offer(self, scores: NDArray[np.float64], values: list[Any]) -> None:
-        rows = np.flatnonzero(scores > self._floor)
-        for score, at in zip(scores[rows].tolist(), (rows * _FIELDS).tolist(), strict=True):
-            self._kept.append((score, values[at : at + _FIELDS]))
-        if len(self._kept) > 2 * self._size:
+    def offer(self, scores: NDArray[np.float64], rows: NDArray[np.object_]) -> None:
+        if len(chosen := np.flatnonzero(scores > self._floor)):
+            self._scores.append(scores[chosen])
+            self._rows.append(rows[chosen])
+            self._count += len(chosen)
+        if self._count > 2 * self._size:
             self._prune()
-            self._floor = self._kept[-1][0]
+            self._floor = self._scores[0][-1]
 
     def reads(self, origin: float) -> tuple[Read, ...]:
         self._prune()
         return tuple(
             Read(lane, began - origin, ended - began, size, key)
-            for _, (began, _, ended, size, lane, key) in self._kept
+            for began, _, ended, size, lane, key in self._rows[0].tolist()
         )
 
     def _prune(self) -> None:
-        self._kept.sort(key=lambda entry: entry[0], reverse=True)
-        del self._kept[self._size :]
+        scores = np.concatenate(self._scores)
+        best = np.argsort(-scores)[: self._size]
+        self._scores, self._rows = [scores[best]], [np.concatenate(self._rows)[best]]
+        self._count = len(best)
 
 
 class ReadLog:
@@ -76,13 +84,14 @@ class ReadLog:
         for _ in range(-(-len(self._values) // size)):
             values = self._values[:size]
             del self._values[: len(values)]
-            began, asked, ended = (np.array(values[column::_FIELDS]) for column in range(3))
+            rows = np.fromiter(values, object, len(values)).reshape(-1, _FIELDS)
+            began, asked, ended = rows[:, :3].astype(np.float64).T
             durations_s = ended - began
             self._histogram.add(durations_s)
             self._open_s += float((asked - began).sum())
             self._last_end = max(self._last_end, float(ended.max()))
-            self._slowest.offer(durations_s, values)
-            self._sample.offer(self._rng.random(len(ended)), values)
+            self._slowest.offer(durations_s, rows)
+            self._sample.offer(self._rng.random(len(ended)), rows)
 
     def tally(self, origin: float) -> ReadTally:
         """Once the readers are done. Times then count from `origin`."""

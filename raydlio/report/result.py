@@ -73,7 +73,7 @@ class Result(BaseResult):
     steps: Any = field(default=None, repr=False, compare=False, metadata=NOT_IN_JSON)
     """A pyarrow Table with a row for each step of each rank. All tables share its clock."""
     reads: Any = field(default=None, repr=False, compare=False, metadata=NOT_IN_JSON)
-    """A random sample of about 100,000 reads at most, or all if they are fewer, by start:
+    """A random sample of the reads (at most 100,000, and 5,000 a rank and epoch), by start:
     rank, lane, start_s, duration_s, bytes, file. A lane's reads never overlap."""
     latencies: Any = field(default=None, repr=False, compare=False, metadata=NOT_IN_JSON)
     """Each host's histogram of all reads, without its empty buckets: host, low_s, high_s, reads.

@@ -1,0 +1,102 @@
+"""What collecting the evidence costs a rank: epochs with and without it, taken in turns.
+
+The files stay in the page cache, so that the storage adds no noise and hides no cost.
+"""
+
+import argparse
+import contextlib
+import statistics
+import tempfile
+from unittest import mock
+
+from raydlio import Workload
+from raydlio.jobs.epochs import figures_of
+from raydlio.metrics.ledger import sampled_reads
+from raydlio.metrics.records import steps_table
+from raydlio.plan.names import Names
+from raydlio.plan.reading import plan_reading
+from raydlio.plan.shards import PatternFiles
+from raydlio.rank import datagen, training
+from raydlio.rank.context import RankContext
+from raydlio.rank.process import tune_process
+from raydlio.storage.base import Lane, StorageOptions
+
+STEP_S = 0.0035
+FILES = 512
+TARGET_POINTS = 0.5
+
+
+@contextlib.contextmanager
+def without_evidence():
+    """No read is logged and no recorder runs. Two clock readings a file remain."""
+    reset = Lane.reset
+    with (
+        mock.patch.object(Lane, "reset", lambda lane, log=None: reset(lane)),
+        mock.patch.object(training, "Recorder", mock.Mock()),
+        mock.patch.object(training.CpuMeter, "count_reader", lambda meter: None),
+    ):
+        yield
+
+
+def epoch(context, workload, steps):
+    """Its AU, and the rank's CPU time for each read."""
+    batch = workload.reader.batch_size
+    files = list(PatternFiles(Names.of(workload, "train"), FILES, 1).deal(FILES, 1)(0))
+    orders = training.Epoch(
+        phase="train",
+        number=1,
+        steps=steps,
+        batch_size=batch,
+        reading=plan_reading(workload, batch, objects=False),
+        sampled_reads=sampled_reads(1, 1),
+    )
+    training.prepare_epoch(context, orders, [files[i % FILES] for i in range(steps * batch)])
+    tally = training.run_epoch(context)
+    table = steps_table([context.steps.take()])
+    figures = figures_of(workload, table, "train", 1, steps, completed=True)
+    return figures.au_percent, 1e6 * tally.cpu.running_s / tally.requests
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seconds", type=float, default=2, help="the length of an epoch")
+    parser.add_argument("--rounds", type=int, default=10)
+    arguments = parser.parse_args()
+    steps = max(2, int(arguments.seconds / STEP_S))
+    tune_process("none", 0)
+    costs = []
+    print("reads a step  AU without  AU with  cost in points  CPU µs a read, without and with")
+    for batch in (1, 16):
+        workload = Workload.from_dict(
+            {
+                "dataset": {"format": "npz", "num_files_train": FILES},
+                "reader": {"batch_size": batch, "read_threads": 4, "evict": False},
+                "train": {"computation_time": STEP_S},
+            }
+        )
+        with tempfile.TemporaryDirectory() as folder:
+            context = RankContext()
+            datagen.set_up(context, workload, folder)
+            datagen.write(context)
+            training.set_up(context, workload, folder, StorageOptions())
+            epoch(context, workload, FILES // batch)  # Fills the cache.
+            runs = {False: [], True: []}
+            for turn in range(arguments.rounds):
+                for collects in (False, True) if turn % 2 else (True, False):
+                    with contextlib.nullcontext() if collects else without_evidence():
+                        runs[collects].append(epoch(context, workload, steps))
+        (au_off, cpu_off), (au_on, cpu_on) = (
+            map(statistics.median, zip(*each, strict=True)) for each in runs.values()
+        )
+        pairs = zip(runs[False], runs[True], strict=True)
+        costs.append(statistics.median(off[0] - on[0] for off, on in pairs))
+        print(
+            f"{batch:12}  {au_off:9.2f}%  {au_on:6.2f}%  {costs[-1]:14.2f}  "
+            f"{cpu_off:.1f}, {cpu_on:.1f}"
+        )
+    verdict = "met" if max(costs) < TARGET_POINTS else "MISSED"
+    print(f"under {TARGET_POINTS} points at a step of {STEP_S * 1e3} ms: {verdict}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,195 @@
+"""Each diagnosis, on a real run with that fault put in."""
+
+import json
+import os
+import re
+import signal
+import subprocess
+import sys
+import urllib.request
+from pathlib import Path
+
+import pyarrow.parquet as pq
+import pytest
+
+import raydlio
+from raydlio.errors import StorageError
+from raydlio.jobs import inquiry
+from tests.support.command import eventually
+from tests.support.faulty_proxy import FaultyProxy
+from tests.support.s3 import s3_server  # noqa: F401
+from tests.support.slow_storage import BYTES_PER_ACCELERATOR_S, SLOW, STEP_S, uploaded
+from tests.support.workloads import tiny, write_dataset
+
+pytestmark = pytest.mark.usefixtures("cluster")
+
+
+@pytest.fixture
+def proxy(s3_server):  # noqa: F811
+    with FaultyProxy(s3_server) as proxy:
+        yield proxy
+
+
+def run(proxy, steps, ranks=1, env=None, **options):
+    return raydlio.run(
+        SLOW.override({"train.total_training_steps": steps}),
+        data_dir=uploaded(proxy.server),
+        num_accelerators=ranks,
+        env=env or proxy.env,
+        progress=False,
+        **options,
+    )
+
+
+def codes(result):
+    return {warning.code for warning in result.warnings}
+
+
+def test_a_healthy_run_has_no_bottleneck_and_its_evidence_adds_up(proxy):
+    proxy.latency_s = 0.02
+    result = run(proxy, 10, ranks=2, calibrate=True)
+    evidence = result.evidence
+    assert result.diagnosis.bottleneck == "none", result.diagnosis
+    assert evidence.probe is None
+    assert "short_run" in codes(result) and "page_cache" not in codes(result)
+    assert result.calibration.au_percent > 80
+    assert result.train.steps_by_rank == (10, 10)  # The calibration's steps are not the run's.
+
+    def saved(name):
+        return pq.read_table(f"{result.results_path}/{name}.parquet").to_pydict()
+
+    reads, timeline = saved("reads"), saved("timeline")
+    assert evidence.latency.reads == sum(saved("latencies")["reads"]) == 20
+    assert len(set(reads["file"])) == 20 and min(reads["duration_s"]) >= 0.02
+    assert sum(reads["bytes"]) == result.train.bytes_read == evidence.bytes_from_storage
+    assert evidence.slowest_reads[0].duration_s == max(reads["duration_s"])
+    moved = sum(timeline["read_bytes_per_s"]) * timeline["duration_s"][0]
+    assert moved == pytest.approx(result.train.bytes_read)
+    hosts = saved("host_figures")
+    assert hosts["host"] == ["h1", "h2"] and hosts["reads"] == [10, 10]
+    assert all(0 < percent <= 100 for percent in hosts["cpu_percent"])
+
+
+def test_a_throttled_server_is_storage_bandwidth(proxy):
+    proxy.bytes_per_s = 2 * BYTES_PER_ACCELERATOR_S * 0.5
+    result = run(proxy, 8, ranks=2)
+    assert result.diagnosis.bottleneck == "storage_bandwidth", result.diagnosis
+    assert result.evidence.probe.wide.bytes_per_s == pytest.approx(proxy.bytes_per_s, rel=0.25)
+    assert result.evidence.sustained_percent == pytest.approx(50, abs=10)
+
+
+def test_a_slow_server_is_storage_latency_and_the_advice_cures_it(proxy):
+    proxy.latency_s = 4 * STEP_S
+    result = run(proxy, 8)
+    assert result.diagnosis.bottleneck == "storage_latency", result.diagnosis
+    assert "reader.read_threads=8" in result.diagnosis.next_step
+
+    done = raydlio.sweep(
+        SLOW,
+        {"reader.read_threads": ["2", "8"]},
+        data_dir=uploaded(proxy.server),
+        num_accelerators=1,
+        trial_seconds=1,
+        probe=False,
+        env=proxy.env,
+        progress=False,
+    )
+    assert [trial.passed for trial in done.trials] == [False, True]
+    assert done.trials[0].diagnosis.bottleneck == "unknown"  # Without a probe, it does not guess.
+    assert done.trials[done.best].settings == {"reader.read_threads": 8}
+
+
+def test_one_slow_host_is_named(proxy):
+    with FaultyProxy(proxy.server) as slow:
+        slow.latency_s = 4 * STEP_S
+        endpoints = f"{proxy.endpoint},{slow.endpoint},{proxy.server.endpoint}"
+        env = proxy.env | {"S3_ENDPOINT_URIS": endpoints}
+        del env["AWS_ENDPOINT_URL"]
+        result = run(proxy, 6, ranks=3, env=env)
+    assert (result.diagnosis.bottleneck, result.diagnosis.host) == ("straggler", "h2")
+    assert "h2" in result.diagnosis.summary
+    assert {read.host for read in result.evidence.slowest_reads[:6]} == {"h2"}
+
+
+def test_a_probe_that_fails_costs_the_run_nothing(proxy, monkeypatch):
+    def refuse(*_):
+        raise StorageError("the server has gone")
+
+    monkeypatch.setattr(inquiry, "probe", refuse)
+    proxy.latency_s = 4 * STEP_S
+    result = run(proxy, 3)
+    assert (result.status, result.diagnosis.bottleneck) == ("completed", "unknown")
+    assert result.train.au_percent and "probe_failed" in codes(result)
+
+
+def test_a_dataset_left_in_the_cache_does_not_pass_for_fast_storage(tmp_path):
+    workload = SLOW.override({"reader.evict": False, "dataset.num_files_train": 5})
+    data = write_dataset(workload, tmp_path / "data")
+    result = raydlio.run(workload, data_dir=data, num_accelerators=1, progress=False)
+    assert "page_cache" in codes(result) and result.evidence.cached_percent > 50
+    assert "memory served" in result.diagnosis.summary
+
+
+def test_busy_cpus_are_client_cpu(tmp_path):
+    workload = tiny(
+        dataset={"num_files_train": 8, "record_length_bytes": 8 << 20},
+        reader={"batch_size": 1, "evict": False, "verify": True},
+        train={"computation_time": 0.005, "epochs": 4},
+    )
+    data = write_dataset(workload, tmp_path / "data")
+    burners = []
+
+    class Burning(raydlio.Observer):
+        def progress(self, progress):
+            if progress.label.startswith("epoch") and not burners:
+                core = min(os.sched_getaffinity(0))  # Where `bind_to` puts the rank.
+                for _ in range(6):
+                    command = [sys.executable, "-S", "-c", "while True: pass"]
+                    burners.append(subprocess.Popen(command, start_new_session=True))
+                    os.sched_setaffinity(burners[-1].pid, {core})
+
+    try:
+        result = raydlio.run(
+            workload, data_dir=data, num_accelerators=1, bind_to="core", progress=Burning()
+        )
+    finally:
+        for burner in burners:
+            burner.kill()
+            burner.wait()
+    assert result.diagnosis.bottleneck == "client_cpu", result.diagnosis
+    assert result.evidence.cpu.queued_cores > 0.3
+
+
+def test_unequal_compute_times_are_lost_at_the_barrier():
+    time = {"mean": 0.2, "stdev": 0.15}
+    workload = SLOW.override({"train.computation_time": time, "train.total_training_steps": 8})
+    result = raydlio.run(workload, data_dir="null://", num_accelerators=3, progress=False)
+    assert result.diagnosis.bottleneck == "barrier", result.diagnosis
+
+
+def test_prometheus_can_scrape_all_that_the_dashboard_shows(start):
+    words = "run -m unet3d -g h100 -na 2 --data-dir null:// -p train.epochs=1000"
+    running = start(*words.split(), "train.computation_time=0.1")
+    running.wait_for("epoch 1/")
+    url = re.search(r"live metrics: (http://127\.0\.0\.1:\S+)", running._paths[1].read_text())[1]
+    dashboard = Path(raydlio.__file__).parents[1] / "cluster" / "grafana-dashboard.json"
+    panels = json.loads(dashboard.read_text())["panels"]
+    queries = " ".join(target["expr"] for panel in panels for target in panel["targets"])
+    shown = set(re.findall(r"ray_raydlio_\w+", queries))
+    assert len(shown) == 9
+
+    def scrape():
+        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(url) as page:
+            found = re.findall(r'^(\w+)\{(.*run="unet3d_.*)\} (\S+)$', page.read().decode(), re.M)
+        return shown <= {name for name, _, _ in found} and found
+
+    values = {
+        name: float(value)
+        for name, labels, value in eventually(scrape, 120)
+        if 'host="h2"' in labels or "host=" not in labels
+    }
+    running.process.send_signal(signal.SIGINT)
+    assert running.finish().status == 130
+    assert values["ray_raydlio_accelerators"] == 2
+    assert 50 < values["ray_raydlio_au_percent"] <= 100
+    assert 35 < values["ray_raydlio_samples_per_second"] < 80

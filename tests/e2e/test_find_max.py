@@ -1,0 +1,76 @@
+import json
+import math
+from pathlib import Path
+
+import pyarrow.parquet as pq
+import pytest
+import yaml
+
+import raydlio
+from raydlio.jobs import searching
+from tests.support.faulty_proxy import FaultyProxy
+from tests.support.s3 import s3_server  # noqa: F401
+from tests.support.slow_storage import BYTES_PER_ACCELERATOR_S, SLOW, uploaded
+
+
+def test_storage_throttled_to_feed_three(cluster, s3_server, raydlio_cli, tmp_path):  # noqa: F811
+    (tmp_path / "slow.yaml").write_text(yaml.safe_dump(SLOW.to_dict()))
+    words = "find-max --config slow.yaml --trial-seconds 1 --json --data-dir"
+    with FaultyProxy(s3_server) as proxy:
+        proxy.bytes_per_s = 3 * BYTES_PER_ACCELERATOR_S
+        done = raydlio_cli(*words.split(), uploaded(s3_server), env=proxy.env)
+    assert done.status == 0, done.stderr
+    found = done.json
+    assert found["max_accelerators"] in (2, 3), done.stderr  # A loaded machine may cost it one.
+    assert (found["limited_by"], found["confirmed"]) == ("storage", True), done.stderr
+    assert len(found["trials"]) <= 2 * math.log2(3) + 3
+    assert found == json.loads(Path(found["results_path"], "search.json").read_text())
+    first, second = (
+        set(pq.read_table(f"{trial['results_path']}/reads.parquet")["file"].to_pylist())
+        for trial in found["trials"][:2]
+    )
+    assert first and not first & second
+
+
+@pytest.mark.parametrize(
+    ("files", "options", "limit"),
+    [(9, {}, "dataset"), (100, {"max_accelerators": 1}, "max_accelerators")],
+)
+def test_other_limits_are_named(cluster, files, options, limit):
+    workload = SLOW.override({"dataset.num_files_train": files, "train.total_training_steps": 3})
+    found = raydlio.find_max(workload, data_dir="null://", progress=False, **options)
+    assert (found.max_accelerators, found.limited_by, found.confirmed) == (1, limit, True)
+    assert [trial.confirming for trial in found.trials] == [False, True]
+
+
+def test_no_rank_starts_that_the_memory_cannot_hold(cluster, monkeypatch, tmp_path):
+    monkeypatch.setattr(searching, "_RANK_BYTES", 1 << 50)
+    with pytest.raises(raydlio.UsageError, match="lacks the free memory"):
+        raydlio.find_max(SLOW, data_dir="null://", progress=False)
+    assert not list((tmp_path / "results").iterdir())
+
+
+def test_nodes_of_one_machine_share_its_memory(cluster):
+    from raydlio.jobs.session import session
+    from raydlio.launch.capacity import most_ranks
+    from raydlio.launch.options import Launch
+
+    with session(launch := Launch(progress=False)) as current:
+        current.connect()
+        assert most_ranks(launch, 100, 1000, {"h2": 10_000}) == (7, "memory")
+        assert most_ranks(launch, 5, 1000, {"h2": 10_000}) == (5, "")
+        assert most_ranks(Launch(hosts="h1:2,h3:1"), 100, 1000, {}) == (3, "slots")
+
+
+def test_an_interrupted_search_keeps_its_trials_and_gives_no_answer(cluster):
+    class Impatient(raydlio.Observer):
+        def note(self, text):
+            if text.startswith("trial 2"):
+                raise KeyboardInterrupt
+
+    workload = SLOW.override({"train.total_training_steps": 3})
+    with pytest.raises(raydlio.Interrupted) as caught:
+        raydlio.find_max(workload, data_dir="null://", max_accelerators=1, progress=Impatient())
+    saved = json.loads(Path(caught.value.result.results_path, "search.json").read_text())
+    assert (saved["status"], saved["max_accelerators"]) == ("interrupted", None)
+    assert len(saved["trials"]) == 1
