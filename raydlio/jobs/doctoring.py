@@ -18,6 +18,7 @@ from raydlio.launch.options import Launch
 from raydlio.metrics.checkup import Finding, findings
 from raydlio.metrics.progress import Progress
 from raydlio.rank import checkup
+from raydlio.rank.reader import reads_files
 from raydlio.report.doctor import Health, HostHealth
 from raydlio.storage.registry import storage_class
 
@@ -61,10 +62,13 @@ class _Examination:
     def __init__(self, workload: Workload | None, data_dir: str | os.PathLike[str] | None) -> None:
         self._workload = workload
         self.location = None
-        if workload:
-            self.location = data_location(workload, data_dir)
-        elif data_dir is not None:
-            self.location = normalize_location(data_dir)
+        if workload and not workload.workflow.train:
+            self._workload = None  # It has no dataset.
+        if self._workload:
+            location = data_location(self._workload, data_dir)
+            self.location = location if reads_files(self._workload, location) else None
+        elif data_dir is not None and (location := normalize_location(data_dir)) != NULL:
+            self.location = location
         if self.location:
             storage_class(self.location)
         self.hosts: list[HostHealth] = []
@@ -80,7 +84,7 @@ class _Examination:
             replace(host, barrier_s=statistics.median(waits_s))
             for host, waits_s in zip(self.hosts, waits, strict=True)
         ]
-        if self.location and self.location != NULL:
+        if self.location:
             words, problems = compare_views(crew, self.location, self._workload)
             self.hosts = [replace(host, dataset=words[host.name]) for host in self.hosts]
             self.found += problems

@@ -67,8 +67,9 @@ async def serve() -> None:
             messages.send(await agent.ask(request))
         except RaydlioError as error:
             messages.send(messages.failure(error))
-        except OSError as error:
-            messages.send(messages.failure(RaydlioError(str(error), "Check that host's limits.")))
+        except Exception as error:  # Unanswered, the keeper would wait.
+            hint = "Check that host's limits, and raydlio's installation there."
+            messages.send(messages.failure(RaydlioError(repr(error), hint)))
 
     messages.send({"versions": messages.versions(), "ssh": os.environ.get("SSH_CONNECTION", "")})
     answering = None

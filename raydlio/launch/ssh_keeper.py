@@ -93,8 +93,9 @@ class Keeper:
             hosts = tuple(replace(host, up=host.name not in lost) for host in kept.hosts)
             if hosts != kept.hosts:
                 kept = replace(kept, hosts=hosts)
-                ssh_state.save(kept)
-            if not ssh_state.is_recorded(kept):
+                await asyncio.to_thread(ssh_state.save, kept)
+            # In a thread, since a home that hangs must not stop the beats.
+            if not await asyncio.to_thread(ssh_state.is_recorded, kept):
                 return  # Nobody could find this cluster again, or end it.
             await asyncio.sleep(messages.BEAT_S)
 

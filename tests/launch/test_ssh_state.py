@@ -1,0 +1,54 @@
+"""The record of a kept cluster."""
+
+import os
+from dataclasses import replace
+
+import pytest
+
+from raydlio.errors import ClusterError
+from raydlio.jobs.executing import execute
+from raydlio.jobs.keeping import cluster_down, cluster_status
+from raydlio.launch import ssh_state
+from raydlio.launch.ssh_state import Kept, KeptHost
+
+KEPT = Kept(
+    address="127.0.0.1:9",
+    token="first",
+    hosts=(KeptHost("a", "127.0.0.1"),),
+    pid=os.getpid(),
+    birth=ssh_state.birth(os.getpid()),
+)
+
+
+@pytest.fixture(autouse=True)
+def own_state(monkeypatch, tmp_path):
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path))
+
+
+def test_a_second_cluster_cannot_take_the_place_of_the_first():
+    ssh_state.claim(KEPT)
+    with pytest.raises(ClusterError):
+        ssh_state.claim(replace(KEPT, token="second"))
+    ssh_state.save(replace(KEPT, token="second"))
+    assert ssh_state.load() == KEPT
+    assert cluster_status().status == "up"
+
+
+def test_a_process_that_only_has_the_keepers_id_is_left_alone():
+    ssh_state.claim(replace(KEPT, birth="an earlier boot/1"))
+    assert cluster_status().status == "dead"
+    for hosts in (None, "a"):
+        with pytest.raises(ClusterError, match="is no longer running"):
+            execute(["true"], hosts=hosts)
+    cluster_down()  # A signal would end this very process.
+    assert cluster_status().status == "down"
+
+
+@pytest.mark.parametrize("content", ["", "[]", '{"hosts": [1]}'])
+def test_a_damaged_record_is_reported_and_can_be_removed(content):
+    ssh_state.claim(KEPT)
+    ssh_state.state_path().write_text(content)
+    with pytest.raises(ClusterError, match="raydlio cluster down"):
+        cluster_status()
+    cluster_down()
+    assert cluster_status().status == "down"
