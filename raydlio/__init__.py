@@ -36,6 +36,7 @@ _PUBLIC = {
     "jobs.planning": ["plan"],
     "jobs.training": ["run"],
     "metrics.progress": ["Observer", "Progress"],
+    "report.checkpoint_result": ["CheckpointResult"],
     "report.result": ["Result"],
 }
 _HOME = {name: module for module, names in _PUBLIC.items() for name in names}

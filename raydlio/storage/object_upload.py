@@ -19,7 +19,7 @@ class Uploader:
         self._requests = requests
         # S3 takes parts of 5 MiB to 5 GiB.
         self._part_bytes = _setting("S3DLIO_MULTIPART_PART_SIZE_MB", 16, 5, 5120) * MIB
-        self._in_flight = _setting("S3DLIO_MULTIPART_MAX_IN_FLIGHT", 8, 1, 1024)
+        self._in_flight = _setting("S3DLIO_MULTIPART_MAX_IN_FLIGHT", 4, 1, 1024)
 
     def write(self, uri: str, chunks: Iterable[Chunk]) -> int:
         send = self._requests.send
