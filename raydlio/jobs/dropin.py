@@ -17,6 +17,7 @@ from raydlio.config.workload import Workload
 from raydlio.errors import ConfigError, Interrupted, RaydlioError, UsageError
 from raydlio.jobs.checkpointing import Checkpointing
 from raydlio.jobs.dataset import require_known
+from raydlio.jobs.fleeting import fleeting_data
 from raydlio.jobs.generating import Generated, generate
 from raydlio.jobs.planning import plan, planned_hosts, stated_memory_bytes
 from raydlio.jobs.session import Session, session
@@ -32,9 +33,12 @@ from raydlio.report.dlio_folder import DlioFolder, Filing
 from raydlio.report.dlio_log import datagen_log
 from raydlio.report.dlio_ranks import timestamp
 from raydlio.report.result import Result
+from raydlio.units import format_bytes
 
 if TYPE_CHECKING:
     from raydlio.launch.crew import Crew
+
+_UNDERSTATED = 0.9  # A figure that is merely rounded down is not worth a warning.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -134,10 +138,14 @@ class _JudgedTraining(Training):
         self._request = replace(request, options={})
 
     def work(self, crew: Crew) -> None:
+        real_bytes = sum(host.memory_bytes for host in crew.facts)
         stated_gib = self._request.host_memory_gib
-        memory_bytes = stated_memory_bytes(stated_gib, len(crew.hosts)) or sum(
-            host.memory_bytes for host in crew.facts
-        )
+        memory_bytes = stated_memory_bytes(stated_gib, len(crew.hosts)) or real_bytes
+        if memory_bytes < _UNDERSTATED * real_bytes:
+            crew.observer.note(
+                f"warning: the dataset is judged for {format_bytes(memory_bytes)} of memory, as "
+                f"given, but the hosts have {format_bytes(real_bytes)}."
+            )
         needed = min_num_files_train(self.workload, self.ranks, memory_bytes)
         verdict = _foreseen_training(self.workload, replace(self.plan, min_num_files_train=needed))
         _heed(self._request, verdict, crew.observer)
@@ -183,6 +191,8 @@ def _claim(request: Request, current: Session) -> DlioFolder:
 
 
 def _generate(request: Request, current: Session) -> Generated:
+    location = data_location(request.workload)
+    if doubt := fleeting_data(location):
+        current.observer.note(f"warning: {doubt.message}")
     with current.crew(request.ranks) as crew:
-        location = data_location(request.workload)
         return generate(crew, request.workload, location, overwrite=request.overwrite)

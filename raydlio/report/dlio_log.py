@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any
+
+import numpy as np
 
 from raydlio.config.workload import Workload
 from raydlio.report.checkpoint_result import CheckpointResult
 from raydlio.report.dlio_metrics import dlio_metric, metric_lines
-from raydlio.report.dlio_ranks import rank_records, timestamp
+from raydlio.report.dlio_ranks import RankRecord, checkpoint_entries, rank_records, timestamp
 from raydlio.report.result import Result
 from raydlio.units import GIB
 
@@ -33,10 +34,10 @@ def run_log(result: Result | CheckpointResult, workload: Workload) -> str:
         }
         mode = " (subset)" if plan.subset else ""
         messages += [(start, f"{n} size: {size / GIB:.6f} GiB{mode}") for n, size in sizes.items()]
-    for epoch, stats in next(rank_records(result, workload)).stats.items():
-        if isinstance(result, Result):
-            messages += _epoch(result, int(epoch), stats)
-        messages += _checkpoints(epoch, stats)
+    else:
+        first = next(rank_records(result, workload))
+        messages += [each for epoch in first.stats for each in _epoch(result, first, epoch)]
+    messages += _checkpoints(result)
     text += _output(sorted(messages, key=lambda message: message[0]))
     text += "".join(f"[WARNING] {end} {doubt.message}\n" for doubt in result.warnings)
     text += _output([(end, f"Saved outputs in {result.results_path}")])
@@ -65,16 +66,21 @@ def _running(workload: Workload, ranks: int) -> str:
     return f"Running DLIO [{names}] with {ranks} process(es)"
 
 
-def _epoch(result: Result, epoch: int, stats: dict[str, Any]) -> Iterator[_Message]:
+def _epoch(result: Result, record: RankRecord, epoch: str) -> Iterator[_Message]:
     """AU and throughput are those of all ranks, where DLIO logs rank 0's."""
+    stats, compute_s = record.stats[epoch], record.series[epoch]["compute"]["block1"]
     steps, block = result.plan.steps_per_epoch, stats["block1"]
-    figures, label = result.train.epochs[epoch - 1], f"Epoch {epoch} - Block 1 [Training]"
+    figures, label = result.train.epochs[int(epoch) - 1], f"Epoch {epoch} - Block 1 [Training]"
     yield block["start"], f"Starting epoch {epoch}: {steps} steps expected"
     yield block["start"], "Starting block 1"
     end = block["end"]
     yield end, f"Ending block 1 - {steps} steps completed in {block['duration']} s"
     yield end, f"{label} Accelerator Utilization [AU] (%): {figures.au_percent:.4f}"
     yield end, f"{label} Throughput (samples/second): {figures.samples_per_s:.4f}"
+    measured = f"{np.mean(compute_s):.4f}+/-{np.std(compute_s):.4f}"
+    wanted = result.workload["train"]["computation_time"]
+    wanted = wanted if isinstance(wanted, dict) else {"mean": wanted}
+    yield end, f"{label} Computation time per step (second): {measured} (set value: {wanted})"
     yield end, f"Ending epoch {epoch} - {steps} steps completed in {stats['duration']} s"
     if block := stats.get("eval"):
         steps = result.plan.eval_steps
@@ -82,11 +88,9 @@ def _epoch(result: Result, epoch: int, stats: dict[str, Any]) -> Iterator[_Messa
         yield block["end"], f"Ending eval - {steps} steps completed in {block['duration']} s"
 
 
-def _checkpoints(epoch: str, stats: dict[str, Any]) -> Iterator[_Message]:
-    for name, entry in stats.items():
-        action, is_checkpoint, number = name.partition("_ckpt")
-        if is_checkpoint:
-            what = f"{action.removesuffix('e')}ing checkpoint {number} for epoch {epoch}"
-            rate = f"Throughput: {entry['throughput']:.4f} GiB/s"
-            yield entry["start"], f"Starting {what}"
-            yield entry["end"], f"Finished {what} in {entry['duration']:.4f} s; {rate}"
+def _checkpoints(result: Result | CheckpointResult) -> Iterator[_Message]:
+    for action, epoch, step, number, stats in checkpoint_entries(result):
+        what = f"{action.removesuffix('e')}ing checkpoint {number}"
+        figures = f"in {stats['duration']:.4f} s; Throughput: {stats['throughput']:.4f} GiB/s"
+        yield stats["start"], f"Starting {what} after total step {step} for epoch {epoch}"
+        yield stats["end"], f"Finished {what} for epoch {epoch} {figures}"

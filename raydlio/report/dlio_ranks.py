@@ -9,7 +9,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -38,6 +38,15 @@ class RankRecord:
     """By epoch: its part of `RANK_output.json`."""
 
 
+class CheckpointEntry(NamedTuple):
+    action: str
+    epoch: str
+    step: str
+    number: int
+    """Within its epoch."""
+    stats: dict[str, Any]
+
+
 def timestamp(moment: datetime | str, later_s: float = 0.0) -> str:
     """Local time without a zone."""
     moment = datetime.fromisoformat(moment) if isinstance(moment, str) else moment
@@ -50,7 +59,7 @@ def rank_records(result: Result | CheckpointResult, workload: Workload) -> Itera
     if isinstance(result, Result):
         steps = result.steps.sort_by("rank")
         edges = np.searchsorted(steps["rank"].to_numpy(), np.arange(len(hosts) + 1))
-    transfers = list(_transfers(result))
+    transfers = list(checkpoint_entries(result))
     for rank, host in enumerate(hosts):
         record = RankRecord(rank, host)
         if isinstance(result, Result):
@@ -58,12 +67,13 @@ def rank_records(result: Result | CheckpointResult, workload: Workload) -> Itera
             for phase in PHASES if result.eval else PHASES[:1]:
                 _add_phase(record, own, phase, result, workload)
         else:
-            start = transfers[0][2]["start"]
+            start = transfers[0].stats["start"]
             record.stats["1"] = {"start": start, "end": start}
             record.series["1"] = {name: {} for name in _SERIES} | {"start": start}
-        for epoch, name, entry in transfers:
-            stats = record.stats[epoch]
-            stats[name], stats["end"] = entry, max(stats["end"], entry["end"])
+        for entry in transfers:
+            stats = record.stats[entry.epoch]
+            stats[f"{entry.action}_ckpt{entry.number}"] = entry.stats
+            stats["end"] = max(stats["end"], entry.stats["end"])
         for epoch, stats in record.stats.items():
             record.series[epoch]["end"] = stats["end"]
             if isinstance(result, Result):
@@ -113,19 +123,18 @@ def _add_phase(
         series["throughput"][block] = epoch.samples_per_s
 
 
-def _transfers(result: Result | CheckpointResult) -> Iterator[tuple[str, str, dict[str, Any]]]:
-    """Each save and load: its epoch, its key there, and its entry."""
+def checkpoint_entries(result: Result | CheckpointResult) -> Iterator[CheckpointEntry]:
     if not result.checkpoint:
         return
     for action, done in (("save", result.checkpoint.saves), ("load", result.checkpoint.loads)):
         counts: dict[str, int] = {}
         for each in done:
-            epoch = re.findall(r"epoch([0-9]+)", each.name)[0]
+            epoch, step = re.findall(r"[0-9]+", each.name)
             counts[epoch] = counts.get(epoch, 0) + 1
-            entry = {
+            stats = {
                 "start": timestamp(each.started_at),
                 "end": timestamp(each.started_at, each.duration_s),
                 "duration": each.duration_s,
                 "throughput": each.bytes_per_s / GIB,
             }
-            yield epoch, f"{action}_ckpt{counts[epoch]}", entry
+            yield CheckpointEntry(action, epoch, step, counts[epoch], stats)

@@ -106,7 +106,7 @@ def test_the_summary_holds_the_results_figures_in_dlios_units(unet3d):
 
 def test_the_verdict_is_told_before_the_run_and_saved_after_it(unet3d):
     done, path = unet3d
-    assert done.stderr.index("needs 335,544,320") < done.stderr.index("epoch 1/2")
+    assert done.stderr.index("needs 671,088,640") < done.stderr.index("epoch 1/2")
     assert read(path / "result.json")["rules"]["category"] == "INVALID"
     metadata = read(path / f"training_{path.name}_metadata.json")
     assert (metadata["verification"], metadata["args"]["num_accelerators"]) == ("invalid", 7)
@@ -186,7 +186,8 @@ def test_uneven_hosts_run_twice_in_two_folders(run, tmp_path):
     params = RESNET | {"dataset.num_subfolders_train": 200}
     write_dataset(Workload.preset("resnet50").override(params), tmp_path / "data/resnet50")
     line = field.UNEVEN_HOSTS.replace("/mnt/", "").replace(",h4,h5,h6", "")
-    done = run(f"{line} -na 4 -p {pairs(params)} -rd r --loops 2 --json", here=tmp_path)
+    done = run(f"{line} -na 4 -cm 1 -p {pairs(params)} -rd r --loops 2 --json", here=tmp_path)
+    assert "judged for 3.0 GiB of memory" in done.stderr
     first, second = done.json["runs"]
     assert [host["ranks"] for host in first["hosts"]] == [2, 1, 1]
     assert first["results_path"] != second["results_path"]

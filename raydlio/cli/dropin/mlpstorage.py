@@ -151,11 +151,9 @@ def _preset(command: Command, arguments: Namespace) -> Workload:
         )
     if arguments.accelerator_type or not preset.workflow.train:
         return preset
-    if command.verb != "datagen" and command.mode:
+    if command.verb in ("datasize", "run"):
         raise UsageError("--accelerator-type is missing", "See `raydlio presets` for the types.")
-    if command.verb != "datagen":
-        return preset
-    # Datagen names no accelerator, and v3's dataset is that of its own accelerators.
+    # The other verbs need name none, and v3's dataset is that of its own accelerators.
     types = [each.accelerator for each in presets() if each.model == preset.preset_name]
     is_v3 = command.mode and _V3_ACCELERATOR in types
     return Workload.preset(arguments.model, _V3_ACCELERATOR if is_v3 else preset.accelerator)
