@@ -15,6 +15,7 @@ Spec = dict[str, Any]
 COLOURS = tuple(f"var(--{name})" for name in ("compute", "wait", "checkpoint", "barrier", "muted"))
 BLUE, ORANGE, GREEN, VIOLET, GREY = COLOURS
 _LONGEST_LABEL = 32
+_MOST_TICKS = 16
 
 
 def label(text: str) -> str:
@@ -60,7 +61,8 @@ def counting_axis(title: str, most: float, **more: Any) -> Spec:
 
 def named_axis(names: Sequence[str], **more: Any) -> Spec:
     """For values at 0, 1, ... Categories would merge two names that are shortened alike."""
-    return {"tickvals": list(range(len(names))), "ticktext": list(map(label, names))} | more
+    ticks = list(range(0, len(names), -(-len(names) // _MOST_TICKS)))
+    return {"tickvals": ticks, "ticktext": [label(names[tick]) for tick in ticks]} | more
 
 
 def percent_axis(title: str) -> Spec:

@@ -12,6 +12,7 @@ from raydlio.report.html_parts import Chart, Section, Table, Tone, Verdict
 from raydlio.report.html_result import config_table, facts, started
 from raydlio.report.html_verdict import verdict
 from raydlio.report.loading import Loaded
+from raydlio.report.loading_dlio import DlioResult
 from raydlio.report.measures import (
     QUANTITIES,
     bottleneck,
@@ -20,6 +21,7 @@ from raydlio.report.measures import (
     setting_text,
     settings,
 )
+from raydlio.report.result import Result
 from raydlio.report.search import MaxSearch, Sweep, Trial
 from raydlio.units import MIB, counted, format_rate
 
@@ -65,57 +67,50 @@ def search_section(search: MaxSearch | Sweep) -> Section:
         for number, trial in enumerate(search.trials, 1)
     ]
     head = ("", "Accelerators", "AU", "Sustained", "Throughput", "Outcome", "Bottleneck", "")
-    curve = isinstance(search, MaxSearch)
     return Section(
         title=identity(search).title,
         facts=facts(search),
         verdict=verdict(search),
         warnings=search.warnings,
-        charts=list(_charts(points, search.au_bar_percent, curve)),
+        charts=list(_charts(points, search.au_bar_percent, isinstance(search, MaxSearch))),
         tables=[Table("Trials", head, rows, numbers=range(1, 5)), config_table(search)],
     )
 
 
 def overview_section(results: Sequence[Loaded]) -> Section:
-    found = [measures(result) for result in results]
-    people = [identity(result) for result in results]
-    points = [
-        Point(
-            " ".join(
-                filter(None, (who.model, who.accelerator_type, "DLIO" * (result.kind == "dlio")))
-            ),
-            who.ranks,
-            str(number),
-            {key: measure.value for key, measure in figures.items()},
-        )
-        for number, (result, who, figures) in enumerate(zip(results, people, found, strict=True), 1)
-        if who.ranks and figures
-    ]
-    bars = {getattr(getattr(each, "train", None), "au_bar_percent", None) for each in results} - {
-        None
-    }
-    curve = len({point[:2] for point in points}) > len({point.series for point in points})
-    keys = [key for key in _OVERVIEW if any(key in figures for figures in found)]
+    points = [_point(str(number), result) for number, result in enumerate(results, 1)]
+    trained = (each.train for each in results if isinstance(each, Result | DlioResult))
+    bars = {train.au_bar_percent for train in trained if train} - {None}
+    keys = [key for key in _OVERVIEW if any(key in point.figures for point in points)]
     rows = [
         (
-            str(number),
-            who.title,
+            point.name,
+            identity(result).title,
             result.status if result.status == "completed" else result.status.upper(),
-            *(QUANTITIES[key].show(figures[key].value) if key in figures else "" for key in keys),
+            *(QUANTITIES[k].show(point.figures[k]) if k in point.figures else "" for k in keys),
             bottleneck(result) or "",
             " ".join(doubt.code for doubt in result.warnings),
             started(result),
         )
-        for number, (result, who, figures) in enumerate(zip(results, people, found, strict=True), 1)
+        for result, point in zip(results, points, strict=True)
     ]
     labels = [QUANTITIES[key].label for key in keys]
     head = ("", "Result", "Status", *labels, "Bottleneck", "Warnings", "Started")
+    runs = [point for point in points if point.ranks]
     return Section(
         title=counted(len(results), "result"),
         verdict=_tally(results),
-        charts=list(_charts(points, bars.pop() if len(bars) == 1 else None, curve)),
+        charts=list(_charts(runs, bars.pop() if len(bars) == 1 else None)),
         tables=[Table("Results", head, rows, range(3, 3 + len(keys))), _differences(results)],
     )
+
+
+def _point(name: str, result: Loaded) -> Point:
+    who = identity(result)
+    figures = {key: measure.value for key, measure in measures(result).items()}
+    words = ("DLIO" if isinstance(result, DlioResult) else "", who.model, who.accelerator_type)
+    series = " ".join(filter(None, words)) + ("" if "au_percent" in figures else " checkpoints")
+    return Point(series, who.ranks or 0, name, figures)
 
 
 def _trial_name(trial: Trial) -> str:
@@ -148,13 +143,15 @@ def _differences(results: Sequence[Loaded]) -> Table:
     return Table("Settings that differ", ("", *shown), rows if keys else [], caption=caption)
 
 
-def _charts(points: Sequence[Point], bar: float | None, curve: bool) -> Iterator[Chart]:
+def _charts(points: Sequence[Point], bar: float | None, scaling: bool = False) -> Iterator[Chart]:
     """Along the number of accelerators if that varies, and else one result beside the next."""
     for key in _OVERVIEW:
         if not (shown := [point for point in points if key in point.figures]):
             continue
         is_au, name = key == "au_percent", QUANTITIES[key].label
         unit = 1 if is_au else MIB
+        sizes, series = {(p.series, p.ranks) for p in shown}, {p.series for p in shown}
+        curve = scaling or len(sizes) > len(series)
         if curve:
             data = list(_curves(shown, key, unit))
             most = max(point.ranks for point in shown)
@@ -164,8 +161,6 @@ def _charts(points: Sequence[Point], bar: float | None, curve: bool) -> Iterator
             values = plot.numbers((point.figures[key] for point in shown), unit)
             data = [plot.bars(name, list(range(len(shown))), values, plot.BLUE)]
             along = plot.named_axis([point.name for point in shown])
-            for part in along.values():
-                part[:] = part[:: -(-len(part) // 20)]
             span = [-0.5, len(shown) - 0.5]
         if is_au and bar is not None:
             data.append(plot.level(f"Bar, {bar:g}%", span, bar))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -16,6 +17,9 @@ from raydlio.report.loading_dlio import DlioFigures, DlioResult
 from raydlio.report.result import Result
 from raydlio.units import MIB
 
+if TYPE_CHECKING:
+    import pyarrow as pa
+
 _PARTS = {
     "compute_s": ("Compute", plot.BLUE),
     "wait_s": ("Waiting for data", plot.ORANGE),
@@ -26,38 +30,40 @@ _SECONDS = "Seconds since the first step"
 
 
 def training_charts(result: Result) -> Iterator[Chart]:
-    if not result.steps:
+    if not (steps := _training_steps(result)):
         yield from epoch_charts(result.train)
         return
     hosts = [host.name for host in result.plan.hosts for _ in range(host.ranks)]
-    bins = binning.by_time(result.steps, len(hosts))
+    bins = binning.by_time(steps, len(hosts))
     x = numbers(bins.centres)
     span, clock = numbers(bins.edges[[0, -1]]), plot.axis(_SECONDS, hoverformat=".2f")
     au = 100 * ratio(bins.totals["compute_s"].sum(0), bins.measured_s.sum(0))
     bar = result.train.au_bar_percent
     yield plot.chart(
         "AU over time",
-        "Of all steps, also an epoch's first, which the overall AU may leave out.",
+        "Of all training steps, also an epoch's first, which the overall AU may leave out.",
         [plot.line("AU", x, numbers(au), plot.BLUE), plot.level(f"Bar, {bar:g}%", span, bar)],
         clock,
         plot.percent_axis("AU"),
     )
     if result.train.bytes_read:
-        rates = numbers(bins.totals["bytes_read"].sum(0) / bins.width, MIB)
+        # Over the time in steps, so that a pause between epochs is no dip in the storage's rate.
+        running_s = (bins.measured_s + bins.totals["checkpoint_s"]).mean(0)
+        rates = numbers(ratio(bins.totals["bytes_read"].sum(0), running_s), MIB)
         data = [plot.line("Read", x, rates, plot.BLUE)]
         if needed := result.plan.required_bytes_per_s:
             data.append(plot.level("Needed for an AU of 100%", span, needed / MIB))
         caption = "The bytes that all ranks really read."
         yield plot.chart("Throughput over time", caption, data, clock, plot.rate_axis())
-    yield _step_split(binning.by_step(result.steps, len(hosts)), "")
+    yield _step_split(binning.by_step(steps, len(hosts)), "")
     yield _heat_map(bins, hosts, _SECONDS)
 
 
 def dlio_charts(result: DlioResult) -> Iterator[Chart]:
     if result.train:
         yield from epoch_charts(result.train)
-    if result.steps:
-        bins = binning.by_step(result.steps, result.ranks)
+    if steps := _training_steps(result):
+        bins = binning.by_step(steps, result.ranks)
         yield _step_split(bins, " DLIO does not record the barrier.")
         yield _heat_map(bins, result.host_by_rank, "Step")
 
@@ -75,6 +81,12 @@ def epoch_charts(figures: Figures | DlioFigures) -> Iterator[Chart]:
     data = [plot.line("Samples/s", x, numbers(epoch.samples_per_s for epoch in epochs), plot.BLUE)]
     rates = plot.axis("Samples/s", rangemode="tozero")
     yield plot.chart("Throughput by epoch", "Of all ranks together.", data, along, rates)
+
+
+def _training_steps(result: Result | DlioResult) -> pa.Table | None:
+    import pyarrow.compute as pc
+
+    return result.steps and result.steps.filter(pc.field("phase") == "train")
 
 
 def _step_split(bins: Bins, remark: str) -> Chart:

@@ -21,6 +21,14 @@ if TYPE_CHECKING:
 Loaded = Result | CheckpointResult | MaxSearch | Sweep | DlioResult
 
 _KINDS: dict[str, type] = {each.kind: each for each in (Result, CheckpointResult, MaxSearch, Sweep)}
+_NEEDED_COLUMNS = {
+    "steps.parquet": "rank phase epoch step start_s wait_s compute_s barrier_s checkpoint_s "
+    "bytes_read",
+    "reads.parquet": "rank lane start_s duration_s bytes file",
+    "latencies.parquet": "low_s high_s reads",
+    "host_figures.parquet": "host",
+    "transfers.parquet": "rank operation name started_unix_s own_s bytes",
+}
 _UPGRADE = "Open it with the release of raydlio that wrote it, or a later one."
 
 
@@ -88,6 +96,10 @@ def _table(saved: Saved, name: str) -> pa.Table | None:
     if (content := saved.read(name)) is None:
         return None
     try:
-        return pq.ParquetFile(pa.BufferReader(content)).read()
+        table = pq.ParquetFile(pa.BufferReader(content)).read()
     except (pa.ArrowException, OSError):
         raise saved.damaged(name, "not a whole Parquet file") from None
+    for column in _NEEDED_COLUMNS.get(name, "").split():
+        if column not in table.column_names:
+            raise saved.damaged(name, f"it has no column {column}")
+    return table

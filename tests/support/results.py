@@ -1,0 +1,66 @@
+"""Results that cost no run: those stored by the first release, and variations of them."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+import raydlio
+from raydlio.metrics.records import steps_table
+from raydlio.plan.hosts import HostPlan
+from raydlio.report.folder import ResultsFolder
+from raydlio.report.result import Failure
+
+STORED = Path(__file__).resolve().parents[1] / "report" / "format_1"
+
+
+def stored(kind="training"):
+    return raydlio.load_result(STORED / kind)
+
+
+def saved(result, parent, name="run"):
+    folder = ResultsFolder(parent, name)
+    folder.save(result)
+    return Path(folder.path)
+
+
+def with_figures(result, part="train", **figures):
+    return replace(result, **{part: replace(getattr(result, part), **figures)})
+
+
+def unfinished(status="failed", message="rank 1 on h2 stalled"):
+    result = replace(stored(), status=status, error=Failure(message=message), evidence=None)
+    result = replace(result, reads=None, latencies=None, host_figures=None, timeline=None)
+    return with_figures(result, au_percent=None, meets_au_bar=None, samples_per_s=None, epochs=())
+
+
+def synthetic(hosts, ranks_per_host, steps, slow_rank=0):
+    """Each step takes 0.1 s of compute, after the slow rank has waited 0.3 s for its data."""
+    result, ranks = stored(), len(hosts) * ranks_per_host
+    noise = np.random.default_rng(1)
+    step, zero = np.arange(steps), np.zeros(steps)
+    rows = []
+    for rank in range(ranks):
+        wait_s = zero + 0.3 if rank == slow_rank else noise.uniform(0, 0.1, steps)
+        times = (0.4 * step, wait_s, zero + 0.1, 0.3 - wait_s, zero)
+        rows.append(np.column_stack((zero, zero + 1, step + 1, *times, zero + 2, zero + 2**20)))
+    (figures, *_), count = result.host_figures.to_pylist(), 100_000
+    reads = {
+        "rank": np.arange(count) % ranks,
+        "lane": np.zeros(count, int),
+        "start_s": np.linspace(0, 0.4 * steps, count),
+        "duration_s": np.full(count, 1e-6),
+        "bytes": np.full(count, 2**20),
+        "file": ["train/img_0000001_of_1000000.npz"] * count,
+    }
+    plans = tuple(HostPlan(name, ranks_per_host) for name in hosts)
+    return replace(
+        result,
+        plan=replace(result.plan, ranks=ranks, hosts=plans),
+        steps=steps_table([each.tobytes() for each in rows]),
+        reads=pa.table(reads),
+        host_figures=pa.Table.from_pylist(
+            [figures | {"host": name, "p99_s": (n + 1) / 100} for n, name in enumerate(hosts)]
+        ),
+    )
