@@ -25,7 +25,8 @@ if TYPE_CHECKING:
 
 _FACTOR = 4
 _MIN_WAITED_S = 1.0  # Less is noise, and not worth adding reads to the storage's own logs.
-_BURST_S = (1.0, 8.0)
+_BURST_S = (1.0, 4.0)
+_MAX_READ_S = 20.0
 _MIN_FETCHED_SHARE = 0.8
 
 
@@ -36,16 +37,16 @@ def probe(crew: Crew, case: Case, files: Files, objects: bool) -> Probe | None:
     idle_percent = max(100 - case.au_percent, 100 - (case.evidence.sustained_percent or 100))
     if not latency or run_s * idle_percent / 100 < _MIN_WAITED_S:
         return None
-    if 2 * _FACTOR * latency.p90_s > crew.launch.stall_timeout:  # Deeper queues would time out.
-        return None
     narrow = case.plan.reading
     setting, wide = _deeper(workload, narrow, objects)
-    if not setting:
+    # On saturated storage, a deeper queue makes each read wait that much longer.
+    if not setting or _FACTOR * latency.p90_s > min(_MAX_READ_S, crew.launch.stall_timeout / 2):
+        setting, wide = None, narrow
         narrow = replace(narrow, reads_in_flight=max(1, narrow.reads_in_flight // _FACTOR))
     if narrow.reads_in_flight == wide.reads_in_flight:
         return None
     # Enough reads in a row that the ramps at both ends hardly count.
-    seconds = min(max(_BURST_S[0], 3 * latency.mean_s), _BURST_S[1])
+    seconds = min(max(_BURST_S[0], 2 * latency.mean_s), _BURST_S[1])
 
     def point(reading: Reading, epoch: int) -> ProbePoint | None:
         shard = files.deal(files.samples // crew.ranks, shuffle_seed(workload, epoch))

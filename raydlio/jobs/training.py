@@ -160,9 +160,7 @@ class Training(TimedJob[Result]):
         if self._checkpoints:
             self._checkpoints.set_up(crew, plan)
         self._inquiry = inquiry = Inquiry(self.workload, plan, must_sustain=self.is_trial)
-        with published(crew, plan, self._run_name) as url:
-            if url:
-                crew.observer.note(f"live metrics: {url}")
+        with published(crew, plan, self._run_name):
             for number in range(1, plan.epochs + 1):
                 self._epoch(crew, inquiry, "train", number, train)
                 if self._checkpoints:

@@ -4,6 +4,7 @@ anyway, so the ranks do nothing for them."""
 from __future__ import annotations
 
 import contextlib
+import os
 import time
 from collections.abc import Iterator
 
@@ -34,13 +35,16 @@ _SHARES = {"au_percent": "compute_s", "wait_percent": "wait_s", "barrier_percent
 
 
 @contextlib.contextmanager
-def published(crew: Crew, plan: Plan, run: str) -> Iterator[str | None]:
-    """Yields the endpoint's URL, or None where this driver has none, as with ray:// addresses."""
-    observer, url = crew.observer, _endpoint()
-    if url:
+def published(crew: Crew, plan: Plan, run: str) -> Iterator[None]:
+    """Does nothing where this driver has no endpoint, as with a ray:// address."""
+    observer = crew.observer
+    if url := _endpoint():
+        guarded = os.environ.get("RAY_AUTH_MODE", "").lower() == "token"
+        how = " (needs the cluster's token, unless Ray started with RAY_AUTH_SKIP_METRICS=1)"
+        observer.note(f"live metrics: {url}{how if guarded else ''}")
         crew.observer = _Publisher(crew, plan, run)
     try:
-        yield url
+        yield
     finally:
         crew.observer = observer
 

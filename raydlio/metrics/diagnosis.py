@@ -83,7 +83,9 @@ def wants_probe(case: Case) -> bool:
 def cpu_shortage(cpu: CpuUse, reads_in_flight: float) -> str | None:
     """A host's load proves nothing: what counts is whether the ranks' own threads lacked CPU."""
     queued = cpu.queued_cores or 0.0
-    if queued >= max(0.5, cpu.running_cores / 2):
+    # On a busy host, some of a hundred idle readers are always just waking. That holds nothing up.
+    matters = cpu.running_cores >= 0.2 or queued >= min(4, reads_in_flight / 5)
+    if matters and queued >= max(0.5, cpu.running_cores / 2):
         return (
             f"On average {queued:.1f} threads of a rank were waiting for a CPU, and "
             f"{cpu.running_cores:.1f} running."
@@ -251,7 +253,7 @@ def _storage(case: Case) -> Diagnosis:
 
 def _latency(facts: tuple[str, ...], probe: Probe) -> Diagnosis:
     summary = "The storage has bandwidth to spare, but answers too slowly for so few reads at once."
-    step = "Raise reader.buffer_budget_bytes and reader.read_threads, for more reads in flight."
+    step = "Keep more reads in flight: raise reader.read_threads and reader.buffer_budget_bytes."
     if probe.setting:
         step = f"Keep more reads in flight, with --params {probe.setting}."
     return Diagnosis("storage_latency", facts, summary, step)

@@ -78,6 +78,20 @@ def test_a_throttled_server_is_storage_bandwidth(proxy):
     assert result.evidence.sustained_percent == pytest.approx(50, abs=10)
 
 
+def test_a_throttled_server_is_found_at_the_deepest_queue_too(proxy):
+    proxy.bytes_per_s = 4e6
+    deep = {"storage.storage_options.prefetch_window": 64, "reader.read_threads": 4}
+    result = raydlio.run(
+        SLOW.override({**deep, "train.computation_time": 0.004}),
+        data_dir=uploaded(proxy.server),
+        num_accelerators=1,
+        env=proxy.env,
+        progress=False,
+    )
+    assert result.diagnosis.bottleneck == "storage_bandwidth", result.diagnosis
+    assert result.evidence.probe.wide.reads_in_flight == result.plan.reading.reads_in_flight
+
+
 def test_a_slow_server_is_storage_latency_and_the_advice_cures_it(proxy):
     proxy.latency_s = 4 * STEP_S
     result = run(proxy, 8)
@@ -167,7 +181,7 @@ def test_unequal_compute_times_are_lost_at_the_barrier():
     assert result.diagnosis.bottleneck == "barrier", result.diagnosis
 
 
-def test_prometheus_can_scrape_all_that_the_dashboard_shows(start):
+def test_prometheus_can_scrape_all_that_the_dashboard_shows(cluster, start):
     words = "run -m unet3d -g h100 -na 2 --data-dir null:// -p train.epochs=1000"
     running = start(*words.split(), "train.computation_time=0.1")
     running.wait_for("epoch 1/")
@@ -178,8 +192,10 @@ def test_prometheus_can_scrape_all_that_the_dashboard_shows(start):
     shown = set(re.findall(r"ray_raydlio_\w+", queries))
     assert len(shown) == 9
 
+    request = urllib.request.Request(url, headers={"Authorization": f"Bearer {cluster.token}"})
+
     def scrape():
-        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(url) as page:
+        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request) as page:
             found = re.findall(r'^(\w+)\{(.*run="unet3d_.*)\} (\S+)$', page.read().decode(), re.M)
         return shown <= {name for name, _, _ in found} and found
 

@@ -107,6 +107,10 @@ CASES = {
     "a host that is last but not slow": ("unknown", {"held": 95}),
     "a slow host that holds nobody up": ("unknown", {"slow": 3, "held": 20}),
     "starved readers": ("client_cpu", {"cpu": STARVED}),
+    "a few of many idle readers are waking": (
+        "storage_bandwidth",
+        {"cpu": replace(IDLE, queued_cores=0.6), "mean_reads_in_flight": 100, "probe": probe(5, 5)},
+    ),
     "Python is the limit": ("client_cpu", {"cpu": replace(IDLE, python_cores=0.9)}),
     "preprocessing": ("client_cpu", {"keys": {"reader.preprocess_time": 2}}),
     "a slow barrier": ("barrier", {"data": 2, "barrier": 40}),
