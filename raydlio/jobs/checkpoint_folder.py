@@ -46,13 +46,14 @@ class CheckpointFolder:
         self._direct = wants_direct(workload, folder or workload.checkpoint.checkpoint_folder)
         self.traits = tasks.Traits(has_cache=False, caching="unknown")
 
-    def open(self, crew: Crew, plan: CheckpointPlan, *, writing: bool) -> None:
+    def open(self, crew: Crew, plan: CheckpointPlan, *, writing: bool, loading: bool) -> None:
         if plan.subset:
             crew.observer.note(
                 f"note: subset mode: the {counted(plan.ranks, 'rank')} here act as the first of "
                 f"a job of {plan.full_ranks:,}"
             )
-        traits = crew.all(tasks.set_up, self.location, self._direct, writing, stage=_PREPARING)
+        direct = self._direct and loading
+        traits = crew.all(tasks.set_up, self.location, direct, writing, stage=_PREPARING)
         self.traits = traits[0]
 
     def prepare_saves(

@@ -105,7 +105,7 @@ class Checkpointing(TimedJob[CheckpointResult]):
         reads = 0 if self.location == NULL else plan.num_checkpoints_read
         if reads and self.workload.checkpoint.recovery_rank_shift and not plan.rank_shift:
             crew.observer.note("note: checkpoint.recovery_rank_shift does nothing on one host")
-        self._folder.open(crew, plan, writing=bool(writes))
+        self._folder.open(crew, plan, writing=bool(writes), loading=bool(reads))
         if writes:
             shared = bool(reads and plan.rank_shift)
             self._folder.prepare_saves(crew, plan, _names(writes), shared=shared)
@@ -183,7 +183,9 @@ class Checkpointing(TimedJob[CheckpointResult]):
     def _doubts(self) -> Iterator[Doubt]:
         yield from doubts.of_plan(self.plan)
         saving = self._folder.save_doubts(self.plan) if self.plan.num_checkpoints_write else ()
-        loading = doubts.of_loads(self._records, self.plan.rank_shift)
+        # A host with over half of the ranks loads some of its own files, despite the shift.
+        from_other_hosts = 0 < 2 * self.plan.rank_shift <= self.ranks
+        loading = doubts.of_loads(self._records, from_other_hosts)
         yield from {doubt.code: doubt for doubt in (*loading, *saving)}.values()
         if self._unchecked:
             yield doubts.UNCHECKED

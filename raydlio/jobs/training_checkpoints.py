@@ -51,7 +51,7 @@ class TrainingCheckpoints:
             steps, last = plan_saves(self._workload, epoch, self._steps)
             self._names += [checkpoint_name(epoch, step) for step in ([last] if last else steps)]
         if self._names:
-            self._folder.open(crew, self._plan, writing=True)
+            self._folder.open(crew, self._plan, writing=True, loading=False)
             self._folder.prepare_saves(crew, self._plan, self._names)
             crew.all(tasks.join_training, self._background)
 

@@ -44,7 +44,7 @@ def of_plan(plan: CheckpointPlan) -> Iterator[Doubt]:
         )
 
 
-def of_loads(records: Sequence[RankTransfer], rank_shift: int) -> Iterator[Doubt]:
+def of_loads(records: Sequence[RankTransfer], from_other_hosts: bool) -> Iterator[Doubt]:
     loads = [record for record in records if record.operation == "load"]
     known = [load for load in loads if load.bytes_from_storage is not None]
     loaded = sum(load.bytes for load in known)
@@ -56,11 +56,11 @@ def of_loads(records: Sequence[RankTransfer], rank_shift: int) -> Iterator[Doubt
             "storage. Keep checkpoints on a real device, with reader.evict on or "
             "reader.odirect=true.",
         )
-    if len(known) < len(loads) and not rank_shift:
+    if len(known) < len(loads) and not from_other_hosts:
         yield Doubt(
             "cache_unknown",
             "This filesystem does not tell which bytes came from the clients' cache. Use "
-            "reader.odirect=true, or checkpoint.recovery_rank_shift=true on several hosts.",
+            "reader.odirect=true, or checkpoint.recovery_rank_shift=true on equal hosts.",
         )
 
 

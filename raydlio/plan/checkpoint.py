@@ -221,7 +221,7 @@ def plan_loading(workload: Workload, *, objects: bool) -> tuple[int, int]:
     """The reads that a rank keeps in flight while it loads, and the bytes of each."""
     reader = workload.reader
     threads = reader.read_threads if reader.read_threads > 1 else 8 if objects else 4
-    wanted_bytes = reader.transfer_size or (16 if objects else 4) * MIB
+    wanted_bytes = reader.transfer_size or (8 if objects else 4) * MIB
     request_bytes = min(wanted_bytes, reader.buffer_budget_bytes // threads)
     return threads, max(1, request_bytes // _BLOCK_BYTES) * _BLOCK_BYTES
 

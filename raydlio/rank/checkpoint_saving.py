@@ -46,6 +46,7 @@ class Saver:
         cores = len(os.sched_getaffinity(0)) // context.local_ranks
         self._generators = min(_MAX_GENERATORS, max(1, cores - 1))  # One core is the writer's.
         self.lane = Lane(0)
+        self.epochs_trained = 0
         self._thread: threading.Thread | None = None
         self._error: BaseException | None = None
         self._written: tuple[RankTransfer, Overlap] | None = None
@@ -179,7 +180,9 @@ class Saver:
     def _position(self) -> tuple[int, int]:
         """The last training step that has begun."""
         activity = self._context.activity
-        return activity.epoch, _AFTER_EVERY_STEP if activity.phase == "eval" else activity.step
+        if activity.phase == "train":
+            return activity.epoch, activity.step
+        return self.epochs_trained, _AFTER_EVERY_STEP
 
     @contextlib.contextmanager
     def _busy(self, key: str) -> Iterator[None]:
@@ -215,6 +218,7 @@ def join_training(context: RankContext, background: bool) -> None:
 def after_epoch(context: RankContext, epoch: int, step: int | None) -> Saved:
     """Save, if a step is given to name the checkpoint by, and hand over the records."""
     saver: Saver = context.kept[Saver]
+    saver.epochs_trained = epoch
     if step is None:
         return saver.hand_over()
     began = perf_counter()

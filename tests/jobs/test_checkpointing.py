@@ -110,6 +110,13 @@ def test_a_load_from_the_page_cache_says_so(tmp_path):
     assert codes(result) == ["page_cache"]
 
 
+@pytest.mark.parametrize(("hosts", "expected"), [((1, 1), []), ((2, 1), ["cache_unknown"])])
+def test_a_filesystem_that_does_not_tell_needs_a_full_shift(tmp_path, monkeypatch, hosts, expected):
+    monkeypatch.setattr(PosixStorage, "caching", lambda storage: "unknown")
+    changes = {"checkpoint.recovery_rank_shift": True}
+    assert codes(run_checkpoints(tmp_path, changes, writes=1, crew=ThreadCrew(*hosts))) == expected
+
+
 def test_a_folder_in_memory_says_so():
     with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:
         assert codes(run_checkpoints(folder, writes=1)) == ["page_cache"]

@@ -65,10 +65,10 @@ def test_a_save_after_the_last_step_slows_none():
 @pytest.mark.parametrize(
     ("from_storage", "shift", "codes"),
     [
-        ((100, 95), 0, []),
-        ((300, 0), 0, ["page_cache"]),
-        ((None, None), 0, ["cache_unknown"]),
-        ((None, None), 1, []),
+        ((100, 95), False, []),
+        ((300, 0), False, ["page_cache"]),
+        ((None, None), False, ["cache_unknown"]),
+        ((None, None), True, []),
     ],
 )
 def test_loads_that_may_have_come_from_memory_say_so(from_storage, shift, codes):

@@ -1,5 +1,6 @@
 """Saves in the background, and what the watchdog sees of a save."""
 
+import os
 import threading
 
 import pytest
@@ -20,7 +21,7 @@ HELD = "global_epoch1_step2/zero_pp_rank_1_mp_rank_0_optim_states.pt"
 def crew(tmp_path):
     crew, workload = ThreadCrew(2), small({"checkpoint.scale": 0.01})
     folder, plan = CheckpointFolder(workload, 2, tmp_path), plan_checkpoint(workload, crew.hosts)
-    folder.open(crew, plan, writing=True)
+    folder.open(crew, plan, writing=True, loading=False)
     folder.prepare_saves(crew, plan, ["global_epoch1_step2", "global_epoch1_step4"])
     crew.all(tasks.join_training, True)
     return crew
@@ -38,7 +39,8 @@ def before_writing(monkeypatch, action):
 
 
 def save_after(context, step):
-    context.activity.epoch, context.activity.step = 1, step
+    context.activity.begin("train", 1)
+    context.activity.step = step
     context.save_checkpoint(1, step)
 
 
@@ -65,6 +67,32 @@ def test_training_goes_on_beside_a_save_and_waits_only_at_the_next(crew, tmp_pat
     assert markers(tmp_path) == ["2", "4"]
     assert [(o.after, o.until) for o in saved.overlaps] == [((1, 2), (1, 4)), ((1, 4), (1, 4))]
     assert saved.records[0].duration_s > 0.2
+
+
+def test_a_save_that_outlasts_its_epoch_ran_beside_the_rest_of_it(crew, monkeypatch):
+    release = threading.Event()
+    before_writing(monkeypatch, lambda: release.wait(120))
+    crew.all(save_after, 2)
+    crew.all(tasks.after_epoch, 1, None)
+    crew.contexts[1].activity.begin("eviction", 1)  # As before an evaluation.
+    release.set()
+    (overlap,) = crew.all(tasks.finish)[1].overlaps
+    assert (1, 10**9) < overlap.until < (2, 1)
+
+
+def test_the_watchdog_gives_an_fsync_time_by_the_files_size(crew, monkeypatch):
+    ages = []
+
+    def slow(fd):
+        if os.fstat(fd).st_size > 50_000:  # The optimizer's file.
+            threading.Event().wait(0.2)
+            ages.append(crew.contexts[0].activity.beat().file_age_s)
+
+    monkeypatch.setattr(os, "fsync", slow)
+    monkeypatch.setattr(tasks, "_SLOWEST_FLUSH_BYTES_PER_S", 1000)
+    crew.all(save_after, 2)
+    crew.all(tasks.finish)
+    assert ages == [0, 0]
 
 
 def test_a_save_that_fails_in_the_background_fails_the_run(crew, tmp_path, monkeypatch):
