@@ -11,7 +11,7 @@ from raydlio.config.locations import NULL, data_location, normalize_location
 from raydlio.config.workload import Workload
 from raydlio.errors import ClusterError, RunError
 from raydlio.jobs.dataset_views import compare_views
-from raydlio.jobs.host_count import host_count
+from raydlio.jobs.host_count import host_count, with_ranks_per_host
 from raydlio.jobs.preflight import examine_hosts, require_same_raydlio
 from raydlio.jobs.session import session
 from raydlio.launch.options import Launch
@@ -36,9 +36,7 @@ def doctor(
     **options: Any,
 ) -> Health:
     """A check that fails is a finding, not an exception. `options` are those of `Launch`."""
-    launch = Launch(**options)
-    names = [host.name for host in launch.named_hosts]
-    launch = replace(launch, hosts=names or None, hostfile=None, accelerators_per_host=1)
+    launch = with_ranks_per_host(Launch(**options), 1)
     examination = _Examination(workload, data_dir)
     with session(launch, workload) as current:
         try:

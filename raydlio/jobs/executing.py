@@ -13,8 +13,8 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, BinaryIO
 
 from raydlio.errors import UsageError
-from raydlio.jobs.host_count import host_count
-from raydlio.jobs.session import session
+from raydlio.jobs.host_count import host_count, with_ranks_per_host
+from raydlio.jobs.session import Session, session
 from raydlio.launch.options import Launch
 from raydlio.rank import child
 from raydlio.rank.child_guard import GRACE_S
@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 
 TIMED_OUT = 124  # As timeout(1) has it.
 _ROUND_S = 0.1
+_CALLS_PER_S = 1000  # The most that the driver asks of quiet ranks.
 _ROUND_BYTES = 32 * MIB  # For all ranks together.
 _ENDING_S = GRACE_S + 8
 
@@ -59,31 +60,33 @@ def execute(
     words = _words(command)
     if timeout is not None and not 0 < timeout < math.inf:
         raise UsageError(f"--timeout is {timeout}", "Give a finite number of seconds above 0.")
-    if processes_per_host is not None:
-        options["accelerators_per_host"] = Launch().ranks(processes_per_host, "-N")
     launch = Launch(**{"progress": NotesOnly(), **options})
-    launch.ranks(num_processes, "-n", default=1)
+    if processes_per_host is not None:
+        launch = with_ranks_per_host(launch, launch.ranks(processes_per_host, "-N"))
+    if num_processes is not None:
+        launch.ranks(num_processes, "-n")  # Refused before any cluster starts.
     relay = Relay(stdout or sys.stdout, stderr or sys.stderr, tag_output)
-    with session(launch) as current:
-        if num_processes is None:
-            each = launch.accelerators_per_host or 1
-            slots = [host.slots or 1 for host in launch.named_hosts]
-            by_label = any("=" in host.name for host in launch.named_hosts)
-            num_processes = sum(slots) if slots and not by_label else 0
-            num_processes = num_processes or max(slots, default=each) * host_count(current)
-        with current.crew(num_processes) as crew:
-            master = crew.first(child.free_port)
-            crew.all(child.start, words, dict(crew.environment.values), _folder(), master)
-            return _follow(crew, relay, timeout)
+    with session(launch) as current, current.crew(num_processes or _all_slots(current)) as crew:
+        master = crew.first(child.free_port)
+        crew.all(child.start, words, dict(crew.environment.values), _folder(), master)
+        return _follow(crew, relay, timeout)
+
+
+def _all_slots(current: Session) -> int:
+    launch = current.launch
+    slots = [host.slots or 1 for host in launch.named_hosts]
+    if slots and not any("=" in host.name for host in launch.named_hosts):
+        return sum(slots)
+    return min(slots, default=launch.accelerators_per_host or 1) * host_count(current)
 
 
 def _follow(crew: Crew, relay: Relay, timeout_s: float | None) -> Execution:
     running = list(range(crew.ranks))
     limit_bytes = min(max(_ROUND_BYTES // crew.ranks, 64 * KIB), 4 * MIB)
     deadline = time.monotonic() + (timeout_s or math.inf)
-    failure = None
+    round_s, failure = max(_ROUND_S, crew.ranks / _CALLS_PER_S), None
     while running and not (failure and time.monotonic() > deadline):
-        outputs = crew.all(child.take, limit_bytes, _ROUND_S, ranks=running)
+        outputs = crew.all(child.take, limit_bytes, round_s, ranks=running)
         for rank, output in zip(running, outputs, strict=True):
             relay.write(rank, output.stdout, output.stderr)
         pairs = list(zip(running, outputs, strict=True))

@@ -41,7 +41,9 @@ def test_hostname_on_four_ranks(cluster, raydlio_cli):
 
 def test_ranks_get_their_place_the_folder_and_no_token(cluster, tmp_path):
     script = "env >env$RANK; echo $RANK $LOCAL_RANK $LOCAL_WORLD_SIZE $WORLD_SIZE $X; pwd -P >&2"
-    done, out, err = execute(script, hosts="h2:2,h1:1", env=["X=a b"])
+    done, out, err = execute(
+        script, hosts="h2:96,h1:96", num_processes=3, processes_per_host=2, env=["X=a b"]
+    )
     assert (done.status, done.exit_status, done.ranks) == ("completed", 0, 3)
     assert sorted(out.splitlines()) == [b"0 0 2 3 a b", b"1 1 2 3 a b", b"2 0 1 3 a b"]
     assert set(err.decode().splitlines()) == {str(tmp_path.resolve())}

@@ -111,7 +111,6 @@ def test_a_host_that_is_cut_off_is_named_and_then_cleans_itself(lab, run):
         lab.block(name, f"ip saddr {lab.address('b')}")
     cut_at = time.monotonic()
     done = running.finish(90)
-    print(time.monotonic() - cut_at, done.stderr)
     assert time.monotonic() - cut_at < allowance(15), done.stderr
     assert done.status == 1
     assert "rank 1 on b" in done.json["error"]["message"]
@@ -155,7 +154,6 @@ def test_a_kept_cluster_serves_later_commands_until_it_is_taken_down(lab, cli):
     assert time.monotonic() - began < allowance(30)
     assert done.status == 1
     assert re.search(r"failure: .*\bon b\b.*\bon a\b", done.stdout), done.stdout
-    print(done.stdout)
 
     next(each for each in lab.spaces["b"].processes() if each.name() == "raylet").kill()
     eventually(lambda: not json.loads(record.read_text())["hosts"][1]["up"])

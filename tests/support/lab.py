@@ -175,9 +175,12 @@ class Lab:
             f"SetEnv RAY_TMPDIR={folder / name} HOME={folder}/local-{name} "
             "AWS_EC2_METADATA_DISABLED=true\n"
         )
+        # As on a real host, its own name needs no name server.
+        (folder / f"hosts-{name}").write_text(f"127.0.0.1 localhost\n127.0.1.1 host-{name}\n")
         script = (
             f"hostname host-{name} && mount -t tmpfs none /run && mkdir /run/sshd && "
             f"mount --bind {folder}/local-{name} {self.local} && "
+            f"mount --bind {folder}/hosts-{name} /etc/hosts && "
             f"exec {shutil.which('sshd', path=SBIN)} -D -e -f {folder}/sshd-{name}"
         )
         log = folder / f"sshd-{name}.log"
