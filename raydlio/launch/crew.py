@@ -16,7 +16,7 @@ from raydlio.launch import blame
 from raydlio.launch.actor import Packed, Reply
 from raydlio.launch.options import Launch
 from raydlio.launch.placement import Placement
-from raydlio.launch.watchdog import Stall, Watchdog
+from raydlio.launch.watchdog import HOST_SILENCE_S, Stall, Watchdog
 from raydlio.metrics.hosts import HostFacts
 from raydlio.metrics.progress import Observer, Progress
 
@@ -178,8 +178,15 @@ class Crew:
         def is_effect(rank: int) -> bool:
             return isinstance(errors[rank], BarrierError)
 
+        def is_cut_off(error: Exception) -> bool:
+            peer = error.peer if isinstance(error, BarrierError) else None
+            asked_at = None if peer is None else self.watchdog.pulses[peer].asked_at
+            return asked_at is not None and time.monotonic() - asked_at > HOST_SILENCE_S / 2
+
         deadline = time.monotonic() + _CAUSE_WAIT_S
         while calls and all(map(is_effect, errors)) and time.monotonic() < deadline:
+            if any(map(is_cut_off, errors.values())):
+                break  # That peer will never tell its side.
             errors |= self._receive(calls, {}, _POLL_S)
         # A rank that cannot reach its parent, a lower rank, knows more than the one that waits.
         rank = min(errors, key=lambda rank: (is_effect(rank), -rank if is_effect(rank) else rank))

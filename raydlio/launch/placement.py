@@ -30,6 +30,9 @@ from raydlio.units import counted
 _BUNDLE = {"CPU": 0.01}
 _BUNDLE_WITHOUT_CPU = {"memory": 1024.0 * 1024}
 _POLL_S = 0.25
+_CROWDED_S = (
+    5.0  # Ray takes a moment to use a new node. Longer than this, and others hold its CPUs.
+)
 _MONITOR_S = 4.0  # A head that has only just started may not have its monitor yet.
 
 
@@ -202,6 +205,7 @@ def _named(launch: Launch) -> list[tuple[HostSlots, Node]]:
 
 def _await(group: PlacementGroup, launch: Launch, observer: Observer, pinned: list[Node]) -> None:
     wanted, deadline = group.bundle_count, time.monotonic() + launch.startup_timeout
+    short_at = time.monotonic()
     while not group.wait(1):
         if launch.cancel.is_set():
             raise KeyboardInterrupt
@@ -210,7 +214,9 @@ def _await(group: PlacementGroup, launch: Launch, observer: Observer, pinned: li
         if gone := [node.name for node in pinned if node.id not in ids]:
             raise LostError(f"the Ray node of {_some(gone)} is gone", "See `ray status`.")
         is_short = len(alive) < wanted
-        awaited = _hosts(launch, wanted) if is_short else "a free CPU on each host"
+        short_at = time.monotonic() if is_short else short_at
+        is_crowded = time.monotonic() - short_at > _CROWDED_S
+        awaited = "a free CPU on each host" if is_crowded else _hosts(launch, wanted)
         observer.progress(
             Progress(f"waiting for {awaited}", min(len(alive), wanted), wanted, "hosts")
         )

@@ -168,7 +168,13 @@ def test_a_stopped_job_leaves_an_interrupted_result_and_nothing_running(
     (tmp_path / "w.yaml").write_text(yaml.safe_dump(LONG.to_dict()))
     words = f"raydlio run --config {tmp_path}/w.yaml -na 2 -dd null:// -rd s3://{bucket}".split()
     assert ray_job("submit", "--submission-id=stopped", "--no-wait", "--", *words).returncode == 0
-    eventually(lambda: "epoch 1/500: 30 steps" in ask(growing, "stopped/logs")["logs"], 180)
+
+    def is_training():
+        log = ask(growing, "stopped/logs")["logs"]
+        assert "error:" not in log
+        return "epoch 1/500: 30 steps" in log
+
+    eventually(is_training, 180)
     assert len(of_raydlio(growing)) >= 4
     assert ray_job("stop", "stopped").returncode == 0
     assert ask(growing, "stopped")["status"] == "STOPPED"

@@ -95,6 +95,8 @@ class Head:
 def autoscaling_cluster(folder, environ):
     """`environ` is added to the head's, as a Kubernetes Secret would be."""
     token = secrets.token_hex(32)
+    temp_dir = Path(os.environ["RAY_TMPDIR"], "a")
+    temp_dir.mkdir(exist_ok=True)
     env = {
         **os.environ,
         **SETTINGS,
@@ -102,6 +104,7 @@ def autoscaling_cluster(folder, environ):
         "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}",
         "PYTHONPATH": str(Path(__file__).parents[2]),
         "RAY_AUTH_TOKEN": token,
+        "RAY_TMPDIR": str(temp_dir),
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
         "RAY_enable_autoscaler_v2": "1",
         "RAY_CLOUD_INSTANCE_ID": "head",
@@ -164,6 +167,7 @@ def _start_head(folder):
     from ray._private.node import Node
     from ray._private.parameter import RayParams
     from ray._private.resource_isolation_config import ResourceIsolationConfig
+    from ray._private.utils import write_ray_address
 
     port = _free_port()
     config = folder / "autoscaling.yaml"
@@ -185,6 +189,8 @@ def _start_head(folder):
     )
     params.update(include_log_monitor=False)
     node = Node(params, head=True, shutdown_at_exit=False)
+    # As `ray start` does. Without it, a job would take any cluster that it finds on this machine.
+    write_ray_address(node.gcs_address, node.get_temp_dir_path())
     return node, [node.gcs_address, f"http://{node.webui_url}"]
 
 
