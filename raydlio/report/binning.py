@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 PARTS = ("wait_s", "compute_s", "barrier_s", "checkpoint_s")
 """A step's durations, in the order in which they pass."""
 MAX_BINS = 160
-MAX_ROWS = 128
+MAX_ROWS = 64
 
 Floats = NDArray[np.float64]
 
@@ -58,6 +58,15 @@ def by_step(steps: pa.Table, ranks: int) -> Bins:
     width = -(-most // MAX_BINS)
     edges = np.arange(0.5, most + width, width, dtype=np.float64)
     return _spread(steps, ranks, place + 0.5, place + 1.5, edges)
+
+
+def bytes_read(timeline: pa.Table, bins: Bins) -> Floats:
+    """The bytes of all hosts in each of the bins of `by_time`."""
+    starts_s, interval = np.unique(timeline["start_s"].to_numpy(), return_inverse=True)
+    duration_s = timeline["duration_s"].to_numpy()
+    sizes = np.bincount(interval, timeline["read_bytes_per_s"].to_numpy() * duration_s)
+    knots_s = np.append(starts_s, starts_s[-1] + duration_s[-1])
+    return np.asarray(np.diff(np.interp(bins.edges, knots_s, np.append(0, sizes.cumsum()))))
 
 
 def ratio(part: Floats, whole: Floats) -> Floats:

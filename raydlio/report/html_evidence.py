@@ -51,7 +51,7 @@ def evidence_tables(result: Result) -> Iterator[Table]:
         ("Took", "At", "Size", "Rank", "Host", "File"),
         [
             (
-                format_seconds(read.duration_s),
+                f"{read.duration_s * 1e3:,.2f} ms",
                 f"{read.start_s:,.2f} s",
                 format_bytes(read.bytes),
                 str(read.rank),

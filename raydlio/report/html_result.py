@@ -62,7 +62,7 @@ def _tiles(result: Run) -> Iterator[Tile]:
     for key in ("au_percent", "bytes_per_s", "samples_per_s", "eval_au_percent"):
         if key in found:
             (value, stdev), (label, show, _) = found[key], QUANTITIES[key]
-            note = "of one epoch" if stdev is None else f"± {show(stdev)} over the epochs"
+            note = "of one epoch" if stdev is None else f"± {show(stdev)} by epoch"
             yield Tile(label, show(value), note)
     if "read_p99_s" in found:
         note = f"p50 {format_seconds(found['read_p50_s'].value)}"

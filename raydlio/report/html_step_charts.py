@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 _PARTS = {
     "compute_s": ("Compute", plot.BLUE),
     "wait_s": ("Waiting for data", plot.ORANGE),
-    "barrier_s": ("Barrier", plot.VIOLET),
+    "barrier_s": ("Waiting for other ranks", plot.VIOLET),
     "checkpoint_s": ("Checkpoint", plot.GREEN),
 }
 _SECONDS = "Seconds since the first step"
@@ -47,15 +47,19 @@ def training_charts(result: Result) -> Iterator[Chart]:
         plot.percent_axis("AU"),
     )
     if result.train.bytes_read:
-        # Over the time in steps, so that a pause between epochs is no dip in the storage's rate.
-        running_s = (bins.measured_s + bins.totals["checkpoint_s"]).mean(0)
-        rates = numbers(ratio(bins.totals["bytes_read"].sum(0), running_s), MIB)
+        # A step counts what arrived since the last one, so the timeline places bytes better.
+        # But that ends with the last whole epoch.
+        timed = result.timeline and result.status == "completed"
+        read = (
+            binning.bytes_read(result.timeline, bins) if timed else bins.totals["bytes_read"].sum(0)
+        )
+        rates = numbers(np.where(np.isnan(au), np.nan, read / bins.width), MIB)
         data = [plot.line("Read", x, rates, plot.BLUE)]
         if needed := result.plan.required_bytes_per_s:
             data.append(plot.level("Needed for an AU of 100%", span, needed / MIB))
         caption = "The bytes that all ranks really read."
         yield plot.chart("Throughput over time", caption, data, clock, plot.rate_axis())
-    yield _step_split(binning.by_step(steps, len(hosts)), "")
+    yield _step_split(binning.by_step(steps, len(hosts)), " They meet at the barrier.")
     yield _heat_map(bins, hosts, _SECONDS)
 
 

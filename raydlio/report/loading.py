@@ -26,6 +26,7 @@ _NEEDED_COLUMNS = {
     "bytes_read",
     "reads.parquet": "rank lane start_s duration_s bytes file",
     "latencies.parquet": "low_s high_s reads",
+    "timeline.parquet": "start_s duration_s read_bytes_per_s",
     "host_figures.parquet": "host",
     "transfers.parquet": "rank operation name started_unix_s own_s bytes",
 }

@@ -1,4 +1,5 @@
 import numpy as np
+import pyarrow as pa
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -37,6 +38,16 @@ def test_a_long_step_is_spread_over_its_time_and_a_pause_is_a_gap():
     np.testing.assert_allclose(au, [0.25, 0.25, np.nan, 1])
 
 
+def test_the_hosts_timelines_add_up_in_the_bins_of_the_steps():
+    bins = binning.by_time(table([[(0, 1, 2, 0)] * 2]), 1)
+    rates = {
+        "start_s": [0, 2, 4] * 2,
+        "duration_s": [2] * 6,
+        "read_bytes_per_s": [1, 2, 3, 10, 0, 0],
+    }
+    assert binning.bytes_read(pa.table(rates), bins).tolist() == [24, 8]
+
+
 def test_many_steps_share_bins_of_whole_steps():
     bins = binning.by_step(table([[(0, 1, 1, 1)] * 1001]), 1)
     assert bins.totals["steps"][0].tolist() == [7] * 143
@@ -46,4 +57,4 @@ def test_one_slow_rank_is_not_averaged_away():
     shares = np.zeros((1024, 1))
     shares[777] = 100
     group, rows = binning.worst_rows(shares)
-    assert (len(rows), rows[777 // group, 0], rows.sum()) == (128, 100, 100)
+    assert (len(rows), rows[777 // group, 0], rows.sum()) == (64, 100, 100)

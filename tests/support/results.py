@@ -60,6 +60,7 @@ def synthetic(hosts, ranks_per_host, steps, slow_rank=0):
         plan=replace(result.plan, ranks=ranks, hosts=plans),
         steps=steps_table([each.tobytes() for each in rows]),
         reads=pa.table(reads),
+        timeline=None,
         host_figures=pa.Table.from_pylist(
             [figures | {"host": name, "p99_s": (n + 1) / 100} for n, name in enumerate(hosts)]
         ),
