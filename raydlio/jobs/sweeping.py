@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from raydlio.config.workload import Workload
@@ -50,7 +51,7 @@ def sweep(
         shown = {ACCELERATORS: _count(values.pop(ACCELERATORS))} if ACCELERATORS in values else {}
         ranks = launch.ranks(shown.get(ACCELERATORS, num_accelerators), "--num-accelerators")
         for key, value in values.items():
-            shown |= _as_understood(key, value)
+            shown |= _as_understood(workload, key, value)
         hosts = planned_hosts(launch, ranks)
         job = TrialRun(
             workload.override(values), hosts, data_dir, trial_seconds, client_host_memory_in_gb
@@ -93,9 +94,9 @@ def _count(value: Any) -> Any:
     return int(value) if isinstance(value, str) and value.isdecimal() else value
 
 
-def _as_understood(key: str, value: Any) -> Mapping[str, Any]:
+def _as_understood(workload: Workload, key: str, value: Any) -> Mapping[str, Any]:
     """Under the key's current spelling, typed, and with a secret masked."""
-    understood = Workload().override({key: value}).overrides
+    understood = replace(workload, overrides={}).override({key: value}).overrides
     if not understood or any(name.partition(".")[0] in _NOT_IN_TRIALS for name in understood):
         raise UsageError(
             f"{key} has no effect on a trial, which only trains", "Use a full run for each value."

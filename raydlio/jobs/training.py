@@ -31,6 +31,7 @@ from raydlio.plan.rules import judge_training
 from raydlio.plan.shards import Files, Shard
 from raydlio.plan.training import (
     Plan,
+    au_bar_percent,
     plan_training,
     require_metric_window,
     shuffle_seed,
@@ -86,6 +87,7 @@ class Training(TimedJob[Result]):
     probes = True
     is_trial = False
     _run_name = ""
+    _lowest_au_percent = 100.0
 
     def __init__(
         self,
@@ -129,6 +131,9 @@ class Training(TimedJob[Result]):
                 dataset_bytes=dataset_bytes,
             )
 
+    def locations(self) -> list[str]:
+        return [self.location, *([self._checkpoints.location] if self._checkpoints else [])]
+
     def execute(self, session: Session, folder: ResultsFolder) -> Result:
         self._run_name = os.path.basename(folder.path)
         result = super().execute(session, folder)
@@ -167,7 +172,7 @@ class Training(TimedJob[Result]):
                     self._checkpoints.after_epoch(crew, number)
                 if valid and number in plan.eval_epochs:
                     self._epoch(crew, inquiry, "eval", number, valid)
-        if self.probes:
+        if self.probes and (self.is_trial or self._lowest_au_percent < au_bar_percent(workload)):
             steps = steps_table(crew.step_rows)
             inquiry.probe(crew, steps, self._figures(steps, "train", True), train, self._objects)
         if self.calibrates:
@@ -248,6 +253,8 @@ class Training(TimedJob[Result]):
         tallies, table = run_epoch(crew, epoch, shard, label, self._begin_timing)
         inquiry.ledger.enter(tallies)
         (figures,) = self._figures(table, phase, completed=True).epochs
+        if training:
+            self._lowest_au_percent = min(self._lowest_au_percent, figures.au_percent or 0.0)
         au = "" if figures.au_percent is None else f"AU {figures.au_percent:.2f}%, "
         crew.observer.note(f"{label}: {steps:,} steps, {au}{figures.samples_per_s:,.1f} samples/s")
 

@@ -66,14 +66,17 @@ def phase_figures(
     au_bar_percent: float,
     completed: bool,
 ) -> Figures:
-    import pyarrow.compute as pc
-
-    steps = steps.filter(pc.field("phase") == phase).drop_columns("phase")
+    steps = rows_of(steps, phase).drop_columns(["phase", "start_s"])
     columns = {name: steps[name].to_numpy() for name in steps.column_names}
     order = np.argsort(columns["epoch"], kind="stable")
+    groups = np.split(order, np.flatnonzero(np.diff(columns["epoch"][order])) + 1)
     epochs = tuple(
-        _epoch_figures({name: values[rows] for name, values in columns.items()}, phase, window)
-        for rows in np.split(order, np.flatnonzero(np.diff(columns["epoch"][order])) + 1)
+        _epoch_figures(
+            {name: values[rows] if len(groups) > 1 else values for name, values in columns.items()},
+            phase,
+            window,
+        )
+        for rows in groups
         if len(rows) == ranks * steps_per_epoch
     )
     bytes_read = int(columns["bytes_read"].sum())
@@ -102,6 +105,16 @@ def phase_figures(
         steps_by_rank=steps_by_rank,
         epochs=epochs,
     )
+
+
+def rows_of(steps: pa.Table, phase: Phase, last_epoch: int | None = None) -> pa.Table:
+    """Copies nothing in the usual case, in which every row is wanted."""
+    import pyarrow.compute as pc
+
+    wanted = pc.equal(steps["phase"], phase)
+    if last_epoch is not None:
+        wanted = pc.and_(wanted, pc.less_equal(steps["epoch"], last_epoch))
+    return steps if pc.all(wanted).as_py() else steps.filter(wanted)
 
 
 def _epoch_figures(

@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from raydlio.metrics.evidence import Loss
-from raydlio.metrics.figures import EpochFigures
+from raydlio.metrics.figures import EpochFigures, rows_of
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -35,10 +35,7 @@ def idleness(
     steps: pa.Table, ranks: int, epochs: Sequence[EpochFigures], window: range
 ) -> Idleness:
     """`steps` is in the order of the ranks, and every rank has finished these training epochs."""
-    import pyarrow.compute as pc
-
-    numbers = [epoch.epoch for epoch in epochs]
-    steps = steps.filter((pc.field("phase") == "train") & pc.field("epoch").isin(numbers))
+    steps = rows_of(steps, "train", epochs[-1].epoch)
     step, wait_s, compute_s, barrier_s = (
         steps[name].to_numpy().reshape(ranks, -1)
         for name in ("step", "wait_s", "compute_s", "barrier_s")

@@ -34,13 +34,10 @@ def timeline_table(
     count = min(MAX_INTERVALS, math.ceil(end_s / _SHORTEST_INTERVAL_S))
     edges_s, width_s = np.linspace(0, end_s, count + 1), end_s / count
     host_of = np.repeat(np.arange(len(hosts)), [host.ranks for host in hosts])
-    moved = np.zeros((len(hosts), count))
-    for rows in np.split(np.arange(len(rank)), np.flatnonzero(np.diff(rank)) + 1):
-        # A step's bytes arrived since the batch before it was ready, or since its epoch began.
-        firsts = np.flatnonzero(step[rows] == 1)
-        times_s = np.insert(start_s[rows] + wait_s[rows], firsts, start_s[rows[firsts]])
-        total = np.insert(size[rows], firsts, 0).cumsum()
-        moved[host_of[rank[rows[0]]]] += np.diff(np.interp(edges_s, times_s, total))
+    # A step's bytes arrived evenly since the batch before it was ready, or since its epoch began.
+    ready_s = start_s + wait_s
+    since_s = np.where(step == 1, start_s, np.roll(ready_s, 1))
+    moved = _spread(size, since_s, ready_s, host_of[rank], len(hosts), edges_s)
     usage = np.concatenate([_usage(each, edges_s) for each in samples], axis=1)
     names = ("cpu_percent", "network_in_bytes_per_s", "network_out_bytes_per_s")
     return pa.table(
@@ -55,6 +52,28 @@ def timeline_table(
             for name, values in zip((*names, "memory_available_bytes"), usage, strict=True)
         }
     )
+
+
+def _spread(
+    amounts: Floats,
+    since_s: Floats,
+    until_s: Floats,
+    group: NDArray[np.intp],
+    groups: int,
+    edges_s: Floats,
+) -> Floats:
+    """Each group's sum in each interval. An amount is a ramp that starts, less one that follows."""
+    since_s = np.minimum(since_s, until_s - 1e-6)
+    rates, width = amounts / (until_s - since_s), len(edges_s)
+    total = np.zeros((groups, width))
+    for sign, at_s in ((1, since_s), (-1, until_s)):
+        cells = group * width + np.minimum(np.ceil(at_s / edges_s[1]), width - 1).astype(np.intp)
+        slope, offset = (
+            np.bincount(cells, weights, total.size).reshape(total.shape).cumsum(axis=1)
+            for weights in (rates, rates * at_s)
+        )
+        total += sign * (slope * edges_s - offset)
+    return np.diff(total, axis=1).clip(0)
 
 
 def _usage(samples: Sequence[HostSample], edges_s: Floats) -> Floats:

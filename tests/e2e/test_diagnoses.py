@@ -99,11 +99,10 @@ def test_a_slow_server_is_storage_latency_and_the_advice_cures_it(proxy):
     assert "reader.read_threads=8" in result.diagnosis.next_step
 
     done = raydlio.sweep(
-        SLOW,
+        SLOW.override({"train.total_training_steps": 8}),
         {"reader.read_threads": ["2", "8"]},
         data_dir=uploaded(proxy.server),
         num_accelerators=1,
-        trial_seconds=1,
         probe=False,
         env=proxy.env,
         progress=False,
