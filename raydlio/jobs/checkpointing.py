@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from raydlio.config.locations import NULL, is_object_location
+from raydlio.config.presets import presets
 from raydlio.config.workload import Workload
 from raydlio.errors import ConfigError, StorageError
 from raydlio.jobs.checkpoint_folder import CheckpointFolder
@@ -55,6 +56,7 @@ def checkpoint(
     """
     launch = Launch(**options)
     workload = configured(workload, num_checkpoints_write, num_checkpoints_read, subset)
+    _require_checkpoint_model(workload)
     ranks = launch.ranks(num_processes, "--num-processes", full_ranks(workload))
     job = Checkpointing(workload, planned_hosts(launch, ranks), checkpoint_folder)
     with session(launch, workload) as current:
@@ -72,6 +74,18 @@ def configured(workload: Workload, writes: int | None, reads: int | None, subset
     if only_writes and 0 < settings.num_checkpoints_write < settings.num_checkpoints_read:
         return workload.override({_READS: settings.num_checkpoints_write})
     return workload
+
+
+def _require_checkpoint_model(workload: Workload) -> None:
+    settings = workload.checkpoint
+    is_asked = max(settings.num_checkpoints_write, settings.num_checkpoints_read) > 0
+    if workload.preset_name and workload.workflow.train and not is_asked:
+        models = ", ".join(each.model for each in presets() if each.kind == "checkpoint")
+        raise ConfigError(
+            f"{workload.preset_name} is a training model, not a checkpoint model",
+            f"Choose one of {models}. To save while training, use `raydlio run` with "
+            "--params workflow.checkpoint=true.",
+        )
 
 
 class Checkpointing(TimedJob[CheckpointResult]):

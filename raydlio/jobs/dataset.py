@@ -6,8 +6,9 @@ import os
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from raydlio.config.locations import is_object_location
 from raydlio.config.workload import Workload
-from raydlio.errors import DatasetError
+from raydlio.errors import ConfigError, DatasetError
 from raydlio.formats.registry import open_format
 from raydlio.launch.options import Launch
 from raydlio.metrics.progress import Progress
@@ -31,6 +32,20 @@ def require_known(workload: Workload, location: str) -> None:
     open_format(workload)
 
 
+def require_dataset(workload: Workload) -> None:
+    """A checkpoint model would otherwise pass for the default dataset of eight small files."""
+    flow, dataset = workload.workflow, workload.dataset
+    is_described = any(key.startswith("dataset.") for key in workload.given_keys)
+    if flow.checkpoint and not (flow.train or flow.generate_data or is_described):
+        raise ConfigError(
+            f"{workload.preset_name or workload.model.name} is a checkpoint model, "
+            "and has no dataset",
+            "`raydlio checkpoint` writes its own files. See `raydlio presets` for training models.",
+        )
+    if not dataset.num_files_train + dataset.num_files_eval:
+        raise ConfigError("this dataset has no files", "Set dataset.num_files_train above 0.")
+
+
 def default_processes(launch: Launch) -> int:
     """For the jobs that simulate no accelerators."""
     hosts = len(launch.named_hosts) or launch.num_client_hosts or 1
@@ -38,14 +53,15 @@ def default_processes(launch: Launch) -> int:
 
 
 def find_files(crew: Crew, workload: Workload, location: str, split: Split) -> Files:
+    if workload.workflow.checkpoint and is_object_location(location):
+        crew.all(discovery.allow_large_writes, location)
     if not reads_files(workload, location):
         names = Names.of(workload, split)
         return PatternFiles(names, names.count, workload.dataset.num_samples_per_file)
     stage = Progress("checking the dataset", unit="files listed")
     (listing,) = crew.all(discovery.find_files, workload, location, split, ranks=[0], stage=stage)
     found, wanted = listing.files, Names.of(workload, split).count
-    if listing.present > wanted:
-        crew.observer.note(f"note: using {wanted:,} of the {listing.present:,} {split} files")
+    note_unused(crew, listing, wanted, split)
     if isinstance(found, PatternFiles):
         return found
 
@@ -64,6 +80,11 @@ def find_files(crew: Crew, workload: Workload, location: str, split: Split) -> F
     )
     samples = np.concatenate([np.array(each, np.int64) for each in counts])
     return ListedFiles(pa.table({"key": found, "samples": samples}))
+
+
+def note_unused(crew: Crew, listing: discovery.Found, wanted: int, split: Split) -> None:
+    if listing.present > wanted:
+        crew.observer.note(f"note: using {wanted:,} of the {listing.present:,} {split} files")
 
 
 def check_hosts_see(

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from raydlio.config.locations import data_location
 from raydlio.config.workload import Workload
 from raydlio.errors import DatasetError, Interrupted, RaydlioError, RunError, StorageError
-from raydlio.jobs.dataset import default_processes, require_known
+from raydlio.jobs.dataset import default_processes, require_dataset, require_known
 from raydlio.jobs.fleeting import fleeting_data
 from raydlio.jobs.session import session
 from raydlio.launch.options import Launch
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from raydlio.launch.crew import Crew
 
 _RESUME = "Run the same command again to write only what is missing."
+_RESTART = "With --overwrite, the same command writes every file again."
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,6 +49,7 @@ def datagen(
 ) -> Generated:
     """`overwrite` replaces a dataset of other parameters. `options` are those of `Launch`."""
     launch = Launch(**options)
+    require_dataset(workload)
     location = data_location(workload, data_dir)
     require_known(workload, location)
     ranks = launch.ranks(num_processes, "--num-processes", default_processes(launch))
@@ -57,7 +59,7 @@ def datagen(
                 current.observer.note(f"warning: {doubt.message}")
             return generate(crew, workload, location, overwrite=overwrite)
     except Interrupted:
-        raise Interrupted(f"interrupted. {_RESUME}") from None
+        raise Interrupted(f"interrupted. {_RESTART if overwrite else _RESUME}") from None
 
 
 def generate(
@@ -74,19 +76,14 @@ def generate(
                 f"{location} holds a dataset of other parameters: {'; '.join(differences)}",
                 "Use another --data-dir, or add --overwrite to delete that dataset first.",
             )
+        _require_room_in_place_of(crew, location, old)
         crew.first(tasks.save_manifest, replace(old, complete=False))
         crew.all(tasks.remove_old, old, stage=Progress("removing the old dataset", unit="files"))
         old = None
     surveys = crew.all(tasks.survey, target, overwrite, stage=looking)
     missing = sum(survey.files_to_write for survey in surveys)
     needed_bytes = sum(survey.bytes_to_write - survey.bytes_replaced for survey in surveys)
-    free_bytes = crew.first(tasks.free_bytes)
-    if free_bytes is not None and needed_bytes > free_bytes:
-        raise StorageError(
-            f"the dataset needs {format_bytes(needed_bytes)} more in {location}, "
-            f"which has {format_bytes(free_bytes)} free",
-            "Free some space, use another --data-dir, or lower dataset.num_files_train.",
-        )
+    _require_room(crew, location, needed_bytes)
 
     identity = old.id if old else secrets.token_hex(8)
     manifest = Manifest(id=identity, complete=not missing, dataset=parameters(workload))
@@ -104,7 +101,8 @@ def generate(
         duration_s = time.monotonic() - began
         crew.first(tasks.save_manifest, replace(manifest, complete=True))
     except RaydlioError as error:
-        raise RunError(error.message, f"{error.hint} {_RESUME}".strip()) from None
+        again = _RESTART if overwrite else _RESUME
+        raise RunError(error.message, f"{error.hint} {again}".strip()) from None
     return Generated(
         data_dir=location,
         files=files,
@@ -113,3 +111,22 @@ def generate(
         duration_s=duration_s,
         bytes_per_s=sum(written) / duration_s,
     )
+
+
+def _require_room_in_place_of(crew: Crew, location: str, old: Manifest) -> None:
+    """The old dataset stays unless the new one will fit."""
+    if crew.first(tasks.free_bytes) is not None:
+        stage = Progress("measuring the old dataset", unit="files")
+        new = crew.all(tasks.survey, tasks.Target(None, empty=True), True, stage=stage)
+        old_bytes = sum(crew.all(tasks.old_bytes, old, stage=stage))
+        _require_room(crew, location, sum(survey.bytes_to_write for survey in new) - old_bytes)
+
+
+def _require_room(crew: Crew, location: str, needed_bytes: int) -> None:
+    free_bytes = crew.first(tasks.free_bytes)
+    if free_bytes is not None and needed_bytes > free_bytes:
+        raise StorageError(
+            f"the dataset needs {format_bytes(needed_bytes)} more in {location}, "
+            f"which has {format_bytes(free_bytes)} free",
+            "Free some space, use another --data-dir, or lower dataset.num_files_train.",
+        )

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from raydlio.config.locations import data_location, wants_direct
 from raydlio.config.workload import Workload
 from raydlio.errors import UsageError
-from raydlio.jobs.dataset import default_processes, require_known
+from raydlio.jobs.dataset import default_processes, note_unused, require_dataset, require_known
 from raydlio.jobs.session import session
 from raydlio.launch.options import Launch
 from raydlio.metrics.progress import Progress
@@ -42,6 +42,7 @@ def verify(
 ) -> Verified:
     """The hosts share the files, and read each whole. `options` are those of `Launch`."""
     launch = Launch(**options)
+    require_dataset(workload)
     location = data_location(workload, data_dir)
     require_known(workload, location)
     if not reads_files(workload, location):
@@ -66,7 +67,8 @@ def _verify(
     crew: Crew, workload: Workload, location: str, options: StorageOptions, split: Split
 ) -> list[tuple[list[Problem], int]]:
     found = crew.first(discovery.find_files, workload, location, split, True, stage="listing")
-    files = found.files
+    files, wanted = found.files, Names.of(workload, split).count
+    note_unused(crew, found, wanted, split)
 
     def share(rank: int) -> tuple[Any, int | None]:
         if isinstance(files, PatternFiles):
@@ -74,5 +76,5 @@ def _verify(
             return EveryNth(files.names, mine), files.samples_per_file
         return files[rank :: crew.ranks].to_pylist(), None
 
-    stage = Progress(f"verifying {split}", total=Names.of(workload, split).count, unit="files")
+    stage = Progress(f"verifying {split}", total=wanted, unit="files")
     return crew.all(verify_files, workload, location, options, own=share, stage=stage)

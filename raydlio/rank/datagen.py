@@ -61,6 +61,8 @@ class DatasetWriter:
         self.context = context
         dataset = workload.dataset
         large = dataset.num_samples_per_file * dataset.sample_bytes > _LARGE_FILE_BYTES
+        # The first storage sets up the process's object client, for later checkpoints too.
+        large |= workload.workflow.checkpoint and is_object_location(location)
         self.storage = context.open_storage(location, StorageOptions(large_writes=large))
         self._workload = workload
         self._format = open_format(workload)
@@ -130,9 +132,22 @@ class DatasetWriter:
             for each in (key, *old_format.sidecars(key, shape)):
                 self.storage.delete(each)
 
+        for_each(self._old_keys(old), delete, self.context.activity)
+
+    def old_bytes(self, old: Manifest) -> int:
+        """The room that `remove` would make."""
+        self._begin("checking files")
+        sizes = dict.fromkeys(self.context.activity.lanes, 0)
+
+        def look(key: str, lane: Lane) -> None:
+            sizes[lane] += self._size(key, lane) or 0
+
+        for_each(self._old_keys(old), look, self.context.activity)
+        return sum(sizes.values())
+
+    def _old_keys(self, old: Manifest) -> Iterator[str]:
         for names in map(old.names, SPLITS):
-            mine = range(self.context.rank, names.count, self.context.ranks)
-            for_each(names.keys(mine), delete, self.context.activity)
+            yield from names.keys(range(self.context.rank, names.count, self.context.ranks))
 
     def _files(self) -> Iterator[File]:
         train, valid = self._names
@@ -202,6 +217,11 @@ def inspect_target(context: RankContext) -> Target:
     if not empty:
         storage.discard_partial()
     return Target(None if empty else load_manifest(storage), empty)
+
+
+def old_bytes(context: RankContext, old: Manifest) -> int:
+    writer: DatasetWriter = context.kept[DatasetWriter]
+    return writer.old_bytes(old)
 
 
 def remove_old(context: RankContext, old: Manifest) -> None:

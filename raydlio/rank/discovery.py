@@ -17,7 +17,7 @@ from raydlio.formats.registry import open_format
 from raydlio.plan.names import Names, Split
 from raydlio.plan.shards import PatternFiles
 from raydlio.rank.context import RankContext
-from raydlio.rank.manifest import COUNTS, Manifest, load_manifest
+from raydlio.rank.manifest import COUNTS, KEY, Manifest, load_manifest
 from raydlio.rank.pool import for_each
 from raydlio.storage.base import REGENERATE, Lane, Storage, StorageOptions
 from raydlio.units import MIB, counted
@@ -36,6 +36,12 @@ class Found:
     """A pattern where the names follow one, or else the sorted keys."""
     present: int
     """How many files there are, of which the workload may want fewer."""
+
+
+def allow_large_writes(context: RankContext, location: str) -> None:
+    """A process has one object client, set up by the first storage that it opens. Checkpoints
+    open theirs after the dataset's, too late to have a failed part of an upload repeated."""
+    context.open_storage(location, StorageOptions(large_writes=True))
 
 
 def find_files(
@@ -158,7 +164,8 @@ def _require_match(manifest: Manifest, workload: Workload, split: Split, storage
         raise DatasetError(
             f"the dataset at {storage.root} was generated for another workload: "
             + "; ".join(differences),
-            "Give this run the same --params as datagen, or generate a dataset for it.",
+            "Give this run the same --params as datagen, or generate a dataset for it. If another "
+            f"tool has replaced the files since, delete {KEY}.",
         )
 
 

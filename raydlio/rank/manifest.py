@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass
+from itertools import islice
 from typing import Any
 
 from raydlio.config.workload import Workload
@@ -43,18 +45,35 @@ class Manifest:
 
     def differences(self, workload: Workload, *, ignoring: tuple[str, ...] = ()) -> list[str]:
         return [
-            f"dataset.{key} is {self.dataset[key]} there and {wanted} here"
+            difference
             for key, wanted in parameters(workload).items()
-            if key not in ignoring and self.dataset.get(key, wanted) != wanted
+            if key not in ignoring
+            for difference in _differences(f"dataset.{key}", self.dataset.get(key, wanted), wanted)
         ]
 
     def save(self, storage: Storage) -> None:
         storage.write(KEY, [json.dumps(asdict(self), indent=2).encode() + b"\n"], sync=True)
 
 
+def _differences(key: str, there: Any, here: Any) -> Iterator[str]:
+    if isinstance(there, dict) and isinstance(here, dict):
+        for name, wanted in here.items():
+            yield from _differences(f"{key}.{name}", there.get(name, wanted), wanted)
+    elif key.endswith(".columns") and isinstance(there, list):  # There may be hundreds.
+        if len(there) != len(here):
+            yield f"{key} has {len(there):,} there and {len(here):,} here"
+        else:
+            pairs = enumerate(zip(there, here, strict=True))
+            yield from islice((d for i, p in pairs for d in _differences(f"{key}[{i}]", *p)), 3)
+    elif there != here:
+        yield f"{key} is {there} there and {here} here"
+
+
 def parameters(workload: Workload) -> dict[str, Any]:
     """The settings that decide a dataset's names and bytes."""
     dataset = workload.to_dict()["dataset"]
+    for column in dataset["parquet"]["columns"]:
+        del column["read"]  # Each run makes its own choice among the same files' columns.
     own_section = (dataset["format"],) if dataset["format"] in dataset else ()
     return {key: dataset[key] for key in (*_LAYOUT, *own_section, *COUNTS)}
 

@@ -1,0 +1,84 @@
+"""Generating, finding and verifying datasets, on a crew of threads."""
+
+import os
+
+import pytest
+
+import raydlio
+from raydlio import DatasetError, StorageError, UsageError, Workload
+from raydlio.jobs.dataset import find_files
+from raydlio.jobs.generating import generate
+from raydlio.rank import context
+from raydlio.storage.posix import PosixStorage
+from tests.support.checkpoints import ThreadCrew
+from tests.support.workloads import tiny
+
+
+@pytest.mark.parametrize("verb", ["datagen", "verify"])
+@pytest.mark.parametrize(
+    ("workload", "message"),
+    [
+        (Workload.preset("llama3-8b"), "llama3-8b is a checkpoint model, and has no dataset"),
+        (tiny(dataset={"num_files_train": 0}), "has no files"),
+    ],
+)
+def test_a_workload_without_a_dataset_is_refused(tmp_path, verb, workload, message):
+    with pytest.raises(UsageError, match=message):
+        getattr(raydlio, verb)(workload, data_dir=tmp_path)
+
+
+def test_a_training_model_is_no_checkpoint_model(tmp_path):
+    with pytest.raises(UsageError, match="resnet50 is a training model") as caught:
+        raydlio.checkpoint(Workload.preset("resnet50"), checkpoint_folder=tmp_path)
+    assert "llama3-8b" in caught.value.hint
+
+
+def test_the_old_dataset_is_removed_only_if_the_new_one_fits(tmp_path, monkeypatch):
+    generate(ThreadCrew(2), tiny(), str(tmp_path))
+
+    def used_bytes():
+        return sum(path.stat().st_size for path in tmp_path.glob("train/*"))
+
+    disk_bytes = used_bytes()
+    monkeypatch.setattr(PosixStorage, "free_bytes", lambda self: disk_bytes - used_bytes())
+    larger, smaller = (tiny(dataset={"num_files_train": count}) for count in (25, 23))
+    with pytest.raises(StorageError, match="needs"):
+        generate(ThreadCrew(2), larger, str(tmp_path), overwrite=True)
+    assert find_files(ThreadCrew(1), tiny(), str(tmp_path), "train").files == 24
+    assert used_bytes() == disk_bytes
+    generate(ThreadCrew(2), smaller, str(tmp_path), overwrite=True)
+    assert len(os.listdir(tmp_path / "train")) == 23
+
+
+def test_a_run_may_choose_other_parquet_columns_than_datagen_did(tmp_path):
+    def table(**last):
+        columns = [*({"name": f"c{i}"} for i in range(20)), {"name": "last", **last}]
+        return tiny(dataset={"format": "parquet", "parquet": {"columns": columns}})
+
+    generate(ThreadCrew(1), table(), str(tmp_path))
+    assert find_files(ThreadCrew(1), table(read=False), str(tmp_path), "train").files == 24
+    with pytest.raises(DatasetError) as caught:
+        find_files(ThreadCrew(1), table(size=2), str(tmp_path), "train")
+    assert caught.value.message.endswith(
+        "workload: dataset.parquet.columns[20].size is 1 there and 2 here"
+    )
+
+
+@pytest.mark.parametrize("generates", [False, True])
+@pytest.mark.parametrize("checkpoints", [False, True])
+def test_the_first_object_storage_of_each_rank_suits_the_checkpoints(
+    tmp_path, monkeypatch, checkpoints, generates
+):
+    workload, first = tiny(workflow={"checkpoint": checkpoints}), {}
+    generate(ThreadCrew(1), workload, str(tmp_path))
+
+    def open_storage(location, options):
+        first.setdefault(options.rank, options.large_writes)
+        return PosixStorage(str(tmp_path), options)
+
+    monkeypatch.setattr(context, "open_storage", open_storage)
+    crew = ThreadCrew(2)
+    if generates:
+        generate(crew, workload, "s3://bucket/data")
+    find_files(crew, workload, "s3://bucket/data", "train")
+    assert [first.get(rank, False) for rank in range(2)] == [checkpoints] * 2
