@@ -9,8 +9,6 @@ from raydlio.cli.output import note, show
 from raydlio.cli.parser import add_command
 from raydlio.cli.training import BELOW_THE_BAR
 from raydlio.jobs.comparing import TOLERANCE_PERCENT, compare
-from raydlio.jobs.reporting import report
-from raydlio.report.comparison import comparison_summary
 from raydlio.report.text import table
 
 if TYPE_CHECKING:
@@ -65,6 +63,8 @@ def _add_shared(parser: ArgumentParser) -> None:
 
 
 def _report(arguments: Namespace) -> None:
+    from raydlio.jobs.reporting import report
+
     made = report(
         arguments.results,
         output=arguments.output,
@@ -80,6 +80,8 @@ def _report(arguments: Namespace) -> None:
 
 
 def _compare(arguments: Namespace) -> int:
+    from raydlio.report.comparison import comparison_summary
+
     comparison = compare(
         arguments.a,
         arguments.b,

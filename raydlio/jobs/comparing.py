@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+from typing import TYPE_CHECKING
+
 from raydlio.config.locations import Given
 from raydlio.errors import UsageError
-from raydlio.jobs.reporting import Variables, only_result, open_store
-from raydlio.report.comparison import Comparison, compare_results
-from raydlio.report.loading import Loaded, load
+
+if TYPE_CHECKING:
+    from raydlio.jobs.reporting import Variables
+    from raydlio.report.comparison import Comparison
+    from raydlio.report.loading import Loaded
 
 TOLERANCE_PERCENT = 5.0
 
@@ -20,6 +24,11 @@ def compare(
     env_file: Given | None = None,
 ) -> Comparison:
     """B against the baseline A, each a result or its path. `tolerance` is in percent of A."""
+    # Every command imports this module, for the default that its help shows.
+    from raydlio.jobs.reporting import only_result, open_store
+    from raydlio.report.comparison import compare_results
+    from raydlio.report.loading import Loaded, load
+
     if not (isinstance(tolerance, int | float) and 0 <= tolerance <= 100):
         raise UsageError(f"--tolerance is {tolerance!r}", "Give a percentage from 0 to 100.")
     with open_store(env, env_file) as store:

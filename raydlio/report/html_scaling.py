@@ -67,12 +67,13 @@ def search_section(search: MaxSearch | Sweep) -> Section:
         for number, trial in enumerate(search.trials, 1)
     ]
     head = ("", "Accelerators", "AU", "Sustained", "Throughput", "Outcome", "Bottleneck", "")
+    swept = ", ".join(search.keys) if isinstance(search, Sweep) else None
     return Section(
         title=identity(search).title,
         facts=facts(search),
         verdict=verdict(search),
         warnings=search.warnings,
-        charts=list(_charts(points, search.au_bar_percent, isinstance(search, MaxSearch))),
+        charts=list(_charts(points, search.au_bar_percent, swept)),
         tables=[Table("Trials", head, rows, numbers=range(1, 5)), config_table(search)],
     )
 
@@ -100,7 +101,7 @@ def overview_section(results: Sequence[Loaded]) -> Section:
     return Section(
         title=counted(len(results), "result"),
         verdict=_tally(results),
-        charts=list(_charts(runs, bars.pop() if len(bars) == 1 else None)),
+        charts=list(_charts(runs, bars.pop() if len(bars) == 1 else None, "Result")),
         tables=[Table("Results", head, rows, range(3, 3 + len(keys))), _differences(results)],
     )
 
@@ -143,15 +144,16 @@ def _differences(results: Sequence[Loaded]) -> Table:
     return Table("Settings that differ", ("", *shown), rows if keys else [], caption=caption)
 
 
-def _charts(points: Sequence[Point], bar: float | None, scaling: bool = False) -> Iterator[Chart]:
-    """Along the number of accelerators if that varies, and else one result beside the next."""
+def _charts(points: Sequence[Point], bar: float | None, named_by: str | None) -> Iterator[Chart]:
+    """Along the number of accelerators if that varies or the points have no names, and else as
+    one bar beside the next."""
     for key in _OVERVIEW:
         if not (shown := [point for point in points if key in point.figures]):
             continue
         is_au, name = key == "au_percent", QUANTITIES[key].label
         unit = 1 if is_au else MIB
         sizes, series = {(p.series, p.ranks) for p in shown}, {p.series for p in shown}
-        curve = scaling or len(sizes) > len(series)
+        curve = not named_by or len(sizes) > len(series)
         if curve:
             data = list(_curves(shown, key, unit))
             most = max(point.ranks for point in shown)
@@ -161,6 +163,7 @@ def _charts(points: Sequence[Point], bar: float | None, scaling: bool = False) -
             values = plot.numbers((point.figures[key] for point in shown), unit)
             data = [plot.bars(name, list(range(len(shown))), values, plot.BLUE)]
             along = plot.named_axis([point.name for point in shown])
+            along |= plot.axis(plot.label(named_by or ""))
             span = [-0.5, len(shown) - 0.5]
         if is_au and bar is not None:
             data.append(plot.level(f"Bar, {bar:g}%", span, bar))

@@ -47,13 +47,7 @@ def training_charts(result: Result) -> Iterator[Chart]:
         plot.percent_axis("AU"),
     )
     if result.train.bytes_read:
-        # A step counts what arrived since the last one, so the timeline places bytes better.
-        # But that ends with the last whole epoch.
-        timed = result.timeline and result.status == "completed"
-        read = (
-            binning.bytes_read(result.timeline, bins) if timed else bins.totals["bytes_read"].sum(0)
-        )
-        rates = numbers(np.where(np.isnan(au), np.nan, read / bins.width), MIB)
+        rates = numbers(_read_rates(result, bins), MIB)
         data = [plot.line("Read", x, rates, plot.BLUE)]
         if needed := result.plan.required_bytes_per_s:
             data.append(plot.level("Needed for an AU of 100%", span, needed / MIB))
@@ -91,6 +85,16 @@ def _training_steps(result: Result | DlioResult) -> pa.Table | None:
     import pyarrow.compute as pc
 
     return result.steps and result.steps.filter(pc.field("phase") == "train")
+
+
+def _read_rates(result: Result, bins: Bins) -> binning.Floats:
+    """The timeline knows better than the steps when bytes arrived. But it ends with the last whole
+    epoch, and is too coarse for a very short run."""
+    running_s = (bins.measured_s + bins.totals["checkpoint_s"]).mean(0)
+    timeline = result.timeline if result.status == "completed" else None
+    if timeline and timeline["duration_s"][0].as_py() <= 4 * bins.width:
+        return ratio(binning.bytes_read(timeline, bins), (running_s > 0) * bins.width)
+    return ratio(bins.totals["bytes_read"].sum(0), running_s)
 
 
 def _step_split(bins: Bins, remark: str) -> Chart:

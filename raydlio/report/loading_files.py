@@ -17,7 +17,7 @@ from raydlio.report.storage_process import StorageProcess
 from raydlio.storage.registry import open_storage
 
 DLIO_SUMMARY = "summary.json"
-RESTORE = "Copy the result's folder again from where the run left it."
+_RESTORE = "Copy the result's folder again from where the run left it."
 
 MAIN_FILES = (RESULT_FILE, SEARCH_FILE, DLIO_SUMMARY)  # Where a folder has two, the first counts.
 _WHAT_TO_GIVE = f"Give a result's folder, its {RESULT_FILE}, or DLIO's {DLIO_SUMMARY}."
@@ -69,7 +69,9 @@ class Saved:
         return document
 
     def damaged(self, name: str, problem: str) -> UsageError:
-        return UsageError(f"{self.beside(name)} is damaged: {problem}", RESTORE)
+        if not self.has_own_folder:
+            return UsageError(f"{self.path} is damaged, or no result: {problem}", _WHAT_TO_GIVE)
+        return UsageError(f"{self.beside(name)} is damaged: {problem}", _RESTORE)
 
 
 def find_saved(path: Given, store: StorageProcess) -> list[Saved]:

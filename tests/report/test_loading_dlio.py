@@ -4,6 +4,7 @@ import pytest
 
 import raydlio
 from raydlio import UsageError, load_result
+from raydlio.report.dlio_files import figure_files
 from raydlio.units import GIB, MIB
 from tests.support.results import stored
 
@@ -77,6 +78,21 @@ def test_a_whole_folder_adds_steps_hosts_and_config(folder):
     assert not {"start_s", "barrier_s"} & set(result.steps.column_names)
     assert result.workload["dataset"] == {"record_length_bytes": 524288, "num_files_train": 12}
     assert [doubt.code for doubt in result.warnings] == ["cache_unknown"]
+
+
+@pytest.mark.parametrize("kind", ["training", "checkpoint"])
+def test_the_files_written_for_mlpstorage_give_the_runs_own_figures(tmp_path, kind):
+    own = stored(kind)
+    for name, text in figure_files(own, raydlio.Workload.from_dict(own.workload)):
+        (tmp_path / name).write_text(text)
+    result = load_result(tmp_path)
+    changes = [each.change_percent for each in raydlio.compare(own, result).figures]
+    assert changes == pytest.approx([0] * (3 if kind == "training" else 2), abs=1e-6)
+    if kind == "training":
+        assert result.steps.num_rows == own.steps.num_rows
+    else:
+        rates = [each.bytes_per_s for each in own.checkpoint.loads]
+        assert result.checkpoint.loads_bytes_per_s == pytest.approx(rates)
 
 
 def test_its_report_has_no_secret(folder):

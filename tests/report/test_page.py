@@ -8,6 +8,8 @@ import pytest
 
 import raydlio
 from raydlio.metrics.doubts import Doubt
+from raydlio.report.html_step_charts import training_charts
+from raydlio.units import MIB
 from tests.support.browser import chromium
 from tests.support.results import STORED, saved, stored, synthetic, unfinished, with_figures
 from tests.support.workloads import tiny, write_dataset
@@ -92,6 +94,14 @@ def test_one_slow_rank_of_1024_stands_out(show, tmp_path):
     assert set(figure(tab, "Throughput over time")["data"][0]["y"]) == {1024 / 0.4}
     labels = figure(tab, "Read latency by host")["layout"]["yaxis"]["ticktext"]
     assert (len(labels), labels[0]) == (10, "node127")
+
+
+def test_a_pause_between_short_epochs_does_not_dilute_their_throughput():
+    result = stored()
+    (chart,) = (each for each in training_charts(result) if each.title == "Throughput over time")
+    rates = chart.figure["data"][0]["y"]
+    assert None in rates
+    assert max(filter(None, rates)) >= result.train.read_bytes_per_s / MIB
 
 
 def test_a_failed_run_looks_it_and_shows_no_figure(show):
