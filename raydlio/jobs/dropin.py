@@ -16,7 +16,7 @@ from raydlio.config.locations import (
 from raydlio.config.workload import Workload
 from raydlio.errors import ConfigError, Interrupted, RaydlioError, UsageError
 from raydlio.jobs.checkpointing import Checkpointing
-from raydlio.jobs.dataset import require_known
+from raydlio.jobs.dataset import require_dataset, require_known
 from raydlio.jobs.fleeting import fleeting_data
 from raydlio.jobs.generating import Generated, generate
 from raydlio.jobs.planning import plan, planned_hosts, stated_memory_bytes
@@ -104,6 +104,7 @@ def measure(request: Request) -> Result | CheckpointResult:
 
 def generate_only(request: Request) -> Generated:
     workload = request.workload
+    require_dataset(workload)
     require_known(workload, data_location(workload))
     with session(Launch(**request.options), workload) as current:
         folder, start = _claim(request, current), timestamp(datetime.now())

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from raydlio.config.locations import data_location, wants_direct
@@ -47,7 +47,6 @@ def verify(
     require_known(workload, location)
     if not reads_files(workload, location):
         raise UsageError("this workload reads no files", "Name a real format and --data-dir.")
-    workload = workload.override({"reader.verify": True})
     direct = StorageOptions(direct=wants_direct(workload, data_dir))
     ranks = launch.ranks(num_processes, "--num-processes", default_processes(launch))
     splits = [split for split in SPLITS if Names.of(workload, split).count]
@@ -77,4 +76,14 @@ def _verify(
         return files[rank :: crew.ranks].to_pylist(), None
 
     stage = Progress(f"verifying {split}", total=wanted, unit="files")
-    return crew.all(verify_files, workload, location, options, own=share, stage=stage)
+    return crew.all(verify_files, _thorough(workload), location, options, own=share, stage=stage)
+
+
+def _thorough(workload: Workload) -> Workload:
+    """With checksums, and with the parquet columns that training would skip."""
+    options = replace(workload.storage.storage_options, columns=None)
+    return replace(
+        workload,
+        reader=replace(workload.reader, verify=True),
+        storage=replace(workload.storage, storage_options=options),
+    )

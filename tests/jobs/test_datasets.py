@@ -8,7 +8,9 @@ import raydlio
 from raydlio import DatasetError, StorageError, UsageError, Workload
 from raydlio.jobs.dataset import find_files
 from raydlio.jobs.generating import generate
+from raydlio.jobs.verifying import _verify
 from raydlio.rank import context
+from raydlio.storage.base import StorageOptions
 from raydlio.storage.posix import PosixStorage
 from tests.support.checkpoints import ThreadCrew
 from tests.support.workloads import tiny
@@ -62,6 +64,18 @@ def test_a_run_may_choose_other_parquet_columns_than_datagen_did(tmp_path):
     assert caught.value.message.endswith(
         "workload: dataset.parquet.columns[20].size is 1 there and 2 here"
     )
+
+
+def test_verify_also_checks_the_columns_that_training_skips(tmp_path):
+    columns = [{"name": "skipped", "size": 1000, "read": False}, {"name": "used"}]
+    workload = tiny(dataset={"format": "parquet", "parquet": {"columns": columns}})
+    generate(ThreadCrew(1), workload, str(tmp_path))
+    damaged = tmp_path / "train/img_05_of_24.parquet"
+    content = bytearray(damaged.read_bytes())
+    content[2000] ^= 1
+    damaged.write_bytes(content)
+    ((problems, _),) = _verify(ThreadCrew(1), workload, str(tmp_path), StorageOptions(), "train")
+    assert [(each.file, each.kind) for each in problems] == [(str(damaged), "damaged")]
 
 
 @pytest.mark.parametrize("generates", [False, True])

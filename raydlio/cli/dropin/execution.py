@@ -9,7 +9,7 @@ from raydlio.cli.output import note, show
 from raydlio.cli.searching import BELOW_THE_BAR
 from raydlio.config.locations import checkpoint_location, data_location, normalize_location
 from raydlio.errors import Interrupted, RunError, UsageError
-from raydlio.jobs.dataset import require_known
+from raydlio.jobs.dataset import require_dataset, require_known
 from raydlio.jobs.dropin import Request, foresee, generate_only, measure
 from raydlio.jobs.generating import Generated
 from raydlio.jobs.planning import planned_hosts
@@ -75,6 +75,7 @@ def _timed_plan(request: Request) -> tuple[dict[str, Any], list[str]]:
 
 def _datagen_plan(request: Request) -> tuple[dict[str, Any], list[str]]:
     dataset = request.workload.dataset
+    require_dataset(request.workload)
     require_known(request.workload, data_location(request.workload))
     hosts = planned_hosts(Launch(**request.options), request.ranks)
     files = dataset.num_files_train + dataset.num_files_eval
