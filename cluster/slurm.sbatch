@@ -18,6 +18,7 @@ mapfile -t nodes < <(scontrol show hostnames "$SLURM_JOB_NODELIST")
 head_ip=${HEAD_IP:-$(getent ahostsv4 "${nodes[0]}" | awk 'NR == 1 {print $1}')}
 port=${HEAD_PORT:-$((20000 + SLURM_JOB_ID % 10000))}
 timeout_s=${STARTUP_TIMEOUT:-300}
+temp_dir=${RAY_TMPDIR:-/tmp}/ray$SLURM_JOB_ID # Ray's logs stay here, on each node.
 
 # srun passes the environment on, so the token is on no command line and in no file.
 RAY_AUTH_TOKEN=$(od -An -N32 -tx1 /dev/urandom | tr -d ' \n')
@@ -37,9 +38,10 @@ start_ray() {
     steps+=($!)
 }
 
+rm -f "$temp_dir/ray_current_cluster" # Ray writes it once the head is ready.
 start_ray "${nodes[0]}" --head --node-ip-address="$head_ip" --port="$port" \
-    --include-dashboard=false
-until (exec 3<>"/dev/tcp/$head_ip/$port") 2>/dev/null; do
+    --include-dashboard=false --temp-dir="$temp_dir"
+until [[ -e $temp_dir/ray_current_cluster ]]; do
     if ((SECONDS > timeout_s)) || ! kill -0 "${steps[0]}" 2>/dev/null; then
         echo "error: Ray's head did not start on ${nodes[0]} ($head_ip:$port)" >&2
         exit 1

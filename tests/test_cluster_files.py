@@ -60,10 +60,13 @@ def test_the_files_agree_on_rays_version():
     assert len({re.search(pattern, (FOLDER / name).read_text())[1] for name in names}) == 1
 
 
-def test_the_slurm_script_runs_on_every_node_and_leaves_nothing(tmp_path):
-    """Slurm's two commands are stand-ins that run the steps here. Ray and raydlio are real."""
+def test_the_slurm_script_runs_a_command_and_leaves_nothing(tmp_path):
+    """Slurm's two commands are stand-ins that run the steps here. Ray and raydlio are real.
+
+    There is one node, since `ray start` will not join a head that listens only on loopback.
+    """
     stand_ins = {
-        "scontrol": "printf 'n1\\nn2\\n'",
+        "scontrol": "echo n1",
         "srun": 'while [ "$1" != ray ]; do shift; done\nexec "$@" --num-cpus=1 --num-gpus=0 '
         "--resources='{\"TPU\": 0}' --dashboard-agent-listen-port=0 "
         "--min-worker-port=0 --max-worker-port=0",
@@ -77,23 +80,25 @@ def test_the_slurm_script_runs_on_every_node_and_leaves_nothing(tmp_path):
     temp_dir.mkdir()
     env = os.environ | {
         "PATH": f"{tmp_path}:{Path(sys.executable).parent}:{os.environ['PATH']}",
-        "SLURM_JOB_NODELIST": "n[1-2]",
+        "SLURM_JOB_NODELIST": "n1",
+        "SLURM_JOB_ID": "1",
+        "STARTUP_TIMEOUT": "150",
         "HEAD_IP": "127.0.0.1",
         "HEAD_PORT": str(port),
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
         "RAY_TMPDIR": str(temp_dir),
     }
     words = "run -m cosmoflow -g h100 -p train.epochs=1 train.total_training_steps=5 -dd null://"
+    script = ["timeout", "--kill-after=15", "200", FOLDER / "slurm.sbatch"]
     done = subprocess.run(
-        [FOLDER / "slurm.sbatch", *words.split(), "--accelerators-per-host=1", "--json"],
+        [*script, *words.split(), "--accelerators-per-host=1", "--json"],
         env=env,
         cwd=tmp_path,
         capture_output=True,
         text=True,
-        timeout=220,
     )
     assert done.returncode == 0, done.stderr
-    assert [host["name"] for host in json.loads(done.stdout)["plan"]["hosts"]] == ["n1", "n2"]
+    assert [host["name"] for host in json.loads(done.stdout)["plan"]["hosts"]] == ["n1"]
 
     def left():
         lines = (" ".join(p.info["cmdline"] or ()) for p in psutil.process_iter(["cmdline"]))

@@ -26,16 +26,14 @@ def may_grow(patience_s: float = 0.0) -> bool:
     return True
 
 
-def launches() -> str:
-    """The autoscaler's own account, as a sentence. Empty if it gives none, as version 1 does."""
+def launch_failure() -> str:
+    """Empty if there is none now: the autoscaler soon forgets one, and version 1 tells none."""
     try:
         from ray.autoscaler.v2.sdk import get_cluster_status
 
         status = get_cluster_status(str(ray.get_runtime_context().gcs_address), timeout=3)
+        failed = status.failed_launches[0]
     except Exception:  # Not a stable part of Ray, and only a detail of another error.
         return ""
-    if failed := status.failed_launches:
-        cause = textwrap.shorten(failed[0].details or "no cause given", 300).rstrip(".")
-        return f"The autoscaler could not launch {failed[0].ray_node_type_name}: {cause}. "
-    coming = len(status.pending_nodes) + sum(each.count for each in status.pending_launches)
-    return f"The autoscaler is still starting {coming:,} more. " if coming else ""
+    cause = textwrap.shorten(failed.details or "its monitor.log says why", 300).rstrip(".: ")
+    return f"The autoscaler could not launch a node of type {failed.ray_node_type_name}: {cause}. "

@@ -205,7 +205,7 @@ def _named(launch: Launch) -> list[tuple[HostSlots, Node]]:
 
 def _await(group: PlacementGroup, launch: Launch, observer: Observer, pinned: list[Node]) -> None:
     wanted, deadline = group.bundle_count, time.monotonic() + launch.startup_timeout
-    short_at = time.monotonic()
+    short_at, failure = time.monotonic(), ""
     while not group.wait(1):
         if launch.cancel.is_set():
             raise KeyboardInterrupt
@@ -215,6 +215,8 @@ def _await(group: PlacementGroup, launch: Launch, observer: Observer, pinned: li
             raise LostError(f"the Ray node of {_some(gone)} is gone", "See `ray status`.")
         is_short = len(alive) < wanted
         short_at = time.monotonic() if is_short else short_at
+        if is_short and not failure and (failure := autoscaler.launch_failure()):
+            observer.note(f"note: {failure.strip()}")
         is_crowded = time.monotonic() - short_at > _CROWDED_S
         awaited = "a free CPU on each host" if is_crowded else _hosts(launch, wanted)
         observer.progress(
@@ -227,7 +229,7 @@ def _await(group: PlacementGroup, launch: Launch, observer: Observer, pinned: li
             message, hint = _shortage(launch, wanted, len(alive))
             raise ClusterError(
                 f"{message}, after {waited}",
-                f"{autoscaler.launches()}{hint} If nodes are on their way, raise "
+                f"{failure}{hint} If nodes are on their way, raise "
                 "--startup-timeout; `ray status` shows them.",
             )
         raise ClusterError(

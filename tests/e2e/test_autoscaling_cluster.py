@@ -94,11 +94,12 @@ def test_the_cluster_grows_from_no_worker_to_three_and_shrinks_after(growing, ru
 
 def test_hosts_that_cannot_be_had_end_the_run_at_the_timeout(run):
     done = run(
-        SHORT, "-na", 2, "-nc", 2, "--node-selector=pool=gpu", "--startup-timeout=2"
+        SHORT, "-na", 2, "-nc", 2, "--node-selector=pool=scarce", "--startup-timeout=7"
     ).finish()
     assert done.status == 1
-    assert "2 hosts with pool=gpu wanted, but the cluster has 0 to run ranks on" in done.stderr
+    assert "2 hosts with pool=scarce wanted, but the cluster has 0 to run ranks on" in done.stderr
     assert done.json["status"] == "failed"
+    assert "could not launch a node of type scarce" in done.json["error"]["hint"]
 
 
 def test_a_preempted_node_fails_the_run_by_name_and_a_retry_repeats_all_of_it(growing, run):

@@ -17,7 +17,7 @@ import ray, raydlio
 def found():
     loggers = [logging.getLogger(name) for name in (None, "ray")]
     return (
-        dict(os.environ),
+        set(os.environ.items()),
         [signal.getsignal(each) for each in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)],
         [(each.level, each.handlers[:], each.propagate) for each in loggers],
         (sys.stdout, sys.stderr, sys.excepthook, os.getcwd()),
@@ -31,7 +31,7 @@ def run():
     )
     raydlio.run(workload, data_dir="null://", num_accelerators=1, env={"AWS_REGION": "mars"})
     for was, now in zip(before, found()):
-        assert was == now, (was, now)
+        assert was == now, was ^ now if isinstance(was, set) else (was, now)
 
 logging.basicConfig(level=logging.INFO)
 signal.signal(signal.SIGTERM, lambda *_: None)

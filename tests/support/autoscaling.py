@@ -49,6 +49,8 @@ class LocalProvider(NodeProvider):
         return self._tags[node_id]
 
     def create_node_with_resources_and_labels(self, node_config, tags, count, resources, labels):
+        if labels["pool"] == "scarce":
+            raise RuntimeError("out of quota")
         for _ in range(count):
             with self._lock:
                 self._made += 1
@@ -159,6 +161,7 @@ def _config(folder, address):
         "available_node_types": {
             "head": {"node_config": {}, "resources": {"CPU": 0}, "max_workers": 0},
             "client": {"node_config": {}, **client},
+            "scarce": {"node_config": {}, **client, "labels": {"pool": "scarce"}},
         },
     }
 
