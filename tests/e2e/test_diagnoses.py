@@ -30,13 +30,24 @@ def proxy(s3_server):  # noqa: F811
         yield proxy
 
 
-def run(proxy, steps, ranks=1, env=None, **options):
+class Slowing(raydlio.Observer):
+    """Delays the reads that are measured, and spares the checks before them."""
+
+    def __init__(self, proxy):
+        self.proxy = proxy
+
+    def progress(self, progress):
+        measured = progress.label.startswith(("epoch", "probing"))
+        self.proxy.latency_s = 4 * STEP_S if measured else 0
+
+
+def run(proxy, steps, ranks=1, env=None, progress=False, **options):
     return raydlio.run(
         SLOW.override({"train.total_training_steps": steps}),
         data_dir=uploaded(proxy.server),
         num_accelerators=ranks,
         env=env or proxy.env,
-        progress=False,
+        progress=progress,
         **options,
     )
 
@@ -93,8 +104,7 @@ def test_a_throttled_server_is_found_at_the_deepest_queue_too(proxy):
 
 
 def test_a_slow_server_is_storage_latency_and_the_advice_cures_it(proxy):
-    proxy.latency_s = 4 * STEP_S
-    result = run(proxy, 8)
+    result = run(proxy, 8, progress=Slowing(proxy))
     assert result.diagnosis.bottleneck == "storage_latency", result.diagnosis
     assert "reader.read_threads=8" in result.diagnosis.next_step
 
@@ -105,7 +115,7 @@ def test_a_slow_server_is_storage_latency_and_the_advice_cures_it(proxy):
         num_accelerators=1,
         probe=False,
         env=proxy.env,
-        progress=False,
+        progress=Slowing(proxy),
     )
     assert [trial.passed for trial in done.trials] == [False, True]
     assert done.trials[0].diagnosis.bottleneck == "unknown"  # Without a probe, it does not guess.
@@ -114,11 +124,10 @@ def test_a_slow_server_is_storage_latency_and_the_advice_cures_it(proxy):
 
 def test_one_slow_host_is_named(proxy):
     with FaultyProxy(proxy.server) as slow:
-        slow.latency_s = 4 * STEP_S
         endpoints = f"{proxy.endpoint},{slow.endpoint},{proxy.server.endpoint}"
         env = proxy.env | {"S3_ENDPOINT_URIS": endpoints}
         del env["AWS_ENDPOINT_URL"]
-        result = run(proxy, 6, ranks=3, env=env)
+        result = run(proxy, 6, ranks=3, env=env, progress=Slowing(slow))
     assert (result.diagnosis.bottleneck, result.diagnosis.host) == ("straggler", "h2")
     assert "h2" in result.diagnosis.summary
     assert {read.host for read in result.evidence.slowest_reads[:6]} == {"h2"}
@@ -129,8 +138,7 @@ def test_a_probe_that_fails_costs_the_run_nothing(proxy, monkeypatch):
         raise StorageError("the server has gone")
 
     monkeypatch.setattr(inquiry, "probe", refuse)
-    proxy.latency_s = 4 * STEP_S
-    result = run(proxy, 3)
+    result = run(proxy, 3, progress=Slowing(proxy))
     assert (result.status, result.diagnosis.bottleneck) == ("completed", "unknown")
     assert result.train.au_percent and "probe_failed" in codes(result)
 
