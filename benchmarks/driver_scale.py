@@ -1,6 +1,6 @@
 """The driver's time and memory to plan a run of 100,000 ranks, and to merge and save its results.
 
-    python benchmarks/driver_scale.py [--ranks 100000] [--steps 50] [--epochs 2]
+    python benchmarks/driver_scale.py [--ranks 100000] [--steps 20] [--epochs 2]
 
 The real training job runs on a crew without Ray. Each rank's own arguments, its shard among them,
 are computed and pickled. One rank does the work, on null://, and every rank is given a copy of its
@@ -74,7 +74,7 @@ def main():
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    for name, default in (("ranks", 100_000), ("steps", 50), ("epochs", 2)):
+    for name, default in (("ranks", 100_000), ("steps", 20), ("epochs", 2)):
         parser.add_argument(f"--{name}", type=int, default=default)
     args = parser.parse_args()
     workload = raydlio.Workload.preset("cosmoflow", "h100").override(

@@ -8,6 +8,7 @@ import sys
 import traceback
 from collections.abc import Callable
 from dataclasses import dataclass
+from importlib import import_module
 from typing import Any
 
 import ray
@@ -73,6 +74,7 @@ def settle(
     """A rank's first task. The environment comes this way, since Ray's head keeps a constructor's
     arguments and a runtime_env, but a call goes straight to the actor."""
     environment.apply()
+    _load_backend()  # Now, so that a slow import does not count against the barrier's deadline.
     tune_process(bind_to, context.local_rank)
     context.address = barrier_address(interface, ray.util.get_node_ip_address())
     context.kept[Listener] = listener = Listener(context.address)
@@ -80,16 +82,21 @@ def settle(
 
 
 def join(context: RankContext, name: str, membership: Membership, timeout_s: float) -> None:
-    # Ray's built-in backends would load these where installed: seconds and hundreds of MB a rank.
-    hidden = [module for module in ("torch", "cupy") if module not in sys.modules]
-    sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
-    try:
-        from raydlio.launch.backend import join_group
-    finally:
-        for module in hidden:
-            del sys.modules[module]
+    from raydlio.launch.backend import join_group
+
     context.activity.state = CONNECTING
     context.activity.rest(2 * timeout_s)
     listener = context.kept.pop(Listener)
     context.barrier = join_group(name, context.ranks, membership, listener, timeout_s).barrier
     context.activity.state = ""
+
+
+def _load_backend() -> None:
+    # Ray's built-in backends would load these where installed: seconds and hundreds of MB a rank.
+    hidden = [module for module in ("torch", "cupy") if module not in sys.modules]
+    sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
+    try:
+        import_module("raydlio.launch.backend")
+    finally:
+        for module in hidden:
+            del sys.modules[module]

@@ -27,6 +27,7 @@ from raydlio.rank.process import host_facts
 _STARTING_PER_HOST = 8  # Starting takes a CPU-second; more at once only trips Ray's own timeouts.
 _STARTING_AT_ONCE = 512
 _CONNECT_TIMEOUT_S = 15.0
+_CALLS_PER_S = 200  # The last rank is told to connect this much later than the first, at worst.
 
 
 @contextlib.contextmanager
@@ -114,11 +115,12 @@ def _connect(crew: Crew) -> None:
         for rank, (endpoint, _) in enumerate(settled)
     ]
     links = tree_links([host.ranks for host in crew.hosts])
+    timeout_s = _CONNECT_TIMEOUT_S + crew.ranks / _CALLS_PER_S
     token = secrets.token_bytes(32)
 
     def membership(rank: int) -> tuple[Membership, float]:
         parent, children = links[rank].parent, tuple(peers[c] for c in links[rank].children)
         parent_peer = None if parent is None else peers[parent]
-        return Membership(peers[rank], parent_peer, children, token), _CONNECT_TIMEOUT_S
+        return Membership(peers[rank], parent_peer, children, token), timeout_s
 
     crew.all(actor.join, f"raydlio-{secrets.token_hex(4)}", own=membership)
