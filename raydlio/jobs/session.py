@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import os
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
@@ -31,7 +32,8 @@ class Session:
     def connect(self) -> None:
         """Find or start the cluster, which then lasts as long as the session."""
         if not self._connected:
-            self._cluster.enter_context(cluster(self.launch, self.observer))
+            with _debugger_kept():
+                self._cluster.enter_context(cluster(self.launch, self.observer))
             self._connected = True
 
     @contextlib.contextmanager
@@ -57,3 +59,17 @@ def session(launch: Launch, workload: Workload | None = None) -> Iterator[Sessio
                 yield current
     except KeyboardInterrupt as interrupt:
         raise interrupt if isinstance(interrupt, Interrupted) else Interrupted() from None
+
+
+@contextlib.contextmanager
+def _debugger_kept() -> Iterator[None]:
+    """`ray.init` points `breakpoint()` at Ray's own debugger, for good."""
+    before = os.environ.get("PYTHONBREAKPOINT")
+    try:
+        yield
+    finally:
+        if os.environ.get("PYTHONBREAKPOINT", "").startswith("ray.util.rpdb"):
+            if before is None:
+                os.environ.pop("PYTHONBREAKPOINT", None)
+            else:
+                os.environ["PYTHONBREAKPOINT"] = before
