@@ -11,7 +11,7 @@ from __future__ import annotations
 import select
 import socket
 import threading
-import time
+from time import monotonic, perf_counter
 from typing import NoReturn
 
 from raydlio.collective.admit import admit
@@ -37,6 +37,9 @@ class SocketTree:
     whether or not it succeeds. After any failure, every later `barrier()` raises the same error.
     """
 
+    spin_s = 0.0
+    """How long `barrier()` polls before it blocks."""
+
     def __init__(
         self, membership: Membership, listener: Listener, *, connect_timeout_s: float
     ) -> None:
@@ -53,6 +56,10 @@ class SocketTree:
             self._connect(membership, listener, connect_timeout_s)
             if len(self._links) > 1:
                 self._watch_links()
+            frames = select.poll()
+            for fd in self._links:
+                frames.register(fd, select.POLLIN)
+            self._any_frame = frames.poll
         except BaseException as error:
             listener.close()
             self.close()
@@ -73,12 +80,15 @@ class SocketTree:
             self._sequence += 1
             frame = arrival(self._sequence)
             unheard = self._unheard = self._links.copy()
+            spin_until = self.spin_s and perf_counter() + self.spin_s
             # The I/O is written out in place: at this scale, calls are much of the cost.
             try:
                 readable = self._readable
                 if readable is None:
                     (link,) = unheard.values()
                     link.sock.send(frame, _NO_SIGPIPE)
+                    while spin_until and not self._any_frame(0) and perf_counter() < spin_until:
+                        pass
                     if (got := link.sock.recv(SIZE_BYTES, _WHOLE_FRAME)) != frame:
                         self._raise(link.explain_frame(got))
                     unheard.clear()
@@ -91,7 +101,8 @@ class SocketTree:
                         link = last
                         link.sock.send(frame, _NO_SIGPIPE)
                     # Links already heard stay in the poll: only a failure makes them readable.
-                    for fd, _ in readable.poll(-1, len(links)):
+                    timeout_s = 0 if spin_until and perf_counter() < spin_until else -1
+                    for fd, _ in readable.poll(timeout_s, len(links)):
                         link = links[fd]
                         got = link.sock.recv(SIZE_BYTES, _WHOLE_FRAME)
                         if got != frame or not unheard.pop(fd, None):
@@ -134,7 +145,7 @@ class SocketTree:
         # Children first. Every parent is then at its door from the start, so a child that gets no
         # answer can rightly blame the way there.
         me, parent = membership.me, membership.parent
-        deadline = time.monotonic() + timeout_s
+        deadline = monotonic() + timeout_s
         missing = list(membership.children)
         for child, sock in admit(membership, listener, deadline + _PARENT_GRACE_S):
             self._links[sock.fileno()] = Link(me, child, sock)

@@ -16,9 +16,10 @@ TAIL_BYTES = 512
 
 def skim(chunks: Iterable[Chunk]) -> tuple[bytes, bytes, int]:
     """Go through a whole file, and keep its first bytes, its last bytes and its size."""
-    head = tail = b""
-    size = 0
-    for chunk in chunks:
+    rest = iter(chunks)
+    first = next(rest, b"")  # A small file has no other, and there are very many small files.
+    head, tail, size = bytes(first[:HEAD_BYTES]), bytes(first[-TAIL_BYTES:]), len(first)
+    for chunk in rest:
         if size < HEAD_BYTES:
             head += chunk[: HEAD_BYTES - size]
         tail = (tail + chunk[-TAIL_BYTES:])[-TAIL_BYTES:]

@@ -21,7 +21,7 @@ from raydlio.errors import RaydlioError
 from raydlio.launch.blame import CONNECTING
 from raydlio.rank.activity import Beat, stacks
 from raydlio.rank.context import RankContext
-from raydlio.rank.process import barrier_address, tune_process
+from raydlio.rank.process import barrier_address, spin_s, tune_process
 
 
 @dataclass(frozen=True)
@@ -75,6 +75,7 @@ def settle(
     arguments and a runtime_env, but a call goes straight to the actor."""
     environment.apply()
     _load_backend()  # Now, so that a slow import does not count against the barrier's deadline.
+    context.spin_s = spin_s(context)
     tune_process(bind_to, context.local_rank)
     context.address = barrier_address(interface, ray.util.get_node_ip_address())
     context.kept[Listener] = listener = Listener(context.address)
@@ -87,7 +88,9 @@ def join(context: RankContext, name: str, membership: Membership, timeout_s: flo
     context.activity.state = CONNECTING
     context.activity.rest(2 * timeout_s)
     listener = context.kept.pop(Listener)
-    context.barrier = join_group(name, context.ranks, membership, listener, timeout_s).barrier
+    group = join_group(name, context.ranks, membership, listener, timeout_s)
+    group.tree.spin_s = context.spin_s
+    context.barrier = group.barrier
     context.activity.state = ""
 
 

@@ -34,12 +34,10 @@ class Names:
         # DLIO pads to the digits of the count itself, not of the highest index.
         digits, folder_digits = len(str(self.count)), len(str(self.subfolders))
         ending = f"_of_{self.count}.{self.extension}"
+        split, prefix, folders = self.split, self.prefix, self.subfolders
         for index in indices:
-            name = f"{self.prefix}_{str(index).zfill(digits)}{ending}"
-            if self.subfolders > 1:
-                yield f"{self.split}/{str(index % self.subfolders).zfill(folder_digits)}/{name}"
-            else:
-                yield f"{self.split}/{name}"
+            folder = f"{str(index % folders).zfill(folder_digits)}/" if folders > 1 else ""
+            yield f"{split}/{folder}{prefix}_{str(index).zfill(digits)}{ending}"
 
     def key(self, index: int) -> str:
         return next(self.keys((index,)))

@@ -8,6 +8,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
+from itertools import repeat
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -30,6 +32,9 @@ class Piece(NamedTuple):
     file_samples: int
 
 
+_new_piece = partial(tuple.__new__, Piece)
+
+
 @dataclass(frozen=True)
 class PatternShard:
     names: Names
@@ -43,7 +48,11 @@ class PatternShard:
         last_file = -(-self.stop // each)
         for block in range(self.start // each, last_file, _BLOCK_FILES):
             indices = self.order.between(block, min(block + _BLOCK_FILES, last_file))
-            for key in self.names.keys(indices.tolist()):
+            keys = self.names.keys(indices.tolist())
+            if each == 1:  # No Python step for each file, which counts where files are small.
+                yield from map(_new_piece, zip(keys, repeat(0), repeat(1), repeat(1)))
+                continue
+            for key in keys:
                 first = position % each
                 samples = min(each - first, self.stop - position)
                 yield Piece(key, first, samples, each)

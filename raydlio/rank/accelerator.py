@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import select
 from collections.abc import Iterator
 from itertools import repeat
 from time import perf_counter, sleep
@@ -22,9 +23,13 @@ class Accelerator:
     """AU counts the measured sleep, so a late wake-up would flatter the storage. Each overshoot is
     therefore taken off the next sleep, and the mean stays the configured time."""
 
-    def __init__(self, time: Distribution, seed: tuple[int, ...], activity: Activity) -> None:
+    def __init__(
+        self, time: Distribution, seed: tuple[int, ...], activity: Activity, spin_s: float = 0.0
+    ) -> None:
         self._durations = _durations(time, seed)
         self._activity = activity
+        self._spin_s = spin_s
+        self._yield = select.poll().poll  # Returns at once, but lets the readers run meanwhile.
         self._owed_s = 0.0
         self.planned_s = 0.0
         self.late_s = self.latest_s = 0.0
@@ -39,8 +44,10 @@ class Accelerator:
         until = since + duration_s - self._owed_s
         if (left_s := until - perf_counter()) > 0:
             self._activity.rest(left_s)
-            sleep(left_s)
-            now = perf_counter()
+            if left_s > self._spin_s:
+                sleep(left_s - self._spin_s)
+            while (now := perf_counter()) < until:
+                self._yield(0)
             self.late_s += now - until
             if now - until > self.latest_s:
                 self.latest_s = now - until

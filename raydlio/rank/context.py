@@ -23,6 +23,7 @@ class RankContext:
     host: str = "localhost"
     address: str = "127.0.0.1"
     stall_timeout_s: float = 60.0
+    spin_s: float = 0.0
     barrier: Callable[[], None] = lambda: None
     save_checkpoint: Callable[[int, int], None] = lambda epoch, step: None
     activity: Activity = field(default_factory=Activity)

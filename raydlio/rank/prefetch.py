@@ -119,13 +119,13 @@ class Prefetcher:
 
     def _read_pieces(self, lane: Lane) -> None:
         lock, counted_bytes = self._lock, lane.bytes_read
-        while True:
-            with lock:
-                # A piece is drawn before its room is claimed, or a reader that finds none left
-                # would take with it the room that another needs.
-                piece = next(self._pieces, None)
-                if piece is None or not self._claim():
-                    return
+        # A piece is drawn before its room is claimed, or a reader that finds none left would take
+        # with it the room that another needs.
+        with lock:
+            piece = next(self._pieces, None)
+            if piece is None or not self._claim():
+                return
+        while piece:
             left = piece.samples
             for samples in self._read(piece, lane):
                 left -= samples
@@ -135,6 +135,11 @@ class Prefetcher:
                     self.bytes_read += lane.bytes_read - counted_bytes
                     counted_bytes = lane.bytes_read
                     if self._loop_waits and self._ready >= self._taken:
+                        self._loop_waits = False
                         self._arrival.notify()
-                    if left and not self._claim():
+                    if not left:
+                        piece = next(self._pieces, None)
+                    if piece and not self._claim():
                         return
+            if left:
+                raise RuntimeError(f"{lane.key}: the format left {left} samples unread")

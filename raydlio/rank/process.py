@@ -8,7 +8,6 @@ import os
 import platform
 import resource
 import socket
-import sys
 from pathlib import Path
 
 import psutil
@@ -18,14 +17,23 @@ from raydlio.errors import UsageError
 from raydlio.metrics.hosts import HostFacts
 from raydlio.rank.context import RankContext
 
-_SWITCH_INTERVAL_S = 0.0005  # The longest that a busy thread keeps the step loop from waking.
+_SPIN_S = 100e-6
+
+
+def spin_s(context: RankContext) -> float:
+    """How long a rank may poll before it blocks. Call it before the rank is pinned.
+
+    A core that has gone idle takes tens of microseconds to wake, by a varying amount, and every
+    other rank waits for it. Polling avoids that, but only pays where no rank needs the core.
+    """
+    has_own_core = context.local_ranks <= len(os.sched_getaffinity(0))
+    return _SPIN_S if has_own_core and context.ranks > 1 else 0.0
 
 
 def tune_process(bind_to: str, local_rank: int) -> None:
     _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     with contextlib.suppress(ValueError, OSError):
         resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
-    sys.setswitchinterval(_SWITCH_INTERVAL_S)
     cpus = None
     if bind_to != "none":
         groups = _cpu_groups(bind_to)

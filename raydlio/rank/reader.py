@@ -44,8 +44,12 @@ class PieceReader:
 
     def fetch(self, piece: Piece, lane: Lane) -> Generator[int]:
         lane.opened_at = perf_counter()
-        with self.storage.open(piece.key, lane) as source:
-            yield from self._format.read(source, piece.first, piece.samples, piece.file_samples)
+        key, first, samples, file_samples = piece
+        source = self.storage.open(key, lane)
+        try:
+            yield from self._format.read(source, first, samples, file_samples)
+        finally:
+            source.close()
 
     def _pretend(self, piece: Piece, lane: Lane) -> Generator[int]:
         """Hand samples over as real requests would, so that the readers cost what they do."""

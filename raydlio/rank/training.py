@@ -69,7 +69,7 @@ class Trainer:
         workload = self._workload
         time = workload.train.computation_time if training else workload.evaluation.eval_time
         seed = (workload.train.seed % 2**64, context.rank, epoch.number, training)
-        accelerator = Accelerator(time, seed, self._activity)
+        accelerator = Accelerator(time, seed, self._activity, context.spin_s)
         tasks = self.reader.tasks(self._shard)
         meter, retries = StorageMeter(self._storage), self._storage.retries
         recorder, cpu = Recorder(log, samples_host=not context.local_rank), CpuMeter()
@@ -111,28 +111,42 @@ class Trainer:
         barrier = self._context.barrier if epoch.phase == "train" else None
         began = asked = perf_counter()
         origin = self._origin = self._origin or asked
-        recorded_bytes = 0
-        batches.start()
-        for step in range(1, epoch.steps + 1):
-            activity.step, activity.state = step, "waiting for data"
-            batches.take(batch_size)
-            loaded = perf_counter()
-            activity.state = "computing"
-            batches.refill()
-            read_bytes = batches.bytes_read - recorded_bytes
-            recorded_bytes += read_bytes
-            synced = computed = accelerator.compute(loaded)
-            if barrier:
-                activity.state = AT_BARRIER
-                barrier()
-                synced = perf_counter()
-            saved = synced
-            if step in epoch.checkpoint_steps:
-                self._context.save_checkpoint(number, step)
-                saved = perf_counter()
+        checkpoint_steps, recorded_bytes = epoch.checkpoint_steps, 0
+        passed: tuple[float, ...] = ()
+
+        def record_passed() -> None:
+            step, asked, loaded, computed, synced, saved, read_bytes = passed
             times = (loaded - asked, computed - loaded, synced - computed, saved - synced)
             record((phase, number, step, asked - origin, *times, batch_size, read_bytes))
-            activity.done, asked = step, saved
+            activity.done = int(step)
+
+        batches.start()
+        try:
+            for step in range(1, epoch.steps + 1):
+                activity.step, activity.state = step, "waiting for data"
+                batches.take(batch_size)
+                loaded = perf_counter()
+                # Bookkeeping is done inside the compute time, so that it costs no AU.
+                activity.state = "computing"
+                batches.refill()
+                if passed:
+                    record_passed()
+                    passed = ()
+                read_bytes = batches.bytes_read - recorded_bytes
+                recorded_bytes += read_bytes
+                saved = synced = computed = accelerator.compute(loaded)
+                if barrier:
+                    activity.state = AT_BARRIER
+                    barrier()
+                    saved = synced = perf_counter()
+                if step in checkpoint_steps:
+                    self._context.save_checkpoint(number, step)
+                    saved = perf_counter()
+                passed = (step, asked, loaded, computed, synced, saved, read_bytes)
+                asked = saved
+        finally:
+            if passed:
+                record_passed()
         activity.state = ""
         return origin, began
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import mmap
 import re
 import secrets
@@ -14,6 +15,7 @@ from typing import Literal, Self
 from raydlio.errors import DatasetError
 
 ALIGNMENT = 4096  # O_DIRECT wants offsets, lengths and addresses on block boundaries.
+_HUGE_PAGES_FROM_BYTES = 8 << 20  # They spare a large buffer most of its faults and TLB misses.
 REGENERATE = "Restore the file, or delete what is left of it and run `raydlio datagen` again."
 
 Chunk = bytes | bytearray | memoryview
@@ -93,7 +95,11 @@ class Lane:
         """A page-aligned buffer of at least this size. Only the pages that get used take memory."""
         if len(self._buffer) < size_bytes:
             size_bytes = max(size_bytes, self.request_bytes + 2 * ALIGNMENT)
-            self._buffer = memoryview(mmap.mmap(-1, size_bytes, flags=mmap.MAP_PRIVATE))
+            memory = mmap.mmap(-1, size_bytes, flags=mmap.MAP_PRIVATE)
+            if self.request_bytes >= _HUGE_PAGES_FROM_BYTES:
+                with contextlib.suppress(OSError):
+                    memory.madvise(mmap.MADV_HUGEPAGE)
+            self._buffer = memoryview(memory)
         return self._buffer
 
     def finish(self, size_bytes: int) -> None:

@@ -27,7 +27,6 @@ from raydlio.storage.base import (
 from raydlio.storage.mounts import caching_of, filesystem_of
 from raydlio.storage.writeback import WriteBehind
 
-_MAX_CALL_BYTES = 1 << 30  # Linux moves a little under 2 GiB in one call.
 _HINTS = {
     errno.ENOSPC: "Free some space, or use a larger filesystem.",
     errno.EDQUOT: "Free some space, or have the quota raised.",
@@ -44,7 +43,8 @@ class PosixSource(Source):
     storage: PosixStorage
 
     def __init__(self, storage: PosixStorage, key: str, lane: Lane) -> None:
-        super().__init__(storage, key, lane)
+        self.storage, self.lane = storage, lane
+        self.key = lane.key = key
         lane.busy_since = perf_counter()
         try:
             self._fd = os.open(storage.prefix + key, storage.read_flags)
@@ -61,23 +61,26 @@ class PosixSource(Source):
     def size(self) -> int:
         return self._size
 
+    def chunks(self, start: int = 0, stop: int | None = None) -> Iterator[memoryview]:
+        if not start and stop is None and 0 < self._size <= self.lane.request_bytes:
+            return iter((self.read(0, self._size),))  # Spares each small file a generator.
+        return super().chunks(start, stop)
+
     def _fetch(self, offset: int, length: int) -> memoryview:
         skip, span = 0, length
         if self.storage.options.direct:
             skip = offset % ALIGNMENT
             span = -(-(skip + length) // ALIGNMENT) * ALIGNMENT
             offset -= skip
-        buffer = self.lane.buffer(span)
-        got = 0
+        view = self.lane.buffer(span)[:span]
         try:
-            while got < skip + length and offset + got < self._size:
-                into = buffer[got : min(span, got + _MAX_CALL_BYTES)]
-                if not (more := os.preadv(self._fd, (into,), offset + got)):
-                    break
-                got += more
+            got = more = os.preadv(self._fd, (view,), offset) if offset < self._size else 0
+            # Linux moves under 2 GiB in one call, and some filesystems less.
+            while got < skip + length and more and offset + got < self._size:
+                got += (more := os.preadv(self._fd, (view[got:],), offset + got))
         except OSError as error:
             raise self.storage.explain(error, self.key, "read") from None
-        return buffer[skip : min(got, skip + length)]
+        return view if got == span == length else view[skip : min(got, skip + length)]
 
     def close(self) -> None:
         os.close(self._fd)
