@@ -1,6 +1,6 @@
 """The driver's time and memory to plan a run of 100,000 ranks, and to merge and save its results.
 
-    python benchmarks/driver_scale.py [--ranks 100000] [--steps 20] [--epochs 2]
+    python -m benchmarks.driver_scale [--ranks 100000] [--steps 20] [--epochs 2]
 
 The real training job runs on a crew without Ray. Each rank's own arguments, its shard among them,
 are computed and pickled. One rank does the work, on null://, and every rank is given a copy of its
@@ -18,9 +18,9 @@ import time
 from unittest import mock
 
 import numpy as np
-from memory_guard import memory_guard
 
 import raydlio
+from benchmarks.memory_guard import memory_guard
 from raydlio.collective.topology import tree_links
 from raydlio.jobs.planning import planned_hosts
 from raydlio.jobs.session import Session

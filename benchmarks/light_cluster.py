@@ -13,8 +13,8 @@ import tempfile
 import time
 
 import psutil
-from memory_guard import memory_guard
 
+from benchmarks.memory_guard import memory_guard
 from raydlio import Observer
 from raydlio.launch import node
 from raydlio.rank.descendants import adopt_orphans, end_descendants

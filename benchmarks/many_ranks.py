@@ -1,7 +1,7 @@
 """A whole run on many real actors and Ray nodes, which must finish with equal steps.
 
-    python benchmarks/many_ranks.py --ranks 200 --nodes 6 --files 70000 --subfolders 200
-    python benchmarks/many_ranks.py --ranks 72 --nodes 72 --files 7200 --subfolders 24
+    python -m benchmarks.many_ranks --ranks 200 --nodes 6 --files 70000 --subfolders 200
+    python -m benchmarks.many_ranks --ranks 72 --nodes 72 --files 7200 --subfolders 24
 
 The workload is resnet50 on h100 with tiny samples. The same ranks write the files and then read
 them for two epochs. All share this machine's cores, so AU means nothing here.
@@ -14,9 +14,9 @@ import tempfile
 import time
 
 import psutil
-from light_cluster import Stages, light_cluster, processes
 
 import raydlio
+from benchmarks.light_cluster import Stages, light_cluster, processes
 from raydlio.units import format_bytes
 
 EPOCHS, SAMPLES_PER_FILE, BATCH = 2, 4, 40

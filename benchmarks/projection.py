@@ -1,6 +1,6 @@
 """Start-up and barrier time for 10,000 accelerators, projected from costs measured here.
 
-    python benchmarks/projection.py [--accelerators 10000] [--per-host 8] [--ranks 32]
+    python -m benchmarks.projection [--accelerators 10000] [--per-host 8] [--ranks 32]
 
 Start-up is counted in CPU time, which does not depend on how few cores this machine has. The driver
 and Ray's GCS work for every rank, and are taken to use one core, in turn. The ranks start on their
@@ -15,10 +15,9 @@ import os
 import statistics
 import time
 
-from barrier_scale import depth, measure_us
-from light_cluster import light_cluster, processes
-from memory_guard import memory_guard
-
+from benchmarks.barrier_scale import depth, measure_us
+from benchmarks.light_cluster import light_cluster, processes
+from benchmarks.memory_guard import memory_guard
 from raydlio.collective.topology import tree_links
 from raydlio.jobs.session import session
 from raydlio.launch.options import Launch

@@ -1,6 +1,6 @@
 """The memory of a rank's process while it trains, beyond its read buffers.
 
-    python benchmarks/rank_memory.py [--ranks 8] [--formats tfrecord npz]
+    python -m benchmarks.rank_memory [--ranks 8] [--formats tfrecord npz]
 
 Samples are tiny, so the buffers hold next to nothing, and nothing is subtracted. PSS splits shared
 pages among the processes that map them, so it falls with more ranks; USS is a rank's own alone.
@@ -10,9 +10,8 @@ The dataset is written by other processes than those that are measured.
 import argparse
 import tempfile
 
-from light_cluster import light_cluster, processes
-
 import raydlio
+from benchmarks.light_cluster import light_cluster, processes
 
 EPOCHS = 3
 

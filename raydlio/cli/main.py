@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import signal
 import sys
 from collections.abc import Sequence
 
@@ -33,15 +34,16 @@ def build_parser() -> Parser:
 def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
     as_json = "--json" in words[: words.index("--") if "--" in words else None]
-    if as_json and argv is None:  # What native libraries print must not spoil the document.
-        sys.stdout = os.fdopen(os.dup(1), "w")
-        os.dup2(2, 1)
     try:
         parser = build_parser()
         arguments = parser.parse_words(words)
         if not hasattr(arguments, "handler"):
             parser.print_help(sys.stderr)
             return 2
+        as_json = getattr(arguments, "json", False)  # The word may belong to a command to execute.
+        if as_json and argv is None:  # What native libraries print must not spoil the document.
+            sys.stdout = os.fdopen(os.dup(1), "w")
+            os.dup2(2, 1)
         return int(arguments.handler(arguments) or 0)
     except (RaydlioError, Interrupted) as error:
         print_ending(error, as_json)
@@ -51,4 +53,4 @@ def main(argv: Sequence[str] | None = None) -> int:
         return Interrupted.exit_status
     except BrokenPipeError:  # As in `raydlio presets | head`.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 0
+        return 128 + signal.SIGPIPE

@@ -102,7 +102,9 @@ class Training(TimedJob[Result]):
         if not workload.workflow.train:
             raise ConfigError(
                 "this workload does not train: workflow.train is false",
-                "Use `raydlio datagen` or `raydlio checkpoint`, or set workflow.train=true.",
+                "Use `raydlio checkpoint`."
+                if workload.workflow.checkpoint
+                else "Use `raydlio datagen`, or set workflow.train=true.",
             )
         self.location = data_location(workload, data_dir)
         require_known(workload, self.location)

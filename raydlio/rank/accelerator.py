@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import ctypes
+import functools
 import select
+import socket
 from collections.abc import Iterator
 from itertools import repeat
 from time import perf_counter, sleep
@@ -29,7 +31,6 @@ class Accelerator:
         self._durations = _durations(time, seed)
         self._activity = activity
         self._spin_s = spin_s
-        self._yield = select.poll().poll  # Returns at once, but lets the readers run meanwhile.
         self._owed_s = 0.0
         self.planned_s = 0.0
         self.late_s = self.latest_s = 0.0
@@ -47,7 +48,7 @@ class Accelerator:
             if left_s > self._spin_s:
                 sleep(left_s - self._spin_s)
             while (now := perf_counter()) < until:
-                self._yield(0)
+                _rehearse_barrier()
             self.late_s += now - until
             if now - until > self.latest_s:
                 self.latest_s = now - until
@@ -55,6 +56,23 @@ class Accelerator:
             now = perf_counter()
         self._owed_s = now - until
         return now
+
+
+def _rehearse_barrier() -> None:
+    """Pass a moment in the calls that the barrier is about to make. After a sleep they are out of
+    the CPU's caches, and take twice as long the first time. Readers can run meanwhile."""
+    near, far, frames = _own_link()
+    near.send(b"\0")
+    frames.poll(0)
+    far.recv(1)
+
+
+@functools.cache
+def _own_link() -> tuple[socket.socket, socket.socket, select.poll]:
+    near, far = socket.socketpair()
+    frames = select.poll()
+    frames.register(far, select.POLLIN)
+    return near, far, frames
 
 
 def _durations(time: Distribution, seed: tuple[int, ...]) -> Iterator[float]:

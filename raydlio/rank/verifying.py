@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from raydlio.config.locations import is_object_location
 from raydlio.config.workload import Workload
-from raydlio.errors import DatasetError, NotFoundError
+from raydlio.errors import DatasetError, NotFoundError, StorageError
 from raydlio.formats.registry import open_format
 from raydlio.rank.context import RankContext
 from raydlio.rank.pool import for_each
@@ -21,7 +22,7 @@ _THREADS = 8
 class Problem:
     file: str
     kind: str
-    """`missing` or `damaged`."""
+    """`missing`, `damaged` or `unreadable`."""
     message: str
     host: str
 
@@ -49,9 +50,14 @@ def verify_files(
                     raise source.damaged("the file holds no samples")
                 for _ in file_format.read(source, 0, samples, samples):
                     pass
-        except (DatasetError, NotFoundError) as error:
+        except (DatasetError, StorageError) as error:
+            of_this_file = isinstance(error, DatasetError | NotFoundError)
+            # A store that fails would take a whole deadline for each of the remaining files.
+            if not of_this_file and is_object_location(location):
+                raise
             lane.busy_since = 0.0
-            kind = "missing" if isinstance(error, NotFoundError) else "damaged"
+            kind = "damaged" if of_this_file else "unreadable"
+            kind = "missing" if isinstance(error, NotFoundError) else kind
             problems.append(Problem(storage.uri(key), kind, error.message, context.host))
 
     for_each(keys, verify, context.activity)

@@ -176,11 +176,9 @@ class Storage(ABC):
     """A root that holds files. Threads may share one. Failures raise `StorageError`."""
 
     retries = 0
-    """Requests that had to be repeated so far."""
+    """Requests that had to be repeated so far: a lower bound where a library repeats some."""
     evicts = False
     """Whether `evict` has anything to do."""
-    counts_all_retries = True
-    """If false, `retries` is a lower bound."""
 
     def __init__(self, root: str, options: StorageOptions) -> None:
         self.root = root

@@ -77,7 +77,6 @@ class ObjectStorage(Storage):
         self._prefix = _root_prefix(root)
         client = connect(root, options)
         self.endpoint = client.endpoint if self._is_s3 else ""
-        self.counts_all_retries = self._is_s3 and not client.retries_itself
         self._s3dlio = client.s3dlio
         requests = Requests(client, options.deadline_s, self._count_retry)
         self._send = requests.send

@@ -11,6 +11,8 @@ from raydlio.plan.names import Names
 from raydlio.plan.reading import plan_reading
 from raydlio.plan.shards import PatternFiles, Piece
 from raydlio.rank import training
+from raydlio.rank.accelerator import Accelerator
+from raydlio.rank.activity import Activity
 from raydlio.rank.context import RankContext
 from raydlio.rank.prefetch import Prefetcher
 from raydlio.storage.base import Lane, StorageOptions
@@ -122,3 +124,12 @@ def test_readers_stay_within_the_read_ahead(ahead):
         time.sleep(0.02)
         assert len(begun) == taken + ahead
     batches.finish()
+
+
+def test_polling_out_a_sleep_keeps_its_length():
+    time_of = tiny(train={"computation_time": 0.002}).train.computation_time
+    accelerator = Accelerator(time_of, (1,), Activity(), spin_s=0.001)
+    began = now = time.perf_counter()
+    for _ in range(50):
+        now = accelerator.compute(now)
+    assert now - began >= accelerator.planned_s == pytest.approx(0.1)

@@ -53,7 +53,7 @@ def test_a_passing_fault_is_retried_and_each_retry_counted(client, proxy, fault,
     proxy.inject(fault, times=3)
     with client(whole_reads=whole_reads) as run:
         assert run(READ) == DATA
-        assert run("storage.retries, storage.counts_all_retries") == (3, True)
+        assert run("storage.retries") == 3
     assert len(proxy.requests) == 4
 
 
@@ -156,7 +156,6 @@ def test_with_large_writes_a_failed_part_is_repeated(client, proxy):
         run(UPLOAD, mib=12)
         expected = b"".join(bytes([n]) * MIB for n in range(12))
         assert run("storage.read_bytes('large')") == expected
-        assert not run("storage.counts_all_retries")
     assert sum("partNumber" in request.path for request in proxy.requests) == 3 + 2
 
 
