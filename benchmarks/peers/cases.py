@@ -2,11 +2,13 @@
 
 import json
 import os
+import random
 import shutil
 import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
 from functools import cache
 
@@ -60,7 +62,8 @@ class Bench:
 
 
 def large_reads(bench):
-    """MiB/s of one rank on unet3d's files, against fio with the same threads and request size."""
+    """MiB/s of one rank on unet3d's files, against fio with the same threads. fio gets the better
+    of raydlio's request size and 1 MiB, which stays in the CPU's cache."""
     for direct in (False, True):
         epochs = 1 if direct else 5
         keys = {"reader.odirect": direct, "reader.batch_size": 1, "train.epochs": epochs}
@@ -68,11 +71,14 @@ def large_reads(bench):
         reading = raydlio.plan(workload, num_accelerators=1).reading
         folder, paths = bench.files(workload)
         threads = reading.reads_in_flight
-        fio = fio_bytes_per_s(
-            "read",
-            [paths[index::threads] for index in range(threads)],
-            *(f"--bs={reading.request_bytes}", f"--direct={direct:d}", f"--loops={epochs}"),
-            *("--invalidate=0", "--readonly"),
+        fio = max(
+            fio_bytes_per_s(
+                "read",
+                [paths[index::threads] for index in range(threads)],
+                *(f"--bs={request_bytes}", f"--direct={direct:d}", f"--loops={epochs}"),
+                *("--invalidate=0", "--readonly"),
+            )
+            for request_bytes in (reading.request_bytes, MIB)
         )
         ours = run_raydlio(workload, folder).read_bytes_per_s
         yield (
@@ -83,22 +89,31 @@ def large_reads(bench):
 
 
 def small_files(bench):
-    """Files of 100 KB a second, on one rank, from the page cache."""
-    workload = SMALL.override(CACHED)
+    """Files of 100 KB a second, on one rank, from the page cache. The bare loop has as many
+    threads."""
+    workload = SMALL.override(CACHED | {"dataset.num_files_train": 24_000})
     folder, paths = bench.files(workload)
-    began = time.perf_counter()
-    for path in paths * 3:
-        with open(path, "rb") as file:
-            file.read()
-    bare = 3 * len(paths) / (time.perf_counter() - began)
+    random.Random(0).shuffle(paths)  # As raydlio's are.
+
+    def bare_loop(share):
+        for path in share * 3:
+            with open(path, "rb") as file:
+                file.read()
+
     for threads in (1, 4):
+        began = time.perf_counter()
+        with ThreadPoolExecutor(threads) as pool:
+            list(pool.map(bare_loop, [paths[index::threads] for index in range(threads)]))
+        bare = 3 * len(paths) / (time.perf_counter() - began)
         keys = {"train.epochs": 3, "reader.read_threads": threads}
         ours = run_raydlio(workload.override(keys), folder).samples_per_s
         yield f"100 KB files/s, read_threads={threads}: bare loop", ours, bare
     yield (
         "100 KB files/s, read_threads=4: DLIO",
         ours,
-        bench.dlio.train(workload, folder).samples_per_s,
+        bench.dlio.train(
+            workload.override({"dataset.num_files_train": 2560}), folder
+        ).samples_per_s,
     )
 
 
@@ -127,11 +142,11 @@ def memory(bench):
 def flat_memory(bench):
     """A rank's PSS with ten times the files."""
     sizes = []
-    for files in (200_000, 20_000):
+    for files in (100_000, 10_000):
         keys = {"dataset.num_files_train": files, "dataset.record_length_bytes": 1024}
         workload = SMALL.override(CACHED | keys)
         sizes.append(run_raydlio(workload, bench.data(workload.dataset)).rank_bytes / MIB)
-    yield "MiB a rank, 200,000 files: 20,000 files", *sizes
+    yield "MiB a rank, 100,000 files: 10,000 files", *sizes
 
 
 def accelerators(bench):

@@ -89,7 +89,7 @@ def structure(dataset: Dataset, shape: Shape) -> list[tuple[int, bytes]]:
         for name in _record_names(dataset):
             space = h5py.h5s.create_simple(full, largest)
             h5py.h5d.create(file.id, name.encode(), element, space, dcpl=options).close()
-        file["labels"] = np.zeros(full[0], np.int64)
+        _complete(file, full[0])
     return sparse.pieces()
 
 
@@ -108,7 +108,7 @@ def compressed_file(dataset: Dataset, shape: Shape, noise: Noise) -> Iterator[Ch
                         sides = [side.stop - side.start for side in where]
                         data = noise.take(math.prod(sides) * dtype.itemsize)
                         records[where] = np.frombuffer(data, dtype).reshape(sides)
-                file["labels"] = np.zeros(full[0], np.int64)
+                _complete(file, full[0])
         except (OSError, RuntimeError) as error:
             raise StorageError(
                 f"cannot build a compressed hdf5 file in {tempfile.gettempdir()}: {error}",
@@ -116,6 +116,11 @@ def compressed_file(dataset: Dataset, shape: Shape, noise: Noise) -> Iterator[Ch
             ) from None
         spool.seek(0)
         yield from iter(lambda: spool.read(CHUNK_BYTES), b"")
+
+
+def _complete(file: Any, samples: int) -> None:
+    file["labels"] = np.zeros(samples, np.int64)
+    file["records"] = file["records_0"]  # A second name, which is the one that DLIO 2.0.0 reads.
 
 
 def _record_names(dataset: Dataset) -> list[str]:

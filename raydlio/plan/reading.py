@@ -12,6 +12,8 @@ _PAGE_BYTES = 4 * KIB
 _HEADER_BYTES = 4 * KIB  # Room for a format's own headers, so that a small file takes one request.
 _TENSORFLOW_BUFFER_BYTES = 256 * KIB
 _OBJECT_RANGE_BYTES = 16 * MIB  # From this size on, DLIO has objects fetched in ranges.
+# Through the page cache, the kernel's read-ahead shapes the requests; more would only take memory.
+_CACHED_READ_BYTES = 32 * MIB
 _WINDOW = 64  # Reads that each of DLIO's iterable workers keeps in flight.
 _MAX_IN_FLIGHT = 256  # Each is a thread.
 _STREAMED_OBJECTS = ("npz", "npy", "jpeg", "png")
@@ -36,6 +38,8 @@ def plan_reading(workload: Workload, batch_size: int, *, objects: bool) -> Readi
     file_bytes = _largest_file_bytes(workload)
     window = options.prefetch_window or _WINDOW
     request_bytes = min(file_bytes, _OBJECT_RANGE_BYTES) if objects else file_bytes
+    if not reader.odirect:
+        request_bytes = min(request_bytes, _CACHED_READ_BYTES)
     batches_ahead = threads * (math.ceil(reader.prefetch_size / threads) or 2)
     in_flight = threads
     samples_per_read = 0  # Where reads in flight come on top of the batches ahead.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import islice
@@ -164,6 +165,7 @@ def set_up(
     context: RankContext, workload: Workload, location: str, options: StorageOptions
 ) -> None:
     context.kept[Trainer] = Trainer(context, workload, context.open_storage(location, options))
+    gc.freeze()  # A full collection of all that Ray has imported would hold up a step.
 
 
 def prepare_epoch(context: RankContext, epoch: Epoch, shard: Iterable[Piece]) -> None:

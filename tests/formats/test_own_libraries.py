@@ -127,7 +127,8 @@ def test_h5py_reads_hdf5(local, dataset, shape, chunks):
     options = bench.workload.dataset.hdf5
     with h5py.File(io.BytesIO(bench.encode())) as file:
         names = [f"records_{k}" for k in range(options.num_dset_per_record)]
-        assert set(file) == {"labels", *names}
+        assert set(file) == {"labels", "records", *names}
+        assert file["records"] == file["records_0"]
         assert file["labels"][:].tolist() == [0] * 5
         for records in map(file.get, names):
             assert (records.shape, records.dtype, records.chunks) == (shape, "int16", chunks)

@@ -90,7 +90,7 @@ def test_names_are_dlios(count, subfolders, index, key):
 @pytest.mark.parametrize(
     ("model", "objects", "expected"),
     [
-        ("unet3d", False, (64 * MIB, 4, 28)),
+        ("unet3d", False, (32 * MIB, 4, 28)),
         ("unet3d", True, (8 * MIB, 32, 88)),
         ("resnet50", False, (256 * KIB, 8, 808)),
         ("cosmoflow", False, (256 * KIB, 4, 6)),
