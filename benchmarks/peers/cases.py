@@ -78,7 +78,7 @@ def large_reads(bench):
                 *(f"--bs={request_bytes}", f"--direct={direct:d}", f"--loops={epochs}"),
                 *("--invalidate=0", "--readonly"),
             )
-            for request_bytes in (reading.request_bytes, MIB)
+            for request_bytes in (MIB, reading.request_bytes, MIB)  # The first also warms up.
         )
         ours = run_raydlio(workload, folder).read_bytes_per_s
         yield (
@@ -203,14 +203,15 @@ def datagen(bench):
         target.mkdir()
         os.sync()
 
-    for workload, files in ((UNET3D, 24), (RESNET50, 12)):
+    for workload, files in ((UNET3D, 16), (RESNET50, 16)):
         workload = workload.override({"dataset.num_files_train": files})
         clear()
         done = raydlio.datagen(workload, data_dir=target, num_processes=2, progress=False)
         ours, name = done.bytes_per_s / MIB, workload.preset_name
-        clear()
-        dlio = done.bytes_written / bench.dlio.generation_s(workload, target, 2)
-        yield f"datagen MiB/s, {name}: DLIO", ours, dlio / MIB
+        if workload.dataset.format != "tfrecord":  # For its index, DLIO needs a tool of DALI's.
+            clear()
+            dlio = done.bytes_written / bench.dlio.generation_s(workload, target, 2)
+            yield f"datagen MiB/s, {name}: DLIO", ours, dlio / MIB
         clear()
         paths = [[target / f"{thread}-{i}" for i in range(files // 2)] for thread in range(2)]
         size = f"--filesize={done.bytes_written // files // MIB}m"
@@ -220,16 +221,23 @@ def datagen(bench):
 
 
 def agreement(bench):
-    """Two ranks, limited by compute, and then by a disk throttled to half of what they need."""
+    """Two ranks, limited by unet3d's compute time, and then by a disk throttled to half of what
+    they need. That epoch is long, since DLIO fills its read-ahead in the unmeasured first step."""
     keys = {"dataset.num_files_train": 600, "dataset.record_length_bytes": MIB, "metric.au": 0}
-    workload = SMALL.override(keys | {"reader.batch_size": 2, "train.computation_time": 0.05})
-    for limit, rate in (("compute", 10**11), ("storage", 40 * MIB)):
-        with reads_limited(bench.folder, rate):
+    long_steps = UNET3D.override(keys | {"train.epochs": 1})
+    many_steps = long_steps.override({"reader.batch_size": 2, "train.computation_time": 0.05})
+    for limit, workload, share in (("compute", long_steps, 1000), ("storage", many_steps, 0.5)):
+        full_rate = 2 * workload.reader.batch_size / workload.train.computation_time.mean_s
+        bytes_per_s = int(share * full_rate * MIB)
+        with reads_limited(bench.folder, bytes_per_s):
             folder, _ = bench.files(workload, cached=False)
             dlio = bench.dlio.train(workload, folder, 2)
             ours = run_raydlio(workload, folder, 2)
         yield f"AU %, limited by {limit}: DLIO", ours.au_percent, dlio.au_percent
         yield f"samples/s, limited by {limit}: DLIO", ours.samples_per_s, dlio.samples_per_s
+        # 2.0.0 counts the first step, with its workers' start, in its rate but not in its AU.
+        later = full_rate * dlio.au_percent / 100
+        yield f"samples/s, limited by {limit}: DLIO from step 2", ours.samples_per_s, later
 
 
 def formats(bench):

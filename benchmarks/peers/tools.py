@@ -186,5 +186,7 @@ def fio_bytes_per_s(direction, files_by_thread, *options):
     command += [f"--rw={direction}", "--file_service_type=sequential", *options]
     for index, files in enumerate(files_by_thread):
         command += [f"--name=thread{index}", f"--filename={':'.join(map(str, files))}"]
-    (job,) = json.loads(subprocess.check_output(command))["jobs"]
+    # Huge pages for its buffers, as raydlio has: some virtual disks take one segment a request.
+    env = os.environ | {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
+    (job,) = json.loads(subprocess.check_output(command, env=env))["jobs"]
     return job[direction]["bw_bytes"]
