@@ -62,30 +62,25 @@ class Bench:
 
 
 def large_reads(bench):
-    """MiB/s of one rank on unet3d's files, against fio with the same threads. fio gets the better
-    of raydlio's request size and 1 MiB, which stays in the CPU's cache."""
-    for direct in (False, True):
-        epochs = 1 if direct else 5
+    """MiB/s of one rank on unet3d's files, against fio with the same threads, request size and
+    alignment. Requests of 1 MiB stay in the CPU's cache, and so are the harder test."""
+    for direct, transfer_size in ((False, None), (False, MIB), (True, None)):
+        epochs = 2 if direct else 5
         keys = {"reader.odirect": direct, "reader.batch_size": 1, "train.epochs": epochs}
+        keys |= {"reader.transfer_size": transfer_size} if transfer_size else {}
         workload = UNET3D.override(CACHED | NO_COMPUTE | keys)
         reading = raydlio.plan(workload, num_accelerators=1).reading
         folder, paths = bench.files(workload)
         threads = reading.reads_in_flight
-        fio = max(
-            fio_bytes_per_s(
-                "read",
-                [paths[index::threads] for index in range(threads)],
-                *(f"--bs={request_bytes}", f"--direct={direct:d}", f"--loops={epochs}"),
-                *("--invalidate=0", "--readonly"),
-            )
-            for request_bytes in (MIB, reading.request_bytes, MIB)  # The first also warms up.
+        fio = fio_bytes_per_s(
+            "read",
+            [paths[index::threads] for index in range(threads)],
+            *(f"--bs={reading.request_bytes}", f"--direct={direct:d}", f"--loops={epochs}"),
+            *("--invalidate=0", "--readonly", "--iomem_align=4096"),
         )
         ours = run_raydlio(workload, folder).read_bytes_per_s
-        yield (
-            f"large reads, {'O_DIRECT' if direct else 'cached'}, MiB/s: fio",
-            ours / MIB,
-            fio / MIB,
-        )
+        how = f"{'O_DIRECT' if direct else 'cached'}, {reading.request_bytes // MIB} MiB"
+        yield f"large reads, {how}, MiB/s: fio", ours / MIB, fio / MIB
 
 
 def small_files(bench):
