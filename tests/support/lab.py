@@ -21,6 +21,7 @@ from tests.support.command import eventually
 HOSTS = ("a", "b")
 NUMBERS = {"head": 1, "a": 2, "b": 3}
 TOOLS = ("ip", "nft", "unshare", "ssh", "ssh-keygen", "sshd")
+MISSING = "install iproute2, nftables, openssh-client and openssh-server"
 SBIN = f"{os.environ['PATH']}:/usr/sbin:/sbin"
 
 needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="network namespaces need root")
@@ -37,6 +38,8 @@ def sh(*words, **settings):
 
 class Namespace:
     def __init__(self, stack):
+        if not all(shutil.which(tool, path=SBIN) for tool in TOOLS):
+            (pytest.fail if os.environ.get("CI") else pytest.skip)(MISSING)
         self.name = f"raydlio-test-{secrets.token_hex(4)}"
         sh("ip", "netns", "add", self.name)
         stack.callback(self._remove)
@@ -93,8 +96,6 @@ class Namespace:
 
 class Lab:
     def __init__(self, stack):
-        missing = [tool for tool in TOOLS if not shutil.which(tool, path=SBIN)]
-        assert not missing, "install iproute2, nftables, openssh-client and openssh-server"
         # Short, since the paths of Ray's sockets may have only 107 bytes.
         self.folder = Path(tempfile.mkdtemp(prefix="rdl", dir="/tmp"))
         stack.callback(shutil.rmtree, self.folder, ignore_errors=True)
