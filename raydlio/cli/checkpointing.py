@@ -19,14 +19,9 @@ def add_commands(commands: Commands) -> None:
     parser = add_command(commands, "checkpoint", _checkpoint, "save and load a model's checkpoints")
     flags.add_workload(parser)
     group = parser.add_argument_group("checkpoints")
-    group.add_argument(
-        "--num-processes", "-np", type=int, metavar="N", help="ranks (default: the full job's)"
-    )
-    group.add_argument(
-        "--checkpoint-folder",
-        "-cf",
-        metavar="D",
-        help="a folder, s3://bucket/prefix or null:// (default: the workload's)",
+    flags.add_num_processes(group, "ranks (default: the full job's)")
+    flags.add_checkpoint_folder(
+        group, "a folder, s3://bucket/prefix or null:// (default: the workload's)"
     )
     group.add_argument(
         "--num-checkpoints-write",

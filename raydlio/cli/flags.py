@@ -39,6 +39,10 @@ def add_size(parser: ArgumentParser) -> None:
     group.add_argument(
         "--num-accelerators", "-na", type=int, metavar="N", help="simulated accelerators in all"
     )
+    add_host_memory(group)
+
+
+def add_host_memory(group: Any) -> None:
     group.add_argument(
         "--client-host-memory-in-gb",
         "-cm",
@@ -46,6 +50,14 @@ def add_size(parser: ArgumentParser) -> None:
         metavar="G",
         help="each host's memory in GiB, for MLPerf's sizing rule",
     )
+
+
+def add_num_processes(group: Any, meaning: str) -> None:
+    group.add_argument("--num-processes", "-np", type=int, metavar="N", help=meaning)
+
+
+def add_checkpoint_folder(group: Any, meaning: str) -> None:
+    group.add_argument("--checkpoint-folder", "-cf", metavar="D", help=meaning)
 
 
 def add_data_dir(parser: ArgumentParser, default: str = "the workload's data_folder") -> None:

@@ -31,13 +31,7 @@ def add_commands(commands: Commands) -> None:
     flags.add_data_dir(parser)
     flags.add_results_dir(parser)
     parser.add_argument("--max-accelerators", type=int, metavar="N", help="try no more than this")
-    parser.add_argument(
-        "--client-host-memory-in-gb",
-        "-cm",
-        type=float,
-        metavar="G",
-        help="each host's memory in GiB, for MLPerf's sizing rule",
-    )
+    flags.add_host_memory(parser)
     add_trial_flags(parser)
     parser.add_argument("--strict", action="store_true", help="exit 3 if even one is too many")
     flags.add_launch(parser)

@@ -43,18 +43,14 @@ def add_commands(commands: Commands) -> None:
     parser = add_command(commands, "plan", _plan, "show steps, sizes and bandwidth; starts nothing")
     flags.add_workload(parser)
     flags.add_size(parser)
-    parser.add_argument(
-        "--num-processes", "-np", type=int, metavar="N", help="for a checkpoint workload"
-    )
+    flags.add_num_processes(parser, "for a checkpoint workload")
     flags.add_data_dir(parser)
     flags.add_launch(parser)
 
     parser = add_command(commands, "datagen", _datagen, "write a dataset, or finish writing it")
     flags.add_workload(parser)
     flags.add_data_dir(parser)
-    parser.add_argument(
-        "--num-processes", "-np", type=int, metavar="N", help="writers (default: up to 8 a host)"
-    )
+    flags.add_num_processes(parser, "writers (default: up to 8 a host)")
     parser.add_argument(
         "--overwrite", action="store_true", help="replace the dataset that is there already"
     )
@@ -65,12 +61,7 @@ def add_commands(commands: Commands) -> None:
     flags.add_size(parser)
     flags.add_data_dir(parser)
     flags.add_results_dir(parser)
-    parser.add_argument(
-        "--checkpoint-folder",
-        "-cf",
-        metavar="D",
-        help="for a workload with workflow.checkpoint=true",
-    )
+    flags.add_checkpoint_folder(parser, "for a workload with workflow.checkpoint=true")
     parser.add_argument(
         "--calibrate",
         action="store_true",

@@ -20,9 +20,7 @@ def add_commands(commands: Commands) -> None:
     parser = add_command(commands, "verify", _verify, "name each missing or damaged file")
     flags.add_workload(parser)
     flags.add_data_dir(parser)
-    parser.add_argument(
-        "--num-processes", "-np", type=int, metavar="N", help="readers (default: up to 8 a host)"
-    )
+    flags.add_num_processes(parser, "readers (default: up to 8 a host)")
     flags.add_launch(parser)
 
 
