@@ -20,7 +20,7 @@ from raydlio.plan.checkpoint import CheckpointPlan, Layout
 from raydlio.rank import checkpoint_folder as tasks
 from raydlio.rank import checkpoint_saving
 from raydlio.rank.checkpoint_marker import Marker, describe
-from raydlio.storage.base import partial_name
+from raydlio.storage.base import join_key, partial_name
 from raydlio.storage.registry import storage_class
 from raydlio.units import MIB, counted, format_bytes
 
@@ -206,4 +206,4 @@ class CheckpointFolder:
         return Loadable(marker.seed if marker else None, sizes_by_rank)
 
     def _uri(self, key: str) -> str:
-        return f"{self.location.removesuffix('/')}/{key}"
+        return join_key(self.location, key)

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from time import perf_counter
 
-from raydlio.storage.base import Lane
+from raydlio.storage.base import Lane, join_key
 
 AT_BARRIER = "at the barrier"
 
@@ -80,7 +80,7 @@ class Activity:
 
 
 def _uri(root: str, key: str) -> str:
-    return f"{root.removesuffix('/')}/{key}" if key else ""
+    return join_key(root, key) if key else ""
 
 
 def stacks() -> str:

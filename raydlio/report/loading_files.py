@@ -14,6 +14,7 @@ from raydlio.errors import UsageError
 from raydlio.report.folder import RESULT_FILE
 from raydlio.report.search import SEARCH_FILE
 from raydlio.report.storage_process import StorageProcess
+from raydlio.storage.base import join_key
 from raydlio.storage.registry import open_storage
 
 DLIO_SUMMARY = "summary.json"
@@ -46,7 +47,7 @@ class Saved:
         return self.folder if self.has_own_folder else self.path
 
     def beside(self, name: str) -> str:
-        return f"{self.folder.removesuffix('/')}/{name}"
+        return join_key(self.folder, name)
 
     def read(self, name: str) -> bytes | None:
         if self.store:

@@ -31,6 +31,10 @@ def byte_view(chunk: Chunk) -> memoryview:
     return view.cast("B") if view.nbytes else memoryview(b"")  # An empty array cannot be cast.
 
 
+def join_key(root: str, key: str) -> str:
+    return f"{root.removesuffix('/')}/{key}"
+
+
 def partial_name() -> str:
     """A fresh name for a probe or an unfinished file, which listings leave out."""
     return f".raydlio-{secrets.token_hex(8)}.partial"
@@ -185,7 +189,7 @@ class Storage(ABC):
         self.options = options
 
     def uri(self, key: str = "") -> str:
-        return f"{self.root.removesuffix('/')}/{key}" if key else self.root
+        return join_key(self.root, key) if key else self.root
 
     @abstractmethod
     def open(self, key: str, lane: Lane) -> Source:
