@@ -14,10 +14,10 @@ from raydlio.errors import ClusterError, RaydlioError
 from raydlio.launch import ssh_messages as messages
 from raydlio.launch.ssh_command import login_failure, require_same_versions, ssh_command
 from raydlio.launch.ssh_messages import Message
+from raydlio.launch.supervisor import log_tail
 
 _SILENT_S = 5.0  # Nobody waits for the farewell of a host that has missed this many beats.
 _FAREWELL_S = 10.0
-_LOG_TAIL_BYTES = 4000
 
 
 class Link:
@@ -47,7 +47,7 @@ class Link:
             async with asyncio.timeout(timeout_s):
                 hello = await self._answers.get()
                 if hello is None:
-                    raise login_failure(self.host, await ssh.wait(), self._stderr())
+                    raise login_failure(self.host, await ssh.wait(), log_tail(self._log))
         except TimeoutError:
             raise ClusterError(
                 f"{self.host} did not answer over ssh in {timeout_s:g} s",
@@ -109,8 +109,3 @@ class Link:
             self._send({"beat": True})
             await asyncio.sleep(messages.BEAT_S)
         self._hang_up()
-
-    def _stderr(self) -> str:
-        size_bytes = os.fstat(self._log.fileno()).st_size
-        tail = os.pread(self._log.fileno(), _LOG_TAIL_BYTES, max(0, size_bytes - _LOG_TAIL_BYTES))
-        return tail.decode(errors="replace")

@@ -1,0 +1,64 @@
+"""A process that holds part of a cluster for as long as its standard input is open."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import select
+import subprocess
+import sys
+import tempfile
+import threading
+from collections.abc import Mapping
+from typing import IO
+
+_LOG_TAIL_BYTES = 4000
+
+
+class Supervisor:
+    def __init__(self, module: str, environ: Mapping[str, str] | None = None) -> None:
+        self._log = tempfile.TemporaryFile()  # noqa: SIM115
+        # In a session of its own, so that Ctrl-C reaches the driver first and records are saved.
+        self.process = subprocess.Popen(
+            [sys.executable, "-P", "-m", module],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=self._log,
+            env=environ,
+            start_new_session=True,
+            bufsize=0,
+        )
+        assert self.process.stdin and self.process.stdout
+        self._orders, self._answers = self.process.stdin, self.process.stdout
+
+    def send(self, line: bytes) -> None:
+        with contextlib.suppress(BrokenPipeError):  # Its log will say why.
+            self._orders.write(line)
+
+    def receive(self, timeout_s: float) -> bytes | None:
+        """Its next line: empty if it has ended, and None if it is silent for this long."""
+        poller = select.poll()  # `select` itself fails in a process with over 1,024 open files.
+        poller.register(self._answers, select.POLLIN)
+        return self._answers.readline() if poller.poll(timeout_s * 1000) else None
+
+    def last_words(self) -> str:
+        return log_tail(self._log).strip()
+
+    def detach(self) -> None:
+        """For one that has been told to outlive this process."""
+        for stream in (self._orders, self._answers, self._log):
+            stream.close()
+        threading.Thread(target=self.process.wait, daemon=True).start()  # Or it ends as a zombie.
+
+    def stop(self, timeout_s: float) -> None:
+        self.process.terminate()
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self.process.communicate(timeout=timeout_s)
+        self._log.close()
+
+
+def log_tail(log: IO[bytes]) -> str:
+    """Without a seek, since the writer shares the file's position."""
+    size_bytes = os.fstat(log.fileno()).st_size
+    tail = os.pread(log.fileno(), _LOG_TAIL_BYTES, max(0, size_bytes - _LOG_TAIL_BYTES))
+    return tail.decode(errors="replace")
