@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 import os
 import threading
 from dataclasses import dataclass
 from typing import Any
-from urllib.parse import urlsplit
 
 from raydlio.errors import ConfigError, StorageError
 from raydlio.storage.base import StorageOptions
+from raydlio.storage.object_endpoints import choose_endpoint, endpoints, proxy_for
 
 _KEYS = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY")
 _PART_ATTEMPTS = 5
@@ -30,7 +31,12 @@ def connect(root: str, options: StorageOptions) -> Client:
     """Sends nothing: s3dlio connects at the first request."""
     global _first
     is_s3 = root.startswith("s3://")
-    endpoint = choose_endpoint(options.rank)
+    try:
+        endpoint = choose_endpoint(options.rank)
+    except ConfigError:
+        if is_s3:
+            raise
+        endpoint = ""
     if is_s3:
         _require_credentials(root)
     with _lock:
@@ -40,7 +46,7 @@ def connect(root: str, options: StorageOptions) -> Client:
             import s3dlio
 
             _first = Client(s3dlio, endpoint, options.large_writes)
-    if is_s3 and endpoint != _first.endpoint and _first.endpoint not in _listed_endpoints():
+    if is_s3 and endpoint != _first.endpoint and _first.endpoint not in endpoints():
         raise StorageError(
             f"{root}: this process already uses {_first.endpoint or 'Amazon S3'}, "
             f"and s3dlio cannot change to {endpoint or 'Amazon S3'}",
@@ -49,34 +55,12 @@ def connect(root: str, options: StorageOptions) -> Client:
     return _first
 
 
-def choose_endpoint(rank: int) -> str:
-    if listed := _listed_endpoints():
-        return listed[rank % len(listed)]
-    for name in ("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL"):
-        if url := os.environ.get(name, "").strip():
-            return _checked(name, url)
+def s3_proxy(rank: int) -> str:
+    """The proxy that this process would reach S3 through, if it is set up for S3 at all."""
+    with contextlib.suppress(ConfigError):
+        if all(map(os.environ.get, _KEYS)):
+            return proxy_for(choose_endpoint(rank))
     return ""
-
-
-def _listed_endpoints() -> list[str]:
-    urls = os.environ.get("S3_ENDPOINT_URIS", "").replace(",", " ").split()
-    return [_checked("S3_ENDPOINT_URIS", url) for url in urls]
-
-
-def _checked(name: str, url: str) -> str:
-    hint = "Write it as http://host:port or https://host:port, with a path if the server has one."
-    if "@" in url or "?" in url:
-        raise ConfigError(
-            f"{name} holds a user name or a query, which S3 does not use",
-            f"{hint} Keys belong in {' and '.join(_KEYS)}.",
-        )
-    try:
-        parts = urlsplit(url)
-        if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0:
-            return parts.geturl().rstrip("/")
-    except ValueError:
-        pass
-    raise ConfigError(f"{name}: {url!r} is not the URL of an endpoint", hint)
 
 
 def _require_credentials(root: str) -> None:
@@ -102,6 +86,9 @@ def _settings(endpoint: str, options: StorageOptions) -> dict[str, str]:
     settings = {name: os.environ.get(name) or value for name, value in defaults.items()}
     settings["S3DLIO_MAX_RETRY_ATTEMPTS"] = str(_PART_ATTEMPTS if options.large_writes else 1)
     settings["S3DLIO_LOAD_DOTENV"] = "0"  # A .env on this host plays no part.
+    # A key that was pasted, or read from a file, often ends in a line break.
+    keys = (*_KEYS, "AWS_SESSION_TOKEN")
+    settings |= {name: os.environ[name].strip() for name in keys if name in os.environ}
     if endpoint:
         # The bucket is appended as it is, so a path must end in a slash.
         settings["AWS_ENDPOINT_URL_S3"] = f"{endpoint}/"

@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 from raydlio.errors import NotFoundError, StorageError
 from raydlio.storage.deadline import call_within
 from raydlio.storage.object_client import Client
+from raydlio.storage.object_endpoints import proxy_for
 from raydlio.storage.object_errors import LATE, MISSING, UNREACHABLE, Cause, detail, diagnose
 from raydlio.units import counted, format_seconds
 
@@ -77,10 +78,15 @@ class Requests:
                 self._on_retry()
         if cause is MISSING:
             raise NotFoundError(f"{uri}: {cause.summary}", cause.hint)
-        where = f" at {self._endpoint}" if self._endpoint and uri.startswith("s3://") else ""
+        where = self._route() if uri.startswith("s3://") else ""
         effort = f"{counted(attempt, 'attempt')} in {format_seconds(time.monotonic() - began)}"
         failure = RequestError(
             f"cannot {action} {uri}{where}: {cause.summary} ({effort}; {words})", cause.hint
         )
         failure.cause = cause
         raise failure
+
+    def _route(self) -> str:
+        where = f" at {self._endpoint}" if self._endpoint else ""
+        proxy = proxy_for(self._endpoint)
+        return f"{where} through the proxy {proxy}" if proxy else where

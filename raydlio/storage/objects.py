@@ -190,10 +190,12 @@ def _root_prefix(root: str) -> str:
     scheme, _, path = root.partition("://")
     names = path.removesuffix("/").split("/")
     form = "az://account/container/prefix" if scheme == "az" else f"{scheme}://bucket/prefix"
-    if len(names) < form.count("/") - 2 or ":" in names[0] or not all(names) or "*" in path:
+    # s3dlio signs an S3 path with its dots and sends it without, which reads as a wrong key.
+    unusable = {"", ".", ".."} if scheme == "s3" else {""}
+    if len(names) < form.count("/") - 2 or ":" in names[0] or unusable & {*names} or "*" in path:
         shown = f"{scheme}://{path.rpartition('@')[2]}"  # What precedes an `@` may be a password.
         raise ConfigError(
             f"{shown} does not have the form {form}",
-            "Use no `*` and no empty name. The server's address belongs in AWS_ENDPOINT_URL.",
+            "Use no `*`, `//`, `/./` or `/../`. The server's address belongs in AWS_ENDPOINT_URL.",
         )
     return f"{root.removesuffix('/')}/"

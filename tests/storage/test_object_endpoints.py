@@ -1,11 +1,12 @@
 """Reaching an object store: endpoints, keys and TLS, and what `check` says of each mistake."""
 
+import os
 import socket
 
 import pytest
 
 from raydlio.errors import ConfigError, StorageError
-from raydlio.storage.object_client import choose_endpoint
+from raydlio.storage.object_endpoints import choose_endpoint, endpoints, proxy_for
 from raydlio.storage.registry import open_storage
 from raydlio.units import MIB
 from tests.support.faulty_proxy import FaultyProxy
@@ -137,7 +138,10 @@ def test_a_store_that_s3dlio_was_built_without_is_named(s3_server):
 
 @pytest.mark.parametrize(
     "root",
-    ["s3://", "s3://s3://b/x", "s3://b//x", "s3://b/x*", "s3://k:hush@b/x", "s3://h:9/b", "az://a"],
+    [
+        *("s3://", "s3://s3://b/x", "s3://b//x", "s3://b/./x", "s3://b/x/..", "s3://b/x*"),
+        *("s3://k:hush@b/x", "s3://h:9/b", "az://a"),
+    ],
 )
 def test_a_malformed_root_is_refused(root):
     with pytest.raises(ConfigError, match="does not have the form") as caught:
@@ -152,6 +156,73 @@ def test_a_malformed_endpoint_is_refused(monkeypatch, name, url):
     with pytest.raises(ConfigError, match=name) as caught:
         choose_endpoint(0)
     assert "hush" not in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("env", "urls"),
+    [
+        ({"S3_ENDPOINT": "http://a/"}, ["http://a"]),
+        ({"S3_ENDPOINT": "http://a", "AWS_ENDPOINT_URL": "http://b"}, ["http://b"]),
+        ({"S3_ENDPOINT_FILE": "list", "S3_ENDPOINT": "http://c"}, ["http://a:1", "http://b:2"]),
+        ({"S3_ENDPOINT_TEMPLATE": "http://n{09...10}"}, ["http://n09", "http://n10"]),
+        ({"S3_ENDPOINT_TEMPLATE": "http://{1...1}:{9...10}"}, ["http://1:9", "http://1:10"]),
+    ],
+)
+def test_mlpstorages_variables_do_not_lead_to_amazon(monkeypatch, tmp_path, env, urls):
+    (tmp_path / "list").write_text("# lab\nhttp://a:1  # first\n\nhttp://b:2\n")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("os.environ", env)
+    assert endpoints() == urls
+
+
+@pytest.mark.parametrize(
+    "env",
+    [
+        *({"S3_ENDPOINT_TEMPLATE": f"http://n{{{x}}}"} for x in ("1..2", "2...1", "0...99999999")),
+        *({"S3_ENDPOINT_FILE": path} for path in ("/no/such/file", "/dev/null")),
+    ],
+)
+def test_a_template_or_file_without_endpoints_is_refused(monkeypatch, env):
+    monkeypatch.setattr("os.environ", env)
+    with pytest.raises(ConfigError, match=next(iter(env))):
+        endpoints()
+
+
+@pytest.mark.parametrize(
+    ("host", "env", "is_proxied"),
+    [
+        ("127.0.0.1", {}, True),
+        ("127.0.0.1", {"http_proxy": None, "HTTPS_PROXY": "http://127.0.0.1:9"}, False),
+        ("127.0.0.1", {"NO_PROXY": "a, 127.0.0.0/8"}, False),
+        ("127.0.0.1", {"no_proxy": "*"}, True),
+        ("localhost", {"no_proxy": "*"}, False),
+        ("localhost", {"no_proxy": "host"}, True),
+    ],
+)
+def test_a_proxy_is_named_just_when_s3dlio_uses_it(
+    s3_server, s3_root, monkeypatch, host, env, is_proxied
+):
+    endpoint = s3_server.endpoint.replace("127.0.0.1", host)
+    ambient = dict.fromkeys(name for name in os.environ if name.lower().endswith("_proxy"))
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        proxy = f"127.0.0.1:{closed.getsockname()[1]}"
+        env = {"AWS_ENDPOINT_URL": endpoint, "http_proxy": f"http://me:hush@{proxy}"} | env
+        if is_proxied:
+            message = failed_check(s3_root, ambient | s3_server.env | env)
+            assert f"at {endpoint} through the proxy http://{proxy}: " in message
+            assert "hush" not in message
+        else:
+            with storage_process(s3_root, ambient | s3_server.env | env) as run:
+                run(CHECK)
+            monkeypatch.setattr("os.environ", {name: text for name, text in env.items() if text})
+            assert proxy_for(endpoint) == ""
+
+
+def test_a_line_break_after_a_key_does_no_harm(s3_server, s3_root):
+    env = {name: value + "\n" * ("KEY" in name) for name, value in s3_server.env.items()}
+    with storage_process(s3_root, env) as run:
+        assert run("storage.write('file', [b'abc'])") == 3
 
 
 def test_a_part_size_that_s3_refuses_is_refused_first(s3_server, s3_root):
