@@ -2,21 +2,26 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import statistics
+import threading
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from raydlio.config.locations import NULL, data_location, normalize_location
 from raydlio.config.workload import Workload
-from raydlio.errors import ClusterError, RunError
+from raydlio.errors import ClusterError, RaydlioError, RunError, UsageError
 from raydlio.jobs.dataset_views import compare_views
 from raydlio.jobs.host_count import host_count, with_ranks_per_host
 from raydlio.jobs.preflight import examine_hosts, require_same_raydlio
-from raydlio.jobs.session import session
+from raydlio.jobs.session import Session, session
 from raydlio.launch.options import Launch
-from raydlio.metrics.checkup import Finding, findings
-from raydlio.metrics.progress import Progress
+from raydlio.launch.ssh_messages import UnfitHostsError
+from raydlio.metrics.checkup import Checkup, Finding, findings
+from raydlio.metrics.progress import Observer, Progress
 from raydlio.rank import checkup
 from raydlio.rank.reader import reads_files
 from raydlio.report.doctor import Health, HostHealth
@@ -27,6 +32,8 @@ if TYPE_CHECKING:
 
 _CLOCK_READINGS = 8
 _BARRIER_ROUNDS = 100
+_ALONE_AT_ONCE = 32
+_ALONE_TIMEOUT_S = 15.0  # A host that has just failed a check may well be gone.
 
 
 def doctor(
@@ -44,6 +51,10 @@ def doctor(
                 examination.carry_out(crew)
         except (ClusterError, RunError) as error:
             examination.found.append(Finding("failure", "hosts", error.message, error.hint))
+            if isinstance(error, UnfitHostsError):
+                examination.record(error.hosts)
+            elif isinstance(error, RunError) and not examination.hosts:
+                examination.record(_examine_each_alone(current))
         found = tuple(examination.found)
         return Health(
             status="failed" if any(each.level == "failure" for each in found) else "passed",
@@ -72,11 +83,16 @@ class _Examination:
         self.hosts: list[HostHealth] = []
         self.found: list[Finding] = []
 
+    def record(self, hosts: Sequence[Checkup]) -> None:
+        self.hosts = [HostHealth(**vars(host)) for host in hosts]
+        self.found += findings(hosts)
+
     def carry_out(self, crew: Crew) -> None:
-        require_same_raydlio(crew)
         crew.observer.progress(Progress("checking the hosts"))
-        self.hosts = [HostHealth(**vars(host)) for host in examine_hosts(crew, _CLOCK_READINGS)]
-        self.found += findings(self.hosts)
+        try:
+            self.record(examine_hosts(crew, _CLOCK_READINGS))
+        finally:  # Another version is the better explanation of a host that could not answer.
+            require_same_raydlio(crew)
         waits = crew.all(checkup.time_barriers, _BARRIER_ROUNDS)
         self.hosts = [
             replace(host, barrier_s=statistics.median(waits_s))
@@ -86,3 +102,49 @@ class _Examination:
             words, problems = compare_views(crew, self.location, self._workload)
             self.hosts = [replace(host, dataset=words[host.name]) for host in self.hosts]
             self.found += problems
+
+
+def _examine_each_alone(current: Session) -> list[Checkup]:
+    """For hosts that make no crew together: a crew of one needs no other host."""
+    from raydlio.launch.muster import muster
+
+    cancel = threading.Event()
+    alone = replace(
+        current.launch,
+        num_client_hosts=None,
+        startup_timeout=min(current.launch.startup_timeout, _ALONE_TIMEOUT_S),
+        cancel=cancel,
+    )
+
+    def examine(name: str) -> list[Checkup]:
+        with (
+            contextlib.suppress(RaydlioError),
+            muster(replace(alone, hosts=[name]), 1, current.environment, Observer()) as crew,
+        ):
+            return examine_hosts(crew, _CLOCK_READINGS)
+        return []
+
+    pool = ThreadPoolExecutor(_ALONE_AT_ONCE, "doctor")
+    try:
+        examining = [pool.submit(examine, name) for name in _host_names(current.launch)]
+        while wait(examining, 0.25).not_done:
+            current.observer.progress(Progress("checking each host alone"))
+            if current.launch.cancel.is_set():
+                raise KeyboardInterrupt
+    finally:
+        cancel.set()
+        pool.shutdown(cancel_futures=True)
+    return [host for each in examining for host in each.result()]
+
+
+def _host_names(launch: Launch) -> list[str]:
+    """Of the hosts that are still there. A label stands for several."""
+    from raydlio.launch.placement import match_hosts, usable_nodes
+
+    nodes = usable_nodes(launch)
+    names = [] if launch.named_hosts else [node.name for node in nodes]
+    for host in launch.named_hosts:
+        with contextlib.suppress(UsageError):
+            is_label = "=" in host.name
+            names += [h.name for h, _ in match_hosts([host], nodes)] if is_label else [host.name]
+    return list(dict.fromkeys(names))[: launch.num_client_hosts]

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import time
-from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import raydlio
@@ -15,11 +14,16 @@ if TYPE_CHECKING:
     from raydlio.launch.crew import Crew
 
 
-def preflight(crew: Crew) -> None:
-    """Raises for what would spoil a job, and notes what might."""
+def preflight(crew: Crew, noted: set[tuple[str, str]]) -> None:
+    """Raises for what would spoil a job, and notes what might.
+
+    `noted` gathers each note's code and hosts, so that a later crew tells only what is new.
+    """
     require_same_raydlio(crew)
     for finding in findings(examine_hosts(crew)):
-        crew.observer.note(f"note: {finding.message}. {finding.hint}")
+        if new := {(finding.code, host) for host in finding.hosts} - noted:
+            noted |= new
+            crew.observer.note(f"note: {finding.message}. {finding.hint}")
 
 
 def require_same_raydlio(crew: Crew) -> None:
@@ -42,7 +46,4 @@ def examine_hosts(crew: Crew, clock_readings: int = 1) -> list[Checkup]:
         after = time.time()
         lows = [max(low, at - after) for low, at in zip(lows, theirs, strict=True)]
         highs = [min(high, at - before) for high, at in zip(highs, theirs, strict=True)]
-    return [
-        replace(host, clock_offset_s=(low + high) / 2, clock_error_s=abs(high - low) / 2)
-        for host, low, high in zip(hosts, lows, highs, strict=True)
-    ]
+    return list(map(Checkup.with_clock, hosts, lows, highs))

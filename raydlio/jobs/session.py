@@ -28,6 +28,7 @@ class Session:
         )
         self._cluster = contextlib.ExitStack()
         self._connected = False
+        self._noted: set[tuple[str, str]] = set()
 
     def connect(self) -> None:
         """Find or start the cluster, which then lasts as long as the session."""
@@ -44,7 +45,7 @@ class Session:
 
         with muster(self.launch, ranks, self.environment, self.observer) as crew:
             if checked:
-                preflight(crew)
+                preflight(crew, self._noted)
             yield crew
 
 

@@ -6,6 +6,8 @@ import asyncio
 import contextlib
 import os
 import signal
+import time
+from dataclasses import asdict
 
 from raydlio.errors import RaydlioError
 from raydlio.launch import ssh_messages as messages
@@ -27,6 +29,10 @@ class Agent:
             return await self._describe(request["describe"])
         if "probe" in request:
             return {"reasons": await probe(request["probe"])}
+        if "examine" in request:
+            return {"checkup": _examine(**request["examine"])}
+        if "clock" in request:
+            return {"time": time.time()}
         if self._responding:
             self._responding.close()
         self._node = node = LocalNode(NodeSpec(**request["start"]))
@@ -53,6 +59,15 @@ class Agent:
             "on_interface": on_interface,
             "responder": [responder.port, responder.name],
         }
+
+
+def _examine(host: str, address: str) -> Message:
+    from raydlio.rank.checkup import examine
+    from raydlio.rank.context import RankContext
+    from raydlio.rank.process import tune_process
+
+    tune_process("none", 0)  # So that it reports the limits that a rank would have.
+    return asdict(examine(RankContext(host=host, address=address)))
 
 
 async def serve() -> None:

@@ -13,6 +13,7 @@ import os
 import resource
 import signal
 import socket
+import time
 from collections.abc import Awaitable, Iterable
 from dataclasses import asdict, dataclass, field, replace
 from typing import TypeVar
@@ -25,12 +26,14 @@ from raydlio.launch.ssh_addresses import Machine, choose_addresses
 from raydlio.launch.ssh_agent import Agent
 from raydlio.launch.ssh_link import Link
 from raydlio.launch.ssh_state import Kept, KeptHost, node_name
+from raydlio.metrics.checkup import Checkup
 
 Value = TypeVar("Value")
 
 HEAD_NAME = "raydlio-head"
 _LOGINS_AT_ONCE = 64
 _MAX_CAUSES = 8
+_EXAMINE_S = 5.0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,6 +51,7 @@ class Keeper:
         self._spec = spec
         self._head = Agent()
         self._links = {host: Link(host) for host in spec.hosts if host != spec.here}
+        self._met: dict[str, Machine] = {}
 
     async def start(self) -> Kept:
         spec, logins = self._spec, asyncio.Semaphore(_LOGINS_AT_ONCE)
@@ -56,10 +60,12 @@ class Keeper:
             async with logins:
                 await link.log_in(spec.timeout_s)
             told = await link.ask({"describe": spec.interface})
-            return Machine(name=link.host, ask=link.ask, preferred=[link.server_address], **told)
+            machine = Machine(name=link.host, ask=link.ask, preferred=[link.server_address], **told)
+            self._met[link.host] = machine
+            return machine
 
         machines = {each.name: each for each in await _all(map(meet, self._links.values()))}
-        head = await self._meet_head()
+        head = self._met[spec.here or HEAD_NAME] = await self._meet_head()
         hosts = [machines.get(host, head) for host in spec.hosts]
         ips = await choose_addresses(head, hosts)
 
@@ -85,6 +91,11 @@ class Keeper:
             pid=os.getpid(),
             birth=ssh_state.birth(os.getpid()),
         )
+
+    async def examine(self) -> list[Checkup]:
+        """After a start that failed: what each host that still answers says of itself."""
+        machines = [self._met[host] for host in self._spec.hosts if host in self._met]
+        return [each for each in await asyncio.gather(*map(_examine, machines)) if each]
 
     async def keep(self, kept: Kept) -> None:
         """Until the head dies, with the state file saying which hosts are lost."""
@@ -118,6 +129,18 @@ class Keeper:
         )
 
 
+async def _examine(machine: Machine) -> Checkup | None:
+    request = {"host": machine.name, "address": next(iter(machine.candidates()), "")}
+    # The answer to a request that the failure cut short may come first, and has other keys.
+    with contextlib.suppress(RaydlioError, TimeoutError, KeyError):
+        async with asyncio.timeout(_EXAMINE_S):
+            checkup = Checkup(**(await machine.ask({"examine": request}))["checkup"])
+            before = time.time()
+            theirs = (await machine.ask({"clock": True}))["time"]
+            return checkup.with_clock(theirs - time.time(), theirs - before)
+    return None
+
+
 async def _all(work: Iterable[Awaitable[Value]]) -> list[Value]:
     """One error names every host that failed, so that the user mends them in one go."""
     outcomes = await asyncio.gather(*work, return_exceptions=True)
@@ -148,7 +171,8 @@ async def _serve(keeper: Keeper, orders: asyncio.StreamReader) -> None:
             messages.send({"kept": True})
             await keeper.keep(kept)
     except RaydlioError as error:
-        messages.send(messages.failure(error))
+        hosts = [asdict(host) for host in await keeper.examine()]
+        messages.send(messages.failure(error) | {"hosts": hosts})
     finally:
         starting.cancel()
 

@@ -14,6 +14,7 @@ from typing import Any
 
 import raydlio
 from raydlio.errors import ClusterError, RaydlioError, UsageError
+from raydlio.metrics.checkup import Checkup
 
 Message = dict[str, Any]
 
@@ -23,6 +24,13 @@ LEASE_S = 20.0
 MAX_LINE_BYTES = 1 << 24
 
 _MARK = b"@raydlio "  # A shell profile may print anything around the messages.
+
+
+class UnfitHostsError(ClusterError):
+    """Ray could not be started on these hosts."""
+
+    hosts: tuple[Checkup, ...] = ()
+    """What those that answered said of themselves."""
 
 
 def encode(message: Message) -> bytes:
@@ -62,9 +70,16 @@ def failure(error: RaydlioError) -> Message:
 
 
 def checked(message: Message) -> Message:
-    if "error" in message:
-        raise (UsageError if message["usage"] else ClusterError)(message["error"], message["hint"])
-    return message
+    if "error" not in message:
+        return message
+    words = message["error"], message["hint"]
+    if message["usage"]:
+        raise UsageError(*words)
+    if not message.get("hosts"):
+        raise ClusterError(*words)
+    error = UnfitHostsError(*words)
+    error.hosts = tuple(Checkup(**host) for host in message["hosts"])
+    raise error
 
 
 def versions() -> dict[str, str]:

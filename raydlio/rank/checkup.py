@@ -14,6 +14,7 @@ import psutil
 import raydlio
 from raydlio.metrics.checkup import LIBRARIES, Checkup
 from raydlio.rank.context import RankContext
+from raydlio.storage.object_client import s3_proxy
 
 
 def examine(context: RankContext) -> Checkup:
@@ -36,6 +37,7 @@ def examine(context: RankContext) -> Checkup:
         memory_bytes=memory.total,
         available_memory_bytes=memory.available,
         open_files_limit=resource.getrlimit(resource.RLIMIT_NOFILE)[0],
+        s3_proxy=s3_proxy(context.rank),
     )
 
 

@@ -25,7 +25,7 @@ class HostHealth(Checkup):
 class Health:
     status: Literal["passed", "failed"]
     hosts: tuple[HostHealth, ...]
-    """Empty if ranks could not be started on all of them, or not be connected."""
+    """Those that answered, which after a failure may be none."""
     data_dir: str | None = None
     forwarded: dict[str, str] = field(default_factory=dict)
     """The variables that ranks are sent, with secrets masked."""
@@ -55,7 +55,7 @@ def _table(health: Health) -> str:
 def _row(host: HostHealth) -> list[str]:
     return [
         host.name,
-        host.address,
+        host.address or "-",
         host.interface or "-",
         *(host.versions[name] or "none" for name in _VERSIONS),
         format_bytes(host.memory_bytes),

@@ -3,6 +3,9 @@
 import pytest
 
 import raydlio
+from raydlio.jobs.session import session
+from raydlio.launch.options import Launch
+from raydlio.report.relay import NotesOnly
 from tests.support.workloads import tiny, write_dataset
 
 
@@ -40,3 +43,19 @@ def test_another_raydlio_on_the_hosts_stops_a_job(cluster, monkeypatch, tmp_path
     with pytest.raises(raydlio.ClusterError, match=rf"another version is on h2 \({theirs}\)"):
         raydlio.execute(["touch", "ran"], hosts="h2")
     assert not (tmp_path / "ran").exists()
+    health = raydlio.doctor(hosts="h2", progress=False)
+    assert (health.status, health.hosts[0].versions["raydlio"]) == ("failed", theirs)
+
+
+def test_a_session_notes_each_hosts_ailment_once(cluster, capsys):
+    env = dict.fromkeys(["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"], "unused")
+    env |= {"HTTPS_PROXY": "http://me:hunter2@127.0.0.1:9", "NO_PROXY": ""}
+    with session(Launch(hosts="h1:1,h2:1", env=env, progress=NotesOnly())) as current:
+        for ranks in (1, 1, 2):
+            with current.crew(ranks):
+                pass
+    notes = [line for line in capsys.readouterr().err.splitlines() if "proxy" in line]
+    assert [line.partition(" proxy on ")[2].partition(". ")[0] for line in notes] == [
+        "h1 (http://127.0.0.1:9)",
+        "h1 (http://127.0.0.1:9), h2 (http://127.0.0.1:9)",
+    ]

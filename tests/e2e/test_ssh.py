@@ -60,6 +60,12 @@ def allowance(seconds):
     return seconds * max(1.0, os.getloadavg()[0] / os.cpu_count())
 
 
+def assert_rows_without_a_barrier(lab, text, network=0):
+    for name in ("a", "b"):
+        row = rf"^{name} +{lab.address(name, network)} +eth{network} .* GiB .* ms +-$"
+        assert re.search(row, text, re.M), text
+
+
 def test_a_run_leaves_nothing_behind_and_spares_another_ray(lab, run):
     other = subprocess.Popen(
         [*lab.spaces["a"].prefix, sys.executable, "-m", "raydlio.launch.node"],
@@ -154,6 +160,7 @@ def test_a_kept_cluster_serves_later_commands_until_it_is_taken_down(lab, cli):
     assert time.monotonic() - began < allowance(30)
     assert done.status == 1
     assert re.search(r"failure: .*\bon b\b.*\bon a\b", done.stdout), done.stdout
+    assert_rows_without_a_barrier(lab, done.stdout)
 
     next(each for each in lab.spaces["b"].processes() if each.name() == "raylet").kill()
     eventually(lambda: not json.loads(record.read_text())["hosts"][1]["up"])
@@ -181,6 +188,7 @@ def test_doctor_and_run_name_the_pair_that_cannot_talk(lab, run, start, fault):
         address = lab.address("a", 2 if words else 0)
         assert f"b cannot reach a at {address}" in done.stdout + done.stderr
         assert "--interface" in done.stdout + done.stderr
+    assert_rows_without_a_barrier(lab, done.stdout, 2 if words else 0)
     assert time.monotonic() - began < allowance(30)
     eventually(lambda: not lab.leftovers(), 5)
 

@@ -26,11 +26,13 @@ WELL = Checkup(
         ({"open_files_limit": 1024}, "low on b (1,024)"),
         ({"available_memory_bytes": 100 * MIB}, "free on b (100.0 MiB)"),
         ({"clock_offset_s": -30.0, "clock_error_s": 0.1}, "on b (30.0 s behind)"),
+        ({"s3_proxy": "http://squid:3128"}, "through a proxy on b (http://squid:3128)"),
     ],
 )
 def test_an_ailment_names_its_host(change, text):
     (finding,) = findings([WELL, replace(WELL, name="b", **change)])
     assert text in finding.message
+    assert "b" in finding.hosts
 
 
 def test_a_slow_answer_is_not_a_wrong_clock():
