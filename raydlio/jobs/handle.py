@@ -8,8 +8,11 @@ from typing import Any, Self
 
 import raydlio
 from raydlio.config.workload import Workload
+from raydlio.launch.signals import before_exit
 from raydlio.metrics.progress import Observer, Progress
 from raydlio.report.progress import Lines
+
+_running: set[Handle] = set()
 
 
 class _Latest(Observer):
@@ -35,6 +38,7 @@ class Handle:
         self._ended = threading.Event()
         self._value: Any = None
         self._ending: BaseException | None = None
+        _running.add(self)
         # Not a daemon: a script that ends first must not cost the run its result.
         threading.Thread(target=self._run, args=(work,), name="raydlio-job").start()
 
@@ -56,12 +60,16 @@ class Handle:
         self._cancel.set()
 
     def wait(self, timeout: float | None = None) -> bool:
-        """Whether the job has ended within that many seconds. Ctrl-C here cancels it."""
-        try:
-            return self._ended.wait(timeout)
-        except KeyboardInterrupt:
-            self.cancel()
-            raise
+        """Whether the job has ended within that many seconds.
+
+        Ctrl-C here cancels it. SIGTERM or SIGHUP ends the script, once all its jobs have saved.
+        """
+        with before_exit(_cancel_all):
+            try:
+                return self._ended.wait(timeout)
+            except KeyboardInterrupt:
+                self.cancel()
+                raise
 
     def result(self, timeout: float | None = None) -> Any:
         """Returns or raises as the job would have. After a `TimeoutError` the job goes on."""
@@ -85,7 +93,16 @@ class Handle:
         except BaseException as ending:
             self._ending = ending
         finally:
+            _running.discard(self)
             self._ended.set()
+
+
+def _cancel_all() -> None:
+    handles = list(_running)
+    for handle in handles:
+        handle.cancel()
+    for handle in handles:
+        handle._ended.wait()
 
 
 def start(

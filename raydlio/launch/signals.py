@@ -6,7 +6,7 @@ import contextlib
 import signal
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 _ENDINGS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _GRACE_S = 10.0  # `timeout` and `uv run` deliver one signal twice; people press twice too.
@@ -42,24 +42,40 @@ def deferred() -> Iterator[list[float]]:
         yield times
 
 
+def interruptible() -> contextlib.AbstractContextManager[None]:
+    return _handled_by(_raising(lambda number: KeyboardInterrupt()))
+
+
 @contextlib.contextmanager
-def interruptible() -> Iterator[None]:
+def before_exit(save: Callable[[], None]) -> Iterator[None]:
+    """Call `save` if a signal ends the process: one that has no handler, or whose handler exits,
+    as that of `ray.init` does."""
+    fatal = [ending for ending in _ENDINGS if signal.getsignal(ending) == signal.SIG_DFL]
+    with _handled_by(_raising(lambda number: SystemExit(128 + number)), fatal):
+        try:
+            yield
+        except SystemExit:
+            signal.alarm(0)  # Ray's native handler has set one, to abort in 3 seconds.
+            save()
+            raise
+
+
+def _raising(exception: Callable[[int], BaseException]) -> Callable[..., None]:
     quiet_until = 0.0
 
-    def interrupt(*_: object) -> None:
+    def handler(number: int, *_: object) -> None:
         nonlocal quiet_until
         if time.monotonic() >= quiet_until:
             quiet_until = time.monotonic() + _GRACE_S
-            raise KeyboardInterrupt
+            raise exception(number)
 
-    with _handled_by(interrupt):
-        yield
+    return handler
 
 
 @contextlib.contextmanager
-def _handled_by(handler: Callable[..., None]) -> Iterator[None]:
+def _handled_by(handler: Callable[..., None], endings: Sequence[int] = _ENDINGS) -> Iterator[None]:
     with handlers_restored() as allowed:
-        for ending in _ENDINGS if allowed else ():
+        for ending in endings if allowed else ():
             # A run under `nohup` is meant to outlive its terminal.
             if ending != signal.SIGHUP or signal.getsignal(ending) != signal.SIG_IGN:
                 signal.signal(ending, handler)

@@ -1,6 +1,11 @@
+import os
+import signal
+import time
+
 import pytest
 
 import raydlio
+from tests.support.command import eventually
 from tests.support.workloads import tiny
 
 
@@ -24,3 +29,39 @@ def test_a_handle_shows_progress_outlasts_a_timeout_and_cancels_with_its_block()
 def test_a_handle_raises_what_its_job_did():
     with pytest.raises(raydlio.UsageError, match="--num-accelerators is missing"):
         raydlio.start(tiny(), data_dir="null://").result(60)
+
+
+@pytest.fixture
+def sigterm():
+    """Sets the handler of SIGTERM for one test."""
+    before = signal.getsignal(signal.SIGTERM)
+    yield lambda handler: signal.signal(signal.SIGTERM, handler)
+    signal.signal(signal.SIGTERM, before)
+
+
+def slow_to_save(workload, progress, cancel):
+    assert cancel.wait(60)
+    time.sleep(0.1)
+    return "saved"
+
+
+def terminating(workload, progress, cancel):
+    eventually(lambda: signal.getsignal(signal.SIGTERM) != signal.SIG_DFL)
+    time.sleep(0.2)  # Until the script is waiting.
+    os.kill(os.getpid(), signal.SIGTERM)
+    return slow_to_save(workload, progress, cancel)
+
+
+def test_sigterm_ends_a_waiting_script_only_once_all_its_jobs_have_saved(sigterm):
+    sigterm(signal.SIG_DFL)
+    handles = [raydlio.start(tiny(), job=job) for job in (slow_to_save, terminating)]
+    with pytest.raises(SystemExit, match="143"):
+        handles[0].result()
+    assert [handle.result(0) for handle in handles] == ["saved"] * 2
+    assert signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
+
+
+def test_a_waiting_script_keeps_a_handler_of_its_own(sigterm):
+    sigterm(lambda *_: handle.cancel())
+    handle = raydlio.start(tiny(), job=terminating)
+    assert handle.result(60) == "saved"
