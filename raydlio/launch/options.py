@@ -8,6 +8,7 @@ import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from numbers import Real
 
 from raydlio.config.hosts import HostSlots, parse_hosts, read_hostfile
 from raydlio.errors import UsageError
@@ -49,14 +50,18 @@ class Launch:
     """Setting it, from any thread, interrupts the job."""
 
     def __post_init__(self) -> None:
+        for name in ("stall_timeout", "startup_timeout", "retries"):
+            if getattr(self, name) is None:  # As a script passes on a flag that it was not given.
+                object.__setattr__(self, name, getattr(Launch, name))
         for name in ("stall_timeout", "startup_timeout"):
             value = getattr(self, name)
-            if value is not None and not 0 < value < math.inf:
+            if not isinstance(value, Real) or not 0 < float(value) < math.inf:
                 flag = name.replace("_", "-")
-                raise UsageError(f"--{flag} is {value}", "Give a finite number above 0.")
-        for name, least in (("num_client_hosts", 1), ("accelerators_per_host", 1), ("retries", 0)):
+                raise UsageError(f"--{flag} is {value!r}", "Give a finite number above 0.")
+        for name in ("num_client_hosts", "accelerators_per_host"):
             if (value := getattr(self, name)) is not None:
-                _whole_number(value, f"--{name.replace('_', '-')}", least)
+                _whole_number(value, f"--{name.replace('_', '-')}", 1)
+        _whole_number(self.retries, "--retries", 0)
         parse_selector(self.node_selector)
         if self.bind_to not in BINDINGS:
             raise UsageError(f"--bind-to is {self.bind_to!r}", f"Use {', '.join(BINDINGS)}.")
@@ -91,9 +96,11 @@ class Launch:
 
     def ranks(self, asked: int | None, flag: str, default: int | None = None) -> int:
         """The number asked for, or else the sum of the hosts' counts, or else the default."""
-        slots = [host.slots for host in self.named_hosts]
-        if self.num_client_hosts and not slots:
-            slots = [self.accelerators_per_host] * self.num_client_hosts
+        slots = [host.slots for host in self.named_hosts] or [self.accelerators_per_host]
+        if self.num_client_hosts and len(set(slots)) == 1:  # A label may stand for many of them.
+            slots = slots[:1] * self.num_client_hosts
+        elif not self.named_hosts:
+            slots = []
         if asked is None:
             asked = sum(filter(None, slots)) if slots and None not in slots else default
         if asked is None:

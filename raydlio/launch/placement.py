@@ -30,9 +30,7 @@ from raydlio.units import counted
 _BUNDLE = {"CPU": 0.01}
 _BUNDLE_WITHOUT_CPU = {"memory": 1024.0 * 1024}
 _POLL_S = 0.25
-_CROWDED_S = (
-    5.0  # Ray takes a moment to use a new node. Longer than this, and others hold its CPUs.
-)
+_CROWDED_S = 5.0  # Ray takes a moment to use a new node. After this, others hold its CPUs.
 _MONITOR_S = 4.0  # A head that has only just started may not have its monitor yet.
 
 
@@ -128,6 +126,11 @@ def placed(launch: Launch, ranks: int, observer: Observer) -> Iterator[Placement
     pairs = _choose(launch, ranks)
     if pairs:
         hosts = spread(ranks, [host for host, _ in pairs])
+        if len(hosts) < len(pairs) and any("=" in host.name for host in launch.named_hosts):
+            observer.note(
+                f"note: --hosts stands for {len(pairs):,} nodes, and only {len(hosts):,} of them "
+                f"will run the {counted(ranks, 'rank')}. Ask for more ranks to use them all."
+            )
         by_name = {host.name: node for host, node in pairs}
         nodes = [by_name[host.name] for host in hosts]
         bundles = [_BUNDLE if node.cpus else _BUNDLE_WITHOUT_CPU for node in nodes]

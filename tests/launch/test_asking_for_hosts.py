@@ -3,6 +3,7 @@ import pytest
 import raydlio
 from raydlio.launch.options import Launch
 from raydlio.launch.selector import describe, matches, parse_selector
+from tests.support.checkpoints import Notes
 from tests.support.workloads import tiny
 
 WORKLOAD = tiny(dataset={"num_files_train": 400})
@@ -18,6 +19,9 @@ WORKLOAD = tiny(dataset={"num_files_train": 400})
         ({"num_accelerators": 3, "num_client_hosts": 3, "accelerators_per_host": 2}, [2, 1]),
         ({"hosts": "a,b:1,c", "accelerators_per_host": 4}, [4, 1, 4]),
         ({"hosts": "pool=x", "num_accelerators": 5, "accelerators_per_host": 2}, [2, 2, 1]),
+        ({"hosts": "pool=x", "num_client_hosts": 3, "accelerators_per_host": 2}, [2, 2, 2]),
+        ({"hosts": "pool=x:4", "num_client_hosts": 2}, [4, 4]),
+        ({"hosts": "a:3,b:1,c:2", "num_client_hosts": 2}, [3, 1]),
     ],
 )
 def test_ranks_are_spread_or_fill_each_host(options, expected):
@@ -31,6 +35,7 @@ def test_ranks_are_spread_or_fill_each_host(options, expected):
         ({"accelerators_per_host": 0}, "--accelerators-per-host is 0"),
         ({"num_client_hosts": 1.5}, "--num-client-hosts is 1.5"),
         ({"retries": -1}, "--retries is -1"),
+        ({"startup_timeout": "600"}, "--startup-timeout is '600'"),
         ({"node_selector": "pool"}, "'pool', which is no label"),
         ({"node_selector": ""}, "no label"),
         ({"node_selector": "a=b c"}, "no label"),
@@ -67,3 +72,15 @@ def test_a_selector_keeps_ranks_on_its_nodes_and_a_fixed_cluster_refuses_more(cl
         raydlio.run(tiny(), num_accelerators=3, accelerators_per_host=1, **options)
     assert "rack is: a, b" in no.value.hint
     assert len(list((tmp_path / "results").iterdir())) == 1
+
+
+def test_an_option_of_none_has_its_default():
+    launch = Launch(retries=None, stall_timeout=None, startup_timeout=None)
+    assert (launch.retries, launch.stall_timeout, launch.startup_timeout) == (0, 60, 120)
+
+
+def test_a_label_whose_nodes_are_not_all_used_says_so(cluster):
+    observer = Notes()
+    result = raydlio.run(tiny(), data_dir="null://", hosts="rack=b:1", progress=observer)
+    assert [host.name for host in result.plan.hosts] == ["h2"]
+    assert any("stands for 2 nodes, and only 1 of them" in note for note in observer.notes)
