@@ -13,8 +13,9 @@ from raydlio.cli.parser import add_command
 from raydlio.config.overrides import parse_params
 from raydlio.errors import UsageError
 from raydlio.jobs.searching import find_max
-from raydlio.jobs.sweeping import ACCELERATORS, sweep
+from raydlio.jobs.sweeping import sweep
 from raydlio.jobs.trials import TRIAL_SECONDS
+from raydlio.report.search import ACCELERATORS
 from raydlio.report.summary import search_summary
 
 if TYPE_CHECKING:

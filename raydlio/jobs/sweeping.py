@@ -15,13 +15,13 @@ from raydlio.jobs.recording import Folder
 from raydlio.jobs.session import session
 from raydlio.jobs.trials import TRIAL_SECONDS, TrialRun, Trials, evicting, require_trial_seconds
 from raydlio.launch.options import Launch
-from raydlio.report.search import Sweep, Trial
+from raydlio.report.search import ACCELERATORS, Sweep, Trial
 from raydlio.report.summary import describe_settings
 
-ACCELERATORS = "num_accelerators"
 _MAX_TRIALS = 1000
 _TIE = 0.99
 _NOT_IN_TRIALS = ("checkpoint", "evaluation", "workflow")
+_LOCATIONS = ("dataset.data_folder", "storage.storage_root")
 _HINT = "Write --sweep key=a,b,c, such as --sweep reader.read_threads=2,4,8."
 
 
@@ -52,6 +52,11 @@ def sweep(
         ranks = launch.ranks(shown.get(ACCELERATORS, num_accelerators), "--num-accelerators")
         for key, value in values.items():
             shown |= _as_understood(workload, key, value)
+        if data_dir is not None and (moot := [key for key in _LOCATIONS if key in shown]):
+            raise UsageError(
+                f"{moot[0]} has no effect beside --data-dir, so every trial would read one place",
+                "Leave out --data-dir.",
+            )
         hosts = planned_hosts(launch, ranks)
         job = TrialRun(
             workload.override(values), hosts, data_dir, trial_seconds, client_host_memory_in_gb

@@ -6,10 +6,9 @@ from raydlio.config.workload import Workload
 from raydlio.metrics.checkpoints import CheckpointFigures, TrainingCheckpointFigures
 from raydlio.plan.checkpoint import CheckpointPlan
 from raydlio.report.checkpoint_result import CheckpointResult
+from raydlio.report.framing import Row, framed
 from raydlio.report.text import host_list, table
 from raydlio.units import counted, format_bytes, format_rate, format_seconds
-
-Row = tuple[str, str]
 
 
 def checkpoint_plan_summary(workload: Workload, plan: CheckpointPlan) -> str:
@@ -26,14 +25,12 @@ def checkpoint_plan_summary(workload: Workload, plan: CheckpointPlan) -> str:
 
 
 def checkpoint_summary(result: CheckpointResult) -> str:
-    from raydlio.report.summary import result_summary  # Which imports this module.
-
     plan = result.plan
     rows = [*_layout_rows(plan), *_transfer_rows(result.checkpoint)]
     if result.retries:
         rows.append(("Retries", f"at least {counted(result.retries, 'request')} repeated"))
     where = f"{counted(plan.ranks, 'rank')} on {counted(len(plan.hosts), 'host')}"
-    return result_summary(f"{result.workload['model']['name']}, {where}", rows, result)
+    return framed(f"{result.workload['model']['name']}, {where}", rows, result)
 
 
 def training_rows(figures: TrainingCheckpointFigures) -> list[Row]:

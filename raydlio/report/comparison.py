@@ -18,7 +18,8 @@ from raydlio.report.measures import (
     setting_text,
     settings,
 )
-from raydlio.report.result import to_plain
+from raydlio.report.result import Document
+from raydlio.report.search import MaxSearch, Search
 from raydlio.report.text import table
 
 _ROUNDING = 1e-9  # So that a fall of exactly the tolerance is within it.
@@ -56,7 +57,7 @@ class Difference:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Comparison:
+class Comparison(Document):
     a: Side
     b: Side
     tolerance_percent: float
@@ -66,10 +67,6 @@ class Comparison:
     figures: tuple[Change, ...]
     config: tuple[Difference, ...]
     notes: tuple[str, ...]
-
-    def to_dict(self) -> dict[str, Any]:
-        plain: dict[str, Any] = to_plain(self)
-        return plain
 
 
 def compare_results(a: Loaded, b: Loaded, tolerance_percent: float) -> Comparison:
@@ -157,8 +154,11 @@ def _change(key: str, a: Measure, b: Measure, tolerance_percent: float) -> Chang
 
 def _differences(a: Loaded, b: Loaded) -> Iterator[Difference]:
     of_a, of_b = settings(a), settings(b)
-    # A key that DLIO's files leave out is unknown, not unset.
-    partial = [of for result, of in ((a, of_a), (b, of_b)) if isinstance(result, DlioResult)]
+    # A key that DLIO's files or a search's leave out is unknown, not unset.
+    sides = ((a, of_a), (b, of_b))
+    partial = [of for result, of in sides if isinstance(result, DlioResult)]
+    if a.kind != b.kind:
+        partial += [of for result, of in sides if isinstance(result, Search)]
     for key in of_a | of_b:
         known = all(key in each for each in partial)
         if known and key != "output.folder" and of_a.get(key) != of_b.get(key):
@@ -173,6 +173,8 @@ def _notes(a: Loaded, b: Loaded, changes: tuple[Change, ...]) -> Iterator[str]:
         ]
         if alone and changes:
             yield f"Only {name} has {_labels(alone)}."
+        if isinstance(result, MaxSearch) and result.limited_by not in ("storage", None):
+            yield f"{name} was limited by {result.limited_by}, so its storage may feed more."
         yield from (f"{name} warns [{doubt.code}]: {doubt.message}" for doubt in result.warnings)
     before, after = bottleneck(a), bottleneck(b)
     if before and after and before != after:

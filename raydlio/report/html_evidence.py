@@ -113,8 +113,8 @@ def _histogram(result: Result) -> Chart:
     reads = np.bincount(bucket, table["reads"].to_numpy())
     highs_s = np.zeros(len(lows_s))
     highs_s[bucket] = table["high_s"].to_numpy()
-    x = numbers(np.where(np.isfinite(highs_s), highs_s, lows_s), 1e-3)
-    data = [plot.line("Reads", x, numbers(100 * reads.cumsum() / reads.sum()), plot.BLUE)]
+    x = numbers([lows_s[0], *highs_s], 1e-3)
+    data = [plot.line("Reads", x, numbers([0, *(100 * reads.cumsum() / reads.sum())]), plot.BLUE)]
     caption = f"The share of all {reads.sum():,.0f} requests that took no longer."
     along = _milliseconds([value for value in x if value])
     return plot.chart("Read latency", caption, data, along, plot.percent_axis("Reads"))

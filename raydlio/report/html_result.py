@@ -15,6 +15,7 @@ from raydlio.report.loading import Loaded
 from raydlio.report.loading_dlio import DlioFigures, DlioResult
 from raydlio.report.measures import QUANTITIES, identity, measures, setting_text, settings
 from raydlio.report.result import Result
+from raydlio.report.search import Sweep
 from raydlio.units import counted, format_bytes, format_seconds
 
 Run = Result | CheckpointResult | DlioResult
@@ -36,13 +37,17 @@ def run_section(result: Run) -> Section:
 
 def facts(result: Loaded) -> list[str]:
     who = identity(result)
-    chosen = settings(result)
     return [
         counted(who.num_hosts, "host") if who.num_hosts else "",
-        chosen.get("data_dir") or chosen.get("checkpoint_folder") or "",
+        place(result),
         started(result),
         who.name,
     ]
+
+
+def place(result: Loaded) -> str:
+    chosen = settings(result)
+    return str(chosen.get("data_dir") or chosen.get("checkpoint_folder") or "")
 
 
 def started(result: Loaded) -> str:
@@ -54,6 +59,8 @@ def config_table(result: Loaded) -> Table:
         (key, setting_text(value)) for key, value in settings(result).items() if value is not None
     ]
     caption = "The keys that DLIO's files state." if isinstance(result, DlioResult) else ""
+    if isinstance(result, Sweep) and result.best is not None:
+        caption = "With the values of the best trial."
     return Table("Config", ("Key", "Value"), rows, caption=caption, folded=True)
 
 

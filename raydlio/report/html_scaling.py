@@ -8,8 +8,9 @@ from itertools import cycle
 from typing import NamedTuple
 
 from raydlio.report import html_plotting as plot
+from raydlio.report.framing import status_text
 from raydlio.report.html_parts import Chart, Section, Table, Tone, Verdict
-from raydlio.report.html_result import config_table, facts, started
+from raydlio.report.html_result import config_table, facts, place, started
 from raydlio.report.html_verdict import verdict
 from raydlio.report.loading import Loaded
 from raydlio.report.loading_dlio import DlioResult
@@ -22,7 +23,7 @@ from raydlio.report.measures import (
     settings,
 )
 from raydlio.report.result import Result
-from raydlio.report.search import MaxSearch, Sweep, Trial
+from raydlio.report.search import ACCELERATORS, MaxSearch, Sweep, Trial
 from raydlio.units import MIB, counted, format_rate
 
 _OVERVIEW = (
@@ -46,7 +47,7 @@ class Point(NamedTuple):
 def search_section(search: MaxSearch | Sweep) -> Section:
     points = [
         Point(
-            "Trials",
+            _trial_series(trial),
             trial.accelerators,
             _trial_name(trial),
             {"au_percent": trial.au_percent, "bytes_per_s": trial.bytes_per_s},
@@ -80,6 +81,7 @@ def search_section(search: MaxSearch | Sweep) -> Section:
 
 def overview_section(results: Sequence[Loaded]) -> Section:
     points = [_point(str(number), result) for number, result in enumerate(results, 1)]
+    points = _apart_by_place(points, list(map(place, results)))
     trained = (each.train for each in results if isinstance(each, Result | DlioResult))
     bars = {train.au_bar_percent for train in trained if train} - {None}
     keys = [key for key in _OVERVIEW if any(key in point.figures for point in points)]
@@ -87,9 +89,9 @@ def overview_section(results: Sequence[Loaded]) -> Section:
         (
             point.name,
             identity(result).title,
-            result.status if result.status == "completed" else result.status.upper(),
+            status_text(result.status),
             *(QUANTITIES[k].show(point.figures[k]) if k in point.figures else "" for k in keys),
-            bottleneck(result) or "",
+            _limit(result),
             " ".join(doubt.code for doubt in result.warnings),
             started(result),
         )
@@ -112,6 +114,32 @@ def _point(name: str, result: Loaded) -> Point:
     words = ("DLIO" if isinstance(result, DlioResult) else "", who.model, who.accelerator_type)
     series = " ".join(filter(None, words)) + ("" if "au_percent" in figures else " checkpoints")
     return Point(series, who.ranks or 0, name, figures)
+
+
+def _apart_by_place(points: list[Point], places: Sequence[str]) -> list[Point]:
+    """Where one size was run in two places, those are rivals, and each gets a curve."""
+    pairs = list(zip(points, places, strict=True))
+    sizes = Counter(size for size, _ in {((p.series, p.ranks), where) for p, where in pairs})
+    rivals = {series for (series, _), count in sizes.items() if count > 1}
+    return [
+        p._replace(series=f"{p.series} {where}") if p.series in rivals else p for p, where in pairs
+    ]
+
+
+def _limit(result: Loaded) -> str:
+    if isinstance(result, MaxSearch) and result.limited_by not in ("storage", None):
+        return f"limited by {result.limited_by}"
+    return bottleneck(result) or ""
+
+
+def _trial_series(trial: Trial) -> str:
+    """Trials share a curve only if they differ in nothing but their size."""
+    others = (
+        f"{key.rpartition('.')[2]}={setting_text(value)}"
+        for key, value in trial.settings.items()
+        if key != ACCELERATORS
+    )
+    return ", ".join(others) or "Trials"
 
 
 def _trial_name(trial: Trial) -> str:

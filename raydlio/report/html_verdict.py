@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from raydlio.metrics.diagnosis import Diagnosis
 from raydlio.report.html_parts import Tone, Verdict
 from raydlio.report.loading import Loaded
 from raydlio.report.loading_dlio import DlioResult
 from raydlio.report.measures import measures
 from raydlio.report.result import Failure, Result
-from raydlio.report.search import MaxSearch, Search
+from raydlio.report.search import MaxSearch, Sweep
+from raydlio.report.summary import NOT_CONFIRMED
 from raydlio.units import counted, format_rate
 
 _LISTED_RANKS = 8
@@ -18,12 +21,11 @@ _DLIO = "These are DLIO's own figures. It records too little for a diagnosis."
 def verdict(result: Loaded) -> Verdict:
     if result.status != "completed":
         return _unfinished(result.status, result.error)
+    if isinstance(result, Sweep):
+        return Verdict("plain" if any(t.passed for t in result.trials) else "poor", result.summary)
+    if isinstance(result, MaxSearch):
+        return _of_find_max(result)
     tone: Tone = "plain"
-    if isinstance(result, Search):
-        diagnosis = result.diagnosis if isinstance(result, MaxSearch) else None
-        if isinstance(result, MaxSearch) and not result.max_accelerators:
-            tone = "poor"
-        return _explained(tone, result.summary, diagnosis)
     train = result.train if isinstance(result, Result | DlioResult) else None
     if train and train.au_percent is not None:
         headline = f"AU {train.au_percent:.2f}%"
@@ -31,6 +33,9 @@ def verdict(result: Loaded) -> Verdict:
             bar = "" if train.au_bar_percent is None else f" of {train.au_bar_percent:g}%"
             headline += f" {'meets' if train.meets_au_bar else 'is below'} the bar{bar}"
             tone = "good" if train.meets_au_bar else "poor"
+        if tone == "good" and (sustained := _shortfall_percent(result)) is not None:
+            tone = "poor"
+            headline += f", but samples arrived at only {sustained:.0f}% of the rate needed"
     else:
         found = measures(result)
         rates = [
@@ -44,6 +49,22 @@ def verdict(result: Loaded) -> Verdict:
     if isinstance(result, DlioResult):
         return Verdict(tone, headline, [_DLIO])
     return _explained(tone, headline, result.diagnosis if isinstance(result, Result) else None)
+
+
+def _of_find_max(search: MaxSearch) -> Verdict:
+    if not search.max_accelerators:
+        return _explained("poor", search.summary, search.diagnosis)
+    found = _explained("plain", search.summary, search.diagnosis)
+    doubts = [] if search.confirmed else [f"Not confirmed. {NOT_CONFIRMED}"]
+    return replace(found, paragraphs=[*doubts, *found.paragraphs])
+
+
+def _shortfall_percent(result: Loaded) -> float | None:
+    """The sustained rate of a trial that failed by it. A full run has a warning instead."""
+    if not isinstance(result, Result) or result.diagnosis.bottleneck == "none":
+        return None
+    sustained = result.evidence.sustained_percent if result.evidence else None
+    return sustained if sustained is not None and sustained < result.train.au_bar_percent else None
 
 
 def _explained(tone: Tone, headline: str, diagnosis: Diagnosis | None) -> Verdict:

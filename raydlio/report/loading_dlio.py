@@ -13,7 +13,7 @@ from raydlio.config.yamltext import parse_yaml
 from raydlio.errors import ConfigError
 from raydlio.metrics.doubts import Doubt
 from raydlio.report.loading_files import Saved
-from raydlio.report.result import NOT_IN_JSON, to_plain
+from raydlio.report.result import NOT_IN_JSON, Document
 from raydlio.units import GIB, MIB
 
 if TYPE_CHECKING:
@@ -65,7 +65,7 @@ class DlioCheckpoints:
 
 
 @dataclass(frozen=True, kw_only=True)
-class DlioResult:
+class DlioResult(Document):
     kind: Literal["dlio"] = "dlio"
     status: Literal["completed"] = "completed"
     """DLIO writes a summary only at its end."""
@@ -85,10 +85,6 @@ class DlioResult:
     steps: Any = field(default=None, repr=False, compare=False, metadata=NOT_IN_JSON)
     """A pyarrow Table of rank, phase, epoch, step, wait_s and compute_s, if the ranks' files are
     there. DLIO records neither a step's start nor its time at the barrier."""
-
-    def to_dict(self) -> dict[str, Any]:
-        plain: dict[str, Any] = to_plain(self)
-        return plain
 
 
 def is_dlio_summary(document: dict[str, Any]) -> bool:

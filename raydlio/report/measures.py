@@ -14,7 +14,7 @@ from raydlio.report.checkpoint_result import CheckpointResult
 from raydlio.report.loading import Loaded
 from raydlio.report.loading_dlio import DlioCheckpoints, DlioFigures, DlioResult
 from raydlio.report.result import Result
-from raydlio.report.search import MaxSearch, Search, Sweep
+from raydlio.report.search import ACCELERATORS, MaxSearch, Search, Sweep
 from raydlio.report.summary import heading
 from raydlio.units import format_rate, format_seconds
 
@@ -107,7 +107,12 @@ def settings(result: Loaded) -> dict[str, Any]:
         chosen["hosts"] = ", ".join(f"{host.name}:{host.ranks}" for host in result.plan.hosts)
         beside = {"environment": result.environment, "versions": result.versions}
         return chosen | flatten(result.workload) | flatten(beside)
-    return chosen | flatten(result.workload)
+    chosen |= flatten(result.workload)
+    if isinstance(result, Sweep) and result.best is not None:  # Its figures are that trial's.
+        best = result.trials[result.best]
+        chosen |= {key: value for key, value in best.settings.items() if key != ACCELERATORS}
+        chosen["ranks"] = best.accelerators
+    return chosen
 
 
 def flatten(section: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:

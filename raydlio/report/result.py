@@ -29,29 +29,39 @@ class Failure:
     """The ranks at fault, each with its host, phase, epoch, step and file."""
 
 
+class Document:
+    """A dataclass whose fields are the keys of a JSON document."""
+
+    def to_dict(self) -> dict[str, Any]:
+        plain: dict[str, Any] = to_plain(self)
+        return plain
+
+
 @dataclass(frozen=True, kw_only=True)
-class BaseResult:
-    """What the result of every timed job holds."""
+class Record(Document):
+    """What every saved job holds, be it one run or a search of many."""
 
     format_version: int = FORMAT_VERSION
     status: Status
     error: Failure | None
     results_path: str
-    """The folder that holds `result.json`."""
+    """The folder that holds `result.json` or `search.json`."""
     started_at: str
     ended_at: str
     warnings: tuple[Doubt, ...]
+    accelerator_type: str | None
+    workload: dict[str, Any]
+
+
+@dataclass(frozen=True, kw_only=True)
+class BaseResult(Record):
+    """What the result of every timed job holds."""
+
     rules: Verdict
     hosts: tuple[HostFacts, ...]
     versions: dict[str, str]
     environment: dict[str, str]
     """The variables that the ranks were given, with secrets masked."""
-    accelerator_type: str | None
-    workload: dict[str, Any]
-
-    def to_dict(self) -> dict[str, Any]:
-        plain: dict[str, Any] = to_plain(self)
-        return plain
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -9,10 +9,11 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from raydlio.metrics.diagnosis import Diagnosis
-from raydlio.metrics.doubts import Doubt
-from raydlio.report.result import FORMAT_VERSION, Failure, Status, to_plain
+from raydlio.report.result import Record
 
 SEARCH_FILE = "search.json"
+ACCELERATORS = "num_accelerators"
+"""The one key of a sweep that is not the workload's."""
 
 Limit = Literal["storage", "clients", "dataset", "max_accelerators"]
 
@@ -37,27 +38,13 @@ class Trial:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Search:
-    format_version: int = FORMAT_VERSION
-    status: Status
-    error: Failure | None
-    results_path: str
-    """The folder that holds `search.json`."""
-    started_at: str
-    ended_at: str
+class Search(Record):
     data_dir: str
     au_bar_percent: float
     summary: str
     """The answer in one sentence. Empty unless the search completed."""
     trials: tuple[Trial, ...]
     """Those that completed, in the order in which they ran."""
-    warnings: tuple[Doubt, ...]
-    accelerator_type: str | None
-    workload: dict[str, Any]
-
-    def to_dict(self) -> dict[str, Any]:
-        plain: dict[str, Any] = to_plain(self)
-        return plain
 
 
 @dataclass(frozen=True, kw_only=True)

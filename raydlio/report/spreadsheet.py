@@ -9,6 +9,7 @@ from typing import Any
 
 from raydlio.report.loading import Loaded
 from raydlio.report.measures import QUANTITIES, bottleneck, measures, setting_text, settings
+from raydlio.report.search import MaxSearch
 from raydlio.report.text import printable
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "＝", "＋", "－", "＠")  # noqa: RUF001
@@ -40,6 +41,7 @@ def _row(result: Loaded) -> dict[str, Any]:
     row["bottleneck"] = bottleneck(result)
     row["warnings"] = " ".join(doubt.code for doubt in result.warnings)
     row["error"] = result.error.message if result.error else None
+    row["limited_by"] = result.limited_by if isinstance(result, MaxSearch) else None
     return row | settings(result)
 
 

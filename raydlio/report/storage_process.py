@@ -53,7 +53,7 @@ class StorageProcess:
             self.close()
             if isinstance(error, OSError | EOFError):
                 hint = "Check the store from this machine, or use a local folder."
-                raise StorageError(f"{root}: the process that writes there failed", hint) from None
+                raise StorageError(f"{root}: the process that reaches it failed", hint) from None
             raise
         if isinstance(answer, RaydlioError):
             redact = self._environment.redact

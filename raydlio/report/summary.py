@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 from raydlio.config.workload import Workload
@@ -10,12 +10,13 @@ from raydlio.metrics.diagnosis import Diagnosis
 from raydlio.metrics.figures import Figures
 from raydlio.plan.training import Plan
 from raydlio.report.checkpoint_summary import training_rows
-from raydlio.report.result import BaseResult, Result
+from raydlio.report.framing import Row, framed
+from raydlio.report.result import Result
 from raydlio.report.search import MaxSearch, Search
 from raydlio.report.text import host_list, table
 from raydlio.units import counted, format_bytes, format_rate, format_seconds
 
-Row = tuple[str, str]
+NOT_CONFIRMED = "Only a short trial passed. Raise --trial-seconds."
 
 
 def plan_summary(workload: Workload, plan: Plan) -> str:
@@ -65,13 +66,11 @@ def run_summary(result: Result) -> str:
     if result.retries:
         rows.append(("Retries", f"{counted(result.retries, 'request')} had to be repeated"))
     title = heading(result.workload["model"]["name"], result.accelerator_type, result.plan.ranks)
-    return result_summary(f"{title} on {counted(len(result.plan.hosts), 'host')}", rows, result)
+    return framed(f"{title} on {counted(len(result.plan.hosts), 'host')}", rows, result)
 
 
 def search_summary(search: Search) -> str:
     name, accelerator = search.workload["model"]["name"], search.accelerator_type
-    status = search.status if search.status == "completed" else search.status.upper()
-    lines = [f"{name}{f' on {accelerator}' if accelerator else ''}: {status}"]
     trials = [("TRIAL", "ACCELERATORS", "AU", "SUSTAINED", "THROUGHPUT", "BOTTLENECK", "")]
     trials += [
         (
@@ -85,29 +84,17 @@ def search_summary(search: Search) -> str:
         )
         for number, trial in enumerate(search.trials, 1)
     ]
-    lines += [table(trials, "  "), ""] if search.trials else []
+    above = [table(trials, "  "), ""] if search.trials else []
     rows = [("Answer", search.summary)] if search.summary else []
     if isinstance(search, MaxSearch):
         if search.max_accelerators and not search.confirmed:
-            rows.append(("Not confirmed", "Only a short trial passed. Raise --trial-seconds."))
+            rows.append(("Not confirmed", NOT_CONFIRMED))
         rows += diagnosis_rows(search.diagnosis) if search.diagnosis else []
-    lines.append(table([*rows, ("Results", search.results_path)], "  "))
-    lines += [f"warning [{doubt.code}]: {doubt.message}" for doubt in search.warnings]
-    return "\n".join(lines)
+    return framed(f"{name} on {accelerator}" if accelerator else name, rows, search, above)
 
 
 def describe_settings(settings: Mapping[str, Any]) -> str:
     return " ".join(f"{key}={value}" for key, value in settings.items())
-
-
-def result_summary(title: str, rows: Sequence[Row], result: BaseResult) -> str:
-    status = result.status if result.status == "completed" else result.status.upper()
-    lines = [
-        f"{title}: {status}",
-        table([*rows, ("MLPerf rules", str(result.rules)), ("Results", result.results_path)], "  "),
-    ]
-    lines += [f"warning [{doubt.code}]: {doubt.message}" for doubt in result.warnings]
-    return "\n".join(lines)
 
 
 def diagnosis_rows(diagnosis: Diagnosis) -> list[Row]:

@@ -69,6 +69,12 @@ def test_slower_loads_and_fewer_accelerators_are_regressions():
     ).regressed
 
 
+def test_an_answer_that_the_storage_did_not_limit_is_pointed_out():
+    a, b = (replace(stored("find-max"), limited_by=limit) for limit in ("storage", "dataset"))
+    notes = [note for note in compare(a, b).notes if "limited" in note]
+    assert notes == ["B was limited by dataset, so its storage may feed more."]
+
+
 def test_latency_is_shown_and_not_judged():
     before = stored()
     after = with_figures(before, "evidence", latency=replace(before.evidence.latency, p99_s=1e-9))
