@@ -35,7 +35,8 @@ def probe(crew: Crew, case: Case, files: Files, objects: bool) -> Probe | None:
     workload, latency = case.workload, case.evidence.latency
     run_s = sum(epoch.duration_s for epoch in case.train.epochs)
     idle_percent = max(100 - case.au_percent, 100 - (case.evidence.sustained_percent or 100))
-    if not latency or run_s * idle_percent / 100 < _MIN_WAITED_S:
+    # A trial is short on purpose, and the one that ends a search fails only narrowly.
+    if not latency or (run_s * idle_percent / 100 < _MIN_WAITED_S and not case.must_sustain):
         return None
     narrow = case.plan.reading
     setting, wide = _deeper(workload, narrow, objects)

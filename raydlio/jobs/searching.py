@@ -74,8 +74,7 @@ def find_max(
                 _outcomes(trials, workload), limits.ceiling().accelerators
             ):
                 trial, count = job(each, attempt), attempt.accelerators
-                # Only a failure that ends the search needs explaining.
-                trial.probes = probe and count <= bracket(_outcomes(trials, workload))[0] + 1
+                trial.probes = probe  # Any failure may turn out to be the smallest.
                 label = counted(count, "accelerator") + (", to confirm" * attempt.confirming)
                 limits.learn(trials.run(trial, label, {}, attempt.confirming))
                 each = workload.override({"workflow.generate_data": False})
@@ -83,7 +82,7 @@ def find_max(
         def conclude(**common: Any) -> MaxSearch:
             answer = _NO_ANSWER
             if common["status"] == "completed":
-                answer = _answer(trials, workload, limits.last)
+                answer = _answer(trials, workload, limits.seen)
             return MaxSearch(**common, **answer)
 
         return trials.conduct(work, conclude, smallest.location)
@@ -105,6 +104,8 @@ class _Limits:
         self._buffer_bytes = reading.reads_in_flight * reading.request_bytes
         self._rank_bytes = _RANK_BYTES + self._buffer_bytes
         self._free_bytes: dict[str, int] = {}
+        self.seen: dict[int, _Ceiling] = {}
+        """By their counts. Free memory changes, so the latest may not be the one that held."""
 
     def learn(self, result: Result) -> None:
         plan, hosts = result.plan, result.host_figures.to_pylist()
@@ -140,7 +141,7 @@ class _Limits:
             ceiling = _Ceiling(count, "clients", reason)
         elif obstacle:  # With no host at all, the first trial says what is wrong.
             ceiling = _Ceiling(max(count, 1), "clients", "the hosts have no more slots: add hosts")
-        self.last = ceiling
+        self.seen[ceiling.accelerators] = ceiling
         return ceiling
 
 
@@ -161,17 +162,18 @@ _NO_ANSWER: dict[str, Any] = {
 }
 
 
-def _answer(trials: Trials, workload: Workload, ceiling: _Ceiling) -> dict[str, Any]:
+def _answer(trials: Trials, workload: Workload, ceilings: dict[int, _Ceiling]) -> dict[str, Any]:
     outcomes = _outcomes(trials, workload)
     most, failed = bracket(outcomes)
-    bar, diagnosis = f"an AU of {au_bar_percent(workload):g}%", None
-    limit = ceiling.limit
-    summary = f"At least {counted(most, 'accelerator')} can hold {bar}; {ceiling.reason}."
-    if failed:
-        diagnosis = trials.done[outcomes.index(failed)].diagnosis
-        limit = "clients" if diagnosis.bottleneck in _OF_THE_CLIENTS else "storage"
+    bar = f"an AU of {au_bar_percent(workload):g}%"
+    diagnosis = trials.done[outcomes.index(failed)].diagnosis if failed else None
+    if failed and diagnosis and failed.accelerators == most + 1:
+        limit: Limit = "clients" if diagnosis.bottleneck in _OF_THE_CLIENTS else "storage"
         who = counted(most, "accelerator") if most else "Not even one accelerator"
         summary = f"{who} can hold {bar}; at {failed.accelerators:,} the {limit} fell behind."
+    else:
+        _, limit, reason = ceilings[min(ceilings, key=lambda count: abs(count - most))]
+        summary = f"At least {counted(most, 'accelerator')} can hold {bar}; {reason}."
     return {
         "summary": summary,
         "max_accelerators": most,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
 from datetime import datetime
 from typing import Any, TypeVar
 
@@ -157,7 +157,9 @@ class Trials:
                 self._folder.discard()
                 raise
             failure = Failure(
-                message=f"trial {len(self.done) + 1}: {error.message}", hint=error.hint
+                message=f"trial {len(self.done) + 1}: {error.message}",
+                hint=error.hint,
+                ranks=tuple(map(asdict, error.culprits)),
             )
             status, ending = "failed", RunError(failure.message, failure.hint)
             ending.culprits = error.culprits

@@ -6,6 +6,8 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+_LONG_GUESSES = 3
+
 
 class Attempt(NamedTuple):
     accelerators: int
@@ -40,7 +42,9 @@ def bracket(outcomes: Sequence[Outcome]) -> tuple[int, Outcome | None]:
 def next_attempt(outcomes: Sequence[Outcome], ceiling: int) -> Attempt | None:
     """None once the search is over."""
     low, failed = bracket(outcomes)
-    if any(each.passed and each.confirming for each in outcomes):
+    if failed and failed.confirming:
+        return _step_down(outcomes, failed, ceiling)
+    if any(each.confirming for each in outcomes):
         return None
     if not failed:
         if low >= ceiling:
@@ -49,12 +53,6 @@ def next_attempt(outcomes: Sequence[Outcome], ceiling: int) -> Attempt | None:
     high = failed.accelerators
     if high == 1:
         return None
-    # Saturated storage shares one rate among the accelerators, so a failure tells its capacity.
-    guess = min(max(int(high * failed.share_of_bar), 1), high - 1, ceiling)
-    if failed.confirming:  # Short trials have proved too kind, so only long ones count now.
-        if guess == low and len(outcomes) >= trial_budget(low):
-            return None
-        return Attempt(guess, confirming=True)
     if high == low + 1 or low >= ceiling:
         return Attempt(min(low, ceiling), confirming=True)
 
@@ -66,5 +64,24 @@ def next_attempt(outcomes: Sequence[Outcome], ceiling: int) -> Attempt | None:
         )
 
     counts = filter(affordable, range(low + 1, high))
-    best = min(counts, key=lambda count: abs(count - guess), default=(low + high) // 2)
+    best = min(counts, key=lambda count: abs(count - _guess(failed)), default=(low + high) // 2)
     return Attempt(min(best, ceiling))
+
+
+def _guess(failed: Outcome) -> int:
+    """Saturated storage shares one rate among the accelerators, so a failure tells its capacity."""
+    return min(int(failed.accelerators * failed.share_of_bar), failed.accelerators - 1)
+
+
+def _step_down(outcomes: Sequence[Outcome], failed: Outcome, ceiling: int) -> Attempt | None:
+    """Short trials have proved too kind, so long ones close the gap again."""
+    long = [each for each in outcomes if each.confirming]
+    low = max((each.accelerators for each in long if each.passed), default=0)
+    high = failed.accelerators
+    if high == low + 1 or low >= ceiling:
+        return None
+    is_close = _guess(failed) == bracket(outcomes)[0] == high - 1
+    if is_close and len(outcomes) >= trial_budget(high - 1):
+        return None  # A short trial passed just below, and that is the answer, unconfirmed.
+    count = max(_guess(failed), low + 1) if len(long) <= _LONG_GUESSES else (low + high) // 2
+    return Attempt(min(count, ceiling), confirming=True)

@@ -23,6 +23,7 @@ def test_storage_throttled_to_feed_three(cluster, s3_server, raydlio_cli, tmp_pa
     found = done.json
     assert found["max_accelerators"] in (2, 3), done.stderr  # A loaded machine may cost it one.
     assert (found["limited_by"], found["confirmed"]) == ("storage", True), done.stderr
+    assert found["diagnosis"]["bottleneck"] == "storage_bandwidth" or found["max_accelerators"] == 2
     assert len(found["trials"]) <= 2 * math.log2(3) + 3
     assert found == json.loads(Path(found["results_path"], "search.json").read_text())
     first, second = (
@@ -41,6 +42,12 @@ def test_other_limits_are_named(cluster, files, options, limit):
     found = raydlio.find_max(workload, data_dir="null://", progress=False, **options)
     assert (found.max_accelerators, found.limited_by, found.confirmed) == (1, limit, True)
     assert [trial.confirming for trial in found.trials] == [False, True]
+
+
+def test_a_sweep_of_places_is_refused_where_data_dir_would_override_them():
+    places = {"dataset.data_folder": ["/a", "/b"]}
+    with pytest.raises(raydlio.UsageError, match="no effect beside --data-dir"):
+        raydlio.sweep(SLOW, places, data_dir="null://", num_accelerators=1)
 
 
 def test_no_rank_starts_that_the_memory_cannot_hold(cluster, monkeypatch, tmp_path):

@@ -14,11 +14,14 @@ def search(share_of_bar, ceiling=10**6):
     return bracket(outcomes)[0], outcomes
 
 
-@pytest.mark.parametrize(
+any_shortfall = pytest.mark.parametrize(
     "shortfall",
     [lambda k, n: k / n, lambda k, n: 0.999, lambda k, n: 0.01, lambda k, n: (k / n) ** 3],
     ids=["saturates", "barely fails", "collapses", "thrashes"],
 )
+
+
+@any_shortfall
 def test_the_answer_is_exact_confirmed_and_within_the_budget(shortfall):
     for most in [*range(1, 140), 511, 512, 513, 1024]:
         answer, outcomes = search(lambda n, _, k=most: 1.1 if n <= k else shortfall(k, n))
@@ -44,4 +47,23 @@ def test_storage_that_feeds_none_gives_zero():
 
 def test_a_burst_that_fools_short_trials_does_not_fool_the_search():
     answer, outcomes = search(lambda n, confirming: (20.5 if confirming else 50.5) / n)
-    assert answer == 20 and outcomes[-1][:3] == (20, True, True)
+    assert answer == 20
+    assert [each.accelerators for each in outcomes if each.confirming] == [50, 20, 21]
+
+
+@any_shortfall
+@pytest.mark.parametrize("fooled", [2, 7, 50, 64])
+def test_after_a_failed_confirmation_the_answer_is_still_exact(shortfall, fooled):
+    for most in range(fooled):
+
+        def share(count, confirming, most=most):
+            limit = most if confirming else fooled
+            return 1.1 if count <= limit else shortfall(limit, count)
+
+        answer, outcomes = search(share)
+        long = [each for each in outcomes if each.confirming]
+        assert len(long) - 1 <= math.ceil(math.log2(fooled)) + 3
+        if any(each.passed for each in long) or not answer:
+            assert answer == most
+        else:
+            assert long[-1][:3] == (answer + 1, True, False)
