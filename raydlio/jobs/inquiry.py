@@ -64,7 +64,7 @@ class Inquiry:
         yield doubts.oversleep(self.ledger.tallies, float(steps["compute_s"].to_numpy().sum()))
         if not self._must_sustain:  # A trial is short on purpose, and is judged accordingly.
             measured = len(metric_window(self._workload, self._plan.steps_per_epoch))
-            yield doubts.short_run(train, measured, self.ledger.sustained_percent)
+            yield doubts.short_run(train, measured, self.ledger.sustained_percent(steps))
         yield from self._mishaps
 
     def _case(self, steps: pa.Table, train: Figures) -> Case:
@@ -76,7 +76,7 @@ class Inquiry:
             workload=self._workload,
             plan=self._plan,
             train=train,
-            evidence=self.ledger.evidence(idle, hosts, self._probe),
+            evidence=self.ledger.evidence(steps, idle, hosts, self._probe),
             hosts=hosts,
             calibration=self._calibration,
             must_sustain=self._must_sustain,

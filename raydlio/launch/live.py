@@ -16,6 +16,7 @@ from raydlio.launch.crew import Crew
 from raydlio.metrics.progress import Observer, Progress
 from raydlio.metrics.records import COLUMNS
 from raydlio.plan.training import Plan
+from raydlio.rank.activity import AT_BARRIER
 
 OF_A_RUN = {
     "accelerators": "Simulated accelerators",
@@ -32,6 +33,8 @@ OF_A_HOST = {
 }
 _INTERVAL_S = 1.0
 _SHARES = {"au_percent": "compute_s", "wait_percent": "wait_s", "barrier_percent": "barrier_s"}
+_STATES = {"wait_percent": "waiting for data", "barrier_percent": AT_BARRIER}
+_PATIENCE = 3  # In intervals or steps, whichever are longer.
 
 
 @contextlib.contextmanager
@@ -71,6 +74,7 @@ class _Publisher(Observer):
         self._seen = [len(rows) for rows in crew.step_rows]
         self._moved = [(0, time.monotonic())] * crew.ranks
         self._rates = [0.0] * crew.ranks
+        self._stale_at: dict[range, float] = {}
         self._of_hosts: list[dict[str, float]] = [{} for _ in crew.hosts]
         self._due_at = 0.0
 
@@ -91,28 +95,35 @@ class _Publisher(Observer):
         gauges["required_bytes_per_second"].set(self._plan.required_bytes_per_s or 0)
         for host, first, values in zip(crew.hosts, crew.leaders, self._of_hosts, strict=True):
             ranks = range(first, first + host.ranks)
-            values |= self._latest_steps(ranks)
+            values |= self._latest_steps(ranks, now)
             values["read_bytes_per_second"] = sum(self._read_rate(rank, now) for rank in ranks)
             for name, value in values.items():
                 gauges[name].set(value, {"host": host.name})
 
-    def _latest_steps(self, ranks: range) -> dict[str, float]:
-        """Empty if no step has ended since the last call."""
+    def _latest_steps(self, ranks: range, now: float) -> dict[str, float]:
+        """Empty while the figures of the steps before still hold."""
         fresh = b"".join(self._crew.step_rows[rank][self._seen[rank] :] for rank in ranks)
         for rank in ranks:
             self._seen[rank] = len(self._crew.step_rows[rank])
-        totals = np.frombuffer(fresh).reshape(-1, len(COLUMNS)).sum(axis=0).tolist()
-        sums = dict(zip(COLUMNS, totals, strict=True))
+        rows = np.frombuffer(fresh).reshape(-1, len(COLUMNS))
+        sums = dict(zip(COLUMNS, rows.sum(axis=0).tolist(), strict=True))
         if not (whole_s := sum(sums[column] for column in _SHARES.values())):
-            return {}
+            return self._standstill(ranks) if now > self._stale_at.get(ranks, now) else {}
+        self._stale_at[ranks] = now + _PATIENCE * max(_INTERVAL_S, whole_s / len(rows))
         shares = {name: 100 * sums[column] / whole_s for name, column in _SHARES.items()}
         return shares | {"samples_per_second": len(ranks) * sums["samples"] / whole_s}
+
+    def _standstill(self, ranks: range) -> dict[str, float]:
+        """No step ends in a stall, so the last ones would go on showing a healthy run."""
+        states = [self._crew.watchdog.pulses[rank].beat.state for rank in ranks]
+        shares = {name: 100 * states.count(state) / len(states) for name, state in _STATES.items()}
+        return shares | {"au_percent": 0.0, "samples_per_second": 0.0}
 
     def _read_rate(self, rank: int, now: float) -> float:
         moved_bytes = self._crew.watchdog.pulses[rank].beat.moved_bytes
         before_bytes, then = self._moved[rank]
         # Heartbeats are not in step with this, so one unchanged count is no stall yet.
-        if moved_bytes != before_bytes or now - then > 3 * _INTERVAL_S:
+        if moved_bytes != before_bytes or now - then > _PATIENCE * _INTERVAL_S:
             grown = moved_bytes - before_bytes if moved_bytes >= before_bytes else moved_bytes
             self._rates[rank] = grown / (now - then)
             self._moved[rank] = (moved_bytes, now)

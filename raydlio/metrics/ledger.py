@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from itertools import accumulate, pairwise
 from statistics import fmean
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -28,6 +28,7 @@ _SAMPLED_READS = 100_000
 _SAMPLED_READS_OF_A_RANK = 5_000
 _WORST_HOSTS = 3
 _FOLDED = ReadTally()
+_BEFORE_SAVING = ("start_s", "wait_s", "compute_s", "barrier_s")
 
 
 def sampled_reads(ranks: int, epochs: int) -> int:
@@ -44,6 +45,14 @@ class _Host:
     samples: list[HostSample] = dataclasses.field(default_factory=list)
 
 
+class _Supply(NamedTuple):
+    """An epoch's compute time, and the span in which its slowest rank read."""
+
+    compute_s: float
+    start_s: float
+    end_s: float
+
+
 class Ledger:
     def __init__(self, hosts: Sequence[HostPlan]) -> None:
         bounds = pairwise(accumulate((host.ranks for host in hosts), initial=0))
@@ -52,7 +61,7 @@ class Ledger:
         """Of training and evaluation, without their reads."""
         self.epochs: list[int] = []
         """The training epochs that were entered."""
-        self._sustained: list[float] = []
+        self._supplies: list[_Supply] = []
         self._open_s = 0.0
         self._slowest: list[SlowRead] = []
         self._sample: list[tuple[int, Read]] = []
@@ -70,17 +79,29 @@ class Ledger:
             for tally in tallies[host.ranks]:
                 self._enter_reads(host, tally.rank, tally.reads)
         self._slowest = heapq.nlargest(SLOWEST_READS, self._slowest, lambda read: read.duration_s)
-        reading_s = max(tally.reads.last_end_s - tally.start_s for tally in tallies)
-        if reading_s > 0 and (compute_s := fmean(tally.planned_compute_s for tally in tallies)):
-            self._sustained.append(min(100.0, 100 * compute_s / reading_s))
+        last = max(tallies, key=lambda tally: tally.reads.last_end_s - tally.start_s)
+        compute_s = fmean(tally.planned_compute_s for tally in tallies)
+        if compute_s and last.reads.last_end_s > last.start_s:
+            self._supplies.append(_Supply(compute_s, last.start_s, last.reads.last_end_s))
         self.epochs.append(tallies[0].epoch)
 
-    @property
-    def sustained_percent(self) -> float | None:
-        return fmean(self._sustained) if self._sustained else None
+    def sustained_percent(self, steps: pa.Table) -> float | None:
+        """Checkpoints are left out: they hold the readers up through no fault of the reads."""
+        rows = np.flatnonzero(steps["checkpoint_s"].to_numpy())
+        began_s = np.sum([steps[name].take(rows).to_numpy() for name in _BEFORE_SAVING], axis=0)
+        ended_s = began_s + steps["checkpoint_s"].take(rows).to_numpy()
+        ranks = self._hosts[-1].ranks.stop
+
+        def percent(supply: _Supply) -> float:
+            span = (supply.start_s, supply.end_s)
+            paused_s = float((ended_s.clip(*span) - began_s.clip(*span)).sum()) / ranks
+            reading_s = supply.end_s - supply.start_s - paused_s
+            return 100 * (supply.compute_s / max(reading_s, supply.compute_s))
+
+        return fmean(map(percent, self._supplies)) if self._supplies else None
 
     def evidence(
-        self, idle: Idleness, hosts: Sequence[HostEvidence], probe: Probe | None
+        self, steps: pa.Table, idle: Idleness, hosts: Sequence[HostEvidence], probe: Probe | None
     ) -> Evidence:
         tallies = [tally for host in self._hosts for tally in host.tallies]
         histogram = Histogram.merged(host.histogram for host in self._hosts)
@@ -92,7 +113,7 @@ class Ledger:
             cached_percent = max(0.0, 100 - 100 * fetched / bytes_read)
         return Evidence(
             loss=idle.loss,
-            sustained_percent=self.sustained_percent,
+            sustained_percent=self.sustained_percent(steps),
             latency=latency,
             open_percent=100 * self._open_s / histogram.total_s if latency else None,
             mean_request_bytes=bytes_read / latency.reads if latency else None,

@@ -119,13 +119,27 @@ def test_a_thousand_hosts_add_little_to_the_json_and_unknown_stays_unknown():
     ledger.enter([EpochTally(rank=i, bytes_from_storage=i or None, **shared) for i in range(1000)])
     table, figures, idle = lockstep([[0] * 3] * 1000)
     hosts = ledger.hosts(idle)
-    evidence = ledger.evidence(idle, hosts, None)
+    evidence = ledger.evidence(table, idle, hosts, None)
     assert len(to_json(evidence)) < 10_000
     assert json.loads(to_json(evidence))["cached_percent"] is None
     assert len(ledger.tables(table, hosts)["host_figures"]) == 1000
     # AU is perfect, but the reads took four times the compute time.
     assert (figures.au_percent, evidence.sustained_percent) == (100, 25)
     assert "read-ahead hid" in doubts.short_run(figures, 100, 25).message
+
+
+@pytest.mark.parametrize(("last_read_s", "sustained"), [(5, 100), (12.5, 100), (16, 50)])
+def test_a_checkpoint_is_not_taken_for_slow_reads(last_read_s, sustained):
+    """Three steps of 1 s, with a checkpoint of 10 s after the first."""
+    starts_s = {1: 0, 2: 11, 3: 12}
+    rows = [(0, 1, step, at_s, 0, 1, 0, 10 * (step == 1), 1, 10) for step, at_s in starts_s.items()]
+    log = ReadLog(1, (0,))
+    log.append((0.0, 0.0, last_read_s, 10, 0, "file"))
+    shared = {"phase": "train", "epoch": 1, "bytes_read": 10, "requests": 1, "retries": 0}
+    shared |= {"planned_compute_s": 3, "reads": log.tally(0), "bytes_from_storage": 10}
+    ledger = Ledger([HostPlan("a", 2)])
+    ledger.enter([EpochTally(rank=rank, **shared) for rank in range(2)])
+    assert ledger.sustained_percent(steps_table([np.array(rows, float).tobytes()] * 2)) == sustained
 
 
 def test_a_run_is_short_by_its_steps_or_its_time():
