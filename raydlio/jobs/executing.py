@@ -68,7 +68,7 @@ def execute(
     relay = Relay(stdout or sys.stdout, stderr or sys.stderr, tag_output)
     with session(launch) as current, current.crew(num_processes or _all_slots(current)) as crew:
         master = crew.first(child.free_port)
-        crew.all(child.start, words, dict(crew.environment.values), _folder(), master)
+        crew.all(child.start, words, dict(crew.environment.values), _folder(), master, timeout)
         return _follow(crew, relay, timeout)
 
 
@@ -83,21 +83,22 @@ def _all_slots(current: Session) -> int:
 def _follow(crew: Crew, relay: Relay, timeout_s: float | None) -> Execution:
     running = list(range(crew.ranks))
     limit_bytes = min(max(_ROUND_BYTES // crew.ranks, 64 * KIB), 4 * MIB)
-    deadline = time.monotonic() + (timeout_s or math.inf)
+    deadline = math.inf
     round_s, failure = max(_ROUND_S, crew.ranks / _CALLS_PER_S), None
-    while running and not (failure and time.monotonic() > deadline):
+    while running and time.monotonic() < deadline:
         outputs = crew.all(child.take, limit_bytes, round_s, ranks=running)
         for rank, output in zip(running, outputs, strict=True):
             relay.write(rank, output.stdout, output.stderr)
         pairs = list(zip(running, outputs, strict=True))
         running = [rank for rank, output in pairs if output.status is None]
-        failed = [(each.ended_at, rank, each.status) for rank, each in pairs if each.status]
         if failure:
             continue
+        late = [rank for rank, each in pairs if each.timed_out]
+        failed = [(o.ended_at, rank, o.status) for rank, o in pairs if o.status and not o.timed_out]
         if failed:
             failure = _failure(crew, *min(failed)[1:])
-        elif running and time.monotonic() > deadline:
-            failure = _failure(crew, running[0], TIMED_OUT, f"still ran after {timeout_s:g} s")
+        elif late:
+            failure = _failure(crew, late[0], TIMED_OUT, f"still ran after {timeout_s:g} s")
         if failure:
             crew.all(child.end, ranks=running)
             deadline = time.monotonic() + _ENDING_S

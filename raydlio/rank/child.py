@@ -12,6 +12,7 @@ import select
 import socket
 import subprocess
 import sys
+import threading
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -34,6 +35,7 @@ class Output:
     status: int | None
     """Given with the last of the output."""
     ended_at: float = 0.0
+    timed_out: bool = False
 
 
 class Child:
@@ -48,6 +50,7 @@ class Child:
         assert guard.stdin and guard.stdout and guard.stderr
         self._lifeline = guard.stdin
         self._held = {guard.stdout.fileno(): bytearray(), guard.stderr.fileno(): bytearray()}
+        self._timed_out = False
         self._pipes = select.poll()
         for pipe in self._held:
             self._pipes.register(pipe, select.POLLIN)
@@ -66,11 +69,22 @@ class Child:
             if returncode is not None and not read_bytes:
                 status = shell_status(returncode)
         stdout, stderr = (_lines(held, status is not None) for held in self._held.values())
-        return Output(stdout, stderr, status, time.time())
+        return Output(stdout, stderr, status, time.time(), self._timed_out)
 
     def end(self) -> None:
         with contextlib.suppress(BrokenPipeError):
             self._lifeline.close()
+
+    def end_after(self, timeout_s: float) -> None:
+        """By this host's clock, since the driver may be waiting for the reader of its output."""
+
+        def expire() -> None:
+            self._timed_out = self._guard.poll() is None
+            self.end()
+
+        timer = threading.Timer(min(timeout_s, threading.TIMEOUT_MAX), expire)
+        timer.daemon = True
+        timer.start()
 
     def _read(self, timeout_s: float) -> int:
         read_bytes = 0
@@ -96,6 +110,7 @@ def start(
     forwarded: Mapping[str, str],
     folder: str,
     master: tuple[str, int],
+    timeout_s: float | None,
 ) -> None:
     context.activity.begin("exec")
     inherited = {
@@ -113,7 +128,9 @@ def start(
         "LOCAL_RANK": str(context.local_rank),
         "LOCAL_WORLD_SIZE": str(context.local_ranks),
     }
-    context.kept[Child] = Child(command, variables, folder)
+    context.kept[Child] = child = Child(command, variables, folder)
+    if timeout_s:
+        child.end_after(timeout_s)
 
 
 def take(context: RankContext, limit_bytes: int, wait_s: float) -> Output:
