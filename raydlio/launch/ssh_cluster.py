@@ -11,6 +11,7 @@ from raydlio.launch import ssh_messages as messages
 from raydlio.launch.options import Launch
 from raydlio.launch.ssh_command import ssh_program
 from raydlio.launch.ssh_keeper import ClusterSpec
+from raydlio.launch.ssh_state import node_name
 from raydlio.launch.supervisor import Supervisor
 from raydlio.metrics.progress import Observer, Progress
 from raydlio.units import counted
@@ -30,6 +31,13 @@ class SshCluster:
                 f"{label} chooses Ray nodes by label, but there is no Ray cluster",
                 "Give the cluster's address with --address, or name the hosts.",
             )
+        logins: dict[str, str] = {}
+        for host in hosts:
+            if (first := logins.setdefault(node_name(host).lower(), host)) != host:
+                raise UsageError(
+                    f"{first} and {host} are the same host",
+                    "Name each host once, with a count if it is to run several ranks.",
+                )
         ssh_program()
         self.token = secrets.token_hex(32)
         self._launch, self._observer = launch, observer

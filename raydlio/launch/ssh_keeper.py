@@ -65,7 +65,7 @@ class Keeper:
             return machine
 
         machines = {each.name: each for each in await _all(map(meet, self._links.values()))}
-        head = self._met[spec.here or HEAD_NAME] = await self._meet_head()
+        head = await self._meet_head()
         hosts = [machines.get(host, head) for host in spec.hosts]
         ips = await choose_addresses(head, hosts)
 
@@ -94,6 +94,9 @@ class Keeper:
 
     async def examine(self) -> list[Checkup]:
         """After a start that failed: what each host that still answers says of itself."""
+        if self._spec.here:
+            with contextlib.suppress(RaydlioError):
+                self._met[self._spec.here] = await self._meet_head()
         machines = [self._met[host] for host in self._spec.hosts if host in self._met]
         return [each for each in await asyncio.gather(*map(_examine, machines)) if each]
 

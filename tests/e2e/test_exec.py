@@ -71,6 +71,17 @@ def test_a_quiet_child_is_no_stall_but_has_a_timeout(cluster, tmp_path):
     assert survivors(tmp_path) == []
 
 
+def test_the_timeout_holds_while_nobody_reads_the_output(cluster, tmp_path):
+    class Stuck(io.BytesIO):
+        def write(self, data):
+            eventually(lambda: not survivors(tmp_path), 20)
+            return len(data)
+
+    command = ["sh", "-c", FAMILY + "echo ready; wait"]
+    done = raydlio.execute(command, num_processes=1, timeout=2, stdout=Stuck())
+    assert (done.exit_status, done.message) == (124, "rank 0 on h1 still ran after 2 s")
+
+
 def test_a_flood_arrives_whole_and_waits_for_a_slow_reader(cluster, tmp_path):
     script = (
         'touch began$RANK; yes "$RANK$RANK$RANK $(printf %0995d 0)" | head -n 100000; touch end'
@@ -119,6 +130,7 @@ def test_an_mpirun_line_parses():
         ("exec -N 0 true", "-N is 0"),
         ("exec --timeout nan true", "--timeout is nan"),
         ("exec --hosts rack=a -n 1 true", "there is no Ray cluster"),
+        ("exec --hosts a,me@a true", "a and me@a are the same host"),
         ("cluster up", "needs the names of other machines"),
     ],
 )

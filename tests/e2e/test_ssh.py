@@ -215,6 +215,10 @@ def test_each_way_that_a_login_fails_is_named_with_its_fix(lab, start, tmp_path)
         assert done.status == 1
         assert re.search(pattern, done.stderr, re.S), done.stderr
         assert re.search(r"\ba (over|cannot|has)", done.stderr)
+    hosts = "a,stranger@b,localhost"
+    done = start("doctor", "--hosts", hosts, "--json", **lab.settings()).finish()
+    assert (done.status, [host["name"] for host in done.json["hosts"]]) == (1, ["a", "localhost"])
+    assert "cannot log in to stranger@b" in done.stderr
     done = start("cluster", "up", *HOSTS, "--interface", "ib0", **lab.settings()).finish()
     assert done.status == 2
     assert "b: this host has no address on the interface ib0" in done.stderr
