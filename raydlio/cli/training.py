@@ -155,9 +155,12 @@ def _run(arguments: Namespace) -> int:
             "--trial-seconds goes with --sweep",
             "Shorten a single run with train.total_training_steps and train.epochs.",
         )
+    workload = flags.workload_from(arguments)
+    if arguments.checkpoint_folder is not None and not workload.workflow.checkpoint:
+        note("--checkpoint-folder does nothing without --params workflow.checkpoint=true.")
     result = show_result(
         lambda: run(
-            flags.workload_from(arguments),
+            workload,
             data_dir=arguments.data_dir,
             num_accelerators=arguments.num_accelerators,
             results_dir=arguments.results_dir,

@@ -49,7 +49,7 @@ class CheckpointFolder:
     def open(self, crew: Crew, plan: CheckpointPlan, *, writing: bool, loading: bool) -> None:
         if plan.subset:
             crew.observer.note(
-                f"note: subset mode: the {counted(plan.ranks, 'rank')} here act as the first of "
+                f"note: subset mode: this run acts as the first {counted(plan.ranks, 'rank')} of "
                 f"a job of {plan.full_ranks:,}"
             )
         direct = self._direct and loading

@@ -87,3 +87,9 @@ def test_training_saves_on_schedule_and_reports_the_cost(cluster, tmp_path, sche
     else:
         assert figures.pause_s > 0.5 * sum(save.duration_s for save in figures.saves)
     assert "AU with pauses" in run_summary(result)
+
+
+def test_a_checkpoint_folder_that_training_would_not_use_says_so(raydlio_cli):
+    done = raydlio_cli("run", "-m", "unet3d", "-dd", "null://", "-cf", "saved")
+    assert "--checkpoint-folder does nothing without" in done.stderr
+    assert "--num-accelerators is missing" in done.stderr  # So no cluster was started.
