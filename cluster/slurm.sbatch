@@ -12,6 +12,7 @@
 # A warning before the time limit, so that the run can save its records.
 #SBATCH --signal=B:TERM@60
 set -euo pipefail
+verb=${1:?give the words that would follow raydlio, such as: run --model unet3d ...}
 
 mapfile -t nodes < <(scontrol show hostnames "$SLURM_JOB_NODELIST")
 # This script runs on the first node, which is the head. Set HEAD_IP to choose its network.
@@ -53,7 +54,7 @@ for node in "${nodes[@]:1}"; do
 done
 
 # raydlio waits for the nodes that are still joining. A later flag replaces one of these.
-raydlio "$1" --address "$head_ip:$port" --num-client-hosts "${#nodes[@]}" \
+raydlio "$verb" --address "$head_ip:$port" --num-client-hosts "${#nodes[@]}" \
     --startup-timeout "$timeout_s" "${@:2}" &
 driver=$!
 trap 'kill "$driver"' TERM INT

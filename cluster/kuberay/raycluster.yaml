@@ -1,7 +1,7 @@
 # A cluster that has no worker until a run asks for some. Send it runs with `ray job submit`.
 # Set the image, which cluster/Dockerfile builds. Then:
 #
-#   kubectl create secret generic raydlio-storage --from-env-file=.env
+#   kubectl create secret generic raydlio-storage --from-env-file=.env  # No quotes in it.
 #   kubectl apply -f cluster/kuberay/raycluster.yaml
 apiVersion: ray.io/v1
 kind: RayCluster

@@ -1,7 +1,8 @@
-# One run, on a cluster that is deleted after it. Set the bucket and the workload.
+# One run, on a cluster that is deleted after it. Set the bucket and the workload: this one
+# first writes 1.9 TiB of data, which stays in the bucket.
 # Set the image, which cluster/Dockerfile builds. Then:
 #
-#   kubectl create secret generic raydlio-storage --from-env-file=.env
+#   kubectl create secret generic raydlio-storage --from-env-file=.env  # No quotes in it.
 #   kubectl apply -f cluster/kuberay/rayjob.yaml
 apiVersion: ray.io/v1
 kind: RayJob
