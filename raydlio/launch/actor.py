@@ -74,7 +74,7 @@ def settle(
     """A rank's first task. The environment comes this way, since Ray's head keeps a constructor's
     arguments and a runtime_env, but a call goes straight to the actor."""
     environment.apply()
-    _load_backend()  # Now, so that a slow import does not count against the barrier's deadline.
+    load_backend()  # Now, so that a slow import does not count against the barrier's deadline.
     context.spin_s = spin_s(context)
     tune_process(bind_to, context.local_rank)
     context.address = barrier_address(interface, ray.util.get_node_ip_address())
@@ -94,7 +94,7 @@ def join(context: RankContext, name: str, membership: Membership, timeout_s: flo
     context.activity.state = ""
 
 
-def _load_backend() -> None:
+def load_backend() -> None:
     # Ray's built-in backends would load these where installed: seconds and hundreds of MB a rank.
     hidden = [module for module in ("torch", "cupy") if module not in sys.modules]
     sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]

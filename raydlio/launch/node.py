@@ -19,6 +19,7 @@ import tempfile
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
+from raydlio.launch import fork_server
 from raydlio.rank.descendants import adopt_orphans, end_descendants
 from raydlio.units import MIB
 
@@ -46,6 +47,17 @@ SETTINGS = {
     "RAY_memory_monitor_refresh_ms": "0",
     "RAY_task_events_report_interval_ms": "0",
     "RAY_event_stats": "0",
+    # A forked worker starts at once, so none need wait, one for each core, in case it is wanted.
+    "RAY_enable_worker_prestart": "0",
+    "RAY_prestart_worker_first_driver": "0",
+    "RAY_worker_maximum_startup_concurrency": "8",
+    # Chores that Ray does up to ten times a second, on the cores that the ranks need.
+    "RAY_raylet_check_gc_period_milliseconds": "5000",
+    "RAY_object_manager_timer_freq_ms": "1000",
+    "RAY_kill_idle_workers_interval_ms": "2000",
+    "RAY_local_fs_monitor_interval_ms": "5000",
+    "RAY_io_context_monitor_probe_interval_ms": "5000",
+    "REPORTER_UPDATE_INTERVAL_MS": "30000",
     "OMP_NUM_THREADS": "1",
     "OPENBLAS_NUM_THREADS": "1",
 }
@@ -68,12 +80,15 @@ def start_node(spec: NodeSpec, temp_dir: str) -> Node:
     os.environ.update(SETTINGS, RAY_AUTH_TOKEN=spec.token)
     if spec.ip == LOOPBACK:
         os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"  # Ray's switch for loopback only.
+    server, worker_path = fork_server.start(temp_dir)
 
     from ray._private.node import Node
     from ray._private.parameter import RayParams
     from ray._private.resource_isolation_config import ResourceIsolationConfig
 
     class QuietNode(Node):
+        forks = server  # It lives as long as its standard input, which this holds.
+
         def start_api_server(self, *args: object, **kwargs: object) -> None:
             """Ray starts this process even with the dashboard and usage reports off, and it then
             asks the cloud metadata addresses where it is. Nothing else in a head calls out."""
@@ -88,6 +103,7 @@ def start_node(spec: NodeSpec, temp_dir: str) -> Node:
         labels=spec.labels,
         object_store_memory=_OBJECT_STORE_BYTES,
         temp_dir=temp_dir,
+        worker_path=worker_path,
         dashboard_agent_listen_port=0,
         include_dashboard=False,
         no_monitor=True,
