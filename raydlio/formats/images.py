@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import math
-import zlib
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, ClassVar
+
+from zlib_ng import zlib_ng
 
 from raydlio.errors import ConfigError
 from raydlio.formats.base import Format, Shape, cut_short, too_few
@@ -117,10 +118,10 @@ def _walk_png(source: Source, chunks: Iterable[Chunk]) -> None:
     file = ChunkStream(chunks)
     file.read(len(PNG_START))
     while len(header := file.read(8)) == 8:
-        left, crc = int.from_bytes(header[:4], "big"), zlib.crc32(header[4:])
+        left, crc = int.from_bytes(header[:4], "big"), zlib_ng.crc32(header[4:])
         while block := file.read(min(left, CHUNK_BYTES)):
             left -= len(block)
-            crc = zlib.crc32(block, crc)
+            crc = zlib_ng.crc32(block, crc)
         if len(stored := file.read(4)) < 4:
             break
         if int.from_bytes(stored, "big") != crc:

@@ -6,12 +6,14 @@ import zlib
 from collections.abc import Iterator
 from itertools import chain
 
+from zlib_ng import zlib_ng
+
 from raydlio.formats import zips
 from raydlio.formats.base import Format, Shape, cut_short, too_few
 from raydlio.formats.compression import deflated_zip
 from raydlio.formats.noise import CHUNK_BYTES, Noise
 from raydlio.formats.npy import array_header, header_bytes, parse_header, samples_array, samples_in
-from raydlio.formats.reading import HEAD_BYTES, SourceFile, parsing, peek, skim
+from raydlio.formats.reading import SourceFile, parsing, peek, skim
 from raydlio.formats.writing import gathered
 from raydlio.storage.base import Chunk, Source
 
@@ -44,7 +46,8 @@ class Npz(Format):
         else:
             head, tail, size = skim(source.chunks())
             if not (head.startswith(b"PK\3\4") and zips.ends_whole(tail, size)):
-                with _archive(source, head):  # It may yet be whole, and end in a comment.
+                # It may yet be whole, and end in a comment.
+                with _archive(source, SourceFile(source, head)):
                     pass
         if total > 1 and (found := self._count(source, head)) < total:
             raise too_few(source, found, total)
@@ -56,11 +59,15 @@ class Npz(Format):
 
     def _verified(self, source: Source) -> bytes:
         head = peek(source)
-        with _archive(source, head, source.lane.request_bytes) as archive:
+        file = SourceFile(source, head, source.lane.request_bytes)
+        with _archive(source, file) as archive:
             for info in archive.infolist():
                 with archive.open(info) as member:
-                    while member.read(CHUNK_BYTES):  # zipfile checks the CRC at the end.
-                        pass
+                    if info.compress_type == zipfile.ZIP_STORED:
+                        _check_stored(file, info)
+                    else:
+                        while member.read(CHUNK_BYTES):  # zipfile checks the CRC at the end.
+                            pass
         return head
 
     def _count(self, source: Source, head: bytes) -> int:
@@ -69,7 +76,7 @@ class Npz(Format):
         start = _start_of_x(head)
         length = header_bytes(start)
         if length is None or length > len(start):
-            with _archive(source, head) as archive:
+            with _archive(source, SourceFile(source, head)) as archive:
                 largest = max(archive.infolist(), key=lambda info: info.file_size)
                 with archive.open(largest) as member:
                     start = member.read(12)
@@ -90,17 +97,25 @@ def _start_of_x(head: bytes) -> bytes:
     return data
 
 
+def _check_stored(file: SourceFile, info: zipfile.ZipInfo) -> None:
+    """zipfile would copy each byte three times, and use a slower CRC."""
+    file.seek(info.header_offset)
+    *_, name_bytes, extra_bytes = zips.LOCAL.unpack(file.read(zips.LOCAL.size))
+    start, crc = file.tell() + name_bytes + extra_bytes, 0
+    for view in file.views(start, start + info.file_size):
+        crc = zlib_ng.crc32(view, crc)
+    if crc != info.CRC:
+        raise zipfile.BadZipFile(f"Bad CRC-32 for file {info.filename!r}")
+
+
 @contextlib.contextmanager
-def _archive(
-    source: Source, head: bytes, ahead_bytes: int = HEAD_BYTES
-) -> Iterator[zipfile.ZipFile]:
-    file = SourceFile(source, head, ahead_bytes)
+def _archive(source: Source, file: SourceFile) -> Iterator[zipfile.ZipFile]:
     with parsing(source, "npz", file):
         try:
             archive = zipfile.ZipFile(file)
         except zipfile.BadZipFile:
             archive = None
-        if archive is None or not archive.infolist() or not head.startswith(b"PK\3\4"):
+        if archive is None or not archive.infolist() or file.head[:4] != b"PK\3\4":
             raise file.failure or cut_short(source, source.size, "is not a whole ZIP of arrays")
         with archive:
             yield archive

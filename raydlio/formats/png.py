@@ -1,10 +1,10 @@
 """8-bit PNG images. Noise does not shrink, so it goes in deflate's stored blocks."""
 
 import struct
-import zlib
 from collections.abc import Iterator
 
 import numpy as np
+from zlib_ng import zlib_ng
 
 from raydlio.formats.base import Shape
 from raydlio.formats.images import PNG_END, PNG_START, Images
@@ -38,7 +38,7 @@ class Png(Images):
         for at in range(0, raw_bytes, _BLOCK_BYTES):
             block = noise.take(size := min(_BLOCK_BYTES, raw_bytes - at))
             np.frombuffer(block, np.uint8)[-at % row_bytes :: row_bytes] = 0  # Each row's filter.
-            adler = zlib.adler32(block, adler)
+            adler = zlib_ng.adler32(block, adler)
             last = at + size == raw_bytes
             before = (b"" if at else _ZLIB_HEADER) + _BLOCK_HEADER.pack(last, size, size ^ 0xFFFF)
             yield from _chunk(b"IDAT", before, block, adler.to_bytes(4, "big") if last else b"")
@@ -54,8 +54,8 @@ class Png(Images):
 
 def _chunk(kind: bytes, *parts: Chunk) -> Iterator[Chunk]:
     yield sum(map(len, parts)).to_bytes(4, "big") + kind
-    crc = zlib.crc32(kind)
+    crc = zlib_ng.crc32(kind)
     for part in parts:
-        crc = zlib.crc32(part, crc)
+        crc = zlib_ng.crc32(part, crc)
         yield part
     yield crc.to_bytes(4, "big")

@@ -88,8 +88,8 @@ class SourceFile(io.RawIOBase):
         self._source = source
         self._size = source.size
         self._ahead_bytes = ahead_bytes
-        self._head = memoryview(head)
-        self._window, self._window_at = self._head, 0
+        self.head = memoryview(head)
+        self._window, self._window_at = self.head, 0
         self._at = 0
 
     def readable(self) -> bool:
@@ -122,10 +122,18 @@ class SourceFile(io.RawIOBase):
             self._at += len(piece)
         return got
 
+    def views(self, start: int, stop: int) -> Iterator[memoryview]:
+        """These bytes without a copy. Each view is valid until the next."""
+        self._at, stop = start, min(stop, self._size)
+        while self._at < stop:
+            view = self._available(stop - self._at)[: stop - self._at]
+            self._at += len(view)
+            yield view
+
     def _available(self, wanted: int) -> memoryview:
         at = self._at
-        if at < len(self._head):
-            return self._head[at:]
+        if at < len(self.head):
+            return self.head[at:]
         if not 0 <= at - self._window_at < len(self._window):
             length = max(min(wanted, self._source.lane.request_bytes), self._ahead_bytes)
             try:

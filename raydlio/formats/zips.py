@@ -1,9 +1,10 @@
 """Uncompressed ZIP files as `np.savez` lays them out, written from front to back."""
 
 import struct
-import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
+
+from zlib_ng import zlib_ng
 
 from raydlio.formats.noise import Noise
 from raydlio.storage.base import Chunk
@@ -13,6 +14,8 @@ _CENTRAL = struct.Struct("<4s6H3I5H2I")
 _END = struct.Struct("<4s4H2IH")
 _END64 = struct.Struct("<4sQ2H2I4Q")
 _LOCATOR64 = struct.Struct("<4sIQI")
+# The last three as they end a file, with only the marks and the directory's length and offset.
+_ENDING = struct.Struct("<4s36x2Q20x4s8x2IH")
 _IN_ZIP64 = 0xFFFFFFFF
 _ZIP64_FROM = 1 << 31  # As in zipfile, for readers that take 32-bit fields as signed.
 _VERSION = 45
@@ -28,7 +31,7 @@ class Member(NamedTuple):
 
 
 def plain_member(name: bytes, content: bytes) -> Member:
-    return Member(name, len(content), zlib.crc32(content), (content,))
+    return Member(name, len(content), zlib_ng.crc32(content), (content,))
 
 
 def noise_member(name: bytes, header: bytes, data_bytes: int, noise: Noise) -> Member:
@@ -37,10 +40,10 @@ def noise_member(name: bytes, header: bytes, data_bytes: int, noise: Noise) -> M
         return plain_member(name, header + noise.take(data_bytes))
 
     def chunks() -> Iterator[Chunk]:
-        crc = zlib.crc32(header)
+        crc = zlib_ng.crc32(header)
         yield header
         for chunk in noise.chunks(data_bytes - 4):
-            crc = zlib.crc32(chunk, crc)
+            crc = zlib_ng.crc32(chunk, crc)
             yield chunk
         yield crc.to_bytes(4, "little")
 
@@ -67,15 +70,16 @@ def stored_zip_bytes(sizes: dict[bytes, int]) -> int:
 
 def ends_whole(tail: bytes, size_bytes: int) -> bool:
     """Whether the file ends in a record, with no comment, that places its directory rightly."""
-    end = len(tail) - _END.size
-    if end < 0 or not tail.startswith(b"PK\5\6", end):
+    if len(tail) < _ENDING.size:  # No file with an array in it is so short.
         return False
-    *_, length, offset, comment_bytes = _END.unpack_from(tail, end)
-    end64 = end - _LOCATOR64.size - _END64.size
-    if end64 >= 0 and tail.startswith(b"PK\6\6", end64):
-        end = end64
-        *_, length, offset = _END64.unpack_from(tail, end)
-    return not comment_bytes and bool(0 < offset + length == size_bytes - len(tail) + end)
+    mark64, length64, offset64, mark, length, offset, comment_bytes = _ENDING.unpack(
+        tail[-_ENDING.size :]
+    )
+    if mark != b"PK\5\6" or comment_bytes:
+        return False
+    if mark64 == b"PK\6\6":
+        return bool(0 < offset64 + length64 == size_bytes - _ENDING.size)
+    return bool(0 < offset + length == size_bytes - _END.size)
 
 
 def _zip64_field(*values: int) -> bytes:
