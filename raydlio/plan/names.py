@@ -33,11 +33,12 @@ class Names:
     def keys(self, indices: Iterable[int]) -> Iterator[str]:
         # DLIO pads to the digits of the count itself, not of the highest index.
         digits, folder_digits = len(str(self.count)), len(str(self.subfolders))
-        ending = f"_of_{self.count}.{self.extension}"
-        split, prefix, folders = self.split, self.prefix, self.subfolders
-        for index in indices:
-            folder = f"{str(index % folders).zfill(folder_digits)}/" if folders > 1 else ""
-            yield f"{split}/{folder}{prefix}_{str(index).zfill(digits)}{ending}"
+        prefix, extension = self.prefix.replace("%", "%%"), self.extension.replace("%", "%%")
+        name = f"{prefix}_%0{digits}d_of_{self.count}.{extension}"
+        if (folders := self.subfolders) <= 1:
+            return map(f"{self.split}/{name}".__mod__, indices)
+        key = f"{self.split}/%0{folder_digits}d/{name}"
+        return (key % (index % folders, index) for index in indices)
 
     def key(self, index: int) -> str:
         return next(self.keys((index,)))

@@ -139,7 +139,9 @@ class Prefetcher:
                         self._arrival.notify()
                     if not left:
                         piece = next(self._pieces, None)
-                    if piece and not self._claim():
+                    if piece and self._claimed < self._limit and not self._closed:
+                        self._claimed += 1  # The usual case, spared a call.
+                    elif piece and not self._claim():
                         return
             if left:
                 raise RuntimeError(f"{lane.key}: the format left {left} samples unread")

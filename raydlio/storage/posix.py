@@ -51,7 +51,10 @@ class PosixSource(Source):
         except OSError as error:
             raise storage.explain(error, key, "open") from None
         try:
-            self._size = os.fstat(self._fd).st_size
+            # A seek costs Python far less, but with O_DIRECT it makes NFS ask its server again.
+            self._size = (
+                os.fstat(self._fd).st_size if storage.direct else os.lseek(self._fd, 0, os.SEEK_END)
+            )
         except OSError as error:
             self.close()
             raise storage.explain(error, key, "open") from None
@@ -68,7 +71,7 @@ class PosixSource(Source):
 
     def _fetch(self, offset: int, length: int) -> memoryview:
         skip, span = 0, length
-        if self.storage.options.direct:
+        if self.storage.direct:
             skip = offset % ALIGNMENT
             span = -(-(skip + length) // ALIGNMENT) * ALIGNMENT
             offset -= skip
@@ -92,6 +95,7 @@ class PosixStorage(Storage):
     def __init__(self, root: str, options: StorageOptions) -> None:
         super().__init__(root, options)
         self.prefix = os.path.join(root, "")
+        self.direct = options.direct
         self.read_flags = os.O_RDONLY | (os.O_DIRECT if options.direct else 0)
 
     def open(self, key: str, lane: Lane) -> Source:
@@ -181,13 +185,13 @@ class PosixStorage(Storage):
 
     def caching(self) -> Caching:
         caching = caching_of(filesystem_of(self.root))
-        return "uncached" if self.options.direct and caching != "memory" else caching
+        return "uncached" if self.direct and caching != "memory" else caching
 
     def explain(self, error: OSError, key: str, action: str) -> StorageError:
         uri = self.uri(key)
         if error.errno == errno.ENOENT and action == "open":
             return NotFoundError(f"{uri}: the file is missing", REGENERATE)
-        if error.errno == errno.EINVAL and self.options.direct and action in ("open", "read"):
+        if error.errno == errno.EINVAL and self.direct and action in ("open", "read"):
             return StorageError(
                 f"{uri}: its filesystem ({filesystem_of(self.root)}) refuses O_DIRECT",
                 "Set reader.odirect=false, or use a filesystem that supports direct I/O.",
