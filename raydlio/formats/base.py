@@ -58,6 +58,9 @@ class Format(ABC):
         """Index files that belong to the file at this key, by their own keys."""
         return {}
 
+    def check_sidecars(self, source: Source, samples: int) -> None:  # noqa: B027
+        """For `raydlio verify`: raise if an index that `read` does not need is wrong."""
+
     @abstractmethod
     def count_samples(self, source: Source) -> int:
         """How many samples the file holds, from as few reads as it takes."""

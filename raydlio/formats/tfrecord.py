@@ -54,6 +54,13 @@ class TfRecord(Format):
         lines = (b"%d %d\n" % (offset, frame) for offset in range(0, size, frame))
         return {_index_key(key): b"".join(lines)}
 
+    def check_sidecars(self, source: Source, samples: int) -> None:
+        key = _index_key(source.key)
+        if source.storage.size(key) is not None and not _is_gzip(_first_header(source)):
+            offsets = _indexed_offsets(source, key)
+            if offsets is None or len(offsets) <= samples:
+                raise source.damaged(f"{source.storage.uri(key)} does not describe it")
+
     def count_samples(self, source: Source) -> int:
         header = _first_header(source)
         if _is_gzip(header):
@@ -173,15 +180,22 @@ def _index_key(key: str) -> str:
     return "/".join(("index", *parts[:-1][:1], f"{parts[-1]}.idx"))
 
 
+def _indexed_offsets(source: Source, key: str) -> NDArray[np.int64] | None:
+    """None if the index is missing, unreadable or stale."""
+    with contextlib.suppress(NotFoundError, ValueError, OverflowError):
+        index = np.array(source.storage.read_bytes(key).split(), np.int64).reshape(-1, 2)
+        offsets = np.append(index[:, 0], source.size)
+        tiles = np.array_equal(np.diff(offsets), index[:, 1]) and (index[:, 1] > 0).all()
+        if tiles and not offsets[0]:
+            return offsets
+    return None
+
+
 def _uneven_offsets(source: Source, first_frame: int) -> NDArray[np.int64]:
     for key in (_index_key(source.key), f"{source.key}.idx"):
-        # An index that is missing, unreadable or stale leaves the frames to be walked.
-        with contextlib.suppress(NotFoundError, ValueError, OverflowError):
-            index = np.array(source.storage.read_bytes(key).split(), np.int64).reshape(-1, 2)
-            offsets = np.append(index[:, 0], source.size)
-            tiles = np.array_equal(np.diff(offsets), index[:, 1]) and (index[:, 1] > 0).all()
-            if tiles and offsets[:2].tolist() == [0, first_frame]:
-                return offsets
+        offsets = _indexed_offsets(source, key)
+        if offsets is not None and offsets[1] == first_frame:
+            return offsets
     file = SourceFile(source)
     walked = array("q", [0])
     while (at := walked[-1]) < source.size:

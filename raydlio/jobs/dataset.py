@@ -6,7 +6,6 @@ import os
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from raydlio.config.locations import is_object_location
 from raydlio.config.workload import Workload
 from raydlio.errors import ConfigError, DatasetError
 from raydlio.formats.registry import open_format
@@ -53,8 +52,6 @@ def default_processes(launch: Launch) -> int:
 
 
 def find_files(crew: Crew, workload: Workload, location: str, split: Split) -> Files:
-    if workload.workflow.checkpoint and is_object_location(location):
-        crew.all(discovery.allow_large_writes, location)
     if not reads_files(workload, location):
         names = Names.of(workload, split)
         return PatternFiles(names, names.count, workload.dataset.num_samples_per_file)

@@ -149,6 +149,8 @@ class Training(TimedJob[Result]):
         from raydlio.launch.live import published
 
         workload, location = self.workload, self.location
+        if self._objects and self._checkpoints and is_object_location(self._checkpoints.location):
+            crew.all(tasks.allow_large_writes, location)
         if workload.workflow.generate_data:
             generate(crew, workload, location)
         train = find_files(crew, workload, location, "train")

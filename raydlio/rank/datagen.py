@@ -61,8 +61,6 @@ class DatasetWriter:
         self.context = context
         dataset = workload.dataset
         large = dataset.num_samples_per_file * dataset.sample_bytes > _LARGE_FILE_BYTES
-        # The first storage sets up the process's object client, for later checkpoints too.
-        large |= workload.workflow.checkpoint and is_object_location(location)
         self.storage = context.open_storage(location, StorageOptions(large_writes=large))
         self._workload = workload
         self._format = open_format(workload)

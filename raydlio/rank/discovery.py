@@ -38,12 +38,6 @@ class Found:
     """How many files there are, of which the workload may want fewer."""
 
 
-def allow_large_writes(context: RankContext, location: str) -> None:
-    """A process has one object client, set up by the first storage that it opens. Checkpoints
-    open theirs after the dataset's, too late to have a failed part of an upload repeated."""
-    context.open_storage(location, StorageOptions(large_writes=True))
-
-
 def find_files(
     context: RankContext, workload: Workload, location: str, split: Split, gaps: bool = False
 ) -> Found:
@@ -133,13 +127,11 @@ def _open(
 def _listing(storage: Storage, workload: Workload, split: Split) -> Iterator[str]:
     extensions = (workload.dataset.format, *open_format(workload).extensions)
     endings = tuple(f".{extension}" for extension in extensions)
+    not_hidden = f"/{workload.dataset.file_prefix}_"  # Even if the prefix begins with a dot.
 
     def data_files(folder: str) -> Iterator[str]:
-        return (
-            key
-            for key in storage.list(folder)
-            if key.lower().endswith(endings) and "/." not in f"/{key}"
-        )
+        keys = (key for key in storage.list(folder) if key.lower().endswith(endings))
+        return (key for key in keys if "/." not in f"/{key}".replace(not_hidden, "/_"))
 
     found = False
     for key in data_files(split):

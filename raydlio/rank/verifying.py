@@ -50,6 +50,7 @@ def verify_files(
                     raise source.damaged("the file holds no samples")
                 for _ in file_format.read(source, 0, samples, samples):
                     pass
+                file_format.check_sidecars(source, samples)
         except (DatasetError, StorageError) as error:
             of_this_file = isinstance(error, DatasetError | NotFoundError)
             # A store that fails would take a whole deadline for each of the remaining files.

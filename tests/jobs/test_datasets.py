@@ -6,6 +6,7 @@ import pytest
 
 import raydlio
 from raydlio import DatasetError, StorageError, UsageError, Workload
+from raydlio.jobs import training
 from raydlio.jobs.dataset import find_files
 from raydlio.jobs.generating import generate
 from raydlio.jobs.verifying import _verify
@@ -13,7 +14,7 @@ from raydlio.rank import context
 from raydlio.storage.base import StorageOptions
 from raydlio.storage.posix import PosixStorage
 from tests.support.checkpoints import ThreadCrew
-from tests.support.workloads import tiny
+from tests.support.workloads import tiny, write_dataset
 
 
 @pytest.mark.parametrize("verb", ["datagen", "verify"])
@@ -79,20 +80,47 @@ def test_verify_also_checks_the_columns_that_training_skips(tmp_path):
 
 
 @pytest.mark.parametrize("generates", [False, True])
-@pytest.mark.parametrize("checkpoints", [False, True])
+@pytest.mark.parametrize("checkpoints", [None, "/mnt/saves", "s3://bucket/saves"])
 def test_the_first_object_storage_of_each_rank_suits_the_checkpoints(
     tmp_path, monkeypatch, checkpoints, generates
 ):
-    workload, first = tiny(workflow={"checkpoint": checkpoints}), {}
+    flow, first = {"checkpoint": bool(checkpoints), "generate_data": generates}, {}
+    workload = tiny(workflow=flow, model={"model_size_bytes": 1000})
     generate(ThreadCrew(1), workload, str(tmp_path))
 
     def open_storage(location, options):
         first.setdefault(options.rank, options.large_writes)
         return PosixStorage(str(tmp_path), options)
 
+    def stop(*arguments):
+        raise StopIteration
+
     monkeypatch.setattr(context, "open_storage", open_storage)
+    monkeypatch.setattr(training, "check_hosts_see", stop)
     crew = ThreadCrew(2)
-    if generates:
-        generate(crew, workload, "s3://bucket/data")
-    find_files(crew, workload, "s3://bucket/data", "train")
-    assert [first.get(rank, False) for rank in range(2)] == [checkpoints] * 2
+    crew.facts = []
+    job = training.Training(workload, crew.hosts, "s3://bucket/data", None, checkpoints)
+    with pytest.raises(StopIteration):
+        job.work(crew)
+    in_parts = checkpoints == "s3://bucket/saves"
+    assert [first.get(rank, False) for rank in range(2)] == [in_parts] * 2
+
+
+@pytest.mark.parametrize("prefix", [".img", "50%_of", "%d"])
+def test_generated_names_are_found_whatever_their_prefix(tmp_path, prefix):
+    workload = tiny(dataset={"file_prefix": prefix, "num_subfolders_train": 2})
+    write_dataset(workload, tmp_path)
+    (tmp_path / "train/1" / f"._{prefix}_03_of_24.npz").write_bytes(b"left by macOS")
+    files = find_files(ThreadCrew(1), workload, str(tmp_path), "train")
+    assert (files.files, files.key(3)) == (24, f"train/1/{prefix}_03_of_24.npz")
+
+
+@pytest.mark.parametrize("index", [b"", b"0 1\n", b"not an index"])
+def test_verify_finds_a_tfrecord_index_that_does_not_fit_its_file(tmp_path, index):
+    workload = tiny(dataset={"format": "tfrecord", "num_samples_per_file": 3})
+    generate(ThreadCrew(1), workload, str(tmp_path))
+    (tmp_path / "index/train/img_04_of_24.tfrecord.idx").unlink()  # Only DLIO needs one.
+    (tmp_path / "index/train/img_05_of_24.tfrecord.idx").write_bytes(index)
+    ((problems, _),) = _verify(ThreadCrew(1), workload, str(tmp_path), StorageOptions(), "train")
+    (problem,) = problems
+    assert "index/train/img_05_of_24.tfrecord.idx does not describe it" in problem.message
