@@ -14,7 +14,8 @@ import psutil
 import yaml
 
 import raydlio
-from benchmarks.peers.usage import Sampler, busy_cpu_s, pss_bytes, ray_ranks
+from benchmarks.light_cluster import processes
+from benchmarks.peers.usage import Sampler, busy_cpu_s, pss_bytes
 from raydlio.units import GIB
 
 
@@ -39,7 +40,7 @@ class _Witness(raydlio.Observer):
 
     def progress(self, progress):
         if progress.label.endswith("preparing"):
-            self._ranks = self._ranks or ray_ranks()
+            self._ranks = self._ranks or processes("ray::Rank")
             self._before = self._now()
         elif progress.unit == "steps" and progress.done == progress.total and self._before:
             after = self._now()
@@ -47,7 +48,9 @@ class _Witness(raydlio.Observer):
                 t + a - b for t, a, b in zip(self.totals, after, self._before, strict=True)
             ]
             self._before = None
-            self.rank_bytes = pss_bytes(self._ranks) / len(self._ranks)
+            # The fork server shares the ranks' pages, so its part of them counts too.
+            family = {*self._ranks, *(rank.parent() for rank in self._ranks)}
+            self.rank_bytes = pss_bytes(family) / len(self._ranks)
 
     def _now(self):
         return time.time(), busy_cpu_s(), sum(r.io_counters().read_chars for r in self._ranks)
@@ -65,14 +68,15 @@ def run_raydlio(workload, data, ranks=1):
     claimed_s = sum(epoch.duration_s for epoch in train.epochs)
     slept_s = result.steps["compute_s"].to_numpy().mean()
     # Speed must not come from fewer bytes, a shorter sleep or another clock.
-    assert train.bytes_read >= 0.97 * samples * workload.dataset.sample_bytes, "too few bytes"
+    due_bytes = 0 if data == "null://" else samples * workload.dataset.sample_bytes
+    assert train.bytes_read >= 0.97 * due_bytes, "too few bytes"
     assert 0 <= kernel_bytes - train.bytes_read < 0.01 * train.bytes_read + ranks * 4e6, "bytes"
     assert 0 <= wall_s - claimed_s < 0.02 * claimed_s + 0.5 * plan.epochs, "the clocks disagree"
     assert slept_s >= 0.999 * workload.train.computation_time.mean_s, "too little sleep"
     return Measured(
         train.au_percent,
         train.samples_per_s,
-        cpu_s / (train.bytes_read / GIB),
+        cpu_s / (train.bytes_read / GIB) if due_bytes else 0.0,
         witness.rank_bytes,
         read_bytes_per_s=train.read_bytes_per_s,
     )
@@ -111,14 +115,17 @@ class Dlio:
         )
 
     def generation_s(self, workload, data, ranks):
-        """Without DLIO's start-up. It does not sync, so its last bytes are still in memory."""
+        """Without DLIO's start-up, and with the sync that it leaves out."""
         with tempfile.TemporaryDirectory() as out:
             log = self._call(workload, data, ranks, Path(out), {"generate_data": True})
+        began = time.monotonic()
+        os.sync()
+        sync_s = time.monotonic() - began
         start, end = (
             _seconds(re.search(rf"(\S+) {words}", log)[1])
             for words in ("Starting data generation", "Generation done")
         )
-        return end - start
+        return end - start + sync_s
 
     def _call(self, workload, data, ranks, out, workflow):
         (out / "workload").mkdir()

@@ -22,15 +22,6 @@ def pss_bytes(processes):
     return total
 
 
-def ray_ranks():
-    ranks = []
-    for process in psutil.Process().children(recursive=True):
-        with contextlib.suppress(psutil.Error):
-            if process.name().startswith("ray::Rank"):
-                ranks.append(process)
-    return ranks
-
-
 class Sampler:
     """Calls `measure` in the background, and keeps each value with its time."""
 

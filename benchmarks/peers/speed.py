@@ -1,0 +1,140 @@
+"""How fast raydlio reads, steps, starts and writes."""
+
+import compileall
+import json
+import os
+import random
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+from datetime import datetime
+from pathlib import Path
+
+import raydlio
+from benchmarks.peers.bench import CACHED, COSMOFLOW, RESNET50, SMALL, UNET3D, Row
+from benchmarks.peers.stock_ray import stock_cluster
+from benchmarks.peers.tools import fio_bytes_per_s, run_raydlio
+from raydlio.units import MIB
+from tests.support.cluster import ray_cluster
+
+
+def large_reads(bench):
+    """MiB/s of one rank on unet3d's files, against fio with the same threads, request size and
+    alignment. Requests of 1 MiB stay in the CPU's cache, and so are the harder test."""
+    for direct, transfer_size in ((False, None), (False, MIB), (True, None)):
+        epochs = 2 if direct else 5
+        keys = {"reader.odirect": direct, "reader.batch_size": 1, "train.epochs": epochs}
+        keys |= {"reader.transfer_size": transfer_size} if transfer_size else {}
+        workload = UNET3D.override(CACHED | keys | {"train.computation_time": 0})
+        reading = raydlio.plan(workload, num_accelerators=1).reading
+        folder, paths = bench.files(workload)
+        threads = reading.reads_in_flight
+        fio = fio_bytes_per_s(
+            "read",
+            [paths[index::threads] for index in range(threads)],
+            *(f"--bs={reading.request_bytes}", f"--direct={direct:d}", f"--loops={epochs}"),
+            *("--invalidate=0", "--readonly", "--iomem_align=4096"),
+        )
+        ours = run_raydlio(workload, folder).read_bytes_per_s
+        how = f"{'O_DIRECT' if direct else 'cached'}, {reading.request_bytes // MIB} MiB"
+        target = None if transfer_size else 0.95
+        yield Row(f"large reads, {how}, MiB/s: fio", ours / MIB, fio / MIB, at_least=target)
+
+
+def small_files(bench):
+    """Files of 100 KB a second, on one rank, from the page cache. The bare loop has as many
+    threads."""
+    workload = SMALL.override(CACHED | {"dataset.num_files_train": 24_000})
+    folder, paths = bench.files(workload)
+    random.Random(0).shuffle(paths)  # As raydlio's are.
+
+    def bare_loop(share):
+        for path in share * 3:
+            with open(path, "rb") as file:
+                file.read()
+
+    for threads in (1, 4):
+        began = time.perf_counter()
+        with ThreadPoolExecutor(threads) as pool:
+            list(pool.map(bare_loop, [paths[index::threads] for index in range(threads)]))
+        bare = 3 * len(paths) / (time.perf_counter() - began)
+        keys = {"train.epochs": 3, "reader.read_threads": threads}
+        ours = run_raydlio(workload.override(keys), folder).samples_per_s
+        yield Row(f"100 KB files/s, read_threads={threads}: bare loop", ours, bare, at_least=0.8)
+    dlio = bench.dlio.train(workload.override({"dataset.num_files_train": 4800}), folder)
+    yield Row("100 KB files/s, read_threads=4: DLIO", ours, dlio.samples_per_s, at_least=10)
+
+
+def null_au(bench):
+    """On null://, all AU that is lost is raydlio's own overhead. 3.5 ms is cosmoflow's step."""
+    for ranks, step_s, target in ((1, 0.0035, 0.99), (2, 0.0035, 0.99), (2, 0.0004, 0.95)):
+        keys = {"train.computation_time": step_s, "train.total_training_steps": int(2 / step_s)}
+        workload = COSMOFLOW.override(keys | {"dataset.num_files_train": 10**6, "train.epochs": 3})
+        ours = run_raydlio(workload, "null://", ranks).au_percent
+        label = f"AU % on null://, ranks={ranks}, {step_s * 1e3:g} ms: 100"
+        yield Row(label, ours, 100, at_least=target)
+
+
+def start_up(bench):
+    """Seconds from the command to the first step, with 8 ranks."""
+    compileall.compile_dir(Path(raydlio.__file__).parent, quiet=1)  # As an installer does.
+    workload = SMALL.override({"dataset.num_files_train": 512, "train.computation_time": 0.01})
+    folder, _ = bench.files(workload)
+    config = bench.folder / "start.yaml"
+    config.write_text(json.dumps(workload.override(CACHED).to_dict()))
+
+    def ours(env):
+        command = [sys.executable, "-m", "raydlio", "run", "--config", config, "-na", "8", "--json"]
+        began = time.time()
+        done = subprocess.run(
+            [*command, "--data-dir", folder],
+            cwd=bench.folder,
+            env=os.environ | env,
+            capture_output=True,
+            check=True,
+        )
+        return datetime.fromisoformat(json.loads(done.stdout)["first_step_at"]).timestamp() - began
+
+    dlio = bench.dlio.train(workload, folder, 8).first_step_s
+    yield Row("s to the first step, starting Ray: DLIO", ours({}), dlio, at_most=1)
+    for whose, running in (
+        ("raydlio's", ray_cluster(["here"])),
+        ("`ray start`'s", stock_cluster()),
+    ):
+        with running as cluster:
+            time.sleep(2)  # Ray's agents are still starting.
+            yield Row(f"the same, on {whose} running cluster: 3 s", ours(cluster.env), 3, at_most=1)
+
+
+def datagen(bench):
+    """MiB/s with two processes, until the bytes are synced. In memory, no disk limits either."""
+    for workload in (UNET3D, RESNET50):
+        yield from _datagen(bench, workload, bench.folder / "generated", "disk")
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as memory:
+        yield from _datagen(bench, UNET3D, Path(memory, "generated"), "memory")
+
+
+def _datagen(bench, workload, target, where, files=16):
+    def clear():
+        shutil.rmtree(target, ignore_errors=True)
+        target.mkdir()
+        os.sync()
+
+    workload = workload.override({"dataset.num_files_train": files})
+    clear()
+    done = raydlio.datagen(workload, data_dir=target, num_processes=2, progress=False)
+    ours, label = done.bytes_per_s / MIB, f"datagen MiB/s, {workload.preset_name} to {where}"
+    if workload.dataset.format != "tfrecord":  # For its index, DLIO needs a tool of DALI's.
+        clear()
+        dlio = done.bytes_written / bench.dlio.generation_s(workload, target, 2)
+        yield Row(f"{label}: DLIO", ours, dlio / MIB, at_least=5)
+    clear()
+    paths = [[target / f"{thread}-{i}" for i in range(files // 2)] for thread in range(2)]
+    size = f"--filesize={done.bytes_written // files // MIB}m"
+    options = ("--bs=1m", size, "--end_fsync=1", "--fallocate=none", "--create_on_open=1")
+    fio = fio_bytes_per_s("write", paths, *options)
+    yield Row(f"{label}: fio", ours, fio / MIB, at_least=0.85 if where == "disk" else None)
+    clear()

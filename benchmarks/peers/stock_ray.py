@@ -1,0 +1,57 @@
+"""A cluster as `ray start` makes it, on loopback, and calling nobody."""
+
+import contextlib
+import os
+import secrets
+import socket
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from types import SimpleNamespace
+
+import psutil
+
+
+@contextlib.contextmanager
+def stock_cluster():
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    access = {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32)}
+    with tempfile.TemporaryDirectory(prefix="rd", dir="/tmp") as home:
+        # Without this file, the head asks the cloud metadata addresses.
+        Path(home, "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
+        quiet = {
+            "HOME": home,
+            "PYTHONUNBUFFERED": "1",
+            "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+            "RAY_USAGE_STATS_ENABLED": "0",
+            "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9/",
+        }
+        command = [
+            *(Path(sys.executable).with_name("ray"), "start", "--head", "--block"),
+            *("--node-ip-address=127.0.0.1", f"--port={port}", f"--temp-dir={home}"),
+            *("--include-dashboard=false", "--num-gpus=0", '--resources={"TPU": 0}'),
+            "--object-store-memory=200000000",
+        ]
+        head = psutil.Popen(
+            command,
+            env=os.environ | access | quiet,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+        )
+        try:
+            said = []
+            for line in head.stdout:
+                said.append(line)
+                if "--block" in line:
+                    break
+            else:
+                raise RuntimeError(f"`ray start` failed:\n{''.join(said)}")
+            yield SimpleNamespace(env=access | {"RAY_ADDRESS": f"127.0.0.1:{port}"})
+        finally:
+            for process in [*head.children(recursive=True), head]:
+                with contextlib.suppress(psutil.NoSuchProcess):
+                    process.kill()
+            head.wait()
