@@ -62,6 +62,7 @@ class Saver:
         self._wait()
         self._context.meet()
         self._mark(self._count(duration_s=perf_counter() - began))
+        self._context.meet()  # Or waiting for the marker would count against the next step.
 
     def save_in_background(self, epoch: int, step: int) -> None:
         """Return at once, unless a rank is still busy with the checkpoint before."""

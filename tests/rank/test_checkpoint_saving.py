@@ -2,6 +2,7 @@
 
 import os
 import threading
+import time
 
 import pytest
 
@@ -9,7 +10,7 @@ from raydlio import StorageError
 from raydlio.jobs.checkpoint_folder import CheckpointFolder
 from raydlio.plan.checkpoint import plan_checkpoint
 from raydlio.rank import checkpoint_saving as tasks
-from raydlio.rank.checkpoint_marker import NAME
+from raydlio.rank.checkpoint_marker import NAME, Marker
 from raydlio.storage.posix import PosixStorage
 from tests.support.checkpoints import ThreadCrew, small
 from tests.support.command import eventually
@@ -105,3 +106,15 @@ def test_a_save_that_fails_in_the_background_fails_the_run(crew, tmp_path, monke
         crew.all(tasks.finish)
     assert markers(tmp_path) == []
     assert crew.contexts[1].activity.beat().file == f"{tmp_path}/{HELD}"
+
+
+def test_no_rank_returns_to_training_before_the_marker_is_written(crew, tmp_path, monkeypatch):
+    save = Marker.save
+    monkeypatch.setattr(Marker, "save", lambda *given: (time.sleep(0.2), save(*given)))
+    crew.all(tasks.join_training, False)
+
+    def markers_after_saving(context):
+        save_after(context, 2)
+        return markers(tmp_path)
+
+    assert crew.all(markers_after_saving) == [["2"], ["2"]]
