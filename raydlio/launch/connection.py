@@ -42,13 +42,14 @@ def connection(address: str, token: str | None = None) -> Iterator[None]:
 
 @contextlib.contextmanager
 def _plain_init(address: str) -> Iterator[None]:
-    """Keep `ray.init` from logging, from turning loopback into the outer address, and, under
-    `uv run`, from rebuilding the environment for every rank."""
+    """Keep `ray.init` from logging, from turning loopback into the outer address, from setting
+    native signal handlers, which no other thread than the main one could undo, and, under `uv run`,
+    from rebuilding the environment for every rank."""
     from ray._private import ray_constants
 
     logger = logging.getLogger("ray")
     handlers, level = logger.handlers[:], logger.level
-    settings = {"RAY_ENABLE_UV_RUN_RUNTIME_ENV": False}
+    settings = {"RAY_ENABLE_UV_RUN_RUNTIME_ENV": False, "RAY_DISABLE_FAILURE_SIGNAL_HANDLER": True}
     if address.startswith(f"{LOOPBACK}:"):
         settings["ENABLE_RAY_CLUSTER"] = False
     logger.setLevel(logging.ERROR)

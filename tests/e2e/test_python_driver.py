@@ -24,18 +24,23 @@ def found():
         ray.is_initialized() and ray.get_runtime_context().get_job_id(),
     )
 
+workload = raydlio.Workload.preset("cosmoflow", "h100").override(
+    {"train.epochs": 1, "train.total_training_steps": 5}
+)
+
 def run():
     before = found()
-    workload = raydlio.Workload.preset("cosmoflow", "h100").override(
-        {"train.epochs": 1, "train.total_training_steps": 5}
-    )
     raydlio.run(workload, data_dir="null://", num_accelerators=1, env={"AWS_REGION": "mars"})
     for was, now in zip(before, found()):
         assert was == now, was ^ now if isinstance(was, set) else (was, now)
 
 logging.basicConfig(level=logging.INFO)
-signal.signal(signal.SIGTERM, lambda *_: None)
+caught = []
+signal.signal(signal.SIGTERM, lambda *_: caught.append(1))
 run()
+raydlio.start(workload, data_dir="null://", num_accelerators=1).result()
+signal.raise_signal(signal.SIGTERM)
+assert caught, "the script's handler is lost after a job on another thread"
 ray.init()
 run()
 assert ray.get(ray.remote(lambda: 7).remote()) == 7
@@ -63,7 +68,7 @@ def statuses():
 
 def test_a_script_finds_its_connection_handlers_logging_and_environment_as_it_left_them(python):
     python("-c", SCRIPT)
-    assert statuses() == ["completed"] * 2
+    assert statuses() == ["completed"] * 3
 
 
 def test_the_basic_example(python):
