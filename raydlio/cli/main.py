@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import os
 import signal
 import sys
@@ -44,6 +45,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         if as_json and argv is None:  # What native libraries print must not spoil the document.
             sys.stdout = os.fdopen(os.dup(1), "w")
             os.dup2(2, 1)
+        if isinstance(sys.stdout, io.TextIOWrapper):  # A name may not fit the locale's encoding.
+            sys.stdout.reconfigure(errors="backslashreplace")
         return int(arguments.handler(arguments) or 0)
     except (RaydlioError, Interrupted) as error:
         print_ending(error, as_json)

@@ -12,6 +12,9 @@ from raydlio.report.text import printable
 
 Value = TypeVar("Value")
 
+BELOW_THE_BAR = 3
+"""The exit status of a job that finished, but fell short."""
+
 
 def show(value: Any, text: str, as_json: bool) -> None:
     print(printable(text), file=sys.stderr if as_json else sys.stdout, flush=True)

@@ -5,9 +5,8 @@ from __future__ import annotations
 from argparse import SUPPRESS, ArgumentParser, Namespace
 from typing import TYPE_CHECKING
 
-from raydlio.cli.output import note, show
+from raydlio.cli.output import BELOW_THE_BAR, note, show
 from raydlio.cli.parser import add_command
-from raydlio.cli.training import BELOW_THE_BAR
 from raydlio.jobs.comparing import TOLERANCE_PERCENT, compare
 from raydlio.report.text import table
 

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from raydlio.cli import flags
-from raydlio.cli.output import show_result
+from raydlio.cli.output import BELOW_THE_BAR, show_result
 from raydlio.cli.parser import add_command
 from raydlio.config.overrides import parse_params
 from raydlio.errors import UsageError
@@ -21,7 +21,6 @@ from raydlio.report.summary import search_summary
 if TYPE_CHECKING:
     from raydlio.cli.parser import Commands
 
-BELOW_THE_BAR = 3
 _VALUE = re.compile(r"(?:\[[^\]]*\]|\{[^}]*\}|[^,])+")  # A list or a mapping keeps its commas.
 
 

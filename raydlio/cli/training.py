@@ -7,9 +7,8 @@ from typing import TYPE_CHECKING
 
 from raydlio.cli import flags
 from raydlio.cli.generated import datagen_summary
-from raydlio.cli.output import note, show, show_result
+from raydlio.cli.output import BELOW_THE_BAR, note, show, show_result
 from raydlio.cli.parser import add_command
-from raydlio.cli.searching import BELOW_THE_BAR as BELOW_THE_BAR
 from raydlio.cli.searching import add_trial_flags, run_sweep
 from raydlio.config.overrides import parse_params
 from raydlio.errors import ConfigError, UsageError

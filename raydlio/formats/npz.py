@@ -115,7 +115,7 @@ def _archive(source: Source, file: SourceFile) -> Iterator[zipfile.ZipFile]:
             archive = zipfile.ZipFile(file)
         except zipfile.BadZipFile:
             archive = None
-        if archive is None or not archive.infolist() or file.head[:4] != b"PK\3\4":
+        if archive is None or not archive.infolist() or bytes(file.head[:4]) != b"PK\3\4":
             raise file.failure or cut_short(source, source.size, "is not a whole ZIP of arrays")
         with archive:
             yield archive

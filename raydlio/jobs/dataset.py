@@ -48,7 +48,8 @@ def require_dataset(workload: Workload) -> None:
 def default_processes(launch: Launch) -> int:
     """For the jobs that simulate no accelerators."""
     hosts = len(launch.named_hosts) or launch.num_client_hosts or 1
-    return hosts * min(os.cpu_count() or 1, _DEFAULT_PROCESSES_PER_HOST)
+    usual = min(os.cpu_count() or 1, _DEFAULT_PROCESSES_PER_HOST)
+    return hosts * (launch.accelerators_per_host or usual)
 
 
 def find_files(crew: Crew, workload: Workload, location: str, split: Split) -> Files:

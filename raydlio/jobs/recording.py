@@ -90,7 +90,7 @@ class TimedJob(ABC, Generic[Outcome]):
     def _attempt(
         self, session: Session, folder: ResultsFolder, warnings: Sequence[Doubt], first: bool
     ) -> Outcome:
-        started_at, crew = _now(), None
+        started_at, crew = timestamp(), None
         status: Status = "completed"
         failure: Failure | None = None
         ending: RunError | Interrupted | None = None
@@ -119,7 +119,7 @@ class TimedJob(ABC, Generic[Outcome]):
                 "error": failure,
                 "results_path": folder.path,
                 "started_at": started_at,
-                "ended_at": _now(),
+                "ended_at": timestamp(),
                 "hosts": tuple(crew.facts) if crew else (),
                 "versions": dict(_versions()),
                 "environment": session.environment.masked(),
@@ -207,7 +207,7 @@ def _interruption(crew: Crew | None) -> Failure:
     return Failure(message=f"interrupted: {where}")
 
 
-def _now() -> str:
+def timestamp() -> str:
     return datetime.now().astimezone().isoformat(timespec="milliseconds")
 
 

@@ -9,7 +9,6 @@ from raydlio.errors import ConfigError, UsageError
 from raydlio.jobs.planning import planned_hosts
 from raydlio.jobs.recording import Folder
 from raydlio.jobs.session import Session, session
-from raydlio.jobs.sweeping import sweep
 from raydlio.jobs.trials import (
     TRIAL_SECONDS,
     TrialRun,
@@ -24,8 +23,6 @@ from raydlio.plan.training import Plan, au_bar_percent
 from raydlio.report.result import Result
 from raydlio.report.search import Limit, MaxSearch, Trial
 from raydlio.units import MIB, counted, format_bytes
-
-__all__ = ["find_max", "sweep"]
 
 _CONFIRMING_FACTOR = 3
 _RANK_BYTES = 160 * MIB  # Without its buffers, until a trial has measured one.

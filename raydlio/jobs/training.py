@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
 from raydlio.config.locations import data_location, is_object_location, wants_direct
@@ -16,7 +15,7 @@ from raydlio.jobs.epochs import figures_of, run_epoch
 from raydlio.jobs.generating import generate
 from raydlio.jobs.inquiry import Inquiry
 from raydlio.jobs.planning import planned_hosts, stated_memory_bytes
-from raydlio.jobs.recording import Folder, TimedJob
+from raydlio.jobs.recording import Folder, TimedJob, timestamp
 from raydlio.jobs.session import Session, session
 from raydlio.jobs.training_checkpoints import TrainingCheckpoints
 from raydlio.launch.options import Launch
@@ -232,7 +231,7 @@ class Training(TimedJob[Result]):
 
     def _begin_timing(self) -> None:
         if not self._first_step_at:
-            self._first_step_at = datetime.now().astimezone().isoformat(timespec="milliseconds")
+            self._first_step_at = timestamp()
         self.timing = True
 
     def _epoch(self, crew: Crew, inquiry: Inquiry, phase: Phase, number: int, files: Files) -> None:

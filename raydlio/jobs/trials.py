@@ -5,13 +5,12 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, replace
-from datetime import datetime
 from typing import Any, TypeVar
 
 from raydlio.config.environment import collect_environment
 from raydlio.config.workload import Workload
 from raydlio.errors import Interrupted, RaydlioError, RunError, StorageError, UsageError
-from raydlio.jobs.recording import Folder
+from raydlio.jobs.recording import Folder, timestamp
 from raydlio.jobs.session import Session
 from raydlio.jobs.training import Training
 from raydlio.metrics.doubts import Doubt
@@ -143,7 +142,7 @@ class Trials:
 
         A usage error in the first trial leaves nothing behind.
         """
-        started_at = _now()
+        started_at = timestamp()
         status: Status = "completed"
         failure: Failure | None = None
         ending: RunError | Interrupted | None = None
@@ -168,7 +167,7 @@ class Trials:
             error=failure,
             results_path=self._folder.path,
             started_at=started_at,
-            ended_at=_now(),
+            ended_at=timestamp(),
             data_dir=data_dir,
             au_bar_percent=au_bar_percent(self._workload),
             trials=tuple(self.done),
@@ -200,7 +199,3 @@ def _trial(result: Result, settings: Mapping[str, Any], confirming: bool) -> Tri
         diagnosis=result.diagnosis,
         results_path=result.results_path,
     )
-
-
-def _now() -> str:
-    return datetime.now().astimezone().isoformat(timespec="milliseconds")

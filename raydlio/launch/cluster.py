@@ -88,8 +88,8 @@ def _kept_for(names: Sequence[str], observer: Observer) -> Kept | None:
     """The kept cluster, if it has these hosts. No names stand for all of its hosts."""
     if not (kept := ssh_state.load()):
         return None
-    known = {node_name(host.name).lower(): host for host in kept.hosts}
-    wanted = [known.get(node_name(name).lower()) for name in names] or list(kept.hosts)
+    known = {_identity(host.name): host for host in kept.hosts}
+    wanted = [known.get(_identity(name)) for name in names] or list(kept.hosts)
     hosts = [host for host in wanted if host]
     if len(hosts) < len(wanted):
         observer.note("note: the cluster kept by `raydlio cluster up` lacks some of these hosts")
@@ -103,6 +103,10 @@ def _kept_for(names: Sequence[str], observer: Observer) -> Kept | None:
         )
     observer.note(f"using the cluster kept on {named([host.name for host in kept.hosts])}")
     return kept
+
+
+def _identity(name: str) -> str:
+    return "localhost" if is_this_machine(name) else node_name(name).lower()
 
 
 @contextlib.contextmanager

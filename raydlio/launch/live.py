@@ -16,7 +16,7 @@ from raydlio.launch.crew import Crew
 from raydlio.metrics.progress import Observer, Progress
 from raydlio.metrics.records import COLUMNS
 from raydlio.plan.training import Plan
-from raydlio.rank.activity import AT_BARRIER
+from raydlio.rank.activity import AT_BARRIER, WAITING_FOR_DATA
 
 OF_A_RUN = {
     "accelerators": "Simulated accelerators",
@@ -33,7 +33,7 @@ OF_A_HOST = {
 }
 _INTERVAL_S = 1.0
 _SHARES = {"au_percent": "compute_s", "wait_percent": "wait_s", "barrier_percent": "barrier_s"}
-_STATES = {"wait_percent": "waiting for data", "barrier_percent": AT_BARRIER}
+_STATES = {"wait_percent": WAITING_FOR_DATA, "barrier_percent": AT_BARRIER}
 _PATIENCE = 3  # In intervals or steps, whichever are longer.
 
 

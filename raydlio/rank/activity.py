@@ -13,6 +13,7 @@ from time import perf_counter
 from raydlio.storage.base import Lane, join_key
 
 AT_BARRIER = "at the barrier"
+WAITING_FOR_DATA = "waiting for data"
 
 
 @dataclass(frozen=True, kw_only=True)

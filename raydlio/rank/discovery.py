@@ -72,7 +72,9 @@ def find_files(
             return Found(PatternFiles(replace(names, count=count), wanted, each), listed)
     if listed < wanted or wanted in generated:
         indices = generated.get(wanted)
-        raise _too_few(storage, names, len(indices) if indices else listed, indices)
+        in_root = bool(others) and not others[0].startswith(f"{split}/")
+        folder = "" if in_root else split
+        raise _too_few(storage, folder, names, len(indices) if indices else listed, indices)
 
     import pyarrow as pa
 
@@ -162,11 +164,11 @@ def _require_match(manifest: Manifest, workload: Workload, split: Split, storage
 
 
 def _too_few(
-    storage: Storage, names: Names, found: int, indices: array[int] | None
+    storage: Storage, folder: str, names: Names, found: int, indices: array[int] | None
 ) -> DatasetError | NotFoundError:
     key = COUNTS[names.split != "train"]
     message = (
-        f"{storage.uri(names.split)} has {counted(found, f'.{names.extension} file')}, "
+        f"{storage.uri(folder)} has {counted(found, f'.{names.extension} file')}, "
         f"but dataset.{key} is {names.count:,}"
     )
     if not found:

@@ -14,7 +14,7 @@ from raydlio.metrics.records import PHASES, EpochTally, Phase
 from raydlio.plan.reading import Reading
 from raydlio.plan.shards import Piece
 from raydlio.rank.accelerator import Accelerator
-from raydlio.rank.activity import AT_BARRIER
+from raydlio.rank.activity import AT_BARRIER, WAITING_FOR_DATA
 from raydlio.rank.context import RankContext
 from raydlio.rank.kernel import CpuMeter, StorageMeter, peak_memory_bytes
 from raydlio.rank.pool import for_each
@@ -124,7 +124,7 @@ class Trainer:
         batches.start()
         try:
             for step in range(1, epoch.steps + 1):
-                activity.step, activity.state = step, "waiting for data"
+                activity.step, activity.state = step, WAITING_FOR_DATA
                 batches.take(batch_size)
                 loaded = perf_counter()
                 # Bookkeeping is done inside the compute time, so that it costs no AU.

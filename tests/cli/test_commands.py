@@ -93,3 +93,9 @@ def test_planning_loads_no_ray_and_a_rank_loads_nothing_heavy():
     )
     in_rank = loaded("import raydlio.launch.actor, raydlio.rank.training, raydlio.rank.discovery")
     assert in_rank & {"pydantic", "pyarrow", "rich", "h5py", "PIL", "s3dlio", "plotly"} == set()
+
+
+def test_a_name_that_the_terminal_cannot_show_is_escaped(raydlio_cli):
+    words = ("plan", "--model", "unet3d", "-na", "1", "--params", "model.name=modèle")
+    done = raydlio_cli(*words, env={"PYTHONIOENCODING": "ascii"})
+    assert (done.status, "mod\\xe8le" in done.stdout) == (0, True), done.stderr

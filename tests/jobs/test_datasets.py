@@ -7,9 +7,10 @@ import pytest
 import raydlio
 from raydlio import DatasetError, StorageError, UsageError, Workload
 from raydlio.jobs import training
-from raydlio.jobs.dataset import find_files
+from raydlio.jobs.dataset import default_processes, find_files
 from raydlio.jobs.generating import generate
 from raydlio.jobs.verifying import _verify
+from raydlio.launch.options import Launch
 from raydlio.rank import context
 from raydlio.storage.base import StorageOptions
 from raydlio.storage.posix import PosixStorage
@@ -124,3 +125,14 @@ def test_verify_finds_a_tfrecord_index_that_does_not_fit_its_file(tmp_path, inde
     ((problems, _),) = _verify(ThreadCrew(1), workload, str(tmp_path), StorageOptions(), "train")
     (problem,) = problems
     assert "index/train/img_05_of_24.tfrecord.idx does not describe it" in problem.message
+
+
+def test_too_few_files_names_the_folder_in_which_they_lie(tmp_path):
+    (tmp_path / "cat.npz").write_bytes(b"PK")
+    with pytest.raises(DatasetError, match=f"{tmp_path} has 1 .npz file, but"):
+        find_files(ThreadCrew(1), tiny(), str(tmp_path), "train")
+
+
+@pytest.mark.parametrize(("hosts", "expected"), [(None, 1), (3, 3)])
+def test_the_default_number_of_writers_fits_the_count_for_each_host(hosts, expected):
+    assert default_processes(Launch(accelerators_per_host=1, num_client_hosts=hosts)) == expected

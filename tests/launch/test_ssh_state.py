@@ -1,14 +1,17 @@
 """The record of a kept cluster."""
 
 import os
+import socket
 from dataclasses import replace
 
 import pytest
 
+from raydlio import Observer
 from raydlio.errors import ClusterError
 from raydlio.jobs.executing import execute
 from raydlio.jobs.keeping import cluster_down, cluster_status
 from raydlio.launch import ssh_state
+from raydlio.launch.cluster import _kept_for
 from raydlio.launch.ssh_state import Kept, KeptHost
 
 KEPT = Kept(
@@ -52,3 +55,9 @@ def test_a_damaged_record_is_reported_and_can_be_removed(content):
         cluster_status()
     cluster_down()
     assert cluster_status().status == "down"
+
+
+def test_a_kept_cluster_is_found_by_any_name_of_this_machine():
+    kept = replace(KEPT, hosts=(*KEPT.hosts, KeptHost("localhost", "127.0.0.1")))
+    ssh_state.claim(kept)
+    assert _kept_for([socket.gethostname(), "A"], Observer()) == kept

@@ -5,8 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from raydlio.cli.generated import datagen_summary
-from raydlio.cli.output import note, show
-from raydlio.cli.searching import BELOW_THE_BAR
+from raydlio.cli.output import BELOW_THE_BAR, note, show
 from raydlio.config.locations import checkpoint_location, data_location, normalize_location
 from raydlio.errors import Interrupted, RunError, UsageError
 from raydlio.jobs.dataset import require_dataset, require_known
