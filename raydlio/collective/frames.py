@@ -51,6 +51,10 @@ class Failure:
         return _FAILURE.pack(self.cause, self.rank, self.message.encode(errors="replace"))
 
 
+def is_arrival(frame: bytes) -> bool:
+    return len(frame) == SIZE_BYTES and not frame[0]
+
+
 def read_failure(frame: bytes) -> Failure | None:
     """The failure that `frame` reports, if it is such a frame."""
     if len(frame) != SIZE_BYTES or frame[0] not in _HINTS:

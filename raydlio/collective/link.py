@@ -5,7 +5,7 @@ from __future__ import annotations
 import socket
 from contextlib import suppress
 
-from raydlio.collective import frames
+from raydlio.collective import frames, shared_page
 from raydlio.collective.frames import Cause, Failure
 from raydlio.collective.membership import Peer
 
@@ -16,15 +16,26 @@ _TCP_OPTIONS = {
     socket.TCP_KEEPINTVL: 1,
     socket.TCP_USER_TIMEOUT: 10_000,  # ms; bounds unanswered probes and unanswered frames alike
 }
+_OFFER_TIMEOUT_S = 10.0  # The offer follows the handshake at once.
 
 
 class Link:
     """The connection from `me` to `peer`, after the handshake."""
 
-    def __init__(self, me: Peer, peer: Peer, sock: socket.socket) -> None:
+    def __init__(self, me: Peer, peer: Peer, sock: socket.socket, *, to_child: bool) -> None:
         self._me = me
         self.peer = peer
         self.sock = sock
+        ends = shared_page.unshared()
+        if sock.family == socket.AF_UNIX and me.endpoint.spin_s and peer.endpoint.spin_s:
+            sock.settimeout(_OFFER_TIMEOUT_S)
+            try:
+                ends = shared_page.offer(sock) if to_child else shared_page.accept(sock)
+            except BaseException:
+                sock.close()
+                raise
+        self.own, self.theirs = ends
+        self.is_shared = isinstance(self.theirs, memoryview)
         sock.setblocking(True)
         if sock.family != socket.AF_UNIX:
             sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
@@ -63,3 +74,7 @@ class Link:
             self.sock.send(failure.frame(), socket.MSG_DONTWAIT | socket.MSG_NOSIGNAL)
         with suppress(OSError):
             self.sock.shutdown(socket.SHUT_RDWR)
+
+    def close(self) -> None:
+        self.sock.close()
+        self.own, self.theirs = shared_page.unshared()  # The page goes with its last view.

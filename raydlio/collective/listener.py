@@ -21,6 +21,8 @@ class Endpoint:
     host: str
     port: int
     unix_name: str | None = None
+    spin_s: float = 0.0
+    """How long the rank there polls at the barrier before it blocks."""
 
     def __str__(self) -> str:
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
@@ -29,7 +31,7 @@ class Endpoint:
 class Listener:
     """Listens on one address of this host, at a port that the kernel picks."""
 
-    def __init__(self, address: str) -> None:
+    def __init__(self, address: str, spin_s: float = 0.0) -> None:
         tcp = _listen_tcp(address)
         self.sockets = [tcp]
         unix_name = None
@@ -41,7 +43,7 @@ class Listener:
             )
             unix_name = name
         host, port = tcp.getsockname()[:2]
-        self.endpoint = Endpoint(host, port, unix_name)
+        self.endpoint = Endpoint(host, port, unix_name, spin_s)
 
     def close(self) -> None:
         for sock in self.sockets:

@@ -16,16 +16,19 @@ from typing import NoReturn
 
 from raydlio.collective.admit import admit
 from raydlio.collective.dial import dial
-from raydlio.collective.frames import SIZE_BYTES, Cause, Failure, arrival
+from raydlio.collective.frames import SIZE_BYTES, Cause, Failure, arrival, is_arrival
 from raydlio.collective.link import Link
 from raydlio.collective.listener import Listener
 from raydlio.collective.membership import Membership, Peer
+from raydlio.collective.shared_page import ARRIVED, ASLEEP
 from raydlio.errors import BarrierError
 
 __all__ = ["Membership", "Peer", "SocketTree"]
 
 # A parent waits this much longer than its children, whose errors say more, so theirs come first.
 _PARENT_GRACE_S = 1.0
+# Python has no memory fence, so two ends might each miss what the other has just written.
+_LOOK_AGAIN_MS = 100
 _WHOLE_FRAME = int(socket.MSG_WAITALL)
 _NO_SIGPIPE = int(socket.MSG_NOSIGNAL)
 
@@ -37,13 +40,11 @@ class SocketTree:
     whether or not it succeeds. After any failure, every later `barrier()` raises the same error.
     """
 
-    spin_s = 0.0
-    """How long `barrier()` polls before it blocks."""
-
     def __init__(
         self, membership: Membership, listener: Listener, *, connect_timeout_s: float
     ) -> None:
         self._me = membership.me
+        self._spin_s = self._me.endpoint.spin_s
         self._links: dict[int, Link] = {}  # by file descriptor
         self._unheard: dict[int, Link] = {}
         self._sequence = 0
@@ -60,6 +61,7 @@ class SocketTree:
             for fd in self._links:
                 frames.register(fd, select.POLLIN)
             self._any_frame = frames.poll
+            self._shared = {fd: link for fd, link in self._links.items() if link.is_shared}
         except BaseException as error:
             listener.close()
             self.close()
@@ -75,46 +77,92 @@ class SocketTree:
         with self._stepping:
             if self._failure:
                 raise self._failure.error()
-            if not self._links:
-                return
             self._sequence += 1
-            frame = arrival(self._sequence)
-            unheard = self._unheard = self._links.copy()
-            spin_until = self.spin_s and perf_counter() + self.spin_s
-            # The I/O is written out in place: at this scale, calls are much of the cost.
+            self._unheard = self._links.copy()
             try:
-                readable = self._readable
-                if readable is None:
-                    (link,) = unheard.values()
-                    link.sock.send(frame, _NO_SIGPIPE)
-                    while spin_until and not self._any_frame(0) and perf_counter() < spin_until:
-                        pass
-                    if (got := link.sock.recv(SIZE_BYTES, _WHOLE_FRAME)) != frame:
-                        self._raise(link.explain_frame(got))
-                    unheard.clear()
-                    return
-                links = self._links
-                last = None
-                while unheard:
-                    if last is None and len(unheard) == 1:
-                        (last,) = unheard.values()
-                        link = last
-                        link.sock.send(frame, _NO_SIGPIPE)
-                    # Links already heard stay in the poll: only a failure makes them readable.
-                    timeout_s = 0 if spin_until and perf_counter() < spin_until else -1
-                    for fd, _ in readable.poll(timeout_s, len(links)):
-                        link = links[fd]
-                        got = link.sock.recv(SIZE_BYTES, _WHOLE_FRAME)
-                        if got != frame or not unheard.pop(fd, None):
-                            self._raise(link.explain_frame(got))
-                for link in links.values():
-                    if link is not last:
-                        link.sock.send(frame, _NO_SIGPIPE)
-            except OSError as error:
-                self._raise(link.explain_end(error))
+                if self._spin_s:
+                    self._step_polling(self._sequence, self._unheard)
+                elif self._unheard:
+                    self._step_blocking(arrival(self._sequence), self._unheard)
             except BaseException:
                 self.abort()  # half a step cannot be resumed, and the others must not wait for it
                 raise
+
+    def rehearse(self) -> None:
+        """Pass the last step again, unseen. After a sleep the barrier is out of the CPU's caches,
+        and would take three times as long."""
+        with self._stepping:
+            if self._failure:
+                return
+            self._any_frame(0)  # Also lets other threads have the interpreter.
+            self._step_polling(self._sequence, self._shared.copy(), sends=False)
+
+    # In both steps the I/O is written out in place: at this scale, calls are much of the cost.
+
+    def _step_blocking(self, frame: bytes, unheard: dict[int, Link]) -> None:
+        links, readable, last = self._links, self._readable, None
+        try:
+            if readable is None:
+                (link,) = links.values()
+                link.sock.send(frame, _NO_SIGPIPE)
+                if (got := link.sock.recv(SIZE_BYTES, _WHOLE_FRAME)) != frame:
+                    self._raise(link.explain_frame(got))
+                unheard.clear()
+                return
+            while unheard:
+                if last is None and len(unheard) == 1:
+                    (last,) = unheard.values()
+                    link = last
+                    link.sock.send(frame, _NO_SIGPIPE)
+                # Links already heard stay in the poll: only a failure makes them readable.
+                for fd, _ in readable.poll(-1, len(links)):
+                    link = links[fd]
+                    got = link.sock.recv(SIZE_BYTES, _WHOLE_FRAME)
+                    if got != frame or not unheard.pop(fd, None):
+                        self._raise(link.explain_frame(got))
+            for link in links.values():
+                if link is not last:
+                    link.sock.send(frame, _NO_SIGPIPE)
+        except OSError as error:
+            self._raise(link.explain_end(error))
+
+    def _step_polling(self, step: int, unheard: dict[int, Link], sends: bool = True) -> None:
+        links, last, until, asleep = self._links, None, 0.0, False
+        try:
+            while unheard:
+                if last is None and len(unheard) == 1:
+                    (last,) = unheard.values()
+                    link = last
+                    link.own[ARRIVED] = step
+                    if link.theirs[ASLEEP] >= step and sends:
+                        link.sock.send(arrival(step), _NO_SIGPIPE)
+                for fd, link in unheard.items():
+                    if link.theirs[ARRIVED] >= step:
+                        del unheard[fd]
+                        break
+                else:
+                    timeout_ms = _LOOK_AGAIN_MS if asleep else 0
+                    until = until or perf_counter() + self._spin_s
+                    if not asleep and perf_counter() >= until:
+                        asleep = True  # The counters get one more look before this blocks.
+                        for link in unheard.values():
+                            link.own[ASLEEP] = step
+                    for fd, _ in self._any_frame(timeout_ms):
+                        link = links[fd]
+                        if fd in unheard and link.theirs[ARRIVED] >= step:
+                            continue  # It may have passed and left since, which is no failure yet.
+                        got = link.sock.recv(SIZE_BYTES, _WHOLE_FRAME)
+                        if link.is_shared and is_arrival(got):
+                            continue  # It was only to wake this rank, perhaps in an earlier step.
+                        if got != arrival(step) or not unheard.pop(fd, None):
+                            self._raise(link.explain_frame(got))
+            for link in links.values():
+                if link is not last:
+                    link.own[ARRIVED] = step
+                    if link.theirs[ASLEEP] >= step and sends:
+                        link.sock.send(arrival(step), _NO_SIGPIPE)
+        except OSError as error:
+            self._raise(link.explain_end(error))
 
     @property
     def waiting_for(self) -> tuple[int, ...]:
@@ -137,7 +185,7 @@ class SocketTree:
             self._relay.join()
         with self._stepping, self._ending:
             for link in self._links.values():
-                link.sock.close()
+                link.close()
             if self._readable:
                 self._readable.close()
 
@@ -148,7 +196,7 @@ class SocketTree:
         deadline = monotonic() + timeout_s
         missing = list(membership.children)
         for child, sock in admit(membership, listener, deadline + _PARENT_GRACE_S):
-            self._links[sock.fileno()] = Link(me, child, sock)
+            self._links[sock.fileno()] = Link(me, child, sock, to_child=True)
             missing.remove(child)
         listener.close()
         if missing:
@@ -169,7 +217,7 @@ class SocketTree:
             )
             self._raise(Failure(Cause.UNREACHABLE, parent.rank, message))
         # The parent is released first, since most ranks usually lie beyond it.
-        self._links = {sock.fileno(): Link(me, parent, sock), **self._links}
+        self._links = {sock.fileno(): Link(me, parent, sock, to_child=False), **self._links}
 
     def _watch_links(self) -> None:
         self._readable = select.epoll()

@@ -78,7 +78,7 @@ def settle(
     context.spin_s = spin_s(context)
     tune_process(bind_to, context.local_rank)
     context.address = barrier_address(interface, ray.util.get_node_ip_address())
-    context.kept[Listener] = listener = Listener(context.address)
+    context.kept[Listener] = listener = Listener(context.address, context.spin_s)
     return listener.endpoint, os.getpid()
 
 
@@ -89,8 +89,8 @@ def join(context: RankContext, name: str, membership: Membership, timeout_s: flo
     context.activity.rest(2 * timeout_s)
     listener = context.kept.pop(Listener)
     group = join_group(name, context.ranks, membership, listener, timeout_s)
-    group.tree.spin_s = context.spin_s
     context.barrier = group.barrier
+    context.rehearse = group.tree.rehearse
     context.activity.state = ""
 
 

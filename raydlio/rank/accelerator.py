@@ -3,10 +3,7 @@
 from __future__ import annotations
 
 import ctypes
-import functools
-import select
-import socket
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import repeat
 from time import perf_counter, sleep
 from typing import TYPE_CHECKING
@@ -26,11 +23,17 @@ class Accelerator:
     therefore taken off the next sleep, and the mean stays the configured time."""
 
     def __init__(
-        self, time: Distribution, seed: tuple[int, ...], activity: Activity, spin_s: float = 0.0
+        self,
+        time: Distribution,
+        seed: tuple[int, ...],
+        activity: Activity,
+        spin_s: float = 0.0,
+        while_spinning: Callable[[], None] = lambda: None,
     ) -> None:
+        """The last `spin_s` of each sleep are spent calling `while_spinning`."""
         self._durations = _durations(time, seed)
         self._activity = activity
-        self._spin_s = spin_s
+        self._spin_s, self._while_spinning = spin_s, while_spinning
         self._owed_s = 0.0
         self.planned_s = 0.0
         self.late_s = self.latest_s = 0.0
@@ -48,7 +51,7 @@ class Accelerator:
             if left_s > self._spin_s:
                 sleep(left_s - self._spin_s)
             while (now := perf_counter()) < until:
-                _rehearse_barrier()
+                self._while_spinning()
             self.late_s += now - until
             if now - until > self.latest_s:
                 self.latest_s = now - until
@@ -56,23 +59,6 @@ class Accelerator:
             now = perf_counter()
         self._owed_s = now - until
         return now
-
-
-def _rehearse_barrier() -> None:
-    """Pass a moment in the calls that the barrier is about to make. After a sleep they are out of
-    the CPU's caches, and take twice as long the first time. Readers can run meanwhile."""
-    near, far, frames = _own_link()
-    near.send(b"\0")
-    frames.poll(0)
-    far.recv(1)
-
-
-@functools.cache
-def _own_link() -> tuple[socket.socket, socket.socket, select.poll]:
-    near, far = socket.socketpair()
-    frames = select.poll()
-    frames.register(far, select.POLLIN)
-    return near, far, frames
 
 
 def _durations(time: Distribution, seed: tuple[int, ...]) -> Iterator[float]:

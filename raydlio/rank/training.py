@@ -70,7 +70,7 @@ class Trainer:
         workload = self._workload
         time = workload.train.computation_time if training else workload.evaluation.eval_time
         seed = (workload.train.seed % 2**64, context.rank, epoch.number, training)
-        accelerator = Accelerator(time, seed, self._activity, context.spin_s)
+        accelerator = Accelerator(time, seed, self._activity, context.spin_s, context.rehearse)
         tasks = self.reader.tasks(self._shard)
         meter, retries = StorageMeter(self._storage), self._storage.retries
         recorder, cpu = Recorder(log, samples_host=not context.local_rank), CpuMeter()
@@ -109,7 +109,9 @@ class Trainer:
         epoch, activity, record = self._epoch, self._activity, self._context.steps.append
         phase, number, batch_size = PHASES.index(epoch.phase), epoch.number, epoch.batch_size
         # Training exchanges gradients each step, so the slowest rank sets the pace.
-        barrier = self._context.barrier if epoch.phase == "train" else None
+        barrier = (
+            self._context.barrier if epoch.phase == "train" and self._context.ranks > 1 else None
+        )
         began = asked = perf_counter()
         origin = self._origin = self._origin or asked
         checkpoint_steps, recorded_bytes = epoch.checkpoint_steps, 0

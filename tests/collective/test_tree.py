@@ -1,3 +1,4 @@
+import functools
 import os
 import random
 import signal
@@ -12,6 +13,11 @@ from raydlio.collective.dial import dial
 from tests.collective.worlds import PATIENCE_S, errors_of, start, wait_until
 
 SHAPES = [[2], [1, 1], [3], [5, 4], [1, 7, 2, 1, 3]]
+
+
+@pytest.fixture(params=[0.0, 50e-6, (50e-6, 50e-6, 0.0)], ids=["blocking", "polling", "mixed"])
+def make_world(make_world, request):
+    return functools.partial(make_world, spin_s=request.param)
 
 
 def test_one_rank_passes_alone_without_a_thread_or_an_open_file(make_world):
@@ -34,6 +40,7 @@ def test_nobody_passes_before_all_arrive_and_leaving_afterwards_harms_nobody(mak
         for step in range(1, 201):
             if chance.random() < 0.05:
                 time.sleep(0.001)
+            world.trees[rank].rehearse()
             reached[rank] = step
             world.trees[rank].barrier()
             assert min(reached) >= step

@@ -1,6 +1,7 @@
 """Whole barriers in one process, on real loopback sockets, with a thread for each waiting rank."""
 
 import ctypes
+import itertools
 import socket
 import struct
 import threading
@@ -37,10 +38,12 @@ def wait_until(condition):
 
 
 class World:
-    def __init__(self, ranks_per_host, fan_out=8, address="127.0.0.1"):
+    def __init__(self, ranks_per_host, fan_out=8, address="127.0.0.1", spin_s=0.0):
+        """`spin_s` is one value, or one for each rank in turn."""
         hosts = [f"host-{i}" for i, count in enumerate(ranks_per_host) for _ in range(count)]
+        spins = itertools.cycle(spin_s if isinstance(spin_s, tuple) else [spin_s])
         self.ranks = range(len(hosts))
-        self.listeners = [Listener(address) for _ in hosts]
+        self.listeners = [Listener(address, spin) for _, spin in zip(hosts, spins, strict=False)]
         peers = [Peer(rank, hosts[rank], self.listeners[rank].endpoint) for rank in self.ranks]
         self.members = [
             Membership(
