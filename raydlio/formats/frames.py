@@ -41,6 +41,15 @@ def walk(source: Source, chunks: Iterable[Chunk], at: int, verify: bool) -> Iter
     for chunk in chunks:
         view = memoryview(chunk)
         position, end, ended = 0, len(view), 0
+        if 0 < left <= end < _WORTH_AN_ARRAY * size and not verify:
+            # The usual chunk: the end of a frame, and a few more with the same header.
+            position, left, ended = left, 0, 1
+            while view[position : position + HEADER_BYTES] == header:
+                position += size
+                if position > end:
+                    left = position - end
+                    break
+                ended += 1
         while position < end:
             if not left:
                 if size and not (verify or partial) and end - position >= _WORTH_AN_ARRAY * size:

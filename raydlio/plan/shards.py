@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
-from itertools import repeat
+from itertools import chain, repeat
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
 _BLOCK_FILES = 8192  # Positions shuffled at once: amortizes numpy's overhead in little memory.
+_NAMED_AT_ONCE = 64  # Faster than one between each two reads, and soon over for the step loop.
 
 
 class Piece(NamedTuple):
@@ -44,19 +45,26 @@ class PatternShard:
     stop: int
 
     def __iter__(self) -> Iterator[Piece]:
-        each, position = self.samples_per_file, self.start
+        keys = chain.from_iterable(self._keys())
+        if self.samples_per_file == 1:  # No Python step for each file, which may be small.
+            return map(_new_piece, zip(keys, repeat(0), repeat(1), repeat(1)))
+        return self._pieces(keys)
+
+    def _keys(self) -> Iterator[list[str]]:
+        each = self.samples_per_file
         last_file = -(-self.stop // each)
         for block in range(self.start // each, last_file, _BLOCK_FILES):
             indices = self.order.between(block, min(block + _BLOCK_FILES, last_file))
-            keys = self.names.keys(indices.tolist())
-            if each == 1:  # No Python step for each file, which counts where files are small.
-                yield from map(_new_piece, zip(keys, repeat(0), repeat(1), repeat(1)))
-                continue
-            for key in keys:
-                first = position % each
-                samples = min(each - first, self.stop - position)
-                yield Piece(key, first, samples, each)
-                position += samples
+            for at in range(0, len(indices), _NAMED_AT_ONCE):
+                yield list(self.names.keys(indices[at : at + _NAMED_AT_ONCE].tolist()))
+
+    def _pieces(self, keys: Iterator[str]) -> Iterator[Piece]:
+        each, position = self.samples_per_file, self.start
+        for key in keys:
+            first = position % each
+            samples = min(each - first, self.stop - position)
+            yield Piece(key, first, samples, each)
+            position += samples
 
 
 @dataclass(frozen=True)

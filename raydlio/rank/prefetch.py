@@ -6,6 +6,7 @@ Bytes are dropped once checked, so all that passes from a reader to the loop is 
 from __future__ import annotations
 
 import threading
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from raydlio.plan.shards import Piece
@@ -32,14 +33,15 @@ class Prefetcher:
         self._claimed = 0  # Samples that are ready, plus one for each read under way.
         self._ready = 0
         self._taken = 0
-        self._idle_readers = 0
         self._live_readers = len(lanes)
         self._loop_waits = False
         self._closed = False
         self._error: BaseException | None = None
         self._lock = threading.Lock()
-        self._room = threading.Condition(self._lock)
-        self._arrival = threading.Condition(self._lock)
+        # A thread waits by taking a lock that is held, and another wakes it by releasing that. A
+        # Condition does the same in Python, which costs a short step several microseconds.
+        self._arrival = _held_lock()
+        self._idle_readers: deque[threading.Lock] = deque()
         self.bytes_read = 0
         self.failed_key = ""
         self._threads = [
@@ -57,10 +59,11 @@ class Prefetcher:
         if self._ready < self._taken:
             with self._lock:
                 self._allow(self._taken)  # The read-ahead may be less than one batch.
-                self._loop_waits = True
-                while self._ready < self._taken and self._live_readers and not self._error:
-                    self._arrival.wait()
-                self._loop_waits = False
+                waits = self._loop_waits = bool(
+                    self._ready < self._taken and self._live_readers and not self._error
+                )
+            if waits:
+                self._arrival.acquire()
         if self._error:
             raise self._error
         if self._ready < self._taken:
@@ -76,7 +79,8 @@ class Prefetcher:
         """Does not wait: a reader may be stuck in the very call that ended the run."""
         with self._lock:
             self._closed = True
-            self._room.notify_all()
+            while self._idle_readers:
+                self._idle_readers.pop().release()
 
     def finish(self) -> None:
         """After the last batch: wait for the readers to close their files."""
@@ -92,15 +96,20 @@ class Prefetcher:
     def _allow(self, limit: int) -> None:
         if limit > self._limit:
             self._limit = limit
-            if self._idle_readers and limit > self._claimed:
-                self._room.notify(limit - self._claimed)
+            room, idle = limit - self._claimed, self._idle_readers
+            while idle and room > 0:
+                idle.popleft().release()
+                room -= 1
 
-    def _claim(self) -> bool:
+    def _claim(self, waker: threading.Lock) -> bool:
         """With the lock held, wait for room for one more sample."""
         while self._claimed >= self._limit and not self._closed:
-            self._idle_readers += 1
-            self._room.wait()
-            self._idle_readers -= 1
+            self._idle_readers.append(waker)
+            self._lock.release()
+            try:
+                waker.acquire()
+            finally:
+                self._lock.acquire()
         self._claimed += 1
         return not self._closed
 
@@ -114,16 +123,18 @@ class Prefetcher:
         finally:
             with self._lock:
                 self._live_readers -= 1
-                self._arrival.notify()
+                if self._loop_waits and (self._error or not self._live_readers):
+                    self._loop_waits = False
+                    self._arrival.release()
             self._at_exit()
 
     def _read_pieces(self, lane: Lane) -> None:
-        lock, counted_bytes = self._lock, lane.bytes_read
+        lock, waker, counted_bytes = self._lock, _held_lock(), lane.bytes_read
         # A piece is drawn before its room is claimed, or a reader that finds none left would take
         # with it the room that another needs.
         with lock:
             piece = next(self._pieces, None)
-            if piece is None or not self._claim():
+            if piece is None or not self._claim(waker):
                 return
         while piece:
             left = piece.samples
@@ -136,12 +147,18 @@ class Prefetcher:
                     counted_bytes = lane.bytes_read
                     if self._loop_waits and self._ready >= self._taken:
                         self._loop_waits = False
-                        self._arrival.notify()
+                        self._arrival.release()
                     if not left:
                         piece = next(self._pieces, None)
                     if piece and self._claimed < self._limit and not self._closed:
                         self._claimed += 1  # The usual case, spared a call.
-                    elif piece and not self._claim():
+                    elif piece and not self._claim(waker):
                         return
             if left:
                 raise RuntimeError(f"{lane.key}: the format left {left} samples unread")
+
+
+def _held_lock() -> threading.Lock:
+    lock = threading.Lock()
+    lock.acquire()
+    return lock

@@ -28,7 +28,8 @@ class PieceReader:
         self._sample_bytes = workload.dataset.sample_bytes
         self._activity = context.activity
         self._preprocess_time = workload.reader.preprocess_time
-        self._preprocesses = self._preprocess_time.mean_s > 0
+        self._plain = self.fetch if self.reads_files else self._pretend
+        self.read = self._preprocessed if self._preprocess_time.mean_s > 0 else self._plain
         # However many reads are in flight, only `read_threads` workers preprocess.
         self._workers = threading.Semaphore(max(workload.reader.read_threads, 1))
         self._rng = np.random.default_rng((workload.train.seed % 2**64, context.rank))
@@ -37,10 +38,6 @@ class PieceReader:
         """The shard in the parts that the format lets threads read side by side."""
         size = self._format.samples_per_task
         return _split(shard, size) if size else shard
-
-    def read(self, piece: Piece, lane: Lane) -> Generator[int]:
-        reads = self.fetch(piece, lane) if self.reads_files else self._pretend(piece, lane)
-        return self._preprocessed(reads) if self._preprocesses else reads
 
     def fetch(self, piece: Piece, lane: Lane) -> Generator[int]:
         lane.opened_at = perf_counter()
@@ -57,8 +54,8 @@ class PieceReader:
         for done in range(0, piece.samples, at_once):
             yield min(at_once, piece.samples - done)
 
-    def _preprocessed(self, reads: Generator[int]) -> Generator[int]:
-        for samples in reads:
+    def _preprocessed(self, piece: Piece, lane: Lane) -> Generator[int]:
+        for samples in self._plain(piece, lane):
             with self._workers:
                 duration_s = float(self._preprocess_time.draw(self._rng, samples).sum())
                 self._activity.rest(duration_s)

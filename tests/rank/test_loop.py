@@ -4,6 +4,8 @@ import threading
 import time
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from raydlio.metrics.figures import phase_figures
 from raydlio.metrics.records import steps_table
@@ -133,3 +135,33 @@ def test_polling_out_a_sleep_keeps_its_length():
     for _ in range(50):
         now = accelerator.compute(now)
     assert now - began >= accelerator.planned_s == pytest.approx(0.1)
+
+
+@settings(max_examples=60)
+@given(
+    files=st.lists(st.integers(1, 9), min_size=1, max_size=12),
+    readers=st.integers(1, 5),
+    batch=st.integers(1, 7),
+    ahead=st.integers(0, 9),
+    failing=st.none() | st.integers(0, 11),
+)
+def test_the_loop_gets_every_sample_or_the_error_and_never_hangs(
+    files, readers, batch, ahead, failing
+):
+    def read(piece, lane):
+        if piece.key == str(failing):
+            raise OSError("broken")
+        for done in range(0, piece.samples, 2):
+            time.sleep(0)
+            yield min(2, piece.samples - done)
+
+    pieces = [Piece(str(index), 0, samples, samples) for index, samples in enumerate(files)]
+    batches = Prefetcher(pieces, read, [Lane(0) for _ in range(readers)], ahead)
+    batches.start()
+    fails = failing is not None and failing < len(files)
+    ending = (OSError, "broken") if fails else (RuntimeError, f"ended after {sum(files)} of")
+    with pytest.raises(ending[0], match=ending[1]):
+        while True:
+            batches.take(batch)
+            batches.refill()
+    batches.close()
