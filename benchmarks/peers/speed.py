@@ -20,6 +20,15 @@ from benchmarks.peers.tools import fio_bytes_per_s, run_raydlio
 from raydlio.units import MIB
 from tests.support.cluster import ray_cluster
 
+EMPTY_ACTORS = """
+import time, ray
+ray.init(logging_level="error")
+actor = ray.remote(num_cpus=0)(type("Empty", (), {"ready": lambda self: None}))
+actors = [actor.remote() for _ in range(8)]
+ray.get([each.ready.remote() for each in actors])
+print(time.time())
+"""
+
 
 def large_reads(bench):
     """MiB/s of one rank on unet3d's files, against fio with the same threads, request size and
@@ -100,13 +109,18 @@ def start_up(bench):
 
     dlio = bench.dlio.train(workload, folder, 8).first_step_s
     yield Row("s to the first step, starting Ray: DLIO", ours({}), dlio, at_most=1)
-    for whose, running in (
-        ("raydlio's", ray_cluster(["here"])),
-        ("`ray start`'s", stock_cluster()),
-    ):
-        with running as cluster:
-            time.sleep(2)  # Ray's agents are still starting.
-            yield Row(f"the same, on {whose} running cluster: 3 s", ours(cluster.env), 3, at_most=1)
+    with ray_cluster(["here"]) as cluster:
+        time.sleep(2)  # Ray's agents are still starting.
+        yield Row("the same, on raydlio's running cluster: 3 s", ours(cluster.env), 3, at_most=1)
+    with stock_cluster() as env:
+        time.sleep(2)
+        seconds = ours(env)
+    yield Row("the same, on `ray start`'s: 3 s", seconds, 3, at_most=1)
+    with stock_cluster() as env:
+        time.sleep(2)
+        began = time.time()
+        bare = subprocess.check_output([sys.executable, "-c", EMPTY_ACTORS], env=os.environ | env)
+    yield Row("the same: 8 empty Ray actors", seconds, float(bare.split()[-1]) - began)
 
 
 def datagen(bench):

@@ -8,23 +8,23 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
-from types import SimpleNamespace
 
 import psutil
 
 
 @contextlib.contextmanager
 def stock_cluster():
+    """Yields the variables that a driver needs."""
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     access = {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32)}
+    access["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"  # Ray's switch for loopback only.
     with tempfile.TemporaryDirectory(prefix="rd", dir="/tmp") as home:
         # Without this file, the head asks the cloud metadata addresses.
         Path(home, "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
         quiet = {
             "HOME": home,
             "PYTHONUNBUFFERED": "1",
-            "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
             "RAY_USAGE_STATS_ENABLED": "0",
             "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9/",
         }
@@ -49,7 +49,7 @@ def stock_cluster():
                     break
             else:
                 raise RuntimeError(f"`ray start` failed:\n{''.join(said)}")
-            yield SimpleNamespace(env=access | {"RAY_ADDRESS": f"127.0.0.1:{port}"})
+            yield access | {"RAY_ADDRESS": f"127.0.0.1:{port}"}
         finally:
             for process in [*head.children(recursive=True), head]:
                 with contextlib.suppress(psutil.NoSuchProcess):

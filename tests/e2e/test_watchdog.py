@@ -82,10 +82,16 @@ def test_a_read_that_hangs_is_named_with_stacks(cluster, long_run, tmp_path):
     eventually(lambda: not ranks_of(psutil.Process()))
 
 
+def node_of(rank):
+    """A rank's fork server stands beside its raylet."""
+    words = [word for each in rank.parent().parent().children() for word in each.cmdline()]
+    return next(word for word in words if word.startswith("--node-name=")).partition("=")[2]
+
+
 def test_a_killed_rank_is_blamed_rather_than_its_neighbour(cluster, long_run):
     running = long_run("--hosts", "h1,h2")
     ranks = ranks_of(psutil.Process())
-    next(rank for rank in ranks if "--node-name=h2" in rank.parent().cmdline()).kill()
+    next(rank for rank in ranks if node_of(rank) == "h2").kill()
     done = running.finish(60)
     assert done.status == 1
     assert re.search(r"rank 1 on h2 died, last seen in phase \w+, epoch \d+", done.stderr)

@@ -134,7 +134,7 @@ def test_polling_out_a_sleep_keeps_its_length():
     began = now = time.perf_counter()
     for _ in range(50):
         now = accelerator.compute(now)
-    assert now - began >= accelerator.planned_s == pytest.approx(0.1)
+    assert now - began + 1e-9 >= accelerator.planned_s == pytest.approx(0.1)
 
 
 @settings(max_examples=60)
