@@ -1,4 +1,4 @@
-"""How fast ObjectStorage reads, as a share of a bare s3dlio loop with as many threads.
+"""How fast a rank reads objects, as a share of a bare s3dlio loop with as many threads.
 
 Run from the checkout, after .ci/install-s3-server:  python -m benchmarks.s3_read
 """
@@ -10,55 +10,69 @@ import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-from raydlio.storage.base import Lane, StorageOptions
-from raydlio.storage.registry import open_storage
+from raydlio import Workload
+from raydlio.plan.names import Names
+from raydlio.plan.reading import plan_reading
+from raydlio.plan.shards import PatternFiles
+from raydlio.rank import training
+from raydlio.rank.context import RankContext
+from raydlio.storage.base import StorageOptions
 from raydlio.units import KIB, MIB, format_bytes, format_rate
 from tests.support.s3 import running_server
+from tests.support.workloads import write_dataset
 
 TARGET = 0.9
-CASES = [  # Object size, objects, threads.
-    (4 * KIB, 512, 8),
+BATCH = 16
+CASES = [  # Object size, objects, reads in flight.
+    (4 * KIB, 2048, 8),
     (128 * KIB, 512, 1),
-    (128 * KIB, 512, 16),
-    (128 * KIB, 512, 256),
-    (8 * MIB, 16, 4),
+    (128 * KIB, 1024, 16),
+    (128 * KIB, 1024, 256),
+    (8 * MIB, 48, 4),
 ]
 
 
-def bytes_per_s(pool, threads, read, objects, seconds):
-    def loop(thread):
-        lane, number, total = Lane(16 * MIB), thread, 0
-        while time.perf_counter() < began + seconds:
-            total += read(number % objects, lane)
-            number += threads
-        return total
-
-    began = time.perf_counter()
-    return sum(pool.map(loop, range(threads))) / (time.perf_counter() - began)
-
-
-def compare(storage, size_bytes, objects, threads, rounds, seconds):
-    """The median rate of each reader, and the ratio of each round."""
+def compare(location, size_bytes, objects, threads, rounds):
+    """The median rate of each reader, and the ratio of each round. A round is one epoch."""
+    workload = Workload.from_dict(
+        {
+            "dataset": {
+                "format": "npz",
+                "num_files_train": objects,
+                "record_length_bytes": size_bytes,
+            },
+            "reader": {"batch_size": BATCH, "read_threads": 1},
+            "storage": {"storage_options": {"prefetch_window": threads}},
+            "train": {"computation_time": 0},
+        }
+    )
+    reading, context = plan_reading(workload, BATCH, objects=True), RankContext()
+    assert reading.reads_in_flight == threads
+    training.set_up(context, workload, location, StorageOptions(whole_reads=reading.whole_files))
+    write_dataset(workload, location)
     import s3dlio  # After the storage has set it up, so that both readers have the same settings.
 
-    keys = [f"{size_bytes}/{number}" for number in range(objects)]
-    uris = [storage.uri(key) for key in keys]
-    for key in keys:
-        storage.write(key, [os.urandom(size_bytes)])
+    names = Names.of(workload, "train")
+    shard = PatternFiles(names, objects, 1).deal(objects, None)(0)
+    epoch = training.Epoch(
+        phase="train", number=1, steps=objects // BATCH, batch_size=BATCH, reading=reading
+    )
 
-    def bare(number, lane):
-        return len(s3dlio.get(uris[number]))
+    def bare():
+        uris = iter([f"{location}/{piece.key}" for piece in shard])
+        with ThreadPoolExecutor(threads) as pool:
+            return sum(pool.map(lambda _: sum(len(s3dlio.get(u)) for u in uris), range(threads)))
 
-    def ours(number, lane):
-        with storage.open(keys[number], lane) as source:
-            return sum(map(len, source.chunks()))
+    def ours():
+        training.prepare_epoch(context, epoch, shard)
+        return training.run_epoch(context).bytes_read
 
+    assert ours() == bare()  # Also opens the connections.
     rates = {bare: [], ours: []}
-    with ThreadPoolExecutor(threads) as pool:
-        bytes_per_s(pool, threads, ours, objects, seconds)  # Opens the connections.
-        for turn in range(rounds):
-            for read in (bare, ours) if turn % 2 else (ours, bare):
-                rates[read].append(bytes_per_s(pool, threads, read, objects, seconds))
+    for turn in range(rounds):
+        for read in (bare, ours) if turn % 2 else (ours, bare):
+            began = time.perf_counter()
+            rates[read].append(read() / (time.perf_counter() - began))
     ratios = [a / b for a, b in zip(rates[ours], rates[bare], strict=True)]
     return statistics.median(rates[bare]), statistics.median(rates[ours]), ratios
 
@@ -66,21 +80,18 @@ def compare(storage, size_bytes, objects, threads, rounds, seconds):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=15)
-    parser.add_argument("--seconds", type=float, default=0.5, help="for each reader in a round")
     arguments = parser.parse_args()
-    if arguments.rounds < 2 or arguments.seconds <= 0:
-        parser.error("use at least 2 rounds, of more than 0 seconds")
+    if arguments.rounds < 2:
+        parser.error("use at least 2 rounds")
     for name in [name for name in os.environ if name.startswith(("AWS_", "S3_"))]:
         del os.environ[name]  # Only the server started here is to be reached.
     met = True
     with running_server() as server:
         os.environ.update(server.env)
-        storage = open_storage(f"s3://{server.new_bucket()}", StorageOptions(whole_reads=True))
         print(f"{'object':>10} {'threads':>7} {'s3dlio':>14} {'raydlio':>14}  ratio (quartiles)")
         for size_bytes, objects, threads in CASES:
-            bare, ours, ratios = compare(
-                storage, size_bytes, objects, threads, arguments.rounds, arguments.seconds
-            )
+            location = f"s3://{server.new_bucket()}/data"
+            bare, ours, ratios = compare(location, size_bytes, objects, threads, arguments.rounds)
             low, ratio, high = statistics.quantiles(ratios)
             met &= ratio >= TARGET
             print(
