@@ -84,6 +84,9 @@ def generate(
     missing = sum(survey.files_to_write for survey in surveys)
     needed_bytes = sum(survey.bytes_to_write - survey.bytes_replaced for survey in surveys)
     _require_room(crew, location, needed_bytes)
+    if overwrite and not old and any(survey.bytes_replaced for survey in surveys):
+        # Or, after an interruption, the manifest would vouch for another tool's files.
+        crew.all(tasks.remove_lookalikes, stage=Progress("removing old files", unit="files"))
 
     identity = old.id if old else secrets.token_hex(8)
     manifest = Manifest(id=identity, complete=not missing, dataset=parameters(workload))

@@ -132,6 +132,12 @@ class DatasetWriter:
 
         for_each(self._old_keys(old), delete, self.context.activity)
 
+    def remove_lookalikes(self) -> None:
+        """Delete the files to be replaced whose size could not tell them from finished ones."""
+        self._begin("removing old files")
+        files = (file for file in self._files() if self._format.file_bytes(file.shape) is None)
+        for_each(files, lambda file, _: self.storage.delete(file.key), self.context.activity)
+
     def old_bytes(self, old: Manifest) -> int:
         """The room that `remove` would make."""
         self._begin("checking files")
@@ -224,6 +230,10 @@ def old_bytes(context: RankContext, old: Manifest) -> int:
 
 def remove_old(context: RankContext, old: Manifest) -> None:
     context.kept[DatasetWriter].remove(old)
+
+
+def remove_lookalikes(context: RankContext) -> None:
+    context.kept[DatasetWriter].remove_lookalikes()
 
 
 def survey(context: RankContext, target: Target, overwrite: bool) -> Survey:

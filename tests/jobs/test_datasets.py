@@ -1,6 +1,7 @@
 """Generating, finding and verifying datasets, on a crew of threads."""
 
 import os
+from unittest.mock import Mock
 
 import pytest
 
@@ -136,3 +137,17 @@ def test_too_few_files_names_the_folder_in_which_they_lie(tmp_path):
 @pytest.mark.parametrize(("hosts", "expected"), [(None, 1), (3, 3)])
 def test_the_default_number_of_writers_fits_the_count_for_each_host(hosts, expected):
     assert default_processes(Launch(accelerators_per_host=1, num_client_hosts=hosts)) == expected
+
+
+def test_resuming_an_interrupted_overwrite_adopts_no_foreign_file(tmp_path, monkeypatch):
+    workload = tiny(dataset={"compression": "zip"})  # So that no file's size can be foreseen.
+    (tmp_path / "train").mkdir()
+    (foreign := tmp_path / "train/img_23_of_24.npz").write_bytes(b"another tool's")
+    with pytest.raises(DatasetError, match="raydlio did not write it"):
+        generate(ThreadCrew(1), workload, str(tmp_path))
+    assert foreign.read_bytes() == b"another tool's"
+    with monkeypatch.context() as patch, pytest.raises(raydlio.RunError):
+        patch.setattr(PosixStorage, "make_folder", Mock(side_effect=StorageError("broken")))
+        generate(ThreadCrew(1), workload, str(tmp_path), overwrite=True)
+    assert generate(ThreadCrew(1), workload, str(tmp_path)).files_written == 24
+    assert foreign.read_bytes().startswith(b"PK")
