@@ -135,7 +135,7 @@ class SocketTree:
                     link = last
                     link.own[ARRIVED] = step
                     if link.theirs[ASLEEP] >= step and sends:
-                        link.sock.send(arrival(step), _NO_SIGPIPE)
+                        _send_or_wake(link, step)
                 for fd, link in unheard.items():
                     if link.theirs[ARRIVED] >= step:
                         del unheard[fd]
@@ -160,7 +160,7 @@ class SocketTree:
                 if link is not last:
                     link.own[ARRIVED] = step
                     if link.theirs[ASLEEP] >= step and sends:
-                        link.sock.send(arrival(step), _NO_SIGPIPE)
+                        _send_or_wake(link, step)
         except OSError as error:
             self._raise(link.explain_end(error))
 
@@ -249,3 +249,12 @@ class SocketTree:
 
     def _raise(self, failure: Failure) -> NoReturn:
         raise self._fail(failure).error() from None
+
+
+def _send_or_wake(link: Link, step: int) -> None:
+    try:
+        link.sock.send(arrival(step), _NO_SIGPIPE)
+    except ConnectionError:
+        # The peer may have seen the counter, passed and left. If it died, a later look tells.
+        if not link.is_shared:
+            raise

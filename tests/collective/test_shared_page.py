@@ -56,3 +56,26 @@ def test_without_shared_memory_frames_do_the_work(make_world, monkeypatch, sent)
     sent.clear()
     world.step()
     assert len(sent) == 2
+
+
+@pytest.mark.parametrize("late", [0, 1])
+def test_a_peer_may_pass_and_leave_before_the_frame_that_was_to_wake_it(
+    make_world, monkeypatch, late
+):
+    monkeypatch.setattr(tree, "_LOOK_AGAIN_MS", 1)
+    world = make_world([3], spin_s=1e-6).connect()
+    early = [rank for rank in world.ranks if rank != late]
+    links = {link.sock: link for link in world.trees[late]._links.values()}
+    waiting = dict(zip(early, world.arrive(early), strict=True))
+    wait_until(lambda: all(link.theirs[shared_page.ASLEEP] for link in links.values()))
+    send = socket.socket.send
+
+    def send_late(sock, *given):
+        if link := links.pop(sock, None):
+            waiting[link.peer.rank].result(PATIENCE_S)
+            world.trees[link.peer.rank].close()
+        return send(sock, *given)
+
+    monkeypatch.setattr(socket.socket, "send", send_late)
+    for passed in [*world.arrive([late]), *waiting.values()]:
+        passed.result(PATIENCE_S)
