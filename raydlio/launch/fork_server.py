@@ -17,6 +17,7 @@ import os
 import runpy
 import select
 import signal
+import site
 import socket
 import subprocess
 import sys
@@ -40,6 +41,7 @@ _SHARED_MODULES = (
 )
 _ARROW_ALLOCATOR = "JE_ARROW_MALLOC_CONF"
 _REQUEST_TIMEOUT_S = 5.0
+_OOM_SCORE = Path("/proc/self/oom_score_adj")
 
 
 def start(temp_dir: str) -> tuple[subprocess.Popen[bytes], str]:
@@ -47,12 +49,14 @@ def start(temp_dir: str) -> tuple[subprocess.Popen[bytes], str]:
     path = os.path.join(temp_dir, f"fork{os.getpid()}-{os.urandom(2).hex()}")
     with socket.create_server(path, family=socket.AF_UNIX, backlog=4096) as listener:
         server = subprocess.Popen(
-            [sys.executable, "-P", "-m", __name__, str(listener.fileno())],
-            stdin=subprocess.PIPE,
-            pass_fds=[listener.fileno()],
+            _command(listener), stdin=subprocess.PIPE, pass_fds=[listener.fileno()]
         )
     os.environ[fork_client.SOCKET_VARIABLE] = path
     return server, str(Path(fork_client.__file__))
+
+
+def _command(listener: socket.socket) -> list[str]:
+    return [sys.executable, "-P", "-m", "raydlio.launch.fork_server", str(listener.fileno())]
 
 
 def _import_shared() -> None:
@@ -66,9 +70,27 @@ def _import_shared() -> None:
     gc.enable()
 
 
+def _installed_paths() -> list[str]:
+    """One of these changes when a package is installed, or raydlio's source is edited."""
+    own = (module for name, module in sys.modules.items() if name.startswith("raydlio."))
+    files = filter(None, (module.__file__ for module in own))
+    return [*site.getsitepackages(), site.getusersitepackages(), *files]
+
+
+def _changed_ns(path: str) -> int | None:
+    try:
+        return os.stat(path).st_ctime_ns
+    except OSError:
+        return None
+
+
 def _serve(listener: socket.socket) -> tuple[list[str], dict[bytes, bytes]]:
     """Returns only in a child, with its arguments and environment."""
+    imported = {path: _changed_ns(path) for path in _installed_paths()}
     while sys.stdin not in select.select([listener, sys.stdin], [], [])[0]:
+        # A kept cluster may outlive an upgrade, and its ranks must not mix old code with new.
+        if any(_changed_ns(path) != then for path, then in imported.items()):
+            os.execv(sys.executable, _command(listener))  # The clients wait in the backlog.
         client, _ = listener.accept()
         # A client that gets no answer starts the worker itself.
         with client, contextlib.suppress(OSError, EOFError):
@@ -92,6 +114,10 @@ def main() -> None:
     os.close(null)
     os.environb.clear()
     os.environb.update(environ)
+    import_module("numpy.random").seed()  # Or a plug-in would draw the same in every rank.
+    # The raylet does this to the client: short of memory, the kernel is to kill a rank first.
+    with contextlib.suppress(OSError):
+        _OOM_SCORE.write_text(os.environ.get("RAY_worker_oom_score_adjustment", "1000"))  # noqa: SIM112
     sys.argv[1:] = arguments
     runpy.run_path(fork_client.worker_script(), run_name="__main__")
 

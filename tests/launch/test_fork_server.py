@@ -4,19 +4,26 @@ import os
 import random
 import subprocess
 import sys
+import sysconfig
+import tempfile
+from pathlib import Path
 
 import psutil
 import pytest
 import ray
 
 from raydlio.jobs.session import session
-from raydlio.launch import fork_client
+from raydlio.launch import fork_client, fork_server
 from raydlio.launch.options import Launch
 
 
 def describe_process():
     def describe(*_):
-        return " ".join(psutil.Process().parent().cmdline()), random.random(), os.getpgid(0)
+        import numpy as np
+
+        parent = " ".join(psutil.Process().parent().cmdline())
+        oom_score = int(Path("/proc/self/oom_score_adj").read_text())
+        return parent, (random.random(), np.random.random()), os.getpgid(0), oom_score
 
     return describe
 
@@ -30,10 +37,11 @@ def connected(cluster):
 
 def test_ranks_are_forked_and_share_neither_randomness_nor_a_process_group(connected):
     with connected.crew(2) as crew:
-        parents, draws, groups = zip(*crew.all(describe_process()), strict=True)
+        parents, draws, groups, oom_scores = zip(*crew.all(describe_process()), strict=True)
         assert list(groups) == crew.pids
     assert all("raydlio.launch.fork_server" in parent for parent in parents)
-    assert draws[0] != draws[1]
+    assert not set(draws[0]) & set(draws[1])
+    assert oom_scores == (1000, 1000)
 
 
 def test_a_worker_with_a_runtime_env_does_its_own_imports(connected):
@@ -45,3 +53,17 @@ def test_without_its_server_the_client_becomes_the_worker(tmp_path):
     command = [sys.executable, fork_client.__file__, "--help"]
     env = os.environ | {fork_client.SOCKET_VARIABLE: str(tmp_path / "gone")}
     assert "usage: default_worker.py" in subprocess.check_output(command, env=env, text=True)
+
+
+def test_the_server_starts_anew_once_a_package_is_installed(tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONUSERBASE", str(tmp_path))
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
+    monkeypatch.setenv(fork_client.SOCKET_VARIABLE, "")
+    starts = tmp_path / "starts"
+    (tmp_path / "sitecustomize.py").write_text(f"open({str(starts)!r}, 'a').write('.')")
+    with tempfile.TemporaryDirectory(dir="/tmp") as folder, fork_server.start(folder)[0]:
+        assert fork_client._is_forked(["--help"]) and fork_client._is_forked(["--help"])
+        assert starts.read_text() == "."
+        os.makedirs(sysconfig.get_path("purelib", "posix_user", {"userbase": tmp_path}))
+        assert fork_client._is_forked(["--help"])
+        assert starts.read_text() == ".."
