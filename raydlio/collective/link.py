@@ -26,6 +26,7 @@ class Link:
         self._me = me
         self.peer = peer
         self.sock = sock
+        self._told: Failure | None = None  # The peer says it once, and it may be asked for twice.
         ends = shared_page.unshared()
         if sock.family == socket.AF_UNIX and me.endpoint.spin_s and peer.endpoint.spin_s:
             sock.settimeout(_OFFER_TIMEOUT_S)
@@ -54,9 +55,12 @@ class Link:
 
     def explain_end(self, error: OSError | None = None) -> Failure:
         """Why the connection ended. A peer that only passed on a failure is not to blame."""
+        if self._told:
+            return self._told
         try:
             while frame := self.sock.recv(frames.SIZE_BYTES, socket.MSG_DONTWAIT):
                 if failure := frames.read_failure(frame):
+                    self._told = failure
                     return failure
         except BlockingIOError:
             pass

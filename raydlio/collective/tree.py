@@ -254,7 +254,7 @@ class SocketTree:
 def _send_or_wake(link: Link, step: int) -> None:
     try:
         link.sock.send(arrival(step), _NO_SIGPIPE)
-    except ConnectionError:
+    except ConnectionError as error:
         # The peer may have seen the counter, passed and left. If it died, a later look tells.
-        if not link.is_shared:
+        if not link.is_shared or link.explain_end(error).cause != Cause.GONE:
             raise
