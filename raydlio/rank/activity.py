@@ -84,6 +84,11 @@ def _uri(root: str, key: str) -> str:
     return join_key(root, key) if key else ""
 
 
+def _is_ours(filename: str) -> bool:
+    """Ray's own idle thread begins in the fork server."""
+    return "/raydlio/" in filename and not filename.endswith("/fork_server.py")
+
+
 def stacks() -> str:
     """The Python stacks of the other threads that are in raydlio's code, equal ones merged."""
     counts: Counter[str] = Counter()
@@ -91,7 +96,7 @@ def stacks() -> str:
     threads = {thread.ident: thread.name for thread in threading.enumerate()}
     for ident, frame in sys._current_frames().items():
         frames = traceback.extract_stack(frame)
-        ours = [i for i, entry in enumerate(frames) if "/raydlio/" in entry.filename]
+        ours = [i for i, entry in enumerate(frames) if _is_ours(entry.filename)]
         if ours and ident != threading.get_ident():
             text = "".join(traceback.format_list(frames[ours[0] :]))
             counts[text] += 1

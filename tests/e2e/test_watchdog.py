@@ -78,6 +78,7 @@ def test_a_read_that_hangs_is_named_with_stacks(cluster, long_run, tmp_path):
     assert f"file {victim}" in done.stderr
     assert "waiting at the barrier: 1 other rank" in done.stderr
     assert re.search(r"Stacks of rank 1:.*posix\.py.*os\.open", done.stderr, re.DOTALL)
+    assert "fork_server" not in done.stderr
     assert [each["rank"] for each in saved(done, "failed")["error"]["ranks"]] == [1]
     eventually(lambda: not ranks_of(psutil.Process()))
 
