@@ -32,7 +32,7 @@ print(time.time())
 
 def large_reads(bench):
     """MiB/s of one rank on unet3d's files, against fio with the same threads, request size and
-    alignment. Requests of 1 MiB stay in the CPU's cache, and so are the harder test."""
+    alignment. Requests of 1 MiB stay in the CPU's cache for fio too: the harder test."""
     for direct, transfer_size in ((False, None), (False, MIB), (True, None)):
         epochs = 2 if direct else 5
         keys = {"reader.odirect": direct, "reader.batch_size": 1, "train.epochs": epochs}
@@ -55,23 +55,27 @@ def large_reads(bench):
 
 def small_files(bench):
     """Files of 100 KB a second, on one rank, from the page cache. The bare loop has as many
-    threads."""
+    threads, and runs before and after."""
     workload = SMALL.override(CACHED | {"dataset.num_files_train": 24_000})
     folder, paths = bench.files(workload)
     random.Random(0).shuffle(paths)  # As raydlio's are.
 
     def bare_loop(share):
-        for path in share * 3:
+        for path in share * 2:
             with open(path, "rb") as file:
                 file.read()
 
-    for threads in (1, 4):
+    def bare_rate(threads):
         began = time.perf_counter()
         with ThreadPoolExecutor(threads) as pool:
             list(pool.map(bare_loop, [paths[index::threads] for index in range(threads)]))
-        bare = 3 * len(paths) / (time.perf_counter() - began)
-        keys = {"train.epochs": 3, "reader.read_threads": threads}
+        return 2 * len(paths) / (time.perf_counter() - began)
+
+    for threads in (1, 4):
+        before = bare_rate(threads)
+        keys = {"train.epochs": 4, "reader.read_threads": threads}
         ours = run_raydlio(workload.override(keys), folder).samples_per_s
+        bare = (before + bare_rate(threads)) / 2
         yield Row(f"100 KB files/s, read_threads={threads}: bare loop", ours, bare, at_least=0.8)
     dlio = bench.dlio.train(workload.override({"dataset.num_files_train": 4800}), folder)
     yield Row("100 KB files/s, read_threads=4: DLIO", ours, dlio.samples_per_s, at_least=10)

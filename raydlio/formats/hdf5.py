@@ -64,7 +64,7 @@ class Hdf5(Format):
         small = total * self.dataset.sample_bytes <= source.lane.request_bytes
         whole = total == 1 or (count == total and small)
         if whole:
-            head, _, size = skim(source.chunks())
+            head, _, size = skim(source.skimmed())
         else:
             head, size = peek(source), source.size
         layout = self._layout(source, head, size)
@@ -74,7 +74,7 @@ class Hdf5(Format):
             _verify(source, head)
         if whole or not layout.arrays:
             if not whole:
-                skim(source.chunks(len(head)))
+                skim(source.skimmed(len(head)))
             yield count
             return
         *others, (offset, sample_bytes) = layout.arrays

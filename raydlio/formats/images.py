@@ -59,7 +59,7 @@ class Images(Format):
         return 1
 
     def read(self, source: Source, first: int, count: int, total: int) -> Iterator[int]:
-        start, chunks = sniffed(source.chunks()) if self.verify else (b"", source.chunks())
+        start, chunks = sniffed(source.chunks()) if self.verify else (b"", source.skimmed())
         if start.startswith(PNG_START):
             _walk_png(source, chunks)
         else:

@@ -47,7 +47,7 @@ class Npy(Format):
         return samples_in(self.dataset, _checked(source, peek(source), source.size).shape)
 
     def read(self, source: Source, first: int, count: int, total: int) -> Iterator[int]:
-        head, _, size = skim(source.chunks())
+        head, _, size = skim(source.skimmed())
         found = samples_in(self.dataset, _checked(source, head, size).shape)
         if found < total:
             raise too_few(source, found, total)

@@ -44,7 +44,7 @@ class Npz(Format):
         if self.verify:
             head = self._verified(source)
         else:
-            head, tail, size = skim(source.chunks())
+            head, tail, size = skim(source.skimmed())
             if not (head.startswith(b"PK\3\4") and zips.ends_whole(tail, size)):
                 # It may yet be whole, and end in a comment.
                 with _archive(source, SourceFile(source, head)):

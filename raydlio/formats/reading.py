@@ -8,9 +8,9 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from raydlio.errors import RaydlioError
-from raydlio.storage.base import Chunk, Source
+from raydlio.storage.base import ALIGNMENT, Chunk, Source
 
-HEAD_BYTES = 4096
+HEAD_BYTES = ALIGNMENT  # All that `Source.skimmed` vouches for.
 TAIL_BYTES = 512
 
 

@@ -166,6 +166,10 @@ class Source(ABC):
             yield self.read(start, length)
             start += length
 
+    def skimmed(self, start: int = 0) -> Iterator[memoryview]:
+        """As `chunks`, for a caller that looks only at the first and last 4 KiB of each."""
+        return self.chunks(start)
+
     def damaged(self, problem: str) -> DatasetError:
         return DatasetError(f"{self.uri}: {problem}", REGENERATE)
 

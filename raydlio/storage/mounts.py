@@ -8,6 +8,8 @@ from raydlio.storage.base import Caching
 _IN_MEMORY = {"tmpfs", "ramfs", "devtmpfs"}
 # These add what they fetch to `read_bytes` in /proc/self/io; others may not.
 _COUNTED = {"ext2", "ext3", "ext4", "xfs", "btrfs", "f2fs", "nfs", "nfs4", "overlay"}
+# Others, such as Lustre, may have a device fill the caller's memory, and then checksum it there.
+COPYING = {"ext2", "ext3", "ext4", "xfs", "btrfs", "tmpfs", "nfs", "nfs4"}
 
 
 def filesystem_of(path: str) -> str:

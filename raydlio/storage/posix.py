@@ -24,9 +24,13 @@ from raydlio.storage.base import (
     is_partial,
     partial_name,
 )
-from raydlio.storage.mounts import caching_of, filesystem_of
+from raydlio.storage.mounts import COPYING, caching_of, filesystem_of
 from raydlio.storage.writeback import WriteBehind
+from raydlio.units import KIB
 
+_FOLD_BYTES = 256 * KIB
+_FOLD_FROM_BYTES = 2 * _FOLD_BYTES
+_MAX_PARTS = 1000  # One call takes 1,024 buffers.
 _HINTS = {
     errno.ENOSPC: "Free some space, or use a larger filesystem.",
     errno.EDQUOT: "Free some space, or have the quota raised.",
@@ -39,12 +43,13 @@ _HINTS = {
 
 
 class PosixSource(Source):
-    __slots__ = ("_fd", "_size")
+    __slots__ = ("_fd", "_size", "_skims")
     storage: PosixStorage
 
     def __init__(self, storage: PosixStorage, key: str, lane: Lane) -> None:
         self.storage, self.lane = storage, lane
         self.key = lane.key = key
+        self._skims = False
         lane.busy_since = perf_counter()
         try:
             self._fd = os.open(storage.prefix + key, storage.read_flags)
@@ -64,10 +69,19 @@ class PosixSource(Source):
     def size(self) -> int:
         return self._size
 
-    def chunks(self, start: int = 0, stop: int | None = None) -> Iterator[memoryview]:
-        if not start and stop is None and 0 < self._size <= self.lane.request_bytes:
-            return iter((self.read(0, self._size),))  # Spares each small file a generator.
-        return super().chunks(start, stop)
+    def skimmed(self, start: int = 0) -> Iterator[memoryview]:
+        size = self._size
+        if not start and 0 < size <= _FOLD_FROM_BYTES and size <= self.lane.request_bytes:
+            return iter((self.read(0, size),))  # Spares each small file a generator.
+        folds = self.storage.copies(self._fd, self.key)
+        return self._folded_chunks(start) if folds else self.chunks(start)
+
+    def _folded_chunks(self, start: int) -> Iterator[memoryview]:
+        self._skims = True
+        try:
+            yield from self.chunks(start)
+        finally:
+            self._skims = False
 
     def _fetch(self, offset: int, length: int) -> memoryview:
         skip, span = 0, length
@@ -76,8 +90,9 @@ class PosixSource(Source):
             span = -(-(skip + length) // ALIGNMENT) * ALIGNMENT
             offset -= skip
         view = self.lane.buffer(span)[:span]
+        into = _folded(view) if self._skims and span > _FOLD_FROM_BYTES else (view,)
         try:
-            got = more = os.preadv(self._fd, (view,), offset) if offset < self._size else 0
+            got = more = os.preadv(self._fd, into, offset) if offset < self._size else 0
             # Linux moves under 2 GiB in one call, and some filesystems less.
             while got < skip + length and more and offset + got < self._size:
                 got += (more := os.preadv(self._fd, (view[got:],), offset + got))
@@ -96,10 +111,23 @@ class PosixStorage(Storage):
         super().__init__(root, options)
         self.prefix = os.path.join(root, "")
         self.direct = options.direct
+        self._copying: dict[int, bool] = {}
         self.read_flags = os.O_RDONLY | (os.O_DIRECT if options.direct else 0)
 
     def open(self, key: str, lane: Lane) -> Source:
         return PosixSource(self, key, lane)
+
+    def copies(self, fd: int, key: str) -> bool:
+        """Whether reads of this file are plain copies by the CPU. A link may lead to any mount."""
+        if self.direct:
+            return False
+        try:
+            device = os.fstat(fd).st_dev
+        except OSError as error:
+            raise self.explain(error, key, "read") from None
+        if device not in self._copying:
+            self._copying[device] = filesystem_of(self.prefix + key) in COPYING
+        return self._copying[device]
 
     def write(self, key: str, chunks: Iterable[Chunk], *, sync: bool = False) -> int:
         path = self.prefix + key
@@ -223,6 +251,15 @@ class PosixStorage(Storage):
                             pending.append(key)
                         else:
                             yield key
+
+
+def _folded(view: memoryview) -> list[memoryview]:
+    """Places for one request's bytes, with its whole middle on one spot. The kernel still copies
+    each byte, but to memory that stays in the CPU's cache, which takes a third less time."""
+    part = max(_FOLD_BYTES, -(-len(view) // _MAX_PARTS))
+    middle, rest = divmod(len(view) - 2 * ALIGNMENT, part)
+    spot = view[ALIGNMENT : ALIGNMENT + part]
+    return [view[:ALIGNMENT], *[spot] * middle, spot[:rest], view[-ALIGNMENT:]]
 
 
 def _create(path: str) -> int:

@@ -1,6 +1,7 @@
 import contextlib
 import fcntl
 import os
+import random
 import subprocess
 
 import pytest
@@ -96,3 +97,43 @@ def test_a_root_that_is_a_file_is_named(tmp_path, writing):
     (tmp_path / "file").touch()
     with pytest.raises(StorageError, match="Name a folder, not a file"):
         open_storage(str(tmp_path / "file")).check(writing=writing)
+
+
+@pytest.mark.parametrize("most_bytes", [None, 700_001], ids=["whole reads", "short reads"])
+@pytest.mark.parametrize("request_bytes", [1 << 20, 4 << 20])
+@pytest.mark.parametrize("size", [524_289, 8192 + 3 * 262_144, (1 << 20) + 100, 3_000_001])
+def test_skimming_reads_every_byte_and_keeps_the_ends_of_each_request(
+    tmp_path, monkeypatch, size, request_bytes, most_bytes
+):
+    (tmp_path / "file").write_bytes(content := random.Random(size).randbytes(size))
+    preadv, moved = os.preadv, []
+
+    def counted(fd, views, offset):
+        left, cut = most_bytes or size, []
+        for view in views:
+            cut.append(view[:left])
+            left -= len(cut[-1])
+        moved.append(preadv(fd, cut, offset))
+        return moved[-1]
+
+    monkeypatch.setattr(os, "preadv", counted)
+    storage = open_storage(str(tmp_path), StorageOptions())
+    storage.copies = lambda fd, key: True
+    with storage.open("file", Lane(request_bytes)) as source:
+        at = 0
+        for view in source.skimmed():
+            due, at = content[at : at + len(view)], at + len(view)
+            assert (view[:4096], view[-4096:]) == (due[:4096], due[-4096:])
+        assert at == sum(moved) == size
+        assert most_bytes or len(moved) == -(-size // request_bytes)
+        assert source.read(0, size) == content
+
+
+@pytest.mark.parametrize(("filesystem", "whole"), [("ext4", False), ("lustre", True)])
+def test_only_a_filesystem_that_copies_gets_one_spot_for_many_bytes(
+    tmp_path, monkeypatch, filesystem, whole
+):
+    (tmp_path / "file").write_bytes(content := random.Random(0).randbytes(MIB))
+    monkeypatch.setattr("raydlio.storage.posix.filesystem_of", lambda path: filesystem)
+    with open_storage(str(tmp_path), StorageOptions()).open("file", Lane(MIB)) as source:
+        assert (b"".join(map(bytes, source.skimmed())) == content) is whole
