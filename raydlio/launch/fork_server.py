@@ -52,7 +52,7 @@ def start(temp_dir: str) -> tuple[subprocess.Popen[bytes], str]:
             _command(listener), stdin=subprocess.PIPE, pass_fds=[listener.fileno()]
         )
     os.environ[fork_client.SOCKET_VARIABLE] = path
-    return server, str(Path(fork_client.__file__))
+    return server, fork_client.__file__
 
 
 def _command(listener: socket.socket) -> list[str]:

@@ -173,7 +173,7 @@ def _notes(a: Loaded, b: Loaded, changes: tuple[Change, ...]) -> Iterator[str]:
         ]
         if alone and changes:
             yield f"Only {name} has {_labels(alone)}."
-        if isinstance(result, MaxSearch) and result.limited_by not in ("storage", None):
+        if isinstance(result, MaxSearch) and result.is_lower_bound:
             yield f"{name} was limited by {result.limited_by}, so its storage may feed more."
         yield from (f"{name} warns [{doubt.code}]: {doubt.message}" for doubt in result.warnings)
     before, after = bottleneck(a), bottleneck(b)

@@ -127,7 +127,7 @@ def _apart_by_place(points: list[Point], places: Sequence[str]) -> list[Point]:
 
 
 def _limit(result: Loaded) -> str:
-    if isinstance(result, MaxSearch) and result.limited_by not in ("storage", None):
+    if isinstance(result, MaxSearch) and result.is_lower_bound:
         return f"limited by {result.limited_by}"
     return bottleneck(result) or ""
 

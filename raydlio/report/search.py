@@ -58,6 +58,11 @@ class MaxSearch(Search):
     diagnosis: Diagnosis | None
     """Of the smallest trial that failed, if any did."""
 
+    @property
+    def is_lower_bound(self) -> bool:
+        """Something other than the storage ended the search."""
+        return self.limited_by not in ("storage", None)
+
 
 @dataclass(frozen=True, kw_only=True)
 class Sweep(Search):

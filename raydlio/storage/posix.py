@@ -121,10 +121,8 @@ class PosixStorage(Storage):
         """Whether reads of this file are plain copies by the CPU. A link may lead to any mount."""
         if self.direct:
             return False
-        try:
+        with self._explained(key, "read"):
             device = os.fstat(fd).st_dev
-        except OSError as error:
-            raise self.explain(error, key, "read") from None
         if device not in self._copying:
             self._copying[device] = filesystem_of(self.prefix + key) in COPYING
         return self._copying[device]
