@@ -10,7 +10,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from time import perf_counter
-from typing import Literal, Self
+from typing import Literal, NamedTuple, Self
 
 from raydlio.errors import DatasetError, NotFoundError
 
@@ -71,8 +71,27 @@ class StorageOptions:
 
     On a FUSE mount, whose rename may be a copy, they go straight to the file's final name.
     """
+    largest_file_bytes: int = 0
+    """Of those to be written, if known. An object store sizes the parts of an upload by it."""
     cores: int | None = None
     """This process's share of its host, for a client library's threads."""
+
+
+class FileStatus(NamedTuple):
+    size_bytes: int
+    modified_at: float | None = None
+    """Unix time, by the storage's own clock."""
+    is_regular: bool = True
+    """False of a link, a pipe or a device."""
+
+
+class Upload(NamedTuple):
+    """An object's upload in parts that has not ended. The store keeps, and bills, its parts."""
+
+    key: str
+    id: str
+    began_at: float
+    """Unix time, by the storage's own clock."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -288,6 +307,22 @@ class Storage(ABC):
     @abstractmethod
     def delete(self, key: str) -> None:
         """Deleting a missing file is no error."""
+
+    def status(self, key: str) -> FileStatus | None:
+        """As `size`, but of a link itself and not of what it leads to."""
+        return None if (size_bytes := self.size(key)) is None else FileStatus(size_bytes)
+
+    def walk(self, folder: str = "") -> Iterator[tuple[str, FileStatus | None]]:
+        """All that lies in and below this folder, in bounded memory. Unlike `list`, it has the
+        partial files and follows no link. A status comes along where the listing gives it."""
+        return ((key, None) for key in self.list(folder))
+
+    def uploads(self, folder: str = "") -> Iterator[Upload]:
+        """Anybody's, below this folder. None where the storage does not tell."""
+        return iter(())
+
+    def abort(self, upload: Upload) -> None:  # noqa: B027
+        """Discard its parts. An upload that has ended is no error."""
 
     def check(self, *, writing: bool) -> None:  # noqa: B027
         """Raise, with the cause, unless this host can read (or write) under the root."""

@@ -9,6 +9,7 @@ import functools
 import mmap
 import os
 import shutil
+import stat
 import threading
 from collections.abc import Iterable, Iterator
 from time import perf_counter
@@ -22,6 +23,7 @@ from raydlio.storage.base import (
     Caching,
     Capabilities,
     Chunk,
+    FileStatus,
     Lane,
     Source,
     Storage,
@@ -53,6 +55,11 @@ _HINTS = {
     errno.ENOTDIR: "Name a folder, not a file.",
     errno.EEXIST: "Name a folder, not a file.",
 }
+
+# Only root may list the first. The others show old copies of the files: on NetApp, Isilon and
+# VAST; on GPFS and Weka; on CephFS; and on ZFS.
+_NEVER_ENTERED = frozenset(("lost+found", ".snapshot", ".snapshots", ".snap", ".zfs"))
+_ABSENT = (FileNotFoundError, NotADirectoryError)
 
 _probing = threading.Lock()
 
@@ -283,8 +290,17 @@ class PosixStorage(Storage):
             return os.stat(self.prefix + key).st_size
         return None
 
+    def status(self, key: str) -> FileStatus | None:
+        with self._explained(key, "look up"), contextlib.suppress(*_ABSENT):
+            found = os.lstat(self.prefix + key)
+            return FileStatus(found.st_size, found.st_mtime, stat.S_ISREG(found.st_mode))
+        return None
+
     def list(self, folder: str = "") -> Iterator[str]:
-        return (key for key in self._walk(folder) if not is_partial(key))
+        return (key for key in self._walk(folder, as_reader=True) if not is_partial(key))
+
+    def walk(self, folder: str = "") -> Iterator[tuple[str, FileStatus | None]]:
+        return ((key, None) for key in self._walk(folder, as_reader=False))
 
     def delete(self, key: str) -> None:
         with self._explained(key, "delete"), contextlib.suppress(FileNotFoundError):
@@ -328,7 +344,7 @@ class PosixStorage(Storage):
                 raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
 
     def discard_partial(self, folder: str = "") -> None:
-        for key in filter(is_partial, self._walk(folder)):
+        for key in filter(is_partial, self._walk(folder, as_reader=True)):
             if self.capabilities().delete:
                 self.delete(key)
 
@@ -340,8 +356,9 @@ class PosixStorage(Storage):
     def free_files(self) -> int | None:
         with self._explained("", "ask the free space of"):
             status = os.statvfs(self.root)
-        # FUSE mounts make the figure up: rclone's is 0.
-        return status.f_favail if status.f_files and not mount_of(self.root).is_fuse else None
+        # CephFS has no limit, and gives -1. FUSE mounts make the figure up: rclone's is 0.
+        is_known = 0 <= status.f_favail <= status.f_files and status.f_files
+        return status.f_favail if is_known and not mount_of(self.root).is_fuse else None
 
     def caching(self) -> Caching:
         # O_DIRECT proves nothing: holes are never fetched, and FUSE may keep a cache of its own.
@@ -373,22 +390,26 @@ class PosixStorage(Storage):
         except OSError as error:
             raise self.explain(error, key, action) from None
 
-    def _walk(self, folder: str) -> Iterator[str]:
+    def _walk(self, folder: str, *, as_reader: bool) -> Iterator[str]:
+        """A reader follows links to folders, though not in circles, and may miss no file. Others
+        pass over the folders that are closed to this user."""
         pending = [folder.strip("/")]
-        seen: set[tuple[int, int]] = set()  # Links to folders are followed, but not in circles.
+        seen: set[tuple[int, int]] = set()
+        passed_over = (FileNotFoundError,) if as_reader else (*_ABSENT, PermissionError)
         while pending:
             folder = pending.pop()
-            with self._explained(folder, "list"), contextlib.suppress(FileNotFoundError):
-                status = os.stat(self.prefix + folder)
-                if (status.st_dev, status.st_ino) in seen:
-                    continue
-                seen.add((status.st_dev, status.st_ino))
+            with self._explained(folder, "list"), contextlib.suppress(*passed_over):
+                if as_reader:
+                    status = os.stat(self.prefix + folder)
+                    if (status.st_dev, status.st_ino) in seen:
+                        continue
+                    seen.add((status.st_dev, status.st_ino))
                 with os.scandir(self.prefix + folder) as entries:
                     for entry in entries:
                         key = f"{folder}/{entry.name}" if folder else entry.name
-                        if not entry.is_dir():
+                        if not entry.is_dir(follow_symlinks=as_reader):
                             yield key
-                        elif entry.name != "lost+found":  # Only root may list it.
+                        elif entry.name not in _NEVER_ENTERED:
                             pending.append(key)
 
 
