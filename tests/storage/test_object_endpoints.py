@@ -144,7 +144,7 @@ def test_a_dotenv_on_the_host_plays_no_part(s3_server, s3_root, proxy, tmp_path)
 def test_googles_errors_are_told_apart(s3_server, proxy, tmp_path):
     env = google_env(proxy)
     assert "access is denied" in failed_check(f"gs://{s3_server.new_bucket()}/data", env)
-    proxy.inject("unsigned")
+    proxy.is_public = True
     assert "bucket does not exist" in failed_check("gs://absent/data", env)
     assert not [each for each in proxy.requests if "computeMetadata" in each.path]
     env |= {"GOOGLE_APPLICATION_CREDENTIALS": str(tmp_path / "absent.json")}
@@ -153,7 +153,7 @@ def test_googles_errors_are_told_apart(s3_server, proxy, tmp_path):
 
 
 def test_a_public_bucket_needs_no_keys(s3_root, proxy):
-    proxy.inject("unsigned")
+    proxy.is_public = True
     env = {"AWS_ENDPOINT_URL": proxy.endpoint, "AWS_NO_SIGN_REQUEST": "true"}
     with storage_process(s3_root, env) as run:
         use_every_operation(run)

@@ -32,7 +32,6 @@ FAULTS = {
     "page": "answer 200 with a web page",
     "blank": "answer 200 with no body",
     "no-range": "ignore the Range header",
-    "unsigned": "take the request without a signature, as a public bucket does",
     "md5": "demand Content-MD5",
     "denied": "answer AccessDenied",
     "echo": "refuse, and quote the client's keys in the message",
@@ -48,9 +47,14 @@ class Request(NamedTuple):
     fault: str | None
 
 
+class _Answer(NamedTuple):
+    status: int
+    body: str
+
+
 @dataclass
 class _Rule:
-    fault: str
+    fault: str | _Answer
     times: float
     after: int
     method: str | None
@@ -73,6 +77,7 @@ class FaultyProxy:
             self.latency_s = 0.0
             self.bytes_per_s = None  # Of all answers together.
             self.redirect = False  # True, or the origin of another proxy.
+            self.is_public = False  # Whether requests need no signature.
             self.requests = []
             self._rules = []
             self._link_free_at = 0.0
@@ -85,6 +90,11 @@ class FaultyProxy:
             raise ValueError(f"{fault!r} is not one of {list(FAULTS)}")
         with self._lock:
             self._rules.append(_Rule(fault, times, after, method, match))
+
+    def answer(self, body, status=200, *, method=None, match=""):
+        """Give this answer to one request, in the server's place."""
+        with self._lock:
+            self._rules.append(_Rule(_Answer(status, body), 1, 0, method, match))
 
     @property
     def endpoint(self):
@@ -172,6 +182,8 @@ class _Handler(BaseHTTPRequestHandler):
         fault, released = proxy._admit(self.command, path, self.headers["Range"])
         if proxy.latency_s:
             time.sleep(proxy.latency_s)
+        if isinstance(fault, _Answer):
+            return self._answer(fault.status, [], fault.body.encode())
         if fault == "503":
             return self._refuse(503, "SlowDown", "Please reduce your request rate.")
         if fault == "md5":
@@ -200,8 +212,8 @@ class _Handler(BaseHTTPRequestHandler):
             headers["X-Forwarded-Prefix"] = self.proxy.prefix
         if fault == "no-range":  # It is signed too, so the proxy asks in its own name.
             return self._answer(200, [], self.proxy.server.request("GET", path[1:].split("?")[0]))
-        if fault == "unsigned":
-            headers, fault = self._signed(path, body), None
+        if self.proxy.is_public:
+            headers = self._signed(path, body)
         self.upstream.request(self.command, path, body, headers)
         response = self.upstream.getresponse()
         answer = response.read()

@@ -81,7 +81,7 @@ def s3(server):
 def google(server):
     """Google's XML interface is S3's but for the signature, which the proxy adds."""
     with FaultyProxy(server) as proxy:
-        proxy.inject("unsigned")
+        proxy.is_public = True
         yield Place([f"gs://{server.new_bucket()}"], google_env(proxy))
 
 

@@ -15,7 +15,7 @@ from raydlio.errors import ConfigError, StorageError
 from raydlio.imports import hidden_modules
 from raydlio.storage.base import StorageOptions
 from raydlio.storage.heap import reuse_large_buffers
-from raydlio.storage.objects.endpoints import choose_endpoint, endpoints, is_on, proxy_for
+from raydlio.storage.objects.endpoints import choose_endpoint, endpoints, is_anonymous, proxy_for
 
 _KEYS = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY")
 _PART_ATTEMPTS = 5
@@ -80,11 +80,6 @@ def s3_proxy(rank: int) -> str:
         if all(map(os.environ.get, _KEYS)) or os.environ.get("AWS_PROFILE") or endpoints():
             return proxy_for(choose_endpoint(rank))
     return ""
-
-
-def is_anonymous() -> bool:
-    """GDAL's variable for it: the AWS SDKs have none."""
-    return is_on("AWS_NO_SIGN_REQUEST")
 
 
 def _require_both_keys_or_none(root: str) -> None:

@@ -47,12 +47,16 @@ def endpoints() -> list[str]:
 
 def proxy_for(endpoint: str) -> str:
     """The proxy, without its password, that s3dlio sends this endpoint's requests through."""
-    parts = urlsplit(endpoint or _AMAZON)
+    return strip_userinfo(proxy_with_password(endpoint or _AMAZON))
+
+
+def proxy_with_password(url: str) -> str:
+    parts = urlsplit(url)
     proxy = _either_case(f"{parts.scheme}_proxy") or _either_case("all_proxy")
     exempt = _listed(_either_case("no_proxy").lower())
     if not proxy or any(_covers(entry, parts.hostname or "") for entry in exempt):
         return ""
-    return strip_userinfo(proxy if "://" in proxy else f"http://{proxy}")
+    return proxy if "://" in proxy else f"http://{proxy}"
 
 
 def _either_case(name: str) -> str:
@@ -119,6 +123,11 @@ def endpoints_of(scheme: str) -> tuple[str, ...]:
         return tuple(endpoints())
     urls = (os.environ.get(name, "").strip() for name in _VARIABLES.get(scheme, ()))
     return tuple(strip_userinfo(url).partition("?")[0].rstrip("/") for url in urls if url)[:1]
+
+
+def is_anonymous() -> bool:
+    """GDAL's variable for it: the AWS SDKs have none."""
+    return is_on("AWS_NO_SIGN_REQUEST")
 
 
 def is_on(variable: str) -> bool:

@@ -21,6 +21,11 @@ MISSING = Cause(
     "Check the bucket and the prefix, or run `raydlio datagen` with this workload.",
 )
 PAST_THE_END = Cause(r"InvalidRange|HTTP 416", "the range is past the object's end", "")
+NO_UPLOAD = Cause(
+    r"NoSuchUpload",
+    "the upload was aborted by someone else",
+    "Check the bucket's lifecycle rules, and that nothing cleans this prefix during the job.",
+)
 DENIED = Cause(
     r"AccessDenied|Authorization\w*(Failure|Mismatch)|PermissionDenied|HTTP 40[13]",
     "access is denied",
@@ -57,16 +62,23 @@ _CAUSES = (
         "bucket, set AWS_NO_SIGN_REQUEST=true.",
     ),
     Cause(
-        r"GCS error: .*(token request|service account|credential)",
+        r"Google's credentials|GCS error: .*(token request|service account|credential)",
         "Google's credentials are missing or were refused",
         "Set GOOGLE_APPLICATION_CREDENTIALS to a key file that every host has, or give the hosts "
         "a service account. For a public bucket, set GOOGLE_SKIP_SIGNATURE=true.",
+    ),
+    Cause(
+        r"Google's token service",
+        "Google's token service failed",
+        "Check that this host reaches it, or its metadata server.",
+        transient=True,
     ),
     Cause(
         r"NoSuchBucket|ContainerNotFound|InvalidBucketName",
         "the bucket does not exist",
         "Check its name and the endpoint, or create it: raydlio creates no buckets.",
     ),
+    NO_UPLOAD,
     MISSING,
     PAST_THE_END,
     Cause(

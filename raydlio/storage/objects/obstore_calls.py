@@ -10,6 +10,7 @@ import contextlib
 import os
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from datetime import timedelta
 from typing import Any
 
@@ -17,8 +18,9 @@ import obstore
 from obstore.exceptions import BaseError
 from obstore.store import AzureStore, GCSStore, S3Store
 
-from raydlio.storage.base import Chunk, StorageOptions
-from raydlio.storage.objects.endpoints import endpoints_of, is_on
+from raydlio.storage.base import Chunk, FileStatus, StorageOptions
+from raydlio.storage.objects.endpoints import endpoints_of
+from raydlio.storage.objects.google import google_token, is_anonymous_on_google
 
 _PART_RETRIES = 4
 
@@ -58,13 +60,19 @@ class ObstoreCalls:
 
     def list(self, uri: str, recursive: bool = True) -> builtins.list[str]:
         """Always lists the subfolders too, which leaves the caller none to list."""
-        with self._calling(uri) as key:
-            pages = obstore.list(self._store, key, chunk_size=1000)
-            return [self._base + each["path"] for page in pages for each in page]
+        return [each for page in self.pages(uri) for each, _ in page]
 
-    def has_objects(self, uri: str) -> bool:
+    def pages(self, uri: str) -> Iterator[builtins.list[tuple[str, FileStatus]]]:
+        """obstore drops the final `/` of a folder's placeholder."""
         with self._calling(uri) as key:
-            return bool(next(iter(obstore.list(self._store, key, chunk_size=1)), None))
+            for page in obstore.list(self._store, key, chunk_size=1000):
+                yield [
+                    (
+                        self._base + each["path"],
+                        FileStatus(each["size"], each["last_modified"].timestamp()),
+                    )
+                    for each in page
+                ]
 
     def writer(self, uri: str, part_bytes: int, in_flight: int) -> Writer:
         with self._calling(uri) as key:
@@ -101,7 +109,8 @@ class ObstoreCalls:
         if self._scheme == "s3":
             return S3Store(self._names[0], skip_signature=True, **settings)
         if self._scheme == "gs":
-            if _is_anonymous_on_google():
+            settings["credential_provider"] = google_token
+            if is_anonymous_on_google():
                 # Unsigned or not, obstore wants a token for a write, and asks the metadata address.
                 settings |= {"skip_signature": True, "credential_provider": _no_token}
             return GCSStore(self._names[0], **settings)
@@ -130,6 +139,13 @@ class Writer:
         self._file = None
 
 
+def azure_through_obstore(root: str, options: StorageOptions) -> ObstoreCalls | None:
+    """For uploads and listings, which s3dlio holds in memory whole."""
+    if azure_credentials() is None:
+        return None
+    return ObstoreCalls(root, "", replace(options, large_writes=True))
+
+
 def azure_credentials() -> dict[str, Any] | None:
     """obstore's settings for the identity that s3dlio uses. None if it cannot be sure of that."""
     mode = os.environ.get("S3DLIO_AZURE_CREDENTIAL", "").strip().lower() or "auto"
@@ -142,12 +158,6 @@ def azure_credentials() -> dict[str, Any] | None:
         **{name: {} for name in ("workload-identity", "client-secret", "managed-identity")},
     }
     return modes.get(mode)
-
-
-def _is_anonymous_on_google() -> bool:
-    """An emulator takes no credentials, in Google's own libraries too."""
-    emulators = ("STORAGE_EMULATOR_HOST", "GCS_ENDPOINT_URL")
-    return is_on("GOOGLE_SKIP_SIGNATURE") or any(map(os.environ.get, emulators))
 
 
 def _no_token() -> dict[str, Any]:

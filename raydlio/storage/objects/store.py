@@ -6,8 +6,10 @@ import builtins
 import contextlib
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from datetime import datetime
 from time import perf_counter
-from typing import Any
+from types import ModuleType
+from typing import Any, TypeVar
 
 from raydlio.errors import ConfigError, NotFoundError, StorageError
 from raydlio.storage.base import (
@@ -15,18 +17,22 @@ from raydlio.storage.base import (
     Caching,
     Capabilities,
     Chunk,
+    FileStatus,
     Lane,
     Source,
     Storage,
     StorageOptions,
+    Upload,
     is_partial,
     partial_name,
 )
 from raydlio.storage.objects.client import connect
-from raydlio.storage.objects.errors import DENIED, MISSING, PAST_THE_END
-from raydlio.storage.objects.plain_s3 import PlainS3
+from raydlio.storage.objects.errors import DENIED, MISSING, NO_UPLOAD, PAST_THE_END
 from raydlio.storage.objects.requests import RequestError, Requests
 from raydlio.storage.objects.upload import Uploader
+from raydlio.storage.objects.xml_api import Marker, Page, XmlApi, unix_time
+
+T = TypeVar("T")
 
 _LIST_THREADS = 16
 # s3dlio fetches all pages of a listing in one call, and gives each page its own timeout.
@@ -83,16 +89,13 @@ class ObjectStorage(Storage):
         client = connect(root, options)
         self.endpoint = client.endpoint if self._is_s3 else ""
         self._s3dlio = client.s3dlio
+        self._through_s3dlio = isinstance(client.s3dlio, ModuleType)
         requests = Requests(client, options.deadline_s, self._count_retry)
         self._send = requests.send
         self._uploader = Uploader(client.s3dlio, requests, root, options)
         self._delete = client.s3dlio.delete
-        self._plain: Any = None
-        """Makes the requests that s3dlio cannot."""
-        if hasattr(client.s3dlio, "has_objects"):
-            self._plain = client.s3dlio
-        elif self._is_s3:
-            self._plain = PlainS3(client.endpoint, options.deadline_s)
+        is_azure = root.startswith("az://")
+        self._xml = None if is_azure else XmlApi(root, client.endpoint, options.deadline_s)
         self._lists: bool | None = None
 
     def open(self, key: str, lane: Lane) -> Source:
@@ -127,14 +130,53 @@ class ObjectStorage(Storage):
         except NotFoundError:
             return None
 
+    def status(self, key: str) -> FileStatus | None:
+        try:
+            found = self._ask("look up", self._s3dlio.stat, self.uri(key))
+        except NotFoundError:
+            return None
+        return FileStatus(int(found["size"]), _modified_at(found["last_modified"]))
+
+    def walk(self, folder: str = "") -> Iterator[tuple[str, FileStatus | None]]:
+        uri = self._folder_uri(folder)
+        if not self._xml:
+            yield from self._walk_azure(uri)
+            return
+        for page in self._pages(self._xml, uri, recursive=True):
+            yield from ((self._key(each), status) for each, status in page.objects)
+
+    def uploads(self, folder: str = "") -> Iterator[Upload]:
+        uri = self._folder_uri(folder)
+        marker: Marker | None = {}
+        while self._xml and marker is not None:  # Azure discards unused blocks by itself.
+            try:
+                found, marker = self._send("list", uri, self._xml.uploads, uri, marker)
+            except NotFoundError:
+                return
+            except RequestError as error:
+                if error.cause.transient:
+                    raise
+                return
+            for upload in found:
+                if upload.key.startswith(uri):  # Not every store heeds the prefix.
+                    yield upload._replace(key=self._key(upload.key))
+
+    def abort(self, upload: Upload) -> None:
+        uri = self.uri(upload.key)
+        try:
+            if self._xml:
+                self._send("abort the upload of", uri, self._xml.abort, uri, upload.id)
+        except RequestError as error:
+            if error.cause is not NO_UPLOAD:
+                raise
+
     def list(self, folder: str = "") -> Iterator[str]:
-        folder = folder.strip("/")
-        folders = [f"{self._prefix}{folder}/" if folder else self._prefix]
+        folders = [self._folder_uri(folder)]
         pool = ThreadPoolExecutor(_LIST_THREADS, "object-list")
         try:
             while folders:
                 # Go down a level at a time until there is a folder for each thread.
-                recursive = len(folders) >= _LIST_THREADS or not self._is_s3
+                recursive = len(folders) >= _LIST_THREADS or not self._xml
                 listings = pool.map(self._list, folders, [recursive] * len(folders))
                 folders = []
                 for keys, subfolders in listings:
@@ -150,10 +192,10 @@ class ObjectStorage(Storage):
                 self._send("delete", uri, self._delete, uri)
             except RequestError as error:
                 refused = not error.cause.transient and error.cause is not DENIED
-                if not (refused and isinstance(self._plain, PlainS3)):
+                if not (refused and self._xml):
                     raise
-                self._send("delete", uri, self._plain.delete, uri)
-                self._delete = self._plain.delete
+                self._send("delete", uri, self._xml.delete, uri)
+                self._delete = self._xml.delete
 
     def check(self, *, writing: bool) -> None:
         # Listing comes first: a HEAD's answer has no body to say what is wrong, and some servers
@@ -192,9 +234,9 @@ class ObjectStorage(Storage):
 
     def _is_empty(self) -> bool:
         """False if that cannot be told: reading the first file then finds out."""
-        if self._plain:
+        if self._xml:
             with contextlib.suppress(StorageError):
-                ask = self._plain.has_objects
+                ask = self._xml.has_objects
                 return not self._send("list", self.root, ask, self._prefix, attempts=1)
         return False
 
@@ -213,23 +255,67 @@ class ObjectStorage(Storage):
 
     def _list(self, folder: str, recursive: bool) -> tuple[builtins.list[str], builtins.list[str]]:
         """The keys in this folder, and the URIs of the subfolders that remain to be listed."""
+        if self._xml and not self._through_s3dlio:
+            uris = []
+            for page in self._pages(self._xml, folder, recursive):
+                uris += [uri for uri, _ in page.objects] + page.folders
+        else:
+            uris = self._listing(folder, self._s3dlio.list, recursive, rounds=_LIST_ROUNDS)
+        subfolders = [] if recursive else [u for u in uris if u.endswith("/") and u != folder]
+        if any("*" in subfolder for subfolder in subfolders):  # s3dlio would take it for a glob.
+            return self._list(folder, True)
+        keys = [self._key(uri) for uri in uris if not uri.endswith("/")]
+        return [key for key in keys if not is_partial(key)], subfolders
+
+    def _pages(self, xml: XmlApi, folder: str, recursive: bool) -> Iterator[Page]:
+        marker: Marker | None = {}
+        while marker is not None:
+            yield (page := self._listing(folder, xml.page, recursive, marker))
+            marker = page.next
+
+    def _walk_azure(self, folder: str) -> Iterator[tuple[str, FileStatus | None]]:
+        from raydlio.storage.objects.obstore_calls import azure_through_obstore
+
+        if not (azure := azure_through_obstore(self.root, self.options)):
+            uris = self._listing(folder, self._s3dlio.list, True, rounds=_LIST_ROUNDS)
+            yield from ((self._key(uri), None) for uri in uris if not uri.endswith("/"))
+            return
+        pages = azure.pages(folder)
+        # obstore repeats a page itself. Once it has given up, the listing cannot go on.
+        while page := self._send("list", folder, next, pages, None, attempts=1):
+            for uri, status in page:
+                # A placeholder comes without its `/`, so under a name that no object has.
+                if status.size_bytes or self.size(self._key(uri)) == 0:
+                    yield self._key(uri), status
+
+    def _listing(
+        self, folder: str, function: Callable[..., T], *arguments: Any, rounds: int = 1
+    ) -> T:
         try:
-            uris = self._send(
-                "list", folder, self._s3dlio.list, folder, recursive, rounds=_LIST_ROUNDS
-            )
+            return self._send("list", folder, function, folder, *arguments, rounds=rounds)
         except NotFoundError:  # An empty folder is a success, so this 404 is something else.
             raise StorageError(
                 f"cannot list {folder}: the server answered 404",
                 "Check the bucket's name, and the path of AWS_ENDPOINT_URL.",
             ) from None
-        subfolders = [] if recursive else [u for u in uris if u.endswith("/") and u != folder]
-        if any("*" in subfolder for subfolder in subfolders):  # s3dlio would take it for a glob.
-            return self._list(folder, True)
-        keys = [uri[len(self._prefix) :] for uri in uris if not uri.endswith("/")]
-        return [key for key in keys if not is_partial(key)], subfolders
+
+    def _folder_uri(self, folder: str) -> str:
+        folder = folder.strip("/")
+        return f"{self._prefix}{folder}/" if folder else self._prefix
+
+    def _key(self, uri: str) -> str:
+        return uri[len(self._prefix) :]
 
     def _count_retry(self) -> None:
         self.retries += 1
+
+
+def _modified_at(stamp: datetime | str | None) -> float | None:
+    if isinstance(stamp, datetime):  # obstore's. It gives 1970 where the server gives nothing.
+        return stamp.timestamp() or None
+    if stamp and stamp.endswith(" +00:00:00"):  # s3dlio's on Azure, with an hour of one digit.
+        return datetime.strptime(stamp, "%Y-%m-%d %H:%M:%S.%f %z").timestamp()
+    return unix_time(stamp) if stamp else None
 
 
 def _root_prefix(root: str) -> str:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import os
 from collections.abc import Callable, Iterable
-from dataclasses import replace
 from typing import Any
 
 from raydlio.errors import ConfigError, StorageError
@@ -30,10 +29,10 @@ class Uploader:
         elif root.startswith("s3://"):
             self._begin = self._begin_on_s3
         else:  # s3dlio takes Azure's objects only whole.
-            from raydlio.storage.objects.obstore_calls import ObstoreCalls, azure_credentials
+            from raydlio.storage.objects.obstore_calls import azure_through_obstore
 
-            if azure_credentials() is not None:
-                self._begin = ObstoreCalls(root, "", replace(options, large_writes=True)).writer
+            if azure := azure_through_obstore(root, options):
+                self._begin = azure.writer
         # S3 takes parts of 5 MiB to 5 GiB.
         self._part_bytes = _setting("S3DLIO_MULTIPART_PART_SIZE_MB", 16, 5, 5120) * MIB
         self._in_flight = _setting("S3DLIO_MULTIPART_MAX_IN_FLIGHT", 4, 1, 1024)

@@ -1,0 +1,45 @@
+"""Google's application default credentials, for every request to gs://."""
+
+from __future__ import annotations
+
+import functools
+import os
+import threading
+from datetime import UTC
+from typing import Any
+
+from raydlio.storage.objects.endpoints import is_on
+
+GOOGLE = "https://storage.googleapis.com"
+_SCOPE = "https://www.googleapis.com/auth/cloud-platform"
+_lock = threading.Lock()
+
+
+def is_anonymous_on_google() -> bool:
+    """An emulator takes no credentials, in Google's own libraries too."""
+    emulators = ("STORAGE_EMULATOR_HOST", "GCS_ENDPOINT_URL")
+    return is_on("GOOGLE_SKIP_SIGNATURE") or any(map(os.environ.get, emulators))
+
+
+def google_token() -> dict[str, Any]:
+    """One that is valid, in the form that obstore takes."""
+    from google.auth.exceptions import GoogleAuthError, TransportError
+    from google.auth.transport.requests import Request
+
+    try:
+        with _lock:
+            if not (credentials := _credentials()).valid:
+                credentials.refresh(Request())
+    except GoogleAuthError as error:
+        if isinstance(error, TransportError) or error.retryable:
+            raise RuntimeError(f"Google's token service failed: {error}") from None
+        raise RuntimeError(f"Google's credentials: {error}") from None
+    expiry = credentials.expiry
+    return {"token": credentials.token, "expires_at": expiry and expiry.replace(tzinfo=UTC)}
+
+
+@functools.cache
+def _credentials() -> Any:
+    import google.auth
+
+    return google.auth.default(scopes=[_SCOPE])[0]
