@@ -44,6 +44,7 @@ _PUBLIC = {
         "ClusterError",
         "ConfigError",
         "DatasetError",
+        "InUseError",
         "Interrupted",
         "RaydlioError",
         "RunError",

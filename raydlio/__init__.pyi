@@ -46,6 +46,7 @@ from raydlio.errors import ClusterError as ClusterError
 from raydlio.errors import ConfigError as ConfigError
 from raydlio.errors import DatasetError as DatasetError
 from raydlio.errors import Interrupted as Interrupted
+from raydlio.errors import InUseError as InUseError
 from raydlio.errors import RaydlioError as RaydlioError
 from raydlio.errors import RunError as RunError
 from raydlio.errors import StorageError as StorageError

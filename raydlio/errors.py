@@ -43,6 +43,10 @@ class NotFoundError(StorageError):
     """The storage answered, and has no such file."""
 
 
+class InUseError(UsageError):
+    """Another job, which still lives, reads or writes what this one would."""
+
+
 class ClusterError(RaydlioError):
     """Ray could not be started or reached, or lacks the hosts."""
 

@@ -11,6 +11,7 @@ from raydlio.commands.arguments.printing import show
 from raydlio.config.overrides import parse_params
 from raydlio.dataset.own.inspection import inspect
 from raydlio.dataset.own.report import inspection_summary
+from raydlio.dataset.own.read_only import REPAIR
 from raydlio.dataset.verify import verify
 from raydlio.errors import DatasetError
 from raydlio.units import counted, format_bytes
@@ -70,7 +71,9 @@ def _verify(arguments: Namespace) -> int:
         f"{files}: {len(found.problems):,} missing or damaged.",
         "A glob as --data-dir can leave them out of a run."
         if workload.dataset.read_only
-        else "Restore them, or delete the damaged ones and run `raydlio datagen` again.",
+        else REPAIR
+        if found.is_generated
+        else "Restore them from their source.",
     ]
     show(found, "\n".join(lines), arguments.json)
     return DatasetError.exit_status

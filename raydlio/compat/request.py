@@ -24,6 +24,7 @@ from raydlio.config.locations import (
 from raydlio.config.workload import Workload
 from raydlio.dataset.datagen import Generated, generate
 from raydlio.dataset.files import require_dataset, require_known
+from raydlio.dataset.own.read_only import data_read
 from raydlio.errors import ConfigError, Interrupted, UsageError
 from raydlio.kinds.checkpoint.job import Checkpointing
 from raydlio.kinds.checkpoint.plan import CheckpointPlan
@@ -282,7 +283,9 @@ def _require(request: Request, verdict: Verdict) -> None:
 
 def _claim(request: Request, current: Session) -> DlioFolder:
     filing = request.filing
-    folder = DlioFolder(filing, request.workload, current.environment)
+    flow = request.workload.workflow
+    read = data_read(request.workload, request.data.uri) if flow.train or flow.generate_data else []
+    folder = DlioFolder(filing, request.workload, current.environment, read)
     if filing.exact and folder.path != (wanted := normalize_location(filing.parent)):
         current.observer.note(
             f"warning: two runs never share a folder, and another run may have {wanted}. "

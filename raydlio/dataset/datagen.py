@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-import contextlib
+import functools
 import os
 import secrets
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Unpack
 
@@ -13,27 +14,29 @@ from raydlio.config.locations import data_location
 from raydlio.config.workload import Workload
 from raydlio.dataset import writer as tasks
 from raydlio.dataset.files import default_processes, require_dataset, require_known
-from raydlio.dataset.manifest import Manifest, parameters
+from raydlio.dataset.manifest import COMPLETE_KEY, KEY, Manifest
 from raydlio.dataset.own.read_only import require_writable
+from raydlio.dataset.recipe import DatasetRecipe
 from raydlio.errors import (
     DatasetError,
     Interrupted,
     RaydlioError,
     RunError,
     StorageError,
-    UsageError,
 )
 from raydlio.launch.options import Launch, LaunchOptions
 from raydlio.metrics.progress import Progress
+from raydlio.rank.workspace import remove_files
 from raydlio.runner.ephemeral import ephemeral_data
 from raydlio.runner.session import session
 from raydlio.runner.shared_storage import hosts_not_sharing
 from raydlio.runner.storage import free_room, require_room, share_capabilities
-from raydlio.units import format_bytes
+from raydlio.runner.workspace import Workspace
+from raydlio.units import counted, format_bytes, format_rate, format_seconds
+from raydlio.workspace.record import Record
 
 if TYPE_CHECKING:
     from raydlio.launch.ranks.group import RankGroup
-from raydlio.units import counted, format_rate, format_seconds
 
 _RESUME = "Run the same command again to write only what is missing."
 _RESTART = "With --overwrite, the same command writes every file again."
@@ -48,6 +51,8 @@ class Generated:
     files: int
     files_written: int
     """The others were there already."""
+    found_files: int
+    """Those among the others that raydlio did not write. They stay the user's."""
     bytes_written: int
     duration_s: float
     bytes_per_s: float
@@ -61,7 +66,7 @@ def datagen(
     overwrite: bool = False,
     **options: Unpack[LaunchOptions],
 ) -> Generated:
-    """`overwrite` replaces a dataset of other parameters."""
+    """`overwrite` replaces the dataset that raydlio generated there, whatever its parameters."""
     launch = Launch(**options)
     require_dataset(workload)
     location = data_location(workload, data_dir).uri
@@ -78,84 +83,137 @@ def datagen(
 
 
 def generate(
-    group: RankGroup, workload: Workload, location: str, *, overwrite: bool = False
+    group: RankGroup,
+    workload: Workload,
+    location: str,
+    workspace: Workspace | None = None,
+    *,
+    overwrite: bool = False,
 ) -> Generated:
+    """`workspace` is that of a job that generates its own data. It holds no lease afterwards."""
     require_writable(workload, location)
     group.all(tasks.set_up, workload, location, stage=Progress("checking the folder"))
     share_capabilities(group, location)
-    group.first(tasks.claim)
-    try:
-        generated = _generate(group, workload, location, overwrite)
-    except UsageError:
-        # After any other error the ranks may be stuck, and the claim ends with its process.
-        with contextlib.suppress(RaydlioError):
-            group.first(tasks.release)
-        raise
-    group.first(tasks.release)
-    return generated
+    with (workspace or Workspace("datagen")).releasing(group) as held:
+        generating = _Generating(group, held, workload, location, overwrite)
+        return generating.found_whole() or generating.write()
 
 
-def _generate(group: RankGroup, workload: Workload, location: str, overwrite: bool) -> Generated:
-    files = workload.dataset.num_files_train + workload.dataset.num_files_eval
-    looking = Progress("looking for existing files", total=files, unit="files")
-    target = group.first(tasks.inspect_target, stage=looking.label)
-    old = target.manifest
-    if old and (differences := old.differences(workload)):
-        if not overwrite:
+class _Generating:
+    def __init__(
+        self,
+        group: RankGroup,
+        workspace: Workspace,
+        workload: Workload,
+        location: str,
+        overwrite: bool,
+    ) -> None:
+        self._group, self._workspace, self._workload = group, workspace, workload
+        self._location, self._overwrite = location, overwrite
+        self._files = workload.dataset.num_files_train + workload.dataset.num_files_eval
+        self._looking = Progress("looking for existing files", total=self._files, unit="files")
+
+    def found_whole(self) -> Generated | None:
+        """This only reads, so jobs that generate their data can share a finished dataset."""
+        if self._overwrite or not (records := self._claim(self._workspace.share)):
+            return None
+        manifest = self._group.first(tasks.read_manifest, stage=self._looking.label)
+        if not manifest or not manifest.complete or manifest.differences(self._workload):
+            return None
+        survey = self._survey(tasks.Target(manifest, False, records))
+        return None if survey.files_to_write else self._generated(survey)
+
+    def write(self) -> Generated:
+        group, location, workload = self._group, self._location, self._workload
+        records = self._claim(self._workspace.claim)
+        empty = group.first(tasks.is_empty, stage=self._looking.label)
+        old = group.first(tasks.read_manifest)
+        others = [record for record in records if self._differences(record)]
+        if others and not (empty or self._overwrite):
+            differences = "; ".join(self._differences(others[0]))
             raise DatasetError(
-                f"{location} holds a dataset of other parameters: {'; '.join(differences)}",
+                f"{location} holds a dataset of other parameters: {differences}",
                 "Use another --data-dir, or add --overwrite to delete that dataset first.",
             )
-        _require_room_in_place_of(group, location, old, files)
-        group.first(tasks.save_manifest, replace(old, complete=False))
-        group.all(tasks.remove_old, old, stage=Progress("removing the old dataset", unit="files"))
-        old = None
-    elif files > _QUICK_SURVEY_FILES:
-        _require_room_by_estimate(group, location, files)
-    surveys = group.all(tasks.survey, target, overwrite, stage=looking)
-    missing = sum(survey.files_to_write for survey in surveys)
-    needed_bytes = sum(survey.bytes_to_write - survey.bytes_replaced for survey in surveys)
-    _require_room(group, location, needed_bytes, missing if target.empty else 0)
-    if overwrite and not old and any(survey.bytes_replaced for survey in surveys):
-        # Or, after an interruption, the manifest would vouch for another tool's files.
-        group.all(tasks.remove_lookalikes, stage=Progress("removing old files", unit="files"))
+        group.first(tasks.require_own_manifest, records)
+        survey = self._survey_with_room(tasks.Target(old, empty, records), others)
+        if not survey.files_to_write and not records:
+            return self._generated(survey)  # All are the user's, so raydlio leaves nothing.
+        if others:
+            self._remove(records)
+            old, records = None, []
+        recipe = tasks.recipe_of(workload)
+        records += self._workspace.declare(group, location, recipe, survey.found_files)
+        identity = old.id if old else secrets.token_hex(8)
+        manifest = Manifest(id=identity, complete=not survey.files_to_write, dataset=recipe.dataset)
+        group.first(tasks.save_manifest, manifest)
+        if apart := hosts_not_sharing(group, location):
+            raise StorageError(
+                f"{apart[0]} does not see what {group.hosts[0].name} writes in {location}",
+                "Mount the same storage on every host, or generate on one host at a time.",
+            )
+        began = time.monotonic()
+        stage = Progress("generating", total=survey.files_to_write, unit="files")
+        try:
+            written = group.all(tasks.write, records, stage=stage)
+            duration_s = time.monotonic() - began
+            group.first(tasks.save_manifest, replace(manifest, complete=True))
+        except RaydlioError as error:
+            again = _RESTART if self._overwrite else _RESUME
+            raise RunError(error.message, f"{error.hint} {again}".strip()) from None
+        return self._generated(survey, sum(written), duration_s)
 
-    identity = old.id if old else secrets.token_hex(8)
-    manifest = Manifest(id=identity, complete=not missing, dataset=parameters(workload))
-    group.first(tasks.save_manifest, manifest)
-    if apart := hosts_not_sharing(group, location):
-        raise StorageError(
-            f"{apart[0]} does not see what {group.hosts[0].name} writes in {location}",
-            "Mount the same storage on every host, or generate on one host at a time.",
+    def _claim(self, take: Callable[..., list[Record]]) -> list[Record]:
+        return take(self._group, self._location, DatasetRecipe, clues=[KEY])
+
+    def _differences(self, record: Record) -> list[str]:
+        dataset = DatasetRecipe(**record.recipe or {}).dataset
+        return Manifest(id="", complete=False, dataset=dataset).differences(self._workload)
+
+    def _survey(self, target: tasks.Target) -> tasks.Survey:
+        surveys = self._group.all(tasks.survey, target, self._overwrite, stage=self._looking)
+        survey = functools.reduce(tasks.Survey.add, surveys)
+        if target.records and survey.found_files > max(r.found_files for r in target.records):
+            raise DatasetError(
+                f"files of the dataset in {self._location} have been replaced since raydlio "
+                f"generated it: it did not write {survey.found_example}",
+                tasks.MOVE_AWAY,
+            )
+        return survey
+
+    def _survey_with_room(self, target: tasks.Target, others: list[Record]) -> tasks.Survey:
+        """The dataset of `others` stays unless the new one will fit in its place."""
+        group, location, old_bytes = self._group, self._location, 0
+        if others and not target.empty and free_room(group, location)[0] is not None:
+            stage = Progress("measuring the old dataset", unit="files")
+            old_bytes = sum(group.all(tasks.remove_old, location, others, True, stage=stage))
+        if self._files > _QUICK_SURVEY_FILES:
+            _require_room_by_estimate(group, location, self._files, old_bytes)
+        survey = self._survey(target)
+        needed_bytes = survey.bytes_to_write - (old_bytes or survey.bytes_replaced)
+        _require_room(group, location, needed_bytes, survey.files_to_write if target.empty else 0)
+        return survey
+
+    def _remove(self, records: list[Record]) -> None:
+        """All ranks share the files. One then removes what is left: folders, and the records."""
+        group, location = self._group, self._location
+        group.first(remove_files, location, DatasetRecipe, records, [KEY, COMPLETE_KEY])
+        stage = Progress("removing the old dataset", unit="files")
+        group.all(tasks.remove_old, location, records, False, stage=stage)
+        self._workspace.remove(group, location, DatasetRecipe)
+
+    def _generated(
+        self, survey: tasks.Survey, written_bytes: int = 0, duration_s: float = 0.0
+    ) -> Generated:
+        return Generated(
+            data_dir=self._location,
+            files=self._files,
+            files_written=survey.files_to_write,
+            found_files=survey.found_files,
+            bytes_written=written_bytes,
+            duration_s=duration_s,
+            bytes_per_s=written_bytes / duration_s if duration_s else 0.0,
         )
-
-    began = time.monotonic()
-    try:
-        written = group.all(tasks.write, stage=Progress("generating", total=missing, unit="files"))
-        duration_s = time.monotonic() - began
-        group.first(tasks.save_manifest, replace(manifest, complete=True))
-    except RaydlioError as error:
-        again = _RESTART if overwrite else _RESUME
-        raise RunError(error.message, f"{error.hint} {again}".strip()) from None
-    return Generated(
-        data_dir=location,
-        files=files,
-        files_written=missing,
-        bytes_written=sum(written),
-        duration_s=duration_s,
-        bytes_per_s=sum(written) / duration_s,
-    )
-
-
-def _require_room_in_place_of(group: RankGroup, location: str, old: Manifest, files: int) -> None:
-    """The old dataset stays unless the new one will fit."""
-    if free_room(group, location)[0] is not None:
-        stage = Progress("measuring the old dataset", unit="files")
-        old_bytes = sum(group.all(tasks.old_bytes, old, stage=stage))
-        if files > _QUICK_SURVEY_FILES:
-            _require_room_by_estimate(group, location, files, old_bytes)
-        new = group.all(tasks.survey, tasks.Target(None, empty=True), True, stage=stage)
-        _require_room(group, location, sum(survey.bytes_to_write for survey in new) - old_bytes)
 
 
 def _require_room_by_estimate(
@@ -193,4 +251,6 @@ def datagen_summary(done: Generated) -> str:
         )
     if kept := done.files - done.files_written:
         text += f"; {kept:,} there already"
+    if done.found_files:
+        text += f", {done.found_files:,} of them yours, which raydlio never replaces or removes"
     return text

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -9,8 +10,10 @@ from raydlio.config.locations import is_object_location, reads_files
 from raydlio.config.workload import Workload
 from raydlio.dataset import listing as discovery
 from raydlio.dataset.counting import count_files
+from raydlio.dataset.manifest import KEY
 from raydlio.dataset.names import Names, Split
 from raydlio.dataset.own.read_only import no_advice_to_write
+from raydlio.dataset.recipe import DatasetRecipe
 from raydlio.dataset.shards import Files, PatternFiles
 from raydlio.errors import ConfigError, DatasetError
 from raydlio.formats.registry import open_format
@@ -18,6 +21,7 @@ from raydlio.launch.options import Launch
 from raydlio.metrics.progress import Progress
 from raydlio.rank import limits
 from raydlio.runner.shared_storage import hosts_apart
+from raydlio.runner.workspace import Workspace
 from raydlio.storage.base import StorageOptions
 from raydlio.storage.registry import storage_class
 
@@ -25,6 +29,7 @@ if TYPE_CHECKING:
     from raydlio.launch.ranks.group import RankGroup
 
 _DEFAULT_PROCESSES_PER_HOST = 8
+_IN_A_SPLIT = re.compile(r"(?<=[^/])/(train|valid)(/\d+)?$")
 
 
 def require_known(workload: Workload, location: str) -> None:
@@ -52,6 +57,22 @@ def default_processes(launch: Launch) -> int:
     hosts = len(launch.named_hosts) or launch.num_client_hosts or 1
     usual = min(limits.host_cpus(), _DEFAULT_PROCESSES_PER_HOST)
     return hosts * (launch.accelerators_per_host or usual)
+
+
+def share_dataset(
+    group: RankGroup, workspace: Workspace, workload: Workload, location: str
+) -> bool:
+    """Keep a generated dataset from being replaced or removed while it, or a part, is read.
+
+    Returns whether `location` is such a dataset, with no file of the user's in it.
+    """
+    if not reads_files(workload, location):
+        return False
+    records = workspace.share(group, location, DatasetRecipe, [KEY])
+    if not records and (above := _IN_A_SPLIT.sub("", location)) != location:
+        workspace.share(group, above, DatasetRecipe, [KEY])
+    is_own = workload.dataset.read_only or any(record.found_files for record in records)
+    return bool(records) and not is_own
 
 
 def find_files(group: RankGroup, workload: Workload, location: str, split: Split) -> Files:

@@ -22,7 +22,7 @@ from raydlio.formats.common.streams import is_generated
 from raydlio.formats.registry import open_format
 from raydlio.rank.context import RankContext
 from raydlio.rank.pool import for_each
-from raydlio.storage.base import REGENERATE, Lane, Source, Storage, StorageOptions
+from raydlio.storage.base import RESTORE, Lane, Source, Storage, StorageOptions
 from raydlio.units import MIB, counted
 
 if TYPE_CHECKING:
@@ -115,7 +115,7 @@ def _generated(
         raise NotFoundError(
             f"{_too_few(storage.uri(split), names, len(indices))}: "
             f"{storage.uri(names.key(missing))} is missing",
-            REGENERATE,
+            RESTORE,
         )
     return None
 

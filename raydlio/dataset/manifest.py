@@ -1,4 +1,4 @@
-"""The small file in which datagen says what it wrote."""
+"""The small file that describes a generated dataset to its readers. It proves nothing."""
 
 from __future__ import annotations
 
@@ -61,7 +61,10 @@ class Manifest:
             if replace(old, complete=True) == self:
                 storage.write(COMPLETE_KEY, [self.id.encode()], sync=True)
                 return
-        storage.write(KEY, [json.dumps(asdict(self), indent=2).encode() + b"\n"], sync=True)
+        storage.write(KEY, [self.text()], sync=True)
+
+    def text(self) -> bytes:
+        return json.dumps(asdict(self), indent=2).encode() + b"\n"
 
 
 def _differences(key: str, there: Any, here: Any) -> Iterator[str]:
@@ -89,13 +92,13 @@ def parameters(workload: Workload) -> dict[str, Any]:
 
 def load_manifest(storage: Storage) -> Manifest | None:
     hint = "Delete that one file. raydlio then lists the dataset instead."
-    manifest = load_document(storage, KEY, FORMAT_VERSION, _checked, hint)
+    manifest = load_document(storage, KEY, FORMAT_VERSION, parse_manifest, hint)
     if manifest and not manifest.complete and storage.exists(COMPLETE_KEY):
         return replace(manifest, complete=storage.read_bytes(COMPLETE_KEY) == manifest.id.encode())
     return manifest
 
 
-def _checked(content: dict[str, Any]) -> Manifest:
+def parse_manifest(content: dict[str, Any]) -> Manifest:
     manifest = Manifest(**content)
     for split in ("train", "valid"):
         manifest.names(split).key(0)

@@ -9,15 +9,23 @@ from typing import TYPE_CHECKING, Any, Unpack
 from raydlio.config.locations import data_location, reads_files
 from raydlio.config.workload import Workload
 from raydlio.dataset import listing
-from raydlio.dataset.files import default_processes, note_unused, require_dataset, require_known
+from raydlio.dataset.files import (
+    default_processes,
+    note_unused,
+    require_dataset,
+    require_known,
+    share_dataset,
+)
 from raydlio.dataset.names import SPLITS, EveryNth, Names, Split
 from raydlio.dataset.own.inspection import with_glob
+from raydlio.dataset.own.read_only import no_advice_to_write
 from raydlio.dataset.shards import PatternFiles
 from raydlio.dataset.verifier import Problem, verify_files
 from raydlio.errors import UsageError
 from raydlio.launch.options import Launch, LaunchOptions
 from raydlio.metrics.progress import Progress
 from raydlio.runner.session import session
+from raydlio.runner.workspace import Workspace
 from raydlio.storage.base import StorageOptions
 
 if TYPE_CHECKING:
@@ -31,6 +39,8 @@ class Verified:
     files: int
     bytes_read: int
     problems: tuple[Problem, ...]
+    is_generated: bool
+    """Whether datagen wrote the dataset, and so can repair it."""
 
 
 def verify(
@@ -51,7 +61,13 @@ def verify(
     direct = StorageOptions(direct=data.direct)
     ranks = launch.ranks(num_processes, "--num-processes", default_processes(launch))
     splits = [split for split in SPLITS if Names.of(workload, split).count]
-    with session(launch, workload) as current, current.start_ranks(ranks) as group:
+    with (
+        session(launch, workload) as current,
+        current.start_ranks(ranks) as group,
+        Workspace("verify").releasing(group) as workspace,
+        no_advice_to_write(workload.dataset.read_only),
+    ):
+        is_generated = share_dataset(group, workspace, workload, location)
         done = [_verify(group, workload, location, direct, split) for split in splits]
     shares = [share for _, each in done for share in each]
     problems = sorted(problem for found, _ in shares for problem in found)
@@ -61,6 +77,7 @@ def verify(
         files=sum(files for files, _ in done),
         bytes_read=sum(bytes_read for _, bytes_read in shares),
         problems=tuple(problems),
+        is_generated=is_generated,
     )
 
 

@@ -6,33 +6,42 @@ import functools
 import itertools
 import json
 import math
-import zlib
-from collections.abc import Callable, Iterable, Iterator
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from enum import Enum, auto
 from time import perf_counter
 from typing import NamedTuple
 
 from raydlio.config.locations import is_object_location
 from raydlio.config.workload import Workload
-from raydlio.dataset.claim import Claim
-from raydlio.dataset.manifest import Manifest, load_manifest, parameters
+from raydlio.dataset.manifest import KEY, Manifest, load_manifest, parameters
 from raydlio.dataset.names import SPLITS, Names
+from raydlio.dataset.recipe import DatasetRecipe
 from raydlio.errors import DatasetError
 from raydlio.formats.base import Shape
 from raydlio.formats.common.shapes import sample_shapes
-from raydlio.formats.noise import Noise
 from raydlio.formats.registry import open_format
 from raydlio.rank import limits
 from raydlio.rank.context import RankContext
 from raydlio.rank.pool import for_each
-from raydlio.storage.base import Chunk, Lane, StorageOptions
+from raydlio.rank.workspace import remove_files
+from raydlio.storage.base import Chunk, Lane, StorageOptions, is_partial
 from raydlio.storage.heap import reuse_large_buffers
 from raydlio.units import MIB
+from raydlio.workspace.comparison import Match
+from raydlio.workspace.proof import Proof
+from raydlio.workspace.record import Record
 
+MOVE_AWAY = (
+    "raydlio replaces only its own files, even with --overwrite. Use another --data-dir, or move "
+    "such files away."
+)
 _FLUSH_PATIENCE = 10  # In stall timeouts: encoding a row group and a flush show no progress.
 _MAX_THREADS = 32
 _SAMPLE_FILES = 1000
 _LARGE_FILE_BYTES = 4 * MIB  # Sizes vary, so some files of this mean may need several parts.
+_LARGEST_SHARE = 4  # Of the mean file: sizes vary, and as text a byte takes up to four.
 _UPLOAD_BYTES = 128 * MIB  # What one multipart upload may hold in memory.
 _PARQUET_COPIES = 3  # pyarrow holds a row group about three times while it encodes it.
 _PARQUET_GROWTH = 1.4  # Dictionary encoding makes columns of random floats this much larger.
@@ -44,34 +53,57 @@ class File(NamedTuple):
     shape: Shape
 
 
+class State(Enum):
+    MISSING = auto()
+    WHOLE = auto()
+    TO_REPLACE = auto()
+    """raydlio's own."""
+    FOUND = auto()
+    """The user's, and of the right size."""
+    IN_THE_WAY = auto()
+
+
 @dataclass(frozen=True)
 class Target:
     """The folder before datagen touches it."""
 
     manifest: Manifest | None
     empty: bool
+    records: Sequence[Record]
 
 
-@dataclass(frozen=True)
+@dataclass
 class Survey:
-    files_to_write: int
-    bytes_to_write: int
-    bytes_replaced: int
+    files_to_write: int = 0
+    bytes_to_write: int = 0
+    bytes_replaced: int = 0
+    found_files: int = 0
+    found_example: str = ""
+
+    def add(self, other: Survey) -> Survey:
+        self.files_to_write += other.files_to_write
+        self.bytes_to_write += other.bytes_to_write
+        self.bytes_replaced += other.bytes_replaced
+        self.found_files += other.found_files
+        self.found_example = self.found_example or other.found_example
+        return self
 
 
 class DatasetWriter:
     def __init__(self, context: RankContext, workload: Workload, location: str) -> None:
         self.context = context
         dataset = workload.dataset
-        large = dataset.num_samples_per_file * dataset.sample_bytes > _LARGE_FILE_BYTES
-        self.storage = context.open_storage(
-            location, StorageOptions(large_writes=large, drops_written=True)
+        file_bytes = dataset.num_samples_per_file * dataset.sample_bytes
+        options = StorageOptions(
+            large_writes=file_bytes > _LARGE_FILE_BYTES,
+            largest_file_bytes=round(_LARGEST_SHARE * file_bytes),
+            drops_written=True,
         )
+        self.storage = context.open_storage(location, options)
         self._workload = workload
         self._format = open_format(workload)
         self._names = [Names.of(workload, split) for split in SPLITS]
         self._positions = range(context.rank, sum(n.count for n in self._names), context.ranks)
-        self.claim: Claim | None = None
         self._threads = _write_threads(context, workload, is_object_location(location))
 
     @functools.cached_property
@@ -98,49 +130,62 @@ class DatasetWriter:
         return files, self._bytes_of(sample) * files // max(1, len(sample))
 
     def survey(self, target: Target, overwrite: bool) -> Survey:
-        """Decide which files to write. A file that is not raydlio's is never replaced unasked."""
+        """Decide which files to write. Refuses if one of the user's would have to be replaced."""
         self._begin("checking files")
-        sizes: dict[Lane, list[int]] = {lane: [0, 0] for lane in self.context.activity.lanes}
+        surveys = {lane: Survey() for lane in self.context.activity.lanes}
         wanted, manifest = self._wanted, target.manifest
+        proof = Proof(self.storage, target.records, [DatasetRecipe])
         # Where files are written in place, an interrupted datagen may have left short ones.
-        vouched = manifest and (manifest.complete or self.storage.capabilities().atomic_writes)
+        vouched = bool(manifest and manifest.complete) or self.storage.capabilities().atomic_writes
+
+        def state_of(key: str, size_bytes: int | None, lane: Lane) -> State:
+            if target.empty or not (status := proof.status(key, lane)):
+                return State.MISSING
+            is_sized = status.size_bytes == size_bytes
+            may_stay = not overwrite and (is_sized or (size_bytes is None and vouched))
+            # Reading every file here would warm the storage for the run that follows.
+            if may_stay and status.size_bytes and proof.is_as_written(key, status):
+                return State.WHOLE
+            match = proof.match(key, lane, status)
+            if match is Match.FOREIGN:
+                fits = not overwrite and size_bytes and self._size(key, lane) == size_bytes
+                return State.FOUND if fits else State.IN_THE_WAY
+            if may_stay and match is Match.WHOLE:
+                return State.WHOLE
+            surveys[lane].bytes_replaced += status.size_bytes
+            return State.TO_REPLACE
 
         def look(file: File, lane: Lane) -> None:
-            expected = self._format.file_bytes(file.shape)
-            size = None if target.empty else self._size(file.key, lane)
-            if size is not None and not overwrite:
-                whole = size == expected or bool(expected is None and size and vouched)
-                if not whole and not target.manifest:
-                    raise DatasetError(
-                        f"{self.storage.uri(file.key)} exists, and raydlio did not write it",
-                        "Use another --data-dir, or add --overwrite to replace such files.",
-                    )
-                sidecars = self._format.sidecars(file.key, file.shape)
-                if whole and all(self._size(k, lane) == len(v) for k, v in sidecars.items()):
-                    wanted[file.position // self.context.ranks] = False
-                    return
-            sizes[lane][0] += expected or self._nominal_bytes(file.shape)
-            sizes[lane][1] += size or 0
+            expected, survey = self._format.file_bytes(file.shape), surveys[lane]
+            sidecars = {} if target.empty else self._format.sidecars(file.key, file.shape)
+            sizes = {file.key: expected} | {key: len(each) for key, each in sidecars.items()}
+            states = {key: state_of(key, size_bytes, lane) for key, size_bytes in sizes.items()}
+            writes = not set(states.values()) <= {State.WHOLE, State.FOUND}
+            wanted[file.position // self.context.ranks] = writes
+            for key, state in states.items():
+                if writes and state in (State.FOUND, State.IN_THE_WAY):
+                    raise in_the_way(self.storage.uri(key))
+            if writes:
+                survey.add(Survey(1, expected or self._nominal_bytes(file.shape)))
+            elif states[file.key] is State.FOUND:
+                survey.add(Survey(found_files=1, found_example=self.storage.uri(file.key)))
 
         for_each(self._files(), look, self.context.activity)
-        to_write, replaced = map(sum, zip(*sizes.values(), strict=True))
-        return Survey(self._wanted.count(1), to_write, replaced)
+        return functools.reduce(Survey.add, surveys.values())
 
-    def write(self) -> int:
+    def write(self, records: Sequence[Record]) -> int:
         self._begin("datagen")
         reuse_large_buffers()
         for split in SPLITS if self.context.rank == 0 else ():
             self.storage.make_folder(split)  # DLIO lists both, even with nothing to evaluate.
-        # The same workload always gives the same bytes, and no other workload shares them.
-        salt = zlib.crc32(json.dumps(parameters(self._workload), sort_keys=True).encode())
+        recipe, proof = recipe_of(self._workload), Proof(self.storage, records, [DatasetRecipe])
 
         def write(file: File, lane: Lane) -> None:
             # Indexes go first, so that a file under its final name has them.
             for key, content in self._format.sidecars(file.key, file.shape).items():
-                self.storage.write(key, self._watched([content], key, lane))
-            chunks = self._format.encode(file.shape, Noise(salt, file.position))
-            self.storage.write(file.key, self._watched(chunks, file.key, lane))
-            lane.busy_since = 0.0
+                proof.write(key, self._watched([content], lane), lane)
+            chunks = self._format.encode(file.shape, recipe.noise(file.position))
+            proof.write(file.key, self._watched(chunks, lane), lane)
 
         ranks = self.context.ranks
         files = (file for file in self._files() if self._wanted[file.position // ranks])
@@ -151,30 +196,6 @@ class DatasetWriter:
         self.storage.flush()  # Dirty pages cannot be evicted, and would feed the first epoch.
         return written_bytes
 
-    def remove(self, old: Manifest) -> None:
-        """Delete this rank's share of the files that an earlier datagen wrote."""
-        self._begin("removing old files")
-        old_workload = Workload.from_dict({"dataset": old.dataset})
-        old_format = open_format(old_workload)
-        shape = next(sample_shapes(old_workload.dataset, range(1)))
-
-        def delete(key: str, lane: Lane) -> None:
-            for each in (key, *old_format.sidecars(key, shape)):
-                self.storage.delete(each)
-
-        for_each(self._old_keys(old), delete, self.context.activity)
-
-    def remove_lookalikes(self) -> None:
-        """Delete the files to be replaced whose size could not tell them from finished ones."""
-        self._begin("removing old files")
-        files = (file for file in self._files() if self._format.file_bytes(file.shape) is None)
-        for_each(files, lambda file, _: self.storage.delete(file.key), self.context.activity)
-
-    def old_bytes(self, old: Manifest) -> int:
-        """The room that `remove` would make."""
-        self._begin("checking files")
-        return self._bytes_of(self._old_keys(old))
-
     def _bytes_of(self, keys: Iterable[str]) -> int:
         sizes = dict.fromkeys(self.context.activity.lanes, 0)
 
@@ -183,10 +204,6 @@ class DatasetWriter:
 
         for_each(keys, look, self.context.activity)
         return sum(sizes.values())
-
-    def _old_keys(self, old: Manifest) -> Iterator[str]:
-        for names in map(old.names, SPLITS):
-            yield from names.keys(range(self.context.rank, names.count, self.context.ranks))
 
     def _files(self) -> Iterator[File]:
         train, valid = self._names
@@ -203,8 +220,7 @@ class DatasetWriter:
         lane.finish(0)
         return size
 
-    def _watched(self, chunks: Iterable[Chunk], key: str, lane: Lane) -> Iterator[Chunk]:
-        lane.key, lane.busy_since = key, perf_counter()
+    def _watched(self, chunks: Iterable[Chunk], lane: Lane) -> Iterator[Chunk]:
         patience_s = _FLUSH_PATIENCE * self.context.stall_timeout_s
         return watched(chunks, lane, lambda: self.context.activity.rest(patience_s))
 
@@ -220,6 +236,14 @@ class DatasetWriter:
     def _begin(self, phase: str) -> None:
         lanes = [Lane(0) for _ in range(self._threads)]
         self.context.activity.begin(phase, 0, lanes, self.storage.root)
+
+
+def recipe_of(workload: Workload) -> DatasetRecipe:
+    return DatasetRecipe(json.loads(json.dumps(parameters(workload))))
+
+
+def in_the_way(uri: str) -> DatasetError:
+    return DatasetError(f"{uri} exists, and raydlio did not write it", MOVE_AWAY)
 
 
 def watched(
@@ -251,7 +275,7 @@ def _write_threads(context: RankContext, workload: Workload, objects: bool) -> i
         rows = min(dataset.num_samples_per_file, dataset.parquet.row_group_size)
         thread_bytes += _PARQUET_COPIES * rows * dataset.sample_bytes
     fit = int(limits.memory_bytes() / 2 / context.local_ranks // thread_bytes)
-    return max(1, min(_MAX_THREADS, fit, max(8, 2 * cores) if objects else cores))
+    return max(1, min(_MAX_THREADS, fit, max(12, 3 * cores) if objects else cores))
 
 
 def set_up(context: RankContext, workload: Workload, location: str) -> None:
@@ -259,17 +283,6 @@ def set_up(context: RankContext, workload: Workload, location: str) -> None:
     context.kept[DatasetWriter] = writer = DatasetWriter(context, workload, location)
     if context.local_rank == 0:
         writer.storage.check(writing=True)
-
-
-def claim(context: RankContext) -> None:
-    writer: DatasetWriter = context.kept[DatasetWriter]
-    if writer.storage.capabilities().delete:  # Otherwise a claim could never be withdrawn.
-        writer.claim = Claim(writer.storage)
-
-
-def release(context: RankContext) -> None:
-    if held := context.kept[DatasetWriter].claim:
-        held.release()
 
 
 def estimate(context: RankContext) -> int:
@@ -282,26 +295,32 @@ def present(context: RankContext) -> tuple[int, int]:
     return writer.present()
 
 
-def inspect_target(context: RankContext) -> Target:
+def read_manifest(context: RankContext) -> Manifest | None:
+    """None also if the dataset's files are gone."""
     storage = context.kept[DatasetWriter].storage
-    context.activity.rest(_FLUSH_PATIENCE * context.stall_timeout_s)
-    empty = all(next(storage.list(split), None) is None for split in SPLITS)
-    if not empty:
-        storage.discard_partial()
-    return Target(None if empty else load_manifest(storage), empty)
+    return None if is_empty(context) else load_manifest(storage)
 
 
-def old_bytes(context: RankContext, old: Manifest) -> int:
-    writer: DatasetWriter = context.kept[DatasetWriter]
-    return writer.old_bytes(old)
+def is_empty(context: RankContext) -> bool:
+    storage = context.kept[DatasetWriter].storage
+    keys = (key for split in SPLITS for key, _ in storage.walk(split))
+    is_linked = any(os.path.islink(storage.uri(split)) for split in SPLITS)
+    return not is_linked and all(map(is_partial, keys))
 
 
-def remove_old(context: RankContext, old: Manifest) -> None:
-    context.kept[DatasetWriter].remove(old)
+def require_own_manifest(context: RankContext, records: Sequence[Record]) -> None:
+    storage = context.kept[DatasetWriter].storage
+    if Proof(storage, records, [DatasetRecipe]).match(KEY, Lane(0)) is Match.FOREIGN:
+        raise in_the_way(storage.uri(KEY))
 
 
-def remove_lookalikes(context: RankContext) -> None:
-    context.kept[DatasetWriter].remove_lookalikes()
+def remove_old(
+    context: RankContext, location: str, records: Sequence[Record], what_if: bool
+) -> int:
+    """This rank's share of these datasets' files. Returns their bytes."""
+    recipes = {json.dumps(each.recipe): DatasetRecipe(**each.recipe or {}) for each in records}
+    keys = (key for each in recipes.values() for key in each.keys(context.rank, context.ranks))
+    return remove_files(context, location, DatasetRecipe, records, keys, what_if).removed_bytes
 
 
 def survey(context: RankContext, target: Target, overwrite: bool) -> Survey:
@@ -313,6 +332,6 @@ def save_manifest(context: RankContext, manifest: Manifest) -> None:
     manifest.save(context.kept[DatasetWriter].storage)
 
 
-def write(context: RankContext) -> int:
+def write(context: RankContext, records: Sequence[Record]) -> int:
     writer: DatasetWriter = context.kept[DatasetWriter]
-    return writer.write()
+    return writer.write(records)

@@ -58,6 +58,10 @@ class Format(ABC):
     def encode(self, shape: Shape, noise: Noise) -> Iterator[Chunk]:
         """A file of `dataset.num_samples_per_file` samples, in bounded chunks where possible."""
 
+    def encodings(self, shape: Shape, noise: Noise) -> Iterator[Iterator[Chunk]]:
+        """What `encode` yields, and then what it yielded in earlier releases, if that differs."""
+        yield self.encode(shape, noise)
+
     def file_bytes(self, shape: Shape) -> int | None:
         """The exact size of what `encode` yields, or None if it depends on the content."""
         return None

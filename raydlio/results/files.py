@@ -14,6 +14,7 @@ from raydlio.errors import UsageError
 from raydlio.results.base import RESULT_FILE, SEARCH_FILE
 from raydlio.results.storage_process import StorageProcess
 from raydlio.storage.base import join_key
+from raydlio.storage.posix import NEVER_ENTERED
 from raydlio.storage.registry import open_storage
 
 DLIO_SUMMARY = "summary.json"
@@ -102,6 +103,7 @@ def _on_disk(root: str) -> Iterator[Saved]:
             raise UsageError(f"cannot list {root}: {error.strerror}", "Check its permissions.")
 
     for folder, below, names in os.walk(root, onerror=refuse):
+        below[:] = set(below) - NEVER_ENTERED
         if name := next((name for name in MAIN_FILES if name in names), None):
             if name == SEARCH_FILE:  # Its trials belong to it.
                 below.clear()

@@ -8,20 +8,22 @@ import json
 import os
 import re
 import secrets
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from datetime import datetime
 from typing import Any
 
 from raydlio.config.environment import Environment, collect_environment
 from raydlio.config.locations import NULL, is_object_location, normalize_location
 from raydlio.errors import StorageError, UsageError
-from raydlio.results import claims
+from raydlio.results import making
 from raydlio.results.base import Record, to_plain
 from raydlio.results.files import MAIN_FILES
+from raydlio.results.outside import DataRead, require_outside
 from raydlio.results.storage_process import StorageProcess
 from raydlio.storage.base import Chunk
 from raydlio.storage.registry import storage_class
 from raydlio.units import MIB
+from raydlio.workspace.record import Holder
 
 _TIMEOUT_S = 15.0
 _SLOWEST_BYTES_PER_S = 5 * MIB
@@ -31,7 +33,8 @@ class ResultsFolder:
     """Claimed before the run, so that a folder that cannot be written costs no run.
 
     It may be on an object store. That takes the run's `environment`, here or in `opened`.
-    With `exact`, it is `results_dir` itself, unless another run has that.
+    With `exact`, it is `results_dir` itself, unless another run has that. It is refused inside
+    the data that is to be `read`.
     """
 
     def __init__(
@@ -41,13 +44,16 @@ class ResultsFolder:
         environment: Environment | None = None,
         *,
         exact: bool = False,
+        read: Iterable[DataRead] = (),
     ) -> None:
         parent = normalize_location(results_dir)
         if parent == NULL:
             raise UsageError(f"--results-dir is {parent}", "Give a folder or s3://bucket/prefix.")
         storage_class(parent)
         self._store = StorageProcess(environment or Environment())
+        require_outside(parent, read, self._store)
         self._has_environment = environment is not None
+        self._made: list[str] = []
         self.failure: StorageError | None = None
         """Once a write has failed or hung, no other is tried."""
         stem = f"{re.sub(r'[^A-Za-z0-9-]+', '_', name)[:60]}_{datetime.now():%Y%m%d_%H%M%S}"
@@ -58,7 +64,9 @@ class ResultsFolder:
         self._is_exact = (
             exact
             and not is_object_location(parent)
-            and self._store.run(parent, _TIMEOUT_S, claims.claim_exactly, parent, MAIN_FILES)
+            and self._store.run(
+                parent, _TIMEOUT_S, making.take_exactly, parent, Holder(command="dlio"), MAIN_FILES
+            )
         )
         self.path = parent if self._is_exact else self._claim(stem)
 
@@ -81,7 +89,10 @@ class ResultsFolder:
                     self._store.call(self.path, "check", writing=True, timeout_s=4 * _TIMEOUT_S)
             except UsageError as error:
                 raise UsageError(f"cannot write results: {error.message}", error.hint) from None
-            yield
+            try:
+                yield
+            finally:
+                self._release()
 
     def write(self, name: str, content: Chunk) -> None:
         data = bytes(content)
@@ -102,13 +113,16 @@ class ResultsFolder:
 
     def discard(self) -> None:
         """For a run that was refused, and so has written nothing."""
-        if not self._release() and not is_object_location(self.path):
-            self._tidy(claims.remove_if_empty)
+        self._release()
+        if made := self._made:
+            self._made = []
+            self._tidy(making.remove_if_empty, made)
 
     def _claim(self, stem: str) -> str:
         if is_object_location(self._parent):
             return f"{self._parent}/{stem}"
-        return self._store.run(self._parent, _TIMEOUT_S, claims.claim_new, self._parent, stem)
+        self._made = self._store.run(self._parent, _TIMEOUT_S, making.make_new, self._parent, stem)
+        return self._made[0]
 
     def _call(self, method: str, *arguments: Any, timeout_s: float) -> Any:
         if self.failure:
@@ -121,16 +135,15 @@ class ResultsFolder:
             self.failure = None if method == "delete" else error
             raise
 
-    def _release(self) -> bool:
-        was_exact, self._is_exact = self._is_exact, False
-        if was_exact:
-            self._tidy(claims.release)
-        return was_exact
+    def _release(self) -> None:
+        if self._is_exact:
+            self._is_exact = False
+            self._tidy(making.give_up, self.path)
 
-    def _tidy(self, function: Callable[[str], None]) -> None:
+    def _tidy(self, function: Callable[[Any], None], argument: Any) -> None:
         with contextlib.suppress(StorageError):
             if not self.failure:
-                self._store.run(self.path, _TIMEOUT_S, function, self.path)
+                self._store.run(self.path, _TIMEOUT_S, function, argument)
 
 
 def files_of(result: Record) -> Iterator[tuple[str, Chunk]]:

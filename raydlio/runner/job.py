@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Generic, TypeVar
 
 from raydlio.config.workload import Workload
 from raydlio.results.base import Common, RunResult
+from raydlio.results.outside import DataRead
+from raydlio.runner.workspace import Workspace
 
 if TYPE_CHECKING:
     from raydlio.launch.ranks.group import RankGroup
@@ -23,15 +25,23 @@ class Job(ABC, Generic[ResultT]):
 
     workload: Workload | None = None
     """Set by the kinds that run a DLIO workload, for its notes and its storage options."""
+    command = "run"
+    """The verb by which another job is told whose lease is in its way."""
     results_path = ""
     """The folder of the attempt under way. The runner sets it."""
 
     def __init__(self, name: str, ranks: int) -> None:
         """`name` begins the name of the result's folder."""
         self.name, self.ranks = name, ranks
+        self.workspace = Workspace(self.command)
+        """Its leases, which the runner gives up after `clean_up`."""
 
     def locations(self) -> Iterable[str]:
         """Where the ranks read or write."""
+        return ()
+
+    def data_read(self) -> Iterable[DataRead]:
+        """Results are refused there."""
         return ()
 
     def prepare(self, group: RankGroup) -> None:

@@ -42,9 +42,8 @@ def run_job(job: Job[ResultT], launch: Launch, results_dir: Given | None = None)
     `result`. A `UsageError` means that no timing began.
     """
     with session(launch, job.workload) as current:
-        folder = ResultsFolder(
-            results_root(results_dir, job.workload), launch.folder_name(job.name)
-        )
+        root = results_root(results_dir, job.workload)
+        folder = ResultsFolder(root, launch.folder_name(job.name), read=job.data_read())
         return run_in_session(job, current, folder)
 
 
@@ -80,7 +79,7 @@ def run_in_session(job: Job[ResultT], current: Session, folder: ResultsFolder) -
 class _Attempt(Generic[ResultT]):
     def __init__(self, job: Job[ResultT], current: Session, is_first: bool) -> None:
         self._job, self._session = job, current
-        self._may_refuse = is_first
+        self._may_refuse, self._has_measured = is_first, False
         self._group: RankGroup | None = None
         self._journal: Journal | None = None
         self._storage: tuple[StorageFacts, ...] = ()
@@ -109,13 +108,14 @@ class _Attempt(Generic[ResultT]):
         try:
             ranks = self._session.start_ranks(job.ranks, meanwhile=_load_what_saving_needs)
             group = self._group = stack.enter_context(ranks)
-            stack.callback(self._clean_up, group)  # After the result is saved.
+            stack.callback(self._clean_up, group, ending)  # After the result is saved.
             job.prepare(group)
             self._storage = describe_storage(group, job.locations())
             self._may_refuse = False
             group.observer.timing_begins()
             self._timed_from = timestamp()
             self._measure(group, ending)
+            self._has_measured = True
         except KeyboardInterrupt:
             raise Interrupted(_last_seen(self._group)) from None
         try:
@@ -124,14 +124,27 @@ class _Attempt(Generic[ResultT]):
         except KeyboardInterrupt:
             ending.error = Interrupted("interrupted after the run had completed")
 
-    def _clean_up(self, group: RankGroup) -> None:
+    def _clean_up(self, group: RankGroup, ending: Ending) -> None:
+        job = self._job
         try:
             with group.uncancelled():
-                self._job.clean_up(group)
-        except RaydlioError as error:
-            places = ", ".join(self._job.locations())
-            cause = error.message.splitlines()[0]
-            group.observer.note(f"warning: this run's files may be left in {places}: {cause}")
+                try:
+                    job.clean_up(group)
+                finally:
+                    job.workspace.release(group, finished=self._has_measured)
+        except (RaydlioError, KeyboardInterrupt) as error:
+            if isinstance(error, RaydlioError):
+                cause = error.message.splitlines()[0]
+            else:
+                cause = "the clean-up was interrupted"
+                ending.error = ending.error or Interrupted(
+                    "interrupted after the run had completed"
+                )
+            places = ", ".join(job.locations())
+            group.observer.note(
+                f"warning: this run's files may be left in {places}, where `raydlio clean` removes "
+                f"them: {cause}"
+            )
 
     def _measure(self, group: RankGroup, ending: Ending) -> None:
         def so_far() -> ResultT:

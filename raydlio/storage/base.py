@@ -17,7 +17,7 @@ from raydlio.errors import DatasetError, NotFoundError
 # O_DIRECT wants offsets, lengths and addresses on block boundaries, and sometimes on whole pages.
 ALIGNMENT = mmap.PAGESIZE
 _HUGE_PAGES_FROM_BYTES = 8 << 20  # They spare a large buffer most of its faults and TLB misses.
-REGENERATE = "Restore the file, or delete what is left of it and run `raydlio datagen` again."
+RESTORE = "Restore the file, and check that no other program changes it."
 
 Chunk = bytes | bytearray | memoryview
 
@@ -257,7 +257,7 @@ class Source(ABC):
         return None
 
     def damaged(self, problem: str) -> DatasetError:
-        return DatasetError(f"{self.uri}: {problem}", REGENERATE)
+        return DatasetError(f"{self.uri}: {problem}", RESTORE)
 
     def __enter__(self) -> Self:
         return self
@@ -340,14 +340,14 @@ class Storage(ABC):
     def remove_folder(self, folder: str) -> None:  # noqa: B027
         """Remove this folder if it is empty, where the storage has folders."""
 
+    def remove_empty_folders(self, folder: str, may_go: Callable[[str], bool]) -> None:  # noqa: B027
+        """This one and those below it, but for the root. Enters only those that may go."""
+
     def settle(self) -> None:  # noqa: B027
         """Return once the cache has let go of the files that were released."""
 
     def flush(self) -> None:  # noqa: B027
         """Return once everything written so far is on stable storage."""
-
-    def discard_partial(self, folder: str = "") -> None:  # noqa: B027
-        """Remove what raydlio's interrupted writes left below this folder."""
 
     def free_bytes(self) -> int | None:
         """None where the storage does not tell."""

@@ -1,4 +1,4 @@
-"""The small JSON files in which raydlio says what it wrote, such as a manifest or a marker."""
+"""The small JSON files that describe data to its readers, such as a manifest or a marker."""
 
 from __future__ import annotations
 

@@ -11,7 +11,7 @@ import os
 import shutil
 import stat
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from time import perf_counter
 
 from raydlio.errors import NotFoundError, StorageError
@@ -19,7 +19,7 @@ from raydlio.storage import page_cache
 from raydlio.storage.base import (
     ALIGNMENT,
     PROBED,
-    REGENERATE,
+    RESTORE,
     Caching,
     Capabilities,
     Chunk,
@@ -58,7 +58,7 @@ _HINTS = {
 
 # Only root may list the first. The others show old copies of the files: on NetApp, Isilon and
 # VAST; on GPFS and Weka; on CephFS; and on ZFS.
-_NEVER_ENTERED = frozenset(("lost+found", ".snapshot", ".snapshots", ".snap", ".zfs"))
+NEVER_ENTERED = frozenset(("lost+found", ".snapshot", ".snapshots", ".snap", ".zfs"))
 _ABSENT = (FileNotFoundError, NotADirectoryError)
 
 _probing = threading.Lock()
@@ -300,7 +300,8 @@ class PosixStorage(Storage):
         return (key for key in self._walk(folder, as_reader=True) if not is_partial(key))
 
     def walk(self, folder: str = "") -> Iterator[tuple[str, FileStatus | None]]:
-        return ((key, None) for key in self._walk(folder, as_reader=False))
+        if not (folder and os.path.islink(self.prefix + folder)):
+            yield from ((key, None) for key in self._walk(folder, as_reader=False))
 
     def delete(self, key: str) -> None:
         with self._explained(key, "delete"), contextlib.suppress(FileNotFoundError):
@@ -337,16 +338,21 @@ class PosixStorage(Storage):
         with contextlib.suppress(OSError):
             os.rmdir(self.prefix + folder)
 
+    def remove_empty_folders(self, folder: str, may_go: Callable[[str], bool]) -> None:
+        if folder and (not may_go(folder) or os.path.islink(self.prefix + folder)):
+            return
+        with contextlib.suppress(OSError), os.scandir(self.prefix + folder) as entries:
+            for name in [entry.name for entry in entries if entry.is_dir()]:
+                if name not in NEVER_ENTERED:
+                    self.remove_empty_folders(os.path.join(folder, name), may_go)
+        if folder:
+            self.remove_folder(folder)
+
     def flush(self) -> None:
         self.settle()
         with self._explained("", "flush"), _opened(self.root) as fd:
             if ctypes.CDLL(None, use_errno=True).syncfs(fd):
                 raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
-
-    def discard_partial(self, folder: str = "") -> None:
-        for key in filter(is_partial, self._walk(folder, as_reader=True)):
-            if self.capabilities().delete:
-                self.delete(key)
 
     def free_bytes(self) -> int | None:
         with self._explained("", "ask the free space of"):
@@ -367,7 +373,7 @@ class PosixStorage(Storage):
     def explain(self, error: OSError, key: str, action: str) -> StorageError:
         uri = self.uri(key)
         if error.errno == errno.ENOENT and action == "open":
-            return NotFoundError(f"{uri}: the file is missing", REGENERATE)
+            return NotFoundError(f"{uri}: the file is missing", RESTORE)
         if error.errno == errno.EINVAL and self.options.direct_writes and action == "write":
             return StorageError(
                 f"{uri}: its filesystem ({filesystem_of(self.root)}) refuses O_DIRECT",
@@ -409,7 +415,7 @@ class PosixStorage(Storage):
                         key = f"{folder}/{entry.name}" if folder else entry.name
                         if not entry.is_dir(follow_symlinks=as_reader):
                             yield key
-                        elif entry.name not in _NEVER_ENTERED:
+                        elif entry.name not in NEVER_ENTERED:
                             pending.append(key)
 
 

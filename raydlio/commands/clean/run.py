@@ -1,23 +1,29 @@
-"""Finds raydlio's own files in a folder, and removes them."""
+"""`clean`: its order of work, and what it reports."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Unpack
 
-from raydlio.commands.clean import finding
-from raydlio.commands.clean.access import Access, access
+from raydlio.commands.clean import sweep
 from raydlio.config.locations import Given, normalize_location
+from raydlio.errors import Interrupted, NotFoundError, RunError
 from raydlio.launch.options import Launch, LaunchOptions
-from raydlio.metrics.progress import Observer, Progress
+from raydlio.metrics.progress import Progress
 from raydlio.output.text import table
+from raydlio.rank.context import RankContext
 from raydlio.results.base import Document
+from raydlio.runner.housekeeper import Housekeeper
 from raydlio.runner.session import session
 from raydlio.storage.base import join_key
+from raydlio.storage.registry import storage_class
 from raydlio.units import counted
+from raydlio.workspace.record import Holder
+from raydlio.workspace.removal import MOST_NAMED
 
-_BATCH = 1000
+LOOKING = Progress("looking for raydlio's files", unit="files")
+REMOVING = Progress("removing raydlio's files", unit="files")
+_MOST_SHOWN = 10
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,44 +40,94 @@ class Cleaned(Document):
     removed: tuple[Removed, ...]
     other_files: int
     """How many files are left, since raydlio did not make them or they are results."""
+    spared_files: int
+    """Those among them that have a name that raydlio writes there."""
+    spared: tuple[str, ...]
+    """The first hundred of those."""
+    aborted_uploads: int
+    in_use: tuple[str, ...]
+    """With `what_if`, the jobs for which a real `clean` would be refused."""
 
 
 def clean(data_dir: Given, *, what_if: bool = False, **options: Unpack[LaunchOptions]) -> Cleaned:
     """Remove the datasets, checkpoints, models and caches that raydlio made below `data_dir`.
 
-    It works from this machine, unless `hosts`, `hostfile` or `address` is given.
+    It works from this machine, unless `hosts`, `hostfile` or `address` is given. It raises
+    `InUseError`, and removes nothing, while a job uses any of them. If some cannot be removed,
+    `RunError` holds what was done as its `result`.
     """
     launch, location = Launch(**options), normalize_location(data_dir)
-    by_rank = bool(launch.named_hosts or launch.address)
-    with session(launch) as current, access(current, location, by_rank=by_rank) as call:
-        current.observer.progress(Progress("looking for raydlio's files"))
-        call(finding.check)
-        found, others = call(finding.find_own)
-        if not what_if:
-            remove(call, found, current.observer)
+    storage_class(location)
+    by_rank, left = bool(launch.named_hosts or launch.address), "Nothing was removed."
+    with session(launch) as current, Housekeeper(current, location, by_rank=by_rank) as keeper:
+        try:
+            keeper.run(_check, location, stage=LOOKING)
+            keeper.run(sweep.find, location, stage=LOOKING)
+            if not what_if:
+                left = (
+                    f"Some of raydlio's files are left in {location}: run the same command again."
+                )
+            stage = Progress("checking whose the files are", unit="files") if what_if else REMOVING
+            swept = keeper.run(sweep.sweep, Holder(command="clean"), location, what_if, stage=stage)
+        except KeyboardInterrupt:
+            raise Interrupted(f"interrupted. {left}") from None
+        except RunError as error:
+            raise RunError(error.message, f"{error.hint} {left}") from None
+    done = _report(location, what_if, swept)
+    if swept.failures:
+        files = sum(tally.failed_files for tally in swept.tallies.values())
+        rest = counted(files, "file") if files else "some of raydlio's files"
+        first = swept.failures[0]
+        failure = RunError(f"{rest} in {location} had to be left: {first.message}", first.hint)
+        failure.result = done
+        raise failure
+    return done
+
+
+def _check(context: RankContext, location: str) -> None:
+    context.activity.begin("storage check", root=location)
+    try:
+        context.open_storage(location).check(writing=False)
+    except NotFoundError as error:
+        raise NotFoundError(error.message, "Check the location: nothing is there.") from None
+
+
+def _report(location: str, what_if: bool, swept: sweep.Swept) -> Cleaned:
+    tallies = sorted(swept.tallies.items())
     removed = (
-        Removed(what=f.what, folder=join_key(location, f.folder).rstrip("/"), files=len(f.keys))
-        for f in found
+        Removed(what=what, folder=join_key(location, folder).rstrip("/"), files=files)
+        for folder, tally in tallies
+        for what, files in sorted(tally.removed.items())
     )
-    return Cleaned(data_dir=location, what_if=what_if, removed=tuple(removed), other_files=others)
-
-
-def remove(call: Access, found: Sequence[finding.Found], observer: Observer) -> None:
-    total, done = sum(len(each.keys) for each in found), 0
-    for each in found:
-        *keys, last = each.keys
-        for batch in (*(keys[at : at + _BATCH] for at in range(0, len(keys), _BATCH)), [last]):
-            observer.progress(Progress("removing", done, total, "files"))
-            call(finding.delete, batch)
-            done += len(batch)
-    for each in sorted(found, key=lambda each: -len(each.folder)):  # One may lie in another.
-        call(finding.remove_empty_folders, each)
+    return Cleaned(
+        data_dir=location,
+        what_if=what_if,
+        removed=tuple(removed),
+        other_files=swept.other_files,
+        spared_files=sum(tally.spared_files for _, tally in tallies),
+        spared=tuple(sorted(uri for _, tally in tallies for uri in tally.spared)[:MOST_NAMED]),
+        aborted_uploads=sum(tally.uploads for _, tally in tallies),
+        in_use=tuple(swept.in_use),
+    )
 
 
 def clean_summary(done: Cleaned) -> str:
     files = counted(sum(each.files for each in done.removed), "file")
     verb = "Would remove" if done.what_if else "Removed"
-    first = f"{verb} {files}" if done.removed else "raydlio made nothing"
-    rows = [(each.what, counted(each.files, "file"), each.folder) for each in done.removed]
-    head = f"{first} in {done.data_dir}; {counted(done.other_files, 'other file')} left alone."
-    return "\n".join(filter(None, (head, table(rows, "  "))))
+    first = f"{verb} {files}" if done.removed else "No file is raydlio's"
+    lines = [
+        f"{first} in {done.data_dir}; {counted(done.other_files, 'other file')} left alone.",
+        table(
+            [(each.what, counted(each.files, "file"), each.folder) for each in done.removed], "  "
+        ),
+    ]
+    if done.aborted_uploads:
+        verb = "Would abort" if done.what_if else "Aborted"
+        lines.append(f"{verb} {counted(done.aborted_uploads, 'unfinished upload')}.")
+    if done.spared_files:
+        lines.append("Spared, since the name is one of raydlio's and the content is not:")
+        lines += [f"  {uri}" for uri in done.spared[:_MOST_SHOWN]]
+        if (more := done.spared_files - _MOST_SHOWN) > 0:
+            lines.append(f"  and {more:,} more")
+    lines += [f"It would be refused now: {text}." for text in done.in_use]
+    return "\n".join(filter(None, lines))

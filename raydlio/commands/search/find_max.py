@@ -12,7 +12,6 @@ from raydlio.commands.search.trials import SearchFields, Trials
 from raydlio.config.locations import Given, data_location
 from raydlio.config.workload import Workload
 from raydlio.dataset.own.inspection import training_workload
-from raydlio.dataset.own.read_only import require_outside
 from raydlio.errors import ConfigError, UsageError
 from raydlio.kinds.training.plan import Plan, au_bar_percent
 from raydlio.kinds.training.result import Result
@@ -26,7 +25,6 @@ from raydlio.kinds.training.trial import (
 from raydlio.launch.options import Launch, LaunchOptions
 from raydlio.results.base import Diagnosis
 from raydlio.runner.hosts import planned_hosts
-from raydlio.runner.run import results_root
 from raydlio.runner.session import Session, session
 from raydlio.units import MIB, counted, format_bytes
 
@@ -71,7 +69,6 @@ def find_max(
             "Set it, or choose an accelerator with --accelerator-type.",
         )
     workload, data = evicting(workload), data_location(workload, data_dir)
-    require_outside(workload, data.uri, results_root(results_dir, workload))
 
     def job(workload: Workload, attempt: Attempt) -> TrialRun:
         seconds = trial_seconds * (_CONFIRMING_FACTOR if attempt.confirming else 1)
@@ -80,7 +77,7 @@ def find_max(
 
     smallest = job(workload, Attempt(1))  # Refuses what it can before a cluster starts.
     with session(launch, workload) as current:
-        trials = Trials(current, workload, results_dir, "find-max")
+        trials = Trials(current, workload, results_dir, "find-max", [smallest])
         limits = _Limits(current, workload, smallest.plan, max_accelerators)
 
         def work() -> None:

@@ -67,7 +67,7 @@ def sweep(
         jobs.append((job, shown))
 
     with session(launch, workload) as current:
-        trials = Trials(current, workload, results_dir, "sweep")
+        trials = Trials(current, workload, results_dir, "sweep", [job for job, _ in jobs])
 
         def work() -> None:
             for job, shown in jobs:

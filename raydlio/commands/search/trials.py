@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from typing import Any, TypeVar
 
@@ -40,11 +40,19 @@ class SearchFields(RecordFields):
 
 class Trials:
     def __init__(
-        self, session: Session, workload: Workload, results_dir: Given | None, name: str
+        self,
+        session: Session,
+        workload: Workload,
+        results_dir: Given | None,
+        name: str,
+        jobs: Iterable[TrialRun],
     ) -> None:
+        """`jobs` show where the trials will read."""
         self._session, self._workload = session, workload
         name = session.launch.folder_name(f"{workload.model.name[:50]}-{name}")
-        self._folder = ResultsFolder(results_root(results_dir, workload), name, session.environment)
+        read = {data.location: data for job in jobs for data in job.data_read()}.values()
+        root = results_root(results_dir, workload)
+        self._folder = ResultsFolder(root, name, session.environment, read=read)
         self._position = 0
         self._methods: set[str] = set()
         self._warnings: dict[str, ResultWarning] = {}

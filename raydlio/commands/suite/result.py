@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from raydlio.commands.repeat.result import Runs
@@ -21,6 +21,8 @@ class Suite(Runs):
     """The folders above `work_dir` that were not there before, the deepest first."""
     command: str
     """The command that repeats it. Variables are named without their values."""
+    part_settings: dict[str, str] = field(default_factory=dict)
+    """A digest of all that decides each part's figures. `--resume` keeps a part if it is equal."""
     plan: SuitePlan
     parts: tuple[Summary, ...]
     """One for each part of the plan, in its order."""

@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
+import hashlib
+import json
 import os
 import shlex
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from raydlio.commands.job_file import JobSpec
 from raydlio.commands.report import open_store
+from raydlio.commands.suite.plan import SuitePlan
 from raydlio.commands.suite.result import Suite
 from raydlio.config.locations import Given
 from raydlio.errors import UsageError
 from raydlio.launch.options import Launch
 from raydlio.launch.selector import describe, parse_selector
+from raydlio.metrics.progress import Observer
 from raydlio.results.files import find_saved
 from raydlio.results.loading import load
 
@@ -39,6 +44,44 @@ def earlier_suite(
     if [(p.name, p.kind) for p in latest.plan.parts] != [(job.name, job.kind) for job in jobs]:
         raise UsageError(f"{latest.results_path} has other parts", "Give the same --file again.")
     return latest
+
+
+def settings_of(
+    jobs: Sequence[JobSpec],
+    plan: SuitePlan,
+    space_bytes: int | None,
+    keeps_data: bool,
+    launch: Launch,
+) -> dict[str, str]:
+    """For each part, a digest of what it runs, within which budgets, where and under what label."""
+    shared = command_line(plan.data_dir, None, plan.time_budget_s, space_bytes, keeps_data, launch)
+
+    def digest(job: JobSpec, seconds: float) -> str:
+        own = [shared, seconds, job.kind, job.workload and job.workload.to_dict(), job.arguments]
+        return hashlib.sha256(json.dumps(own, sort_keys=True, default=str).encode()).hexdigest()[
+            :16
+        ]
+
+    return {job.name: digest(job, part.seconds) for job, part in zip(jobs, plan.parts, strict=True)}
+
+
+def parts_to_keep(
+    earlier: Suite, settings: Mapping[str, str], command: str, observer: Observer
+) -> Suite:
+    """The earlier suite with only the parts whose figures hold under today's settings."""
+
+    def holds(name: str) -> bool:
+        if earlier.part_settings:
+            return earlier.part_settings.get(name) == settings[name]
+        return earlier.command == command and "--file" not in command  # As 0.2 saved it.
+
+    done = [part for part in earlier.parts if part.status == "completed"]
+    if changed := [part.name for part in done if not holds(part.name)]:
+        observer.note(
+            f"note: running {', '.join(changed)} again, since the suite's file, budgets, hosts or "
+            f"label have changed. It began as: {earlier.command}"
+        )
+    return replace(earlier, parts=tuple(part for part in done if holds(part.name)))
 
 
 def command_line(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import shlex
 import shutil
 import threading
 import time
@@ -19,10 +20,10 @@ from raydlio.commands.suite import plan as planning
 from raydlio.commands.suite.parts import Part, Room
 from raydlio.commands.suite.plan import SuitePlan, share_of
 from raydlio.commands.suite.result import Suite
-from raydlio.commands.suite.resuming import command_line, earlier_suite
-from raydlio.commands.suite.workspace import Workspace
+from raydlio.commands.suite.resuming import command_line, earlier_suite, parts_to_keep, settings_of
+from raydlio.commands.suite.work_folder import WorkFolder
 from raydlio.config.locations import NULL, Given, normalize_location
-from raydlio.errors import Interrupted, RaydlioError, RunError, UsageError
+from raydlio.errors import Interrupted, RaydlioError, RunError, StorageError, UsageError
 from raydlio.launch.options import Launch, LaunchOptions
 from raydlio.launch.signals import deferred
 from raydlio.metrics.hosts import HostFacts
@@ -89,18 +90,22 @@ def suite(
             launch, label=launch.label or earlier.label, meta=launch.meta or earlier.meta
         )
     command = command_line(location, file, time_budget, space_budget, keep_data, launch)
+    settings = settings_of(jobs, plan, budget, keep_data, launch)
     with session(launch) as current:
         folder = ResultsFolder(root, launch.folder_name("suite"), current.environment)
         if earlier:
             folder.take_over(earlier.results_path)
         ending = Ending(folder, launch)
-        running = _Running(current, ending, jobs, plan, command, began, keep_data, earlier)
+        if earlier:
+            earlier = parts_to_keep(earlier, settings, command, current.observer)
+        running = _Running(
+            current, ending, jobs, plan, command, settings, began, keep_data, earlier
+        )
         with folder.opened(current.environment):
             try:
                 ending.watch(lambda: running.work(budget), lambda: not running.has_begun)
             finally:
-                with deferred():
-                    running.clean_up()
+                running.clean_up()
             return ending.deliver(ending.save(running.result))
 
 
@@ -126,12 +131,14 @@ class _Running:
         jobs: Sequence[JobSpec],
         plan: SuitePlan,
         command: str,
+        settings: dict[str, str],
         began: float,
         keeps_data: bool,
         earlier: Suite | None,
     ) -> None:
         self._session, self._ending, self._jobs = current, ending, jobs
         self._plan, self._command, self._began, self._keeps = plan, command, began, keeps_data
+        self._settings = settings
         done = [part for part in earlier.parts if part.status == "completed"] if earlier else []
         self._summaries = {part.name: part for part in done}
         self._runs: list[Run] = [
@@ -141,7 +148,7 @@ class _Running:
         self._storage = earlier.storage if earlier else ()
         self._earlier_s = earlier.elapsed_s if earlier else 0.0
         self._peak_bytes = earlier.peak_bytes if earlier else 0
-        self._workspace = Workspace(
+        self._folder = WorkFolder(
             current,
             plan.data_dir,
             earlier.work_dir if earlier else None,
@@ -153,10 +160,10 @@ class _Running:
         self.has_begun = False
 
     def work(self, budget_bytes: int | None) -> None:
-        to_run = [folder_of(job.name) for job in self._jobs if job.name not in self._summaries]
-        free_bytes, skips = self._workspace.open(to_run), self._session.launch.skip_space_check
+        free_bytes = self._folder.open([folder_of(job.name) for job in self._jobs])
+        skips = self._session.launch.skip_space_check
         space_bytes = planning.space_for(budget_bytes, None if skips else free_bytes)
-        self._workspace.empty(self._kept)
+        self._folder.empty(self._kept)
         plan = self._plan
         self._plan, parts = planning.plan_parts(
             self._jobs, plan.data_dir, plan.time_budget_s, space_bytes, self._keeps
@@ -166,8 +173,8 @@ class _Running:
         waiting = [part for part in parts if part.job.name not in self._summaries]
         planned_s = {each.name: each.seconds for each in self._plan.parts}
         deadline = self._began + sum(planned_s[part.job.name] for part in waiting)
+        self._save_so_far()
         while waiting:
-            self._save_so_far()
             left_s, shares = deadline - time.monotonic(), [share_of(part.job) for part in waiting]
             own_s = left_s * shares[0] / sum(shares)
             # A slow part may borrow half of the later parts' time.
@@ -175,7 +182,9 @@ class _Running:
                 own_s + (left_s - own_s) / 2 + _OVERRUN * plan.time_budget_s * (len(waiting) == 1)
             )
             self._run_part(waiting.pop(0), own_s, most_s)
-            self._workspace.empty(self._kept)
+            self._save_so_far()
+            if waiting:
+                self._folder.empty(self._kept)
         if failed := [name for name, part in self._summaries.items() if part.status != "completed"]:
             raise RunError(
                 f"{', '.join(failed)} did not complete: {self._summaries[failed[0]].answer}",
@@ -183,13 +192,25 @@ class _Running:
             )
 
     def clean_up(self) -> None:
-        path = self._workspace.path
+        """The result is saved first, since the storage may hang until the driver is killed."""
+        path, ending = self._folder.path, self._ending
+        if self.has_begun and ending.failure:
+            with contextlib.suppress(StorageError), deferred():
+                if ending.folder.can_replace():
+                    ending.folder.save(self.result(ending.fields()))
         try:
-            self._workspace.empty(self._kept, for_good=True)
-            if self._kept:
+            self._folder.close(self._kept)
+            if self._kept and self.has_begun:
                 self._session.observer.note(f"note: the data stays in {path}")
-        except RaydlioError as error:
-            text = f"Data may be left, which `raydlio clean {path}` removes: {error.message}."
+        except (RaydlioError, KeyboardInterrupt) as error:
+            cause = "the clean-up was interrupted"
+            if isinstance(error, RaydlioError):
+                cause = error.message.splitlines()[0]
+            else:
+                ending.error = ending.error or Interrupted(
+                    "interrupted after the suite had completed"
+                )
+            text = f"Data may be left, which `raydlio clean {shlex.quote(path)}` removes: {cause}."
             self._warnings.append(ResultWarning("data_left", text))
 
     def result(self, fields: RecordFields) -> Suite:
@@ -198,9 +219,10 @@ class _Running:
             warnings=tuple(self._warnings),
             runs=tuple(self._runs),
             data_dir=self._plan.data_dir,
-            work_dir=self._workspace.path,
-            made_folders=self._workspace.made_folders,
+            work_dir=self._folder.path,
+            made_folders=self._folder.made_folders,
             command=self._command,
+            part_settings=self._settings,
             plan=self._plan,
             parts=tuple(
                 self._summaries.get(job.name) or _unfinished(job, "interrupted", "Not run")
@@ -218,7 +240,7 @@ class _Running:
 
     def _run_part(self, part: Part, own_s: float, most_s: float) -> None:
         job, began, views = part.job, time.monotonic(), list[View]()
-        location = join_key(self._workspace.path, folder_of(job.name))
+        location = join_key(self._folder.path, folder_of(job.name))
         room = Room(location, own_s, part.space_bytes, self._write_rate)
         self._kept += [folder_of(job.name)] * self._keeps
         shown, failure = Named(job.name, self._session.observer), None

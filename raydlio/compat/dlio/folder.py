@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
@@ -17,6 +17,7 @@ from raydlio.kinds.training.result import Result
 from raydlio.metrics.hosts import HostFacts
 from raydlio.results.base import Record
 from raydlio.results.folder import ResultsFolder
+from raydlio.results.outside import DataRead
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,8 +44,14 @@ class Filing:
 
 
 class DlioFolder(ResultsFolder):
-    def __init__(self, filing: Filing, workload: Workload, environment: Environment) -> None:
-        super().__init__(filing.parent, "", environment, exact=filing.exact)
+    def __init__(
+        self,
+        filing: Filing,
+        workload: Workload,
+        environment: Environment,
+        read: Iterable[DataRead] = (),
+    ) -> None:
+        super().__init__(filing.parent, "", environment, exact=filing.exact, read=read)
         self._filing, self._workload, self._redact = filing, workload, environment.redact
         self._claimed_at = datetime.now()
 

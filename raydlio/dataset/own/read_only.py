@@ -3,12 +3,20 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
 
-from raydlio.config.locations import Given, normalize_location
 from raydlio.config.workload import Workload
-from raydlio.errors import ConfigError, RaydlioError, UsageError
+from raydlio.dataset.names import SPLITS
+from raydlio.dataset.own.globs import matcher
+from raydlio.errors import ConfigError, RaydlioError
+from raydlio.results.outside import DataRead
+from raydlio.storage.base import RESTORE, join_key
 
+REPAIR = (
+    "`raydlio datagen` with the same workload writes missing and short files again. Move any other "
+    "damaged file away first."
+)
 _WRITING_ADVICE = "raydlio datagen"
 _INSTEAD = (
     "Check the location and the file, and that every host can read them. "
@@ -16,14 +24,25 @@ _INSTEAD = (
 )
 
 
+def no_advice_to_write(
+    is_own: bool = True, instead: str = _INSTEAD
+) -> AbstractContextManager[None]:
+    """A storage advises datagen for a missing folder, since it cannot tell whose that is."""
+    return _hint_replaced(lambda hint: is_own and _WRITING_ADVICE in hint, instead)
+
+
+def advice_to_repair(is_generated: bool) -> AbstractContextManager[None]:
+    """Only of a dataset that raydlio generated is a damaged file said to be datagen's to write."""
+    return _hint_replaced(lambda hint: is_generated and hint == RESTORE, REPAIR)
+
+
 @contextlib.contextmanager
-def no_advice_to_write(is_own: bool = True) -> Iterator[None]:
-    """Storages and formats advise datagen, since they cannot tell whose files they read."""
+def _hint_replaced(is_to_go: Callable[[str], bool], instead: str) -> Iterator[None]:
     try:
         yield
     except RaydlioError as error:
-        if is_own and _WRITING_ADVICE in error.hint:
-            error.hint = _INSTEAD
+        if is_to_go(error.hint):
+            error.hint = instead
             error.args = (error.message, error.hint)
         raise
 
@@ -37,11 +56,12 @@ def require_writable(workload: Workload, location: str) -> None:
         )
 
 
-def require_outside(workload: Workload, location: str, results_dir: Given) -> None:
-    """The next run would also take the results' parquet files for data."""
-    dataset, results = workload.dataset, normalize_location(results_dir)
-    if dataset.read_only and not dataset.file_pattern and f"{results}/".startswith(f"{location}/"):
-        raise UsageError(
-            f"the results would go to {results}, inside the dataset",
-            "raydlio only reads your data. Give a --results-dir outside it.",
-        )
+def data_read(workload: Workload, location: str, *, is_listed: bool = False) -> list[DataRead]:
+    """Where results would lie among a dataset's files. `is_listed` says that the whole folder is
+    known to be searched, as that of a user's own data always is."""
+    if pattern := workload.dataset.file_pattern:
+        folders = matcher(pattern.rpartition("/")[0] or pattern)
+        return [DataRead(location, lambda folder: pattern.startswith("**") or folders(folder))]
+    if is_listed or workload.dataset.read_only:
+        return [DataRead(location)]
+    return [DataRead(join_key(location, split)) for split in SPLITS]

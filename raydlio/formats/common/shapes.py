@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import math
+import threading
 from collections.abc import Iterator
 from itertools import repeat
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from raydlio.formats.base import Shape
 
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
 
 _DLIO_SEED = 10
 _FILES_PER_DRAW = 1 << 14
+_LEAST_STRIDE, _MOST_STATES = 256, 1 << 14  # A state takes 2.5 kB.
 
 
 def mean_shape(dataset: Dataset) -> Shape:
@@ -25,20 +27,55 @@ def mean_shape(dataset: Dataset) -> Shape:
 
 def sample_shapes(dataset: Dataset, positions: range) -> Iterator[Shape]:
     """One shape for each of these rising positions among the train files, then the eval files."""
-    mean = mean_shape(dataset)
-    if dataset.record_dims or not dataset.record_length_bytes_stdev:
-        yield from repeat(mean, len(positions))
+    if not _varies(dataset):
+        yield from repeat(mean_shape(dataset), len(positions))
         return
     import numpy as np
 
-    sigma = dataset.record_length_bytes_stdev / 2 / math.sqrt(dataset.record_length_bytes)
     # This generator cannot jump, so the draws of other ranks' files are made and dropped.
     generator = np.random.RandomState(_DLIO_SEED)
     drawn = 0
     while positions:
         files = min(_FILES_PER_DRAW, positions[-1] + 1 - drawn)
-        sides = generator.normal(mean[0], sigma, (files, 2))
-        wanted = sides[positions.start - drawn :: positions.step]
-        yield from map(tuple, wanted.astype(np.int64).clip(min=1).tolist())
+        wanted = _draw(dataset, generator, files)[positions.start - drawn :: positions.step]
+        yield from map(tuple, wanted.tolist())
         positions = positions[len(wanted) :]
         drawn += files
+
+
+class ShapeFinder:
+    """The same shapes for positions in any order, in bounded memory. Threads may share one."""
+
+    def __init__(self, dataset: Dataset) -> None:
+        self._dataset, self._lock = dataset, threading.Lock()
+        files = dataset.num_files_train + dataset.num_files_eval
+        self._stride = max(_LEAST_STRIDE, -(-files // _MOST_STATES))
+        self._generator: Any = None
+        self._states: list[Any] = []
+        """The generator's, before every `stride`-th file."""
+
+    def shape(self, position: int) -> Shape:
+        if not _varies(self._dataset):
+            return mean_shape(self._dataset)
+        import numpy as np
+
+        block, place = divmod(position, self._stride)
+        with self._lock:
+            generator = self._generator = self._generator or np.random.RandomState(_DLIO_SEED)
+            states = self._states = self._states or [generator.get_state()]
+            while len(states) <= block:
+                generator.set_state(states[-1])
+                _draw(self._dataset, generator, self._stride)
+                states.append(generator.get_state())
+            generator.set_state(states[block])
+            return tuple(_draw(self._dataset, generator, place + 1)[-1].tolist())
+
+
+def _varies(dataset: Dataset) -> bool:
+    return bool(dataset.record_length_bytes_stdev and not dataset.record_dims)
+
+
+def _draw(dataset: Dataset, generator: Any, files: int) -> Any:
+    """A row of two sides for each file."""
+    sigma = dataset.record_length_bytes_stdev / 2 / math.sqrt(dataset.record_length_bytes)
+    return generator.normal(mean_shape(dataset)[0], sigma, (files, 2)).astype("int64").clip(min=1)

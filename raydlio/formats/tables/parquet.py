@@ -17,7 +17,7 @@ from raydlio.formats.base import Format, Shape, cut_short, too_few
 from raydlio.formats.common.cache import Cache
 from raydlio.formats.common.reading import SourceFile, parsing, read_span
 from raydlio.formats.noise import Noise
-from raydlio.formats.tables.parquet_writing import parquet_file
+from raydlio.formats.tables.parquet_writing import encoded_by_pyarrow, parquet_file
 from raydlio.storage.base import Chunk, Source
 from raydlio.units import KIB, MIB
 
@@ -54,6 +54,10 @@ class Parquet(Format):
 
     def encode(self, shape: Shape, noise: Noise) -> Iterator[Chunk]:
         return parquet_file(self.dataset, shape, noise)
+
+    def encodings(self, shape: Shape, noise: Noise) -> Iterator[Iterator[Chunk]]:
+        yield self.encode(shape, noise)
+        yield encoded_by_pyarrow(self.dataset, shape, Noise(*noise.seed))  # As 0.1 wrote all.
 
     def count_samples(self, source: Source) -> int:
         return int(self._groups(source)[1].max(initial=0))

@@ -38,6 +38,13 @@ class Content:
         self._tag = int.from_bytes(blake2b(f"{seed} {key}".encode(), digest_size=8).digest())
         self._whole_bytes = size_bytes - size_bytes % SECTOR_BYTES
 
+    @classmethod
+    def beginning_with(cls, sector: bytes, key: str, size_bytes: int) -> Content:
+        """That of the file whose first sector this is, whatever its run's seed was."""
+        content = cls("", key, size_bytes)
+        content._tag = int(_add_up(_sectors(memoryview(sector)))[0])
+        return content
+
     def block(self, offset: int) -> memoryview:
         """The block that starts here, in a new buffer."""
         view = Noise(self._tag, offset).take(min(BLOCK_BYTES, self.size_bytes - offset))

@@ -16,13 +16,17 @@ from raydlio.kinds.checkpoint import folder_tasks as tasks
 from raydlio.kinds.checkpoint import saver, warnings
 from raydlio.kinds.checkpoint.marker import NAME, Marker, describe
 from raydlio.kinds.checkpoint.plan import CheckpointPlan, Layout
+from raydlio.kinds.checkpoint.recipe import CheckpointRecipe
 from raydlio.metrics.progress import Progress
+from raydlio.rank.workspace import remove_files
 from raydlio.results.base import ResultWarning
 from raydlio.runner.shared_storage import hosts_apart
 from raydlio.runner.storage import require_room, share_capabilities
-from raydlio.storage.base import join_key, partial_name
+from raydlio.runner.workspace import Workspace, sites_of
+from raydlio.storage.base import join_key
 from raydlio.storage.registry import storage_class
 from raydlio.units import MIB, counted, format_bytes
+from raydlio.workspace.record import Record
 
 if TYPE_CHECKING:
     from raydlio.launch.ranks.group import RankGroup
@@ -39,7 +43,10 @@ class Loadable:
 
 
 class CheckpointFolder:
-    def __init__(self, workload: Workload, ranks: int, location: Location) -> None:
+    def __init__(
+        self, workload: Workload, ranks: int, location: Location, workspace: Workspace
+    ) -> None:
+        self._workspace = workspace
         self.layout = Layout.of(workload, ranks)
         self.location, self._direct = location.uri, location.direct
         self._direct_writes = location.direct_writes
@@ -58,7 +65,15 @@ class CheckpointFolder:
             users = " and ".join(["saves"] * direct_writes + ["loads"] * direct)
             group.observer.note(f"note: {users} use O_DIRECT")
         traits = group.all(
-            tasks.set_up, self.location, direct, writing, direct_writes, stage=_PREPARING
+            tasks.set_up,
+            self.location,
+            direct,
+            writing,
+            direct_writes,
+            own=lambda rank: [
+                max((file.size_bytes for file in self.layout.files(rank)), default=0)
+            ],
+            stage=_PREPARING,
         )
         self.traits = traits[0]
         if writing:
@@ -76,20 +91,28 @@ class CheckpointFolder:
 
         Hosts may each have a disk of their own, unless the folder has to be `shared`.
         """
-        sites = self._sites(group, shared)
-        old = self._own_files(group, sites, checkpoints)
+        sites, recipe = self._sites(group, shared), CheckpointRecipe(list(checkpoints))
+        earlier = self._workspace.claim(
+            group, self.location, CheckpointRecipe, sites=sites, clues=recipe.markers()
+        )
+        records = [*earlier, recipe.recovered(None)]  # A file can be proved without any record.
+        old = self._own_files(group, sites, checkpoints, records)
         for site in sites:
             self._require_room(group, site, old, len(checkpoints))
         stewards = [site[0] for site in sites]
-        # The markers go first, so that no checkpoint looks finished while it is being removed.
-        markers = group.all(tasks.read_markers, checkpoints, ranks=stewards, stage=_PREPARING)
-        marked = [name for name in checkpoints if any(seen[name] for seen in markers)]
-        group.all(tasks.unmark, marked, ranks=stewards, stage=_PREPARING)
         if count := sum(map(len, old)):
             removing = Progress("removing an earlier run's checkpoints", total=count, unit="files")
-            group.all(tasks.remove, own=lambda rank: [list(old[rank])], stage=removing)
+            order = (remove_files, self.location, CheckpointRecipe, records)
+            # The markers go first, so that no checkpoint looks finished while it is being removed.
+            group.all(*order, recipe.markers(), ranks=stewards, stage=removing)
+            group.all(*order, own=lambda rank: [list(old[rank])], stage=removing)
             # Or the filesystem would free their blocks while the first save is timed.
             group.all(tasks.flush, ranks=stewards, stage=removing)
+        gone = [
+            each for each in earlier if CheckpointRecipe(**each.recipe or {}).is_part_of(recipe)
+        ]
+        self._workspace.forget(group, self.location, CheckpointRecipe, gone)
+        self._workspace.declare(group, self.location, recipe)
         marker = Marker(
             written_by=f"raydlio {raydlio.__version__}",
             hosts=[f"{host.name}:{host.ranks}" for host in plan.hosts],
@@ -105,7 +128,9 @@ class CheckpointFolder:
     def find(self, group: RankGroup, checkpoints: Sequence[str], rank_shift: int) -> list[Loadable]:
         """Refuses a checkpoint that is unfinished, or has other files than this run would save."""
         finding = Progress("looking at the checkpoints")
-        if apart := hosts_apart(group, self.location, [f"{name}/{NAME}" for name in checkpoints]):
+        keys = CheckpointRecipe(list(checkpoints)).markers()
+        self._workspace.share(group, self.location, CheckpointRecipe, keys)
+        if apart := hosts_apart(group, self.location, keys):
             raise DatasetError(
                 f"{apart[0]} and {group.host_of(0)} do not see the same checkpoints in "
                 f"{self.location}",
@@ -126,29 +151,25 @@ class CheckpointFolder:
 
     def _sites(self, group: RankGroup, shared: bool) -> list[list[int]]:
         """The ranks that see rank 0's folder, and then those of each host that does not."""
-        sites: list[list[int]] = [[]]
-        probe = partial_name()
-        group.first(tasks.leave_probe, probe)
-        apart = hosts_apart(group, self.location, [probe])
-        group.first(tasks.remove_probe, probe)
-        for host, leader in zip(group.hosts, group.leaders, strict=True):
-            ranks = list(range(leader, leader + host.ranks))
-            if host.name not in apart:
-                sites[0] += ranks
-            elif shared:
-                raise UsageError(
-                    f"{host.name} does not see what {group.host_of(0)} writes in {self.location}",
-                    "Mount the same storage on every host, or turn off "
-                    "checkpoint.recovery_rank_shift.",
-                )
-            else:
-                sites.append(ranks)
+        if self._direct:
+            group.first(tasks.try_reading)
+        sites = sites_of(group, self.location)
+        if shared and len(sites) > 1:
+            raise UsageError(
+                f"{group.host_of(sites[1][0])} does not see what {group.host_of(0)} writes in "
+                f"{self.location}",
+                "Mount the same storage on every host, or turn off checkpoint.recovery_rank_shift.",
+            )
         if len(sites) > 1:
             group.observer.note(f"note: {self.location} is not the same storage on every host")
         return sites
 
     def _own_files(
-        self, group: RankGroup, sites: Sequence[Sequence[int]], checkpoints: Sequence[str]
+        self,
+        group: RankGroup,
+        sites: Sequence[Sequence[int]],
+        checkpoints: Sequence[str],
+        records: Sequence[Record],
     ) -> list[dict[str, int]]:
         """The sizes of the files that earlier runs left, dealt to ranks that can reach them."""
         stewards = [site[0] for site in sites]
@@ -159,9 +180,10 @@ class CheckpointFolder:
             writers = {file.name: rank for rank in site for file in self.layout.files(rank)}
             for place, key in enumerate(keys):
                 shares[writers.get(key.partition("/")[2], site[place % len(site)])].append(key)
-        found = group.all(tasks.inspect, own=lambda rank: [shares[rank]], stage=_PREPARING)
+        found = group.all(tasks.prove, records, own=lambda rank: [shares[rank]], stage=_PREPARING)
         if foreign := [key for each in found for key, f in each.items() if f and not f.ours]:
             names = {file.name for rank in range(group.ranks) for file in self.layout.files(rank)}
+            names.add(NAME)
             if in_the_way := sorted(key for key in foreign if key.partition("/")[2] in names):
                 raise DatasetError(
                     f"{self._uri(in_the_way[0])} exists, and raydlio did not write it",

@@ -10,10 +10,13 @@ from typing import NamedTuple, TypeVar
 
 from raydlio.errors import NotFoundError, StorageError
 from raydlio.kinds.checkpoint.content import SIGNATURE_BYTES, signature
-from raydlio.kinds.checkpoint.marker import NAME, Marker, load_marker
+from raydlio.kinds.checkpoint.marker import Marker, load_marker
+from raydlio.kinds.checkpoint.recipe import CheckpointRecipe
 from raydlio.rank.context import RankContext
 from raydlio.rank.pool import for_each
-from raydlio.storage.base import Caching, Lane, Storage, StorageOptions
+from raydlio.storage.base import Caching, Lane, Storage, StorageOptions, partial_name
+from raydlio.workspace.proof import Proof
+from raydlio.workspace.record import Record
 
 Value = TypeVar("Value")
 
@@ -44,11 +47,20 @@ def storage_of(context: RankContext) -> Storage:
 
 
 def set_up(
-    context: RankContext, location: str, direct: bool, writing: bool, direct_writes: bool = False
+    context: RankContext,
+    location: str,
+    direct: bool,
+    writing: bool,
+    direct_writes: bool = False,
+    largest_bytes: int = 0,
 ) -> Traits:
     context.activity.begin("storage check")
     options = StorageOptions(
-        direct=direct, large_writes=writing, direct_writes=direct_writes, timed_writes=True
+        direct=direct,
+        large_writes=writing,
+        direct_writes=direct_writes,
+        timed_writes=True,
+        largest_file_bytes=largest_bytes,
     )
     storage = context.open_storage(location, options)
     context.kept[Place] = Place(storage)
@@ -64,19 +76,15 @@ def set_up(
     return Traits(storage.evicts, storage.caching(), syncs)
 
 
-def leave_probe(context: RankContext, key: str) -> None:
-    storage = storage_of(context)
+def try_reading(context: RankContext) -> None:
+    """So that a storage that refuses O_DIRECT says so before the saves."""
+    storage, key = storage_of(context), partial_name()
     storage.write(key, [signature(key)])
-    try:  # Read it back, so that a storage that refuses O_DIRECT says so before the saves.
+    try:
         inspect(context, [key])
-    except StorageError:
-        remove_probe(context, key)
-        raise
-
-
-def remove_probe(context: RankContext, key: str) -> None:
-    with contextlib.suppress(StorageError):  # Keys that may write but not delete are enough.
-        storage_of(context).delete(key)
+    finally:
+        with contextlib.suppress(StorageError):  # Keys that may write but not delete are enough.
+            storage.delete(key)
 
 
 def read_markers(context: RankContext, checkpoints: Sequence[str]) -> dict[str, Marker | None]:
@@ -84,16 +92,27 @@ def read_markers(context: RankContext, checkpoints: Sequence[str]) -> dict[str, 
 
 
 def list_files(context: RankContext, checkpoints: Sequence[str]) -> list[str]:
-    """Also removes the pieces of files that an interrupted run was writing."""
+    recipe = CheckpointRecipe(list(checkpoints))
+    found = _each(context, checkpoints, lambda storage, name, lane: list(storage.list(name)))
+    return [key for keys in found.values() for key in keys if recipe.names(key)]
 
-    def keys(storage: Storage, name: str, lane: Lane) -> list[str]:
-        storage.discard_partial(name)
-        return [key for key in storage.list(name) if key.endswith(".pt")]
 
-    return [key for keys in _each(context, checkpoints, keys).values() for key in keys]
+def prove(
+    context: RankContext, records: Sequence[Record], keys: Sequence[str]
+) -> dict[str, Found | None]:
+    proof = Proof(storage_of(context), records, [CheckpointRecipe])
+
+    def look(storage: Storage, key: str, lane: Lane) -> Found | None:
+        status = proof.status(key, lane)
+        match = proof.match(key, lane, status) if status else None
+        return Found(status.size_bytes, ours=bool(match)) if status and match is not None else None
+
+    return _each(context, keys, look)
 
 
 def inspect(context: RankContext, keys: Sequence[str]) -> dict[str, Found | None]:
+    """For loading, which needs only a sign of whose a file is."""
+
     def look(storage: Storage, key: str, lane: Lane) -> Found | None:
         try:  # Opening a file makes an NFS client ask its server again, and `stat` does not.
             with storage.open(key, lane) as source:
@@ -105,14 +124,6 @@ def inspect(context: RankContext, keys: Sequence[str]) -> dict[str, Found | None
         return Found(size, ours=signature(key).startswith(start))
 
     return _each(context, keys, look)
-
-
-def unmark(context: RankContext, checkpoints: Sequence[str]) -> None:
-    remove(context, [f"{name}/{NAME}" for name in checkpoints])
-
-
-def remove(context: RankContext, keys: Sequence[str]) -> None:
-    _each(context, keys, lambda storage, key, lane: storage.delete(key))
 
 
 def flush(context: RankContext) -> None:

@@ -24,6 +24,7 @@ from raydlio.metrics.progress import Progress
 from raydlio.metrics.transfers import RankTransfer, transfers_table
 from raydlio.rank.bulk_reading import BulkRead, Range
 from raydlio.results.base import Common, Diagnosis, ResultWarning
+from raydlio.results.outside import DataRead
 from raydlio.runner import transfer_diagnosis
 from raydlio.runner.hosts import planned_hosts
 from raydlio.runner.job import Job
@@ -92,6 +93,7 @@ def _require_checkpoint_model(workload: Workload) -> None:
 
 class Checkpointing(Job[CheckpointResult]):
     workload: Workload
+    command = "checkpoint"
     probes = True
     _probe: DepthProbe | None = None
 
@@ -99,7 +101,7 @@ class Checkpointing(Job[CheckpointResult]):
         super().__init__(workload.model.name, sum(host.ranks for host in hosts))
         self.workload = workload
         self.plan = plan_checkpoint(workload, hosts)
-        self._folder = CheckpointFolder(workload, self.ranks, location)
+        self._folder = CheckpointFolder(workload, self.ranks, location, self.workspace)
         self.location, self._direct = location.uri, location.direct
         self._records: list[RankTransfer] = []
         self._found: list[Loadable] = []
@@ -119,6 +121,9 @@ class Checkpointing(Job[CheckpointResult]):
 
     def locations(self) -> list[str]:
         return [self.location]
+
+    def data_read(self) -> list[DataRead]:
+        return [DataRead(self.location, lambda folder: folder.startswith("global_epoch"))]
 
     def prepare(self, group: RankGroup) -> None:
         self.plan = plan = plan_checkpoint(self.workload, group.hosts)

@@ -35,8 +35,10 @@ class Marker:
         ]
 
     def save(self, storage: Storage, checkpoint: str) -> None:
-        text = json.dumps(asdict(self), indent=2) + "\n"
-        storage.write(f"{checkpoint}/{NAME}", [text.encode()], sync=self.fsync)
+        storage.write(f"{checkpoint}/{NAME}", [self.text().encode()], sync=self.fsync)
+
+    def text(self) -> str:
+        return json.dumps(asdict(self), indent=2) + "\n"
 
 
 def describe(layout: Layout) -> dict[str, Any]:
@@ -52,9 +54,9 @@ def describe(layout: Layout) -> dict[str, Any]:
 
 def load_marker(storage: Storage, checkpoint: str) -> Marker | None:
     hint = "Delete that one file, and save the checkpoint again."
-    return load_document(storage, f"{checkpoint}/{NAME}", FORMAT_VERSION, _marker, hint)
+    return load_document(storage, f"{checkpoint}/{NAME}", FORMAT_VERSION, parse_marker, hint)
 
 
-def _marker(content: dict[str, Any]) -> Marker:
+def parse_marker(content: dict[str, Any]) -> Marker:
     content["layout"] = dict(content["layout"])
     return Marker(**content)

@@ -63,6 +63,9 @@ class Content:
             lane.busy_since = perf_counter()
 
     def _mask(self, key: str, offset: int) -> np.uint64:
-        run = self._storage.root.rpartition("/")[2]
-        digest = blake2b(f"{run} {key} {offset}".encode(), digest_size=8).digest()
-        return np.uint64(int.from_bytes(digest))
+        return mask_of(self._storage.root.rpartition("/")[2], key, offset)
+
+
+def mask_of(run: str, key: str, offset: int) -> np.uint64:
+    digest = blake2b(f"{run} {key} {offset}".encode(), digest_size=8).digest()
+    return np.uint64(int.from_bytes(digest))

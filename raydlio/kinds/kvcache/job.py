@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 from raydlio.config.locations import NULL, Given, is_object_location, normalize_location
 from raydlio.errors import StorageError, UsageError
-from raydlio.kinds.kvcache import folder
 from raydlio.kinds.kvcache.diagnosis import diagnose, warnings_of
 from raydlio.kinds.kvcache.figures import figures_of, operations_table, requests_table
+from raydlio.kinds.kvcache.folder import CacheFolder
 from raydlio.kinds.kvcache.plan import MARKER_BYTES, Layout, plan_kvcache
 from raydlio.kinds.kvcache.result import KvCacheFigures, KvCacheResult
 from raydlio.kinds.kvcache.server import RankRecord, serve
@@ -18,7 +18,6 @@ from raydlio.metrics.progress import Progress
 from raydlio.results.base import Common
 from raydlio.runner.job import Job
 from raydlio.runner.run import run_job
-from raydlio.runner.shared_storage import hosts_not_sharing
 from raydlio.runner.storage import free_room, require_room
 from raydlio.storage.registry import storage_class
 from raydlio.units import format_bytes
@@ -82,34 +81,38 @@ def cache_location(cache_dir: Given) -> str:
 
 
 class KvCache(Job[KvCacheResult]):
+    command = "kvcache"
+
     def __init__(self, cache_dir: Given, launch: Launch, **settings: Any) -> None:
         """`settings` are those of `plan_kvcache`."""
         self.location = cache_location(cache_dir)
         objects = is_object_location(self.location)
         self.plan, self._schedule = plan_kvcache(launch, objects=objects, **settings)
         super().__init__(f"{self.plan.model}-kvcache", self.plan.ranks)
-        self._folder = ""
+        self._folder: CacheFolder | None = None
         self._records: list[RankRecord] = []
 
     def locations(self) -> list[str]:
         return [self.location]
 
     def prepare(self, group: RankGroup) -> None:
-        self._folder = place = folder.new_folder(self.location)
-        direct = folder.claim(group, place, ["*.pt", "*.bin"])
-        if apart := hosts_not_sharing(group, place):
+        self._folder = folder = CacheFolder(self.workspace, self.location)
+        direct = folder.claim(group, self.plan.request_bytes)
+        if len(folder.sites) > 1:
             raise StorageError(
-                f"{apart[0]} does not see what {group.host_of(0)} writes in {self.location}",
+                f"{group.host_of(folder.sites[1][0])} does not see what {group.host_of(0)} writes "
+                f"in {self.location}",
                 "All hosts share the cache: mount the same storage at that path on each.",
             )
         self.plan = replace(self.plan, hosts=tuple(group.hosts), direct=direct)
-        self._check_room(group)
+        self._check_room(group, folder.path)
 
     def measure(self, group: RankGroup) -> None:
+        assert self._folder
         requests = self._schedule.requests
         self._records = group.all(
             serve,
-            self._folder,
+            self._folder.path,
             self.plan,
             own=lambda rank: [requests[rank :: self.ranks]],
             stage=Progress("serving", total=len(requests), unit="requests"),
@@ -117,7 +120,7 @@ class KvCache(Job[KvCacheResult]):
 
     def clean_up(self, group: RankGroup) -> None:
         if self._folder:
-            folder.remove(group, self._folder)
+            self._folder.remove(group)
 
     def result(self, group: RankGroup | None, common: Common) -> KvCacheResult:
         plan, records = self.plan, self._records
@@ -135,15 +138,15 @@ class KvCache(Job[KvCacheResult]):
             operations=operations_table(records) if records else None,
         )
 
-    def _check_room(self, group: RankGroup) -> None:
+    def _check_room(self, group: RankGroup, folder: str) -> None:
         plan, location = self.plan, self.location
-        if plan.capacity_bytes is None and (free_bytes := free_room(group, self._folder)[0]):
+        if plan.capacity_bytes is None and (free_bytes := free_room(group, folder)[0]):
             plan = self.plan = replace(plan, capacity_bytes=max(free_bytes // 2, plan.least_bytes))
         needed_bytes = min(plan.distinct_bytes + MARKER_BYTES, plan.capacity_bytes or 2**63)
         need = f"the cache needs {format_bytes(needed_bytes)}"
         require_room(
             group,
-            self._folder,
+            folder,
             needed_bytes,
             lambda free: f"{need}, and {location} has {free} free",
             "Free some space, lower --capacity, or shrink the chunks with --scale.",

@@ -9,6 +9,7 @@ from time import perf_counter
 from typing import TYPE_CHECKING, Unpack
 
 from raydlio.config.locations import NULL, Given, is_object_location, normalize_location
+from raydlio.dataset.own.read_only import no_advice_to_write
 from raydlio.errors import DatasetError, UsageError
 from raydlio.kinds.model_load import files, presets
 from raydlio.kinds.model_load.plan import (
@@ -19,6 +20,7 @@ from raydlio.kinds.model_load.plan import (
     ranges_of,
     smaller_counts,
 )
+from raydlio.kinds.model_load.recipe import ModelRecipe
 from raydlio.kinds.model_load.result import ModelLoadFigures, ModelLoadResult, Round
 from raydlio.launch.options import Launch, LaunchOptions
 from raydlio.metrics.latency import Histogram
@@ -30,6 +32,7 @@ from raydlio.rank.bulk_reading import BulkRead, Range, drop_from_cache, read_ran
 from raydlio.rank.context import RankContext
 from raydlio.rank.recorder import Recorder
 from raydlio.results.base import Common, ResultWarning
+from raydlio.results.outside import DataRead
 from raydlio.runner import transfer_diagnosis
 from raydlio.runner.hosts import planned_hosts
 from raydlio.runner.job import Job
@@ -38,6 +41,7 @@ from raydlio.runner.shared_storage import hosts_apart
 from raydlio.runner.storage import require_room
 from raydlio.storage.registry import storage_class
 from raydlio.units import MIB, counted, format_bytes, format_rate, format_seconds
+from raydlio.workspace.file_list import NAME as FILE_LIST
 
 if TYPE_CHECKING:
     from raydlio.launch.ranks.group import RankGroup
@@ -93,6 +97,7 @@ def load(
 
 
 class ModelLoad(Job[ModelLoadResult]):
+    command = "model-load"
     keeps, scales, probes = False, True, True
 
     def __init__(
@@ -136,7 +141,7 @@ class ModelLoad(Job[ModelLoadResult]):
             files=len(self._shards) or None,
             model_bytes=sum(shard.size_bytes for shard in self._shards) or None,
         )
-        self._written: list[str] = []
+        self._removes = False
         self._files: list[files.ModelFile] = []
         self._ranges: list[list[Range]] = []
         self._rounds: dict[int, list[RankTransfer]] = {}
@@ -146,11 +151,18 @@ class ModelLoad(Job[ModelLoadResult]):
     def locations(self) -> list[str]:
         return [self.location]
 
+    def data_read(self) -> list[DataRead]:
+        return [DataRead(self.location)]
+
     def prepare(self, group: RankGroup) -> None:
         location, plan = self.location, self.plan
         if self._shards:
             self._generate(group)
-        self._files = found = group.first(files.find_model, location, stage="checking the model")
+        self.workspace.share(group, location, ModelRecipe, [FILE_LIST])
+        with no_advice_to_write(instead="Check --model-dir, and that every host can read it."):
+            found = self._files = group.first(
+                files.find_model, location, stage="checking the model"
+            )
         if apart := hosts_apart(group, location, [found[0].key, found[-1].key]):
             raise DatasetError(
                 f"{apart[0]} and {group.host_of(0)} do not see the same model in {location}",
@@ -185,8 +197,8 @@ class ModelLoad(Job[ModelLoadResult]):
             self._probe = transfer_diagnosis.probe_depths(group, self._order(""), self._ranges_of)
 
     def clean_up(self, group: RankGroup) -> None:
-        if self._written:
-            group.first(presets.remove, self.location, self._written, stage="removing the model")
+        if self._removes:
+            self.workspace.remove(group, self.location, ModelRecipe)
 
     def result(self, group: RankGroup | None, common: Common) -> ModelLoadResult:
         parts, size = self._parts, self.plan.tensor_parallel
@@ -232,8 +244,10 @@ class ModelLoad(Job[ModelLoadResult]):
 
     def _generate(self, group: RankGroup) -> None:
         location, shards = self.location, self._shards
-        keys = [*(shard.key for shard in shards), files.INDEX]
         group.first(presets.check_folder, location, stage="checking the folder")
+        earlier = self.workspace.claim(group, location, ModelRecipe)
+        if earlier and not any(record.finished for record in earlier):  # Its job was killed.
+            self.workspace.remove(group, location, ModelRecipe)
         if there := [key for key in group.first(files.model_keys, location) if "/" not in key]:
             raise DatasetError(
                 f"{location} holds a model already, with {there[0]}",
@@ -248,12 +262,14 @@ class ModelLoad(Job[ModelLoadResult]):
             lambda room: f"{need}, and {location} has {room} free",
             "Free some space, use another --model-dir, or shrink the model with --scale.",
         )
-        self._written = keys
-        group.first(presets.declare_files, location, keys)
+        self._removes = True
+        records = self.workspace.declare(group, location, presets.recipe_of(shards))
         stage = Progress("generating the model", total=len(shards), unit="files")
-        group.all(presets.write_shards, location, shards, stage=stage)
-        group.first(presets.write_index, location, shards)
-        self._written = [] if self.keeps else keys
+        group.all(presets.write_shards, location, records, shards, stage=stage)
+        group.first(presets.write_index, location, records, shards)
+        if self.keeps:  # From now on it only reads, and others may too.
+            self._removes = False
+            self.workspace.release(group, finished=True)
 
     def _evict(self, group: RankGroup) -> None:
         keys = [file.key for file in self._files]

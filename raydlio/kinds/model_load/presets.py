@@ -2,24 +2,21 @@
 
 from __future__ import annotations
 
-import json
 import math
-import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain
-from time import perf_counter
 
 from raydlio.config.presets import presets
 from raydlio.config.workload import Workload
 from raydlio.dataset.writer import watched
 from raydlio.errors import UsageError
-from raydlio.formats.noise import Noise
 from raydlio.formats.safetensors_header import encode_header
 from raydlio.kinds.model_load.files import INDEX
+from raydlio.kinds.model_load.recipe import ModelRecipe, digest, index_text, shard_chunks
 from raydlio.rank.context import RankContext
-from raydlio.storage import generated
 from raydlio.storage.base import Lane, StorageOptions
+from raydlio.workspace.proof import Proof
+from raydlio.workspace.record import Record
 
 _SHARD_BYTES = 5_000_000_000  # The default of Hugging Face's `save_pretrained`.
 _DTYPE, _ITEM_BYTES = "BF16", 2
@@ -84,29 +81,34 @@ def _tensors(model: str) -> Iterator[NamedShape]:
     yield "lm_head.weight", (shape.vocab_size, hidden)
 
 
-def declare_files(context: RankContext, location: str, keys: Sequence[str]) -> None:
-    generated.declare(context.open_storage(location), keys)
+def recipe_of(shards: Sequence[Shard]) -> ModelRecipe:
+    return ModelRecipe([shard.key for shard in shards], digest(_index(shards)))
 
 
-def write_shards(context: RankContext, location: str, shards: Sequence[Shard]) -> None:
+def write_shards(
+    context: RankContext, location: str, records: Sequence[Record], shards: Sequence[Shard]
+) -> None:
     """This rank's share of them."""
-    storage, lane = context.open_storage(location, StorageOptions(large_writes=True)), Lane(0)
+    largest_bytes = max(shard.size_bytes for shard in shards)
+    options = StorageOptions(large_writes=True, largest_file_bytes=largest_bytes)
+    proof, lane = Proof(context.open_storage(location, options), records, [ModelRecipe]), Lane(0)
     context.activity.begin("generating the model", 0, [lane], location)
     for shard in shards[context.rank :: context.ranks]:
-        header, data_bytes = encode_header(shard.tensors, _DTYPE, _ITEM_BYTES)
-        lane.key, lane.busy_since = shard.key, perf_counter()
-        data = Noise(zlib.crc32(header), data_bytes).chunks(data_bytes)
-        storage.write(shard.key, watched(chain([header], data), lane))
-        lane.busy_since = 0.0
+        chunks = shard_chunks(*encode_header(shard.tensors, _DTYPE, _ITEM_BYTES))
+        proof.write(shard.key, watched(chunks, lane), lane)
         context.activity.done += 1
 
 
-def write_index(context: RankContext, location: str, shards: Sequence[Shard]) -> None:
-    index = {
-        "metadata": {"total_size": sum(shard.size_bytes for shard in shards)},
-        "weight_map": {name: shard.key for shard in shards for name, _ in shard.tensors},
-    }
-    context.open_storage(location).write(INDEX, [json.dumps(index, indent=2).encode()])
+def write_index(
+    context: RankContext, location: str, records: Sequence[Record], shards: Sequence[Shard]
+) -> None:
+    proof = Proof(context.open_storage(location), records, [ModelRecipe])
+    proof.write(INDEX, [_index(shards)], Lane(0))
+
+
+def _index(shards: Sequence[Shard]) -> bytes:
+    tensors = {shard.key: [name for name, _ in shard.tensors] for shard in shards}
+    return index_text(tensors, sum(shard.size_bytes for shard in shards))
 
 
 def check_folder(context: RankContext, location: str) -> None:
@@ -118,12 +120,3 @@ def flush(context: RankContext, location: str) -> None:
     context.activity.begin("flushing")
     context.activity.rest(_FLUSH_PATIENCE * context.stall_timeout_s)
     context.open_storage(location).flush()
-
-
-def remove(context: RankContext, location: str, keys: Sequence[str]) -> None:
-    storage = context.open_storage(location)
-    context.activity.begin("removing the generated model")
-    for key in (*keys, generated.NAME):
-        storage.delete(key)
-        context.activity.done += 1
-    storage.discard_partial()

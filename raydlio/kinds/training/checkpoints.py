@@ -23,6 +23,7 @@ from raydlio.kinds.training.plan import Plan
 from raydlio.metrics.progress import Progress
 from raydlio.metrics.transfers import RankTransfer
 from raydlio.results.base import ResultWarning
+from raydlio.runner.workspace import Workspace
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -31,10 +32,12 @@ if TYPE_CHECKING:
 
 
 class TrainingCheckpoints:
-    def __init__(self, workload: Workload, ranks: int, location: Location) -> None:
+    def __init__(
+        self, workload: Workload, ranks: int, location: Location, workspace: Workspace
+    ) -> None:
         """Refuses at once what can be refused without a cluster."""
         self._workload, self._background = workload, workload.checkpoint.background
-        self._folder = CheckpointFolder(workload, ranks, location)
+        self._folder = CheckpointFolder(workload, ranks, location, workspace)
         self.location = self._folder.location
         self._plan = plan_checkpoint(workload, [HostPlan("", ranks)])
         self._steps = self._epochs = 0

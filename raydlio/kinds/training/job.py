@@ -15,9 +15,9 @@ from raydlio.config.locations import (
 )
 from raydlio.config.workload import Workload
 from raydlio.dataset.datagen import generate
-from raydlio.dataset.files import check_hosts_see, find_files, require_known
+from raydlio.dataset.files import check_hosts_see, find_files, require_known, share_dataset
 from raydlio.dataset.listing import stated_samples, wanted_files
-from raydlio.dataset.own.read_only import no_advice_to_write
+from raydlio.dataset.own.read_only import advice_to_repair, data_read, no_advice_to_write
 from raydlio.dataset.shards import Files, ListedFiles, Shard
 from raydlio.errors import ConfigError
 from raydlio.kinds.training import loop as tasks
@@ -41,6 +41,8 @@ from raydlio.kinds.training.result import Result
 from raydlio.kinds.training.rules import judge_training
 from raydlio.metrics.records import Phase, split_merged, steps_table
 from raydlio.results.base import Common, ResultWarning
+from raydlio.results.outside import DataRead, require_outside
+from raydlio.results.storage_process import StorageProcess
 from raydlio.runner.ending import timestamp
 from raydlio.runner.hosts import stated_memory_bytes
 from raydlio.runner.job import Job
@@ -57,6 +59,7 @@ class Training(Job[Result]):
     calibrates = False
     probes = True
     is_trial = False
+    _is_generated = False
     _lowest_au_percent = 100.0
     _listed: ListedFiles | None = None
 
@@ -85,7 +88,9 @@ class Training(Job[Result]):
         self._first_step_at: str | None = None
         self._checkpoints: TrainingCheckpoints | None = None
         if checkpoints:
-            self._checkpoints = TrainingCheckpoints(workload, self.ranks, checkpoints)
+            self._checkpoints = TrainingCheckpoints(
+                workload, self.ranks, checkpoints, self.workspace
+            )
         try:
             self.plan = self._plan(hosts)
         except ConfigError:
@@ -106,6 +111,9 @@ class Training(Job[Result]):
     def locations(self) -> list[str]:
         return [self.data.uri, *([self._checkpoints.location] if self._checkpoints else [])]
 
+    def data_read(self) -> list[DataRead]:
+        return data_read(self.workload, self.data.uri)
+
     def prepare(self, group: RankGroup) -> None:
         workload, location = self.workload, self.data.uri
         if (
@@ -115,12 +123,15 @@ class Training(Job[Result]):
         ):
             group.all(tasks.allow_large_writes, location)
         if workload.workflow.generate_data:
-            generate(group, workload, location)
+            generate(group, workload, location, self.workspace)
+        self._is_generated = share_dataset(group, self.workspace, workload, location)
         with no_advice_to_write(workload.dataset.read_only):
             train = find_files(group, workload, location, "train")
             evaluates = workload.workflow.evaluation
             valid = find_files(group, workload, location, "valid") if evaluates else None
         self._listed = train if isinstance(train, ListedFiles) else None
+        if self._listed:
+            self._keep_results_out(group, self._listed)
         self.plan = plan = self._plan(
             group.hosts,
             real_memory_bytes=sum(host.memory_bytes for host in group.facts),
@@ -130,7 +141,7 @@ class Training(Job[Result]):
         )
         options = StorageOptions(direct=self.data.direct, whole_reads=plan.reading.whole_files)
         splits = [train, valid] if valid else [train]
-        with no_advice_to_write(self._listed is not None):
+        with no_advice_to_write(self._listed is not None), advice_to_repair(self._is_generated):
             check_hosts_see(group, workload, location, options, splits)
         group.all(tasks.set_up, workload, location, options)
         if self._checkpoints:
@@ -146,6 +157,7 @@ class Training(Job[Result]):
         with (
             published(group, plan.required_bytes_per_s, os.path.basename(self.results_path)),
             no_advice_to_write(self._listed is not None),
+            advice_to_repair(self._is_generated),
         ):
             for number in range(1, plan.epochs + 1):
                 if number > 1:
@@ -202,6 +214,14 @@ class Training(Job[Result]):
             step_sums=sums,
             steps_are_sampled=sums is not None,
         )
+
+    def _keep_results_out(self, group: RankGroup, files: ListedFiles) -> None:
+        """Only the listing has shown whether the data lies outside DLIO's folders."""
+        is_in_split = all(files.key(end).startswith("train/") for end in (0, files.files - 1))
+        if self.results_path and not (is_in_split or self.workload.dataset.read_only):
+            with StorageProcess(group.environment) as store:
+                read = data_read(self.workload, self.data.uri, is_listed=True)
+                require_outside(self.results_path.rpartition("/")[0], read, store)
 
     def _counts_may_be_unknown(self) -> bool:
         """A user's own files may be more, and hold more samples, than the defaults."""

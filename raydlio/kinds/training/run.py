@@ -12,7 +12,6 @@ from raydlio.config.locations import (
 )
 from raydlio.config.workload import Workload
 from raydlio.dataset.own.inspection import training_workload, with_glob
-from raydlio.dataset.own.read_only import require_outside
 from raydlio.errors import UsageError
 from raydlio.kinds.training.job import Training
 from raydlio.kinds.training.result import Result
@@ -20,7 +19,7 @@ from raydlio.kinds.training.user_loader.job import LoaderTraining
 from raydlio.kinds.training.user_loader.sources import LoaderFunction
 from raydlio.launch.options import Launch, LaunchOptions
 from raydlio.runner.hosts import planned_hosts
-from raydlio.runner.run import results_root, run_job
+from raydlio.runner.run import run_job
 
 
 def run(
@@ -87,5 +86,4 @@ def run(
             checkpoint_location(workload, checkpoint_folder) if saves else None,
         )
         job.calibrates, job.probes = calibrate, probe
-        require_outside(workload, job.data.uri, results_root(results_dir, workload))
         return run_job(job, launch, results_dir)

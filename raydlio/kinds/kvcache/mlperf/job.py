@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING
 
 from raydlio.config.locations import Given
 from raydlio.errors import UsageError
-from raydlio.kinds.kvcache import folder
+from raydlio.kinds.kvcache.folder import CacheFolder
 from raydlio.kinds.kvcache.job import cache_location
 from raydlio.kinds.kvcache.mlperf.pattern import LONGEST_TOKENS, Option
 from raydlio.kinds.kvcache.mlperf.result import MlperfKvCacheResult, OptionFigures, option_figures
+from raydlio.kinds.kvcache.mlperf.tiers import PIECE_BYTES
 from raydlio.kinds.kvcache.mlperf.trial import RankTrial, pause, run_trial
 from raydlio.kinds.kvcache.plan import MARKER_BYTES
 from raydlio.metrics.progress import Progress
@@ -31,6 +32,8 @@ _UNLIMITED_BYTES = 2**62
 
 
 class MlperfKvCache(Job[MlperfKvCacheResult]):
+    command = "kvcache"
+
     def __init__(
         self,
         cache_dir: Given,
@@ -54,15 +57,14 @@ class MlperfKvCache(Job[MlperfKvCacheResult]):
                 "entry",
                 f"Give over {format_bytes(self.least_bytes)}.",
             )
-        self._folder = ""
+        self._folder: CacheFolder | None = None
         self._parts: list[RankTrial] = []
 
     def locations(self) -> list[str]:
         return [self.location]
 
     def prepare(self, group: RankGroup) -> None:
-        self._folder = place = folder.new_folder(self.location)
-        folder.claim(group, place, ["rank_*.bin"])
+        place = self._new_folder(group)
         needed_bytes = self._capacity_bytes or self.least_bytes
         need = f"the cache needs {format_bytes(needed_bytes)}"
         for leader in group.leaders:
@@ -85,19 +87,17 @@ class MlperfKvCache(Job[MlperfKvCacheResult]):
                 step_s = self.delay_s / math.ceil(self.delay_s)
                 group.all(pause, step_s, ranks=[0], stage=Progress("resting between options"))
             for trial in range(self.trials):
-                if self._parts:
-                    folder.remove(group, self._folder)
-                    self._folder = folder.new_folder(self.location)  # No host has it cached.
-                    folder.claim(group, self._folder, ["rank_*.bin"])
+                assert self._folder
+                place = self._new_folder(group) if self._parts else self._folder.path
                 label = f"option {option.number}, trial {trial + 1}/{self.trials}"
                 stage = Progress(label, total=int(option.duration_s), unit="s")
                 self._parts += group.all(
-                    run_trial, self._folder, option, trial, room_bytes, stage=stage, in_step=True
+                    run_trial, place, option, trial, room_bytes, stage=stage, in_step=True
                 )
 
     def clean_up(self, group: RankGroup) -> None:
         if self._folder:
-            folder.remove(group, self._folder)
+            self._folder.remove(group)
 
     def result(self, group: RankGroup | None, common: Common) -> MlperfKvCacheResult:
         figures = tuple(
@@ -122,6 +122,13 @@ class MlperfKvCache(Job[MlperfKvCacheResult]):
             rules=verdict_of(findings or [("CLOSED", "the options ran as MLPerf defines them")]),
             warnings=tuple(self._warnings(figures)),
         )
+
+    def _new_folder(self, group: RankGroup) -> str:
+        """In place of the last. No host has it cached."""
+        self.clean_up(group)
+        self._folder = CacheFolder(self.workspace, self.location)
+        self._folder.claim(group, PIECE_BYTES)
+        return self._folder.path
 
     def _warnings(self, figures: Sequence[OptionFigures]) -> Iterator[ResultWarning]:
         for each in figures:

@@ -10,7 +10,9 @@ from typing import TYPE_CHECKING
 from raydlio.config.host_plan import HostPlan
 from raydlio.config.locations import Location
 from raydlio.config.workload import Workload
+from raydlio.dataset.files import share_dataset
 from raydlio.dataset.own.inspection import inspect_on
+from raydlio.dataset.own.read_only import data_read
 from raydlio.errors import ConfigError, UsageError
 from raydlio.kinds.training.diagnosis.bottleneck import INCOMPLETE
 from raydlio.kinds.training.epochs import figures_of, run_steps
@@ -26,6 +28,7 @@ from raydlio.metrics.progress import Progress
 from raydlio.metrics.records import split_merged, steps_table
 from raydlio.metrics.usage import MAX_CACHED_SHARE
 from raydlio.results.base import Common, ResultWarning
+from raydlio.results.outside import DataRead
 from raydlio.results.rules import verdict_of
 from raydlio.runner.ending import timestamp
 from raydlio.runner.job import Job
@@ -70,12 +73,17 @@ class LoaderTraining(Job[Result]):
     def locations(self) -> list[str]:
         return [self._data.uri] if self._data else []
 
+    def data_read(self) -> list[DataRead]:
+        return data_read(self.workload, self._data.uri, is_listed=True) if self._data else []
+
     def prepare(self, group: RankGroup) -> None:
         from raydlio.launch.ranks.actor import ship_by_value
 
         self._cachings = {
             caching_of(f.filesystem) for f in describe_storage(group, self.locations())
         }
+        if self._data:
+            share_dataset(group, self.workspace, self.workload, self._data.uri)
         group.all(feeding.install, self._sources, self._data and self._data.uri)
         arguments = (self._sources, self._function, self.workload, group.pids, ship_by_value)
         group.all(feeding.load, *arguments, stage=Progress("importing the loader"))
@@ -117,7 +125,7 @@ class LoaderTraining(Job[Result]):
         try:
             own = _SameSteps(self._matching_workload(group, self._data), group.hosts, self._data)
             own.most_steps, own.probes = self.plan.steps_per_epoch, self.probes
-            own.results_path = self.results_path
+            own.results_path, own.workspace = self.results_path, self.workspace
             own.prepare(group)
             own.measure(group)
             own.follow_up(group)

@@ -1,0 +1,118 @@
+"""Compares a file on the storage with the bytes that raydlio would have written there."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from enum import IntEnum
+
+from raydlio.storage.base import Chunk, FileStatus, Lane, Storage, byte_view
+from raydlio.units import KIB, MIB
+
+HEAD_BYTES = 4 * KIB
+_TELLING_BYTES = 32  # No other program writes so many of a seed's bytes by chance.
+_REQUEST_BYTES = 4 * MIB
+_SMALL_BYTES = 64 * MIB
+
+
+class Match(IntEnum):
+    FOREIGN = 0
+    """There is no proof that raydlio wrote it."""
+    CUT = 1
+    """raydlio's, and short of its end."""
+    WHOLE = 2
+
+
+@dataclass(frozen=True, kw_only=True)
+class File:
+    """A file of a name that raydlio writes, and what the time of its last change says."""
+
+    storage: Storage
+    key: str
+    status: FileStatus
+    lane: Lane
+    is_untouched: bool
+    """It last changed while a job of raydlio's was writing such files."""
+    is_older: bool
+    """It was there before any such job."""
+    may_be_stub: bool
+    """Such a job did not finish, and so may have left it empty or nearly so."""
+    match_other: Callable[[str], Match | None]
+    """Of another key. None if that file is missing."""
+
+    def compare(
+        self, chunks: Iterable[Chunk], size_bytes: int | None, head_bytes: int | None
+    ) -> Match:
+        """`size_bytes` is that of all the chunks, if known. `head_bytes` are as many as it takes
+        to show the seed. Only they are read, unless the file may have been edited since.
+
+        With None, any program could have written the same, so the file must also be new enough.
+        """
+        size = self.status.size_bytes
+        if size > (size if size_bytes is None else size_bytes) or (
+            self.is_older and not head_bytes
+        ):
+            return Match.FOREIGN
+        stop = min(size, head_bytes) if head_bytes and self.is_untouched else size
+        expected = _Stream(chunks)
+        with self.storage.open(self.key, self.lane) as source:
+            # The first request is small, since most files of others differ at once.
+            at, request_bytes = 0, head_bytes or HEAD_BYTES
+            while at < stop:
+                length = min(request_bytes, stop - at)
+                if bytes(source.read(at, length)) != expected.take(length):
+                    return Match.FOREIGN
+                at, request_bytes = at + length, _REQUEST_BYTES
+        if size == size_bytes or (size_bytes is None and (stop < size or not expected.take(1))):
+            return Match.WHOLE
+        return Match.CUT if size >= (head_bytes or size + 1) else self.stub()
+
+    def stub(self) -> Match:
+        """For a file that ends before it could show its seed."""
+        return Match.CUT if self.may_be_stub else Match.FOREIGN
+
+    def head(self, length: int) -> bytes:
+        """Up to so many of the first bytes."""
+        if not (length := min(length, self.status.size_bytes)):
+            return b""
+        with self.storage.open(self.key, self.lane) as source:
+            return bytes(source.read(0, length))
+
+    def small_content(self) -> bytes:
+        """All of a manifest or the like. Nothing of a file that is too large to be one."""
+        return self.head(self.status.size_bytes) if self.status.size_bytes < _SMALL_BYTES else b""
+
+
+def telling_head(chunks: Iterable[Chunk], of_other_seed: Iterable[Chunk]) -> int | None:
+    """How much of a file shows its seed. None if too little of it depends on that."""
+    one, other, at, differing = _Stream(chunks), _Stream(of_other_seed), 0, 0
+    while block := one.take(HEAD_BYTES):
+        at += len(block)
+        differing += _differing(block, other.take(HEAD_BYTES))
+        if differing >= _TELLING_BYTES:
+            return at
+    return None
+
+
+def _differing(one: bytes, other: bytes) -> int:
+    length = min(len(one), len(other))
+    mixed = int.from_bytes(one[:length]) ^ int.from_bytes(other[:length])
+    return length - mixed.to_bytes(length).count(0)
+
+
+class _Stream:
+    def __init__(self, chunks: Iterable[Chunk]) -> None:
+        self._chunks: Iterator[Chunk] = iter(chunks)
+        self._rest = memoryview(b"")
+
+    def take(self, length: int) -> bytes:
+        """Fewer only at the end."""
+        taken = bytearray()
+        while len(taken) < length:
+            if not self._rest:
+                if (chunk := next(self._chunks, None)) is None:
+                    break
+                self._rest = byte_view(chunk)
+            part, self._rest = self._rest[: length - len(taken)], self._rest[length - len(taken) :]
+            taken += part
+        return bytes(taken)

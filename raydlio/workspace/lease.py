@@ -1,0 +1,201 @@
+"""Keeps a second job away from what a first one uses, on any storage and from any host.
+
+Locks do not work on object stores and many mounts. So a job writes its record, and only then lists
+the others'. Of two that do so at once, at least one sees the other.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import secrets
+import threading
+import time
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict, replace
+
+from raydlio.errors import InUseError, StorageError
+from raydlio.storage.base import Storage
+from raydlio.workspace.process import is_running, this_process
+from raydlio.workspace.recipe import Recipe
+from raydlio.workspace.record import ALL, FOLDER, Holder, Record, Use, load_records, record_key
+
+RENEW_S = 10.0
+TERM_S = 60.0
+_TIE_S = 3.0  # For the later of two jobs that start together to give way.
+_TRIES = 3
+
+
+class Lease:
+    def __init__(self, storage: Storage, holder: Holder, what: str, use: Use) -> None:
+        """Raises `InUseError` if a live job stands in the way."""
+        self.storage, self._name, self._version = storage, secrets.token_hex(8), 0
+        self._can = storage.capabilities()
+        self.record = Record(
+            what=what, use=use, holder=holder, process=this_process(), deletes=self._can.delete
+        )
+        self.earlier: list[Record] = []
+        """The records of the files that jobs before this one left."""
+        self._lock, self._released = threading.RLock(), threading.Event()
+        self._renewed_at, self._is_lost = _clock(), False
+        self._save()
+        try:
+            self._wait_for_turn()
+        except BaseException:
+            with contextlib.suppress(StorageError):
+                self.release(finished=False)
+            raise
+        if self._can.replaces:  # Or each renewal would leave a file for good.
+            threading.Thread(target=self._keep, name="lease", daemon=True).start()
+
+    def declare(self, recipe: Recipe, found_files: int = 0) -> None:
+        """Call it before writing the recipe's files."""
+        with self._lock:
+            self.record = replace(self.record, recipe=asdict(recipe), found_files=found_files)
+            self.renew()
+
+    def adopt(self, records: Iterable[Record]) -> None:
+        """Store records that were recovered, since the clues to them may be replaced or removed."""
+        for record in records:
+            key = record_key(secrets.token_hex(8), 0)
+            (record := replace(record, deletes=self._can.delete)).save(self.storage, key)
+            self.earlier.append(replace(record, keys=(key,)))
+
+    def records(self) -> list[Record]:
+        """Of all of raydlio's files that the lease covers, this job's included."""
+        return [*self.earlier, *([self.record] if self.record.recipe is not None else [])]
+
+    def forget(self, records: Sequence[Record]) -> None:
+        """For when their files are gone."""
+        with self._lock:
+            for record in records:
+                if record in self.earlier:
+                    self._delete(self.earlier.pop(self.earlier.index(record)).keys)
+                elif record.keys and self._name in record.keys[0]:
+                    self.record = replace(self.record, recipe=None)
+
+    def renew(self) -> None:
+        """Raises if the lease has lapsed, and another job has made use of that."""
+        with self._lock:
+            if _clock() - self._renewed_at > TERM_S - RENEW_S and self._can.listing:
+                last = self.record.keys[-1]
+                self._save()
+                records = load_records(self.storage)
+                is_there = any(last in record.keys for record in records)
+                self._is_lost |= bool(self._rivals(records)) or not is_there
+            else:
+                self._save()
+            self._renewed_at = _clock()
+            self.confirm()
+
+    def confirm(self) -> None:
+        """Call it before deleting a file. It costs nothing while the renewals are on time."""
+        if self._is_lost:
+            raise InUseError(
+                f"another job took over {self.storage.root} while this one was stopped or cut off",
+                "Run the command again once that job has ended.",
+            )
+        if _clock() - self._renewed_at > TERM_S - RENEW_S:
+            self.renew()
+
+    def release(self, *, finished: bool) -> None:
+        """The record stays if it tells of files."""
+        self._released.set()
+        with self._lock:
+            if self.record.use == "ended":
+                return
+            self.record = replace(self.record, use="ended", finished=finished)
+            if self._can.delete and (self.record.recipe is None or self._is_lost):
+                self._delete(self.record.keys)
+                self.storage.remove_folder(FOLDER)
+            else:
+                self._save(keeping=1)
+
+    def _keep(self) -> None:
+        while not self._released.wait(RENEW_S) and not self._is_lost:
+            # The job's own reads and writes tell of a storage that fails.
+            with self._lock, contextlib.suppress(StorageError, InUseError):
+                if not self._released.is_set():
+                    self.renew()
+
+    def _save(self, keeping: int = 2) -> None:
+        """Two versions stay, so that a listing that runs meanwhile cannot miss both."""
+        if self._can.delete or not self._can.overwrite:
+            self._version += 1
+        key = record_key(self._name, self._version)
+        for tries_left in reversed(range(_TRIES)):
+            try:
+                replace(self.record, ended_at=None).save(self.storage, key)
+                break
+            except StorageError:  # A job that ends may just have removed the empty folder.
+                if self.record.keys or not tries_left or "://" in self.storage.root:
+                    raise
+        status = self.storage.status(key)
+        now = status.modified_at if status else None
+        keys = tuple(dict.fromkeys((*self.record.keys, key)))
+        began_at = self.record.began_at or now
+        self.record = replace(self.record, began_at=began_at, ended_at=now, keys=keys[-keeping:])
+        self._delete(keys[:-keeping])
+
+    def _delete(self, keys: Iterable[str]) -> None:
+        for key in keys if self._can.delete else ():
+            with contextlib.suppress(StorageError):  # It may be another user's. It does no harm.
+                self.storage.delete(key)
+
+    def _wait_for_turn(self) -> None:
+        give_up_at, own = time.monotonic() + _TIE_S, self.record
+        while rivals := self._rivals(records := self._others()):
+            is_first = all(_place(own) < _place(rival) or not rival.holder for rival in rivals)
+            if not is_first or time.monotonic() > give_up_at:
+                raise in_use(self.storage.root, min(rivals, key=_place))
+            time.sleep(0.1)
+        for record in records:
+            if own.what in (record.what, ALL) and record.recipe is not None:
+                self.earlier.append(record)
+            elif record.recipe is None and not is_live(record, own.ended_at):
+                self._delete(record.keys)
+
+    def _others(self) -> list[Record]:
+        records = load_records(self.storage) if self._can.listing else []
+        return [record for record in records if self._name not in record.keys[0]]
+
+    def _rivals(self, records: Iterable[Record]) -> list[Record]:
+        return rivals_of(self.record, records, self.record.ended_at)
+
+
+def rivals_of(own: Record, records: Iterable[Record], now: float | None = None) -> list[Record]:
+    """The live jobs that leave no room for this one."""
+    return [
+        other
+        for other in records
+        if not (own.holder and other.holder and own.holder.id == other.holder.id)
+        and "writes" in (own.use, other.use)
+        and (own.what == other.what or ALL in (own.what, other.what))
+        and is_live(other, now)
+    ]
+
+
+def is_live(record: Record, now: float | None = None) -> bool:
+    """`now` is by the storage's clock. Without it, this host's stands in."""
+    if record.use == "ended":
+        return False
+    if (runs := is_running(record.process)) is not None:
+        return runs
+    return record.ended_at is None or (now or time.time()) - record.ended_at < TERM_S
+
+
+def in_use(folder: str, rival: Record) -> InUseError:
+    doing = "" if rival.what == ALL else f", which {rival.use} the {rival.what} there"
+    hint = "Wait for it to end, or stop it."
+    if not is_running(rival.process):
+        hint += f" If it was killed, its lease lapses within {TERM_S:.0f} s."
+    return InUseError(
+        f"{folder} is in use by {rival.holder or 'a job that is starting'}{doing}", hint
+    )
+
+
+def _place(record: Record) -> tuple[float, str]:
+    return record.began_at or 0.0, record.keys[-1]
+
+
+def _clock() -> float:
+    return time.clock_gettime(time.CLOCK_BOOTTIME)  # It goes on while a laptop sleeps.

@@ -1,0 +1,145 @@
+"""The small file in which a job says who it is, and what it reads or writes in a folder.
+
+Each version gets a new name, so no storage needs to rename or to overwrite, and no client can
+answer from its attribute cache.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import getpass
+import json
+import os
+import re
+import secrets
+import socket
+from collections import defaultdict
+from dataclasses import asdict, dataclass, field, replace
+from datetime import datetime
+from typing import Any, Literal
+
+from raydlio.errors import DatasetError, NotFoundError
+from raydlio.storage.base import FileStatus, Storage
+
+FOLDER = ".raydlio"
+FORMAT_VERSION = 1
+ALL = "all"
+"""What a job uses if it leaves no room for any other in the folder."""
+
+_KEY = re.compile(rf"(?:(.*)/)?{re.escape(FOLDER)}/([0-9a-f]{{16}})-(\d+)\.json", re.DOTALL)
+
+Use = Literal["reads", "writes", "ended"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Holder:
+    """A job, as a user would look for it: by its driver."""
+
+    command: str
+    id: str = field(default_factory=lambda: secrets.token_hex(8))
+    user: str = field(default_factory=lambda: _user())
+    host: str = field(default_factory=socket.gethostname)
+    pid: int = field(default_factory=os.getpid)
+    since: str = field(default_factory=lambda: f"{datetime.now().astimezone():%F %T %Z}")
+
+    def __str__(self) -> str:
+        return (
+            f"`raydlio {self.command}` ({self.user} on {self.host}, process {self.pid}, "
+            f"since {self.since})"
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Record:
+    """Its times are Unix times by the storage's own clock."""
+
+    format_version: int = FORMAT_VERSION
+    what: str
+    use: Use = "ended"
+    holder: Holder | None = None
+    process: str = ""
+    """The one that renews the record."""
+    recipe: dict[str, Any] | None = None
+    began_at: float | None = None
+    ended_at: float | None = None
+    """On loading, a time that is not stated is that of the record's own file."""
+    finished: bool = False
+    """Whether every write came to its end."""
+    found_files: int = 0
+    """How many of the files that the recipe names were there before, and are the user's."""
+    deletes: bool = True
+    """Whether the storage lets the record's files be deleted."""
+    keys: tuple[str, ...] = field(default=(), compare=False)
+    """Of its versions on the storage, the oldest first."""
+
+    def save(self, storage: Storage, key: str) -> None:
+        content = asdict(self)
+        del content["keys"]
+        text = json.dumps(content, separators=(",", ":")) + "\n"
+        storage.write(key, [text.encode()], sync=self.recipe is not None)
+
+
+def record_key(name: str, version: int) -> str:
+    return f"{FOLDER}/{name}-{version}.json"
+
+
+def folder_of_record(key: str) -> str | None:
+    """The folder that this file speaks of, if it is a record."""
+    return (match[1] or "") if (match := _KEY.fullmatch(key)) else None
+
+
+def load_records(storage: Storage) -> list[Record]:
+    """One that cannot be read yet, or was cut short, counts as a writer of `ALL` with no holder."""
+    while True:
+        versions: dict[str, list[tuple[int, str, FileStatus | None]]] = defaultdict(list)
+        for key, status in storage.walk(FOLDER):
+            if (match := _KEY.fullmatch(key)) and not match[1]:
+                versions[match[2]].append((int(match[3]), key, status))
+        records = [_latest(storage, [v[1:] for v in sorted(each)]) for each in versions.values()]
+        if all(records) or not _has_changed(storage, versions):
+            return [record for record in records if record]
+
+
+def _has_changed(storage: Storage, versions: dict[str, list[Any]]) -> bool:
+    """If not, the listing shows files that are gone, as some mounts' do for a while."""
+    listed = {key for each in versions.values() for _, key, _ in each}
+    return any(_KEY.fullmatch(key) and key not in listed for key, _ in storage.walk(FOLDER))
+
+
+def _latest(storage: Storage, versions: list[tuple[str, FileStatus | None]]) -> Record | None:
+    """None if its files have gone since they were listed."""
+    keys, unreadable = tuple(key for key, _ in versions), None
+    for key, listed in reversed(versions):
+        if not (status := listed or storage.status(key)):
+            continue
+        at = status.modified_at
+        try:
+            record = _parsed(storage, key) if status.size_bytes else None
+        except NotFoundError:
+            continue
+        if record:
+            began_at = at if record.began_at is None else record.began_at
+            ended_at = at if record.ended_at is None else record.ended_at
+            return replace(record, began_at=began_at, ended_at=ended_at, keys=keys)
+        unreadable = unreadable or Record(
+            what=ALL, use="writes", began_at=at, ended_at=at, keys=keys
+        )
+    return unreadable
+
+
+def _parsed(storage: Storage, key: str) -> Record | None:
+    with contextlib.suppress(ValueError, KeyError, TypeError, RecursionError):
+        content = json.loads(storage.read_bytes(key))
+        if content["format_version"] > FORMAT_VERSION:
+            raise DatasetError(
+                f"{storage.uri(key)} was written by a later raydlio", "Upgrade raydlio."
+            )
+        return Record(**content | {"holder": content["holder"] and Holder(**content["holder"])})
+    return None
+
+
+def _user() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):  # A container's user may have no name.
+        return f"user {os.getuid()}"
