@@ -10,8 +10,8 @@ from raydlio.commands.arguments.parser import add_command
 from raydlio.commands.arguments.printing import show
 from raydlio.config.overrides import parse_params
 from raydlio.dataset.own.inspection import inspect
-from raydlio.dataset.own.report import inspection_summary
 from raydlio.dataset.own.read_only import REPAIR
+from raydlio.dataset.own.report import inspection_summary
 from raydlio.dataset.verify import verify
 from raydlio.errors import DatasetError
 from raydlio.units import counted, format_bytes

@@ -122,6 +122,8 @@ def removal(
     context: RankContext, proof: Proof, lease: Lease | None, what_if: bool = False
 ) -> Removal:
     phase = "checking whose the files are" if what_if else "removing files"
+    done = context.activity.done  # One task may empty many folders.
     context.activity.begin(phase, 0, [Lane(0) for _ in range(_THREADS)], proof.storage.root)
+    context.activity.done = done
     each = functools.partial(for_each, activity=context.activity)
     return Removal(proof, each, what_if=what_if, confirm=lease.confirm if lease else lambda: None)

@@ -98,7 +98,7 @@ def _start(
             outcome.set_exception(error)
 
     environment.apply()
-    _context.stall_timeout_s = timeout_s
+    _context.stall_timeout_s, _context.activity.done = timeout_s, 0
     _running[:] = [outcome := Future[Any]()]
     threading.Thread(target=work, name="housekeeping", daemon=True).start()
 

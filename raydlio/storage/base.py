@@ -80,7 +80,7 @@ class StorageOptions:
 class FileStatus(NamedTuple):
     size_bytes: int
     modified_at: float | None = None
-    """Unix time, by the storage's own clock."""
+    """Unix time, by the storage's own clock, if it keeps one."""
     is_regular: bool = True
     """False of a link, a pipe or a device."""
 

@@ -293,7 +293,7 @@ class PosixStorage(Storage):
     def status(self, key: str) -> FileStatus | None:
         with self._explained(key, "look up"), contextlib.suppress(*_ABSENT):
             found = os.lstat(self.prefix + key)
-            return FileStatus(found.st_size, found.st_mtime, stat.S_ISREG(found.st_mode))
+            return FileStatus(found.st_size, found.st_mtime or None, stat.S_ISREG(found.st_mode))
         return None
 
     def list(self, folder: str = "") -> Iterator[str]:

@@ -130,7 +130,7 @@ class Lease:
                 if self.record.keys or not tries_left or "://" in self.storage.root:
                     raise
         status = self.storage.status(key)
-        now = status.modified_at if status else None
+        now = (status and status.modified_at) or time.time()
         keys = tuple(dict.fromkeys((*self.record.keys, key)))
         began_at = self.record.began_at or now
         self.record = replace(self.record, began_at=began_at, ended_at=now, keys=keys[-keeping:])
@@ -180,7 +180,7 @@ def is_live(record: Record, now: float | None = None) -> bool:
         return False
     if (runs := is_running(record.process)) is not None:
         return runs
-    return record.ended_at is None or (now or time.time()) - record.ended_at < TERM_S
+    return (now or time.time()) - (record.ended_at or 0) < TERM_S
 
 
 def in_use(folder: str, rival: Record) -> InUseError:

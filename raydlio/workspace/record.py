@@ -13,6 +13,7 @@ import os
 import re
 import secrets
 import socket
+import time
 from collections import defaultdict
 from dataclasses import asdict, dataclass, field, replace
 from datetime import datetime
@@ -63,6 +64,8 @@ class Record:
     began_at: float | None = None
     ended_at: float | None = None
     """On loading, a time that is not stated is that of the record's own file."""
+    saved_at: float = field(default=0.0, compare=False)
+    """By the holder's clock, which stands in on a storage that keeps no times."""
     finished: bool = False
     """Whether every write came to its end."""
     found_files: int = 0
@@ -73,7 +76,7 @@ class Record:
     """Of its versions on the storage, the oldest first."""
 
     def save(self, storage: Storage, key: str) -> None:
-        content = asdict(self)
+        content = asdict(replace(self, saved_at=time.time()))
         del content["keys"]
         text = json.dumps(content, separators=(",", ":")) + "\n"
         storage.write(key, [text.encode()], sync=self.recipe is not None)
@@ -118,6 +121,7 @@ def _latest(storage: Storage, versions: list[tuple[str, FileStatus | None]]) -> 
         except NotFoundError:
             continue
         if record:
+            at = at or record.saved_at
             began_at = at if record.began_at is None else record.began_at
             ended_at = at if record.ended_at is None else record.ended_at
             return replace(record, began_at=began_at, ended_at=ended_at, keys=keys)

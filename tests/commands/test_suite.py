@@ -1,8 +1,10 @@
 """Planning a suite within its budgets, and running one."""
 
 import json
+import re
 import signal
 from functools import partial
+from pathlib import Path
 
 import pytest
 
@@ -129,17 +131,29 @@ def test_a_suite_survives_ctrl_c_and_a_failed_part_and_leaves_nothing(cluster, s
 
     running = start(*words, "--time-budget", "10m", "--label", "a disk")
     running.wait_for("Train: trial 1")
+    (saved,) = (tmp_path / "results").glob("*/result.json")
+    for line in (["clean", data], [*words, "--time-budget", "10m", "--resume"]):
+        refused = start(*line).finish()
+        assert refused.status == 2
+        assert re.search(
+            rf"in use by `raydlio \S+` .*process {running.process.pid}", refused.stderr
+        )
+    assert "in use by `raydlio suite`" in refused.stderr
+    assert list((tmp_path / "results").iterdir()) == [saved.parent]
     running.process.send_signal(signal.SIGINT)
     assert (running.finish().status, list(data.iterdir())) == (130, [data / "mine.txt"])
 
     # The first run of a part may take half of the later parts' time too.
-    failed = start(*words, "--time-budget", "45s", "--resume").finish()
+    words += ["--time-budget", "45s", "--resume", "--keep-data"]
+    failed = start(*words).finish()
     assert [part["status"] for part in failed.json["parts"]] == ["completed", "failed"]
-    assert (failed.status, list(data.iterdir())) == (1, [data / "mine.txt"])
+    assert failed.status == 1
+    (note := Path(failed.json["work_dir"], "save/notes.txt")).parent.mkdir(exist_ok=True)
+    note.write_text("why it failed")
     assert "cannot load 9 checkpoints" in failed.stderr
 
     (tmp_path / "s.yaml").write_text(SUITE)
-    done = start(*words, "--time-budget", "45s", "--resume", "--keep-data").finish()
+    done = start(*words).finish()
     assert (done.status, "Train: trial" in done.stderr) == (0, False), done.stderr
     result = raydlio.load_result(done.json["results_path"], expect=raydlio.Suite)
     assert (result.label, len(list((tmp_path / "results").iterdir()))) == ("a disk", 1)
@@ -156,9 +170,9 @@ def test_a_suite_survives_ctrl_c_and_a_failed_part_and_leaves_nothing(cluster, s
         (result.results_path,),
         True,
     )
-    (added := next(data.glob("new/raydlio-suite-*/save")) / "notes.txt").write_text("keep")
+    assert note.read_text() == "why it failed"
     assert raydlio.clean(data, what_if=True, progress=False).other_files == 2
-    added.unlink()
+    note.unlink()
     assert raydlio.clean(data, progress=False).other_files == 1
     assert not list(data.rglob("raydlio-suite-*"))
 

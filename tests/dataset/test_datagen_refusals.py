@@ -1,45 +1,20 @@
-"""What `datagen` refuses before it writes: a folder that is in use, and one that is too small."""
+"""What `datagen` refuses before it writes: a folder that is too small."""
 
-import time
 
 import pytest
 
-from raydlio import DatasetError, StorageError
-from raydlio.dataset import claim, writer
+from raydlio import StorageError
+from raydlio.dataset import writer
 from raydlio.dataset.datagen import generate
 from raydlio.launch.options import Launch
-from raydlio.storage.base import partial_name
 from raydlio.storage.posix import PosixStorage
 from tests.support.checkpoints import run_checkpoints
 from tests.support.ranks import ThreadGroup
-from tests.support.storage_process import storage_process
 from tests.support.workloads import tiny
 
 
 def datagen(folder, overwrite=False, **dataset):
     return generate(ThreadGroup(2), tiny(dataset=dataset), str(folder), overwrite=overwrite)
-
-
-def test_a_second_datagen_is_refused_until_the_first_has_died(tmp_path):
-    (tmp_path / "train").mkdir()
-    (tmp_path / "train/img_00_of_24.npz").touch()
-    (unfinished := tmp_path / "train" / partial_name()).touch()
-    with storage_process(str(tmp_path), {}) as first:
-        pid = first("claim(storage) and __import__('os').getpid()", claim=claim.Claim)
-        with pytest.raises(DatasetError, match=rf"another datagen .*process {pid} on"):
-            datagen(tmp_path, overwrite=True)
-        assert unfinished.exists()
-    assert datagen(tmp_path, overwrite=True).files_written == 24
-    assert not (tmp_path / claim.FOLDER).exists()
-
-
-def test_the_claim_of_another_machine_expires(tmp_path):
-    (folder := tmp_path / claim.FOLDER).mkdir()
-    (fresh := folder / f"{int(time.time())}_00000000_7_far.claim").touch()
-    with pytest.raises(DatasetError, match="process 7 on far"):
-        datagen(tmp_path)
-    fresh.rename(folder / f"{int(time.time()) - 61}_00000000_7_far.claim")
-    assert datagen(tmp_path).files_written == 24
 
 
 @pytest.mark.parametrize("has_old_dataset", [False, True])

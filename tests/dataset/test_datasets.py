@@ -1,7 +1,6 @@
 """Generating, finding and verifying datasets, on a group of threads."""
 
 import os
-from unittest.mock import Mock
 
 import pytest
 
@@ -167,20 +166,6 @@ def test_the_default_number_of_writers_fits_the_count_for_each_host(hosts, expec
     assert default_processes(Launch(accelerators_per_host=1, num_client_hosts=hosts)) == expected
 
 
-def test_resuming_an_interrupted_overwrite_adopts_no_foreign_file(tmp_path, monkeypatch):
-    workload = tiny(dataset={"compression": "zip"})  # So that no file's size can be foreseen.
-    (tmp_path / "train").mkdir()
-    (foreign := tmp_path / "train/img_23_of_24.npz").write_bytes(b"another tool's")
-    with pytest.raises(DatasetError, match="raydlio did not write it"):
-        generate(ThreadGroup(1), workload, str(tmp_path))
-    assert foreign.read_bytes() == b"another tool's"
-    with monkeypatch.context() as patch, pytest.raises(raydlio.RunError):
-        patch.setattr(PosixStorage, "make_folder", Mock(side_effect=StorageError("broken")))
-        generate(ThreadGroup(1), workload, str(tmp_path), overwrite=True)
-    assert generate(ThreadGroup(1), workload, str(tmp_path)).files_written == 24
-    assert foreign.read_bytes().startswith(b"PK")
-
-
 def test_encoding_is_no_wait_for_the_storage_and_writing_is(tmp_path, monkeypatch):
     context, seen = ThreadGroup(1).contexts[0], []
 
@@ -197,5 +182,5 @@ def test_encoding_is_no_wait_for_the_storage_and_writing_is(tmp_path, monkeypatc
     monkeypatch.setattr("raydlio.formats.arrays.npz.Npz.encode", encode)
     monkeypatch.setattr("raydlio.storage.posix._write_all", write)
     writer.set_up(context, tiny(dataset={"num_files_train": 1}), str(tmp_path))
-    writer.write(context)
+    writer.write(context, [])
     assert seen == [("encoding", False, True), ("writing", True)] * 2

@@ -40,11 +40,25 @@ def test_a_file_has_its_name_only_once_it_is_whole(tmp_path):
     assert os.listdir(tmp_path) == ["file"]
 
 
-def test_only_raydlios_own_partial_files_are_discarded(tmp_path):
-    for name in (partial_name(), "users.partial", "file"):
-        (tmp_path / name).touch()
-    open_storage(str(tmp_path)).discard_partial()
-    assert sorted(os.listdir(tmp_path)) == ["file", "users.partial"]
+def test_snapshots_and_links_are_not_walked(tmp_path):
+    for key in ("a/.snapshot/old", ".snapshot/hourly/a/old", "a/file", f"a/{partial_name()}"):
+        (tmp_path / key).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / key).touch()
+    (tmp_path / "link").symlink_to(tmp_path / "a")
+    storage = open_storage(str(tmp_path))
+    assert sorted(key for key, _ in storage.walk()) == [key, "a/file", "link"]
+    assert (list(storage.walk("link")), storage.status("link").is_regular) == ([], False)
+    assert list(storage.list()) in (["a/file"], ["link/file"])
+
+
+@pytest.mark.parametrize(
+    ("total", "free", "told"), [(5, -1, None), (5, 2**64 - 1, None), (5, 0, 0)]
+)
+def test_an_unknown_count_of_free_inodes_is_not_zero(tmp_path, monkeypatch, total, free, told):
+    """CephFS gives the files in use as the total, and -1 as the rest."""
+    status = os.statvfs_result((4096, 4096, 9, 9, 9, total, free, free, 0, 255))
+    monkeypatch.setattr(os, "statvfs", lambda _: status)
+    assert open_storage(str(tmp_path)).free_files() == told
 
 
 def test_a_full_disk_is_named_and_loses_nothing(tmp_path):

@@ -22,6 +22,11 @@ def refuse(number):
     raise OSError(number, os.strerror(number))
 
 
+def attributes(path):
+    found = os.stat(path)
+    return {name: getattr(found, name) for name in _STAT_FIELDS} | {"st_mtime": found.st_mtime_ns}
+
+
 class Passthrough:
     use_ns = True
 
@@ -29,8 +34,7 @@ class Passthrough:
         self.folder = folder
 
     def getattr(self, path, handle=None):
-        found = os.stat(self.folder + path)
-        return {name: getattr(found, name) for name in _STAT_FIELDS}
+        return attributes(self.folder + path)
 
     def statfs(self, path):
         return {name: getattr(os.statvfs(self.folder), name) for name in _STATVFS_FIELDS}
@@ -97,7 +101,7 @@ class Mountpoint(Passthrough):
 
     def getattr(self, path, handle=None):
         if upload := self._uploads.get(path):
-            return {name: getattr(os.stat(upload), name) for name in _STAT_FIELDS}
+            return attributes(upload)
         return super().getattr(path)
 
     def statfs(self, path):

@@ -96,11 +96,14 @@ class ThreadSession(Session):
 
 def run_on(group, job):
     """The job's result, which is not saved."""
-    job.prepare(group)
-    with patch("raydlio.launch.ranks.live_metrics.published", lambda *_: contextlib.nullcontext()):
-        job.measure(group)
-    job.follow_up(group)
-    job.clean_up(group)
+    with job.workspace.releasing(group):
+        try:
+            job.prepare(group)
+            with patch("raydlio.launch.ranks.live_metrics.published", _unpublished):
+                job.measure(group)
+            job.follow_up(group)
+        finally:
+            job.clean_up(group)
     times = dict.fromkeys(("results_path", "started_at", "ended_at"), "")
     common = {
         "status": "completed",
@@ -110,6 +113,10 @@ def run_on(group, job):
         "environment": {},
     }
     return job.result(group, common | times)
+
+
+def _unpublished(*_):
+    return contextlib.nullcontext()
 
 
 def train_on_threads(workload, folder, ranks=1):

@@ -22,7 +22,7 @@ from raydlio.workspace.record import Holder
 from raydlio.workspace.removal import MOST_NAMED
 
 LOOKING = Progress("looking for raydlio's files", unit="files")
-REMOVING = Progress("removing raydlio's files", unit="files")
+REMOVING = Progress("removing raydlio's files", unit="files checked")
 _MOST_SHOWN = 10
 
 

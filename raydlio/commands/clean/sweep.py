@@ -83,7 +83,7 @@ def sweep(context: RankContext, holder: Holder, location: str, what_if: bool) ->
     with contextlib.ExitStack() as stack:
         for folder in sorted(found.folders, reverse=True):  # One may lie in another.
             storage, clues = context.open_storage(root.uri(folder)), found.folders[folder]
-            context.activity.done += 1
+            context.activity.ticks += 1
             with _noting_failure(swept):
                 records = load_records(storage) if folder in found.recorded else []
                 if rivals := rivals_of(own, records) if what_if or busy else []:
@@ -136,7 +136,7 @@ def _remove_strays(
     """Probes and pieces of manifests or results. Outside an emptied folder, a fresh one may be
     that of a job that has yet to take its lease."""
     for key in partials:
-        context.activity.done += 1
+        context.activity.ticks += 1
         if status := root.status(key):
             is_old = time.time() - (status.modified_at or 0) > TERM_S
             folder = posixpath.dirname(key).removesuffix(FOLDER).rstrip("/")

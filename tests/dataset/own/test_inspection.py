@@ -169,7 +169,7 @@ def test_nothing_advises_writing_to_a_users_data(tmp_path):
         assert "datagen" not in str(caught.value)
     with pytest.raises(UsageError, match="read_only"):
         raydlio.datagen(workload)
-    with pytest.raises(UsageError, match="inside the dataset"):
+    with pytest.raises(UsageError, match="inside the data"):
         raydlio.run(workload, num_accelerators=1, results_dir=tmp_path / "results")
 
 

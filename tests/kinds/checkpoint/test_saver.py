@@ -12,6 +12,7 @@ from raydlio.kinds.checkpoint import saver as tasks
 from raydlio.kinds.checkpoint.folder import CheckpointFolder
 from raydlio.kinds.checkpoint.marker import NAME, Marker
 from raydlio.kinds.checkpoint.plan import plan_checkpoint
+from raydlio.runner.workspace import Workspace
 from raydlio.storage.posix import PosixStorage
 from tests.support.checkpoints import small
 from tests.support.command import eventually
@@ -24,13 +25,14 @@ HELD = "global_epoch1_step2/zero_pp_rank_1_mp_rank_0_optim_states.pt"
 def group(tmp_path):
     group, workload = ThreadGroup(2), small({"checkpoint.scale": 0.01})
     folder, plan = (
-        CheckpointFolder(workload, 2, Location(str(tmp_path))),
+        CheckpointFolder(workload, 2, Location(str(tmp_path)), workspace := Workspace("run")),
         plan_checkpoint(workload, group.hosts),
     )
     folder.open(group, plan, writing=True, loading=False)
     folder.prepare_saves(group, plan, ["global_epoch1_step2", "global_epoch1_step4"])
     group.all(tasks.join_training, True)
-    return group
+    yield group
+    workspace.release(group, finished=True)
 
 
 def before_writing(monkeypatch, action):
