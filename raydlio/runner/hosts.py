@@ -53,7 +53,7 @@ def local_memory_bytes(launch: Launch, hosts: Sequence[HostPlan]) -> int | None:
 
 def with_ranks_per_host(launch: Launch, ranks: int) -> Launch:
     """In place of any counts that the hosts were given."""
-    names = [host.name for host in launch.named_hosts]
+    names = [host.login for host in launch.named_hosts]
     return replace(launch, hosts=names or None, hostfile=None, accelerators_per_host=ranks)
 
 

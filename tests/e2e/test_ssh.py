@@ -225,3 +225,11 @@ def test_each_way_that_a_login_fails_is_named_with_its_fix(lab, start, tmp_path)
     assert done.status == 2
     assert "b: this host has no address on the interface ib0" in done.stderr
     eventually(lambda: not lab.leftovers(), 5)
+
+
+def test_ssh_goes_to_the_port_and_the_user_of_a_hostfile(cli, tmp_path):
+    (tmp_path / "hosts").write_text("a port=22 user=root slots=1\nb port=23 slots=1\n")
+    done = cli("exec", "--hostfile", "hosts", "true")
+    assert done.status == 1
+    assert re.search("to b over ssh: .*port 23: Connection refused", done.stderr), done.stderr
+    assert "a over ssh" not in done.stderr

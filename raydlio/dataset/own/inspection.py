@@ -160,7 +160,7 @@ def _inspect(
         current.connect()
         if keep_cluster:
             keep_cluster.enter_context(cluster(launch, Observer()))
-        first = [host.name for host in launch.named_hosts[:1]] or None
+        first = [host.login for host in launch.named_hosts[:1]] or None
         current.launch = replace(
             launch, hosts=first, hostfile=None, num_client_hosts=None, accelerators_per_host=None
         )

@@ -47,6 +47,7 @@ class SshCluster:
         spec = ClusterSpec(
             token=self.token,
             hosts=hosts,
+            ports={host.name: host.port for host in launch.named_hosts if host.port},
             here=here,
             interface=launch.interface,
             timeout_s=launch.startup_timeout,

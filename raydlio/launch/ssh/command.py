@@ -37,8 +37,9 @@ def ssh_program() -> list[str]:
     return [program, *words[1:]]
 
 
-def ssh_command(host: str) -> list[str]:
-    options = (word for option in _OPTIONS for word in ("-o", option))
+def ssh_command(host: str, port: int | None) -> list[str]:
+    chosen = (*_OPTIONS, f"Port={port}") if port else _OPTIONS
+    options = (word for option in chosen for word in ("-o", option))
     return [*ssh_program(), "-T", *options, host, f"{_python()} -P -m raydlio.launch.ssh.agent"]
 
 

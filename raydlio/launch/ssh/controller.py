@@ -40,6 +40,7 @@ _EXAMINE_S = 5.0
 class ClusterSpec:
     token: str = field(repr=False)
     hosts: list[str]
+    ports: dict[str, int]
     here: str | None
     """The one of them, if any, that is this machine: it needs no ssh."""
     interface: str | None
@@ -50,7 +51,7 @@ class Controller:
     def __init__(self, spec: ClusterSpec) -> None:
         self._spec = spec
         self._head = Agent()
-        self._links = {host: Link(host) for host in spec.hosts if host != spec.here}
+        self._links = {h: Link(h, spec.ports.get(h)) for h in spec.hosts if h != spec.here}
         self._met: dict[str, Machine] = {}
 
     async def start(self) -> Kept:

@@ -21,8 +21,8 @@ _FAREWELL_S = 10.0
 
 
 class Link:
-    def __init__(self, host: str) -> None:
-        self.host = host
+    def __init__(self, host: str, port: int | None) -> None:
+        self.host, self._port = host, port
         self.client_address = self.server_address = ""
         """The two ends of the connection, as the host sees them."""
         self._ssh: asyncio.subprocess.Process | None = None
@@ -34,7 +34,7 @@ class Link:
     async def log_in(self, timeout_s: float) -> None:
         # In a session of its own, ssh has no terminal to prompt on, nor has a jump host's ssh.
         self._ssh = ssh = await asyncio.create_subprocess_exec(
-            *ssh_command(self.host),
+            *ssh_command(self.host, self._port),
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._log,
