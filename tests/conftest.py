@@ -25,6 +25,7 @@ USERS_OWN = (
     "DLIO_",
     "RAYDLIO_",
     "XDG_STATE",
+    *("OMPI_MCA_", "PRTE_MCA_", "HYDRA_", "I_MPI_", "SLURM_", "PBS_", "LSB_", "PE_HOSTFILE"),
 )
 # Or a call with no connection would start a default cluster, which later tests would then use.
 # Ray reads this as it is imported, which may be before any fixture.

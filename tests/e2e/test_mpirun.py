@@ -55,6 +55,15 @@ def test_worlds_of_one_fail(library, wrapper, options, hint, cluster, ring):
     assert hint in done.hint
 
 
+def test_hosts_come_from_a_variable_and_may_count_their_own_cores(cluster, tmp_path, monkeypatch):
+    (tmp_path / "hosts").write_text("h1\nh2\nh1\n")
+    monkeypatch.setenv("HYDRA_HOST_FILE", str(tmp_path / "hosts"))
+    _, out, _ = mpirun(["sh", "-c", "echo $RANK:$LOCAL_RANK"], num_processes=5)
+    assert sorted(out.split()) == ["0:0", "1:0", "2:1", "3:2", "4:1"]
+    done, _, _ = mpirun(["true"], hosts="h1:1,h2:auto", num_processes=2)
+    assert done.ranks_by_host == {"h1": 1, "h2": 1}
+
+
 def test_a_program_that_never_initialises_mpi_is_no_world_of_one(cluster, ring):
     done, out, _ = mpirun([ring("openmpi4"), "help"], num_processes=2)
     assert (done.status, done.mpi, out) == ("completed", None, "usage\n" * 2)

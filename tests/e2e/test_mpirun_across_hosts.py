@@ -81,7 +81,7 @@ def test_two_c_programs_dealt_to_the_hosts_and_bound(library, lab, mpirun):
     done = mpirun(*flags.split(), "-np", 1, ring, ":", "-np", 4, ring)
     assert (done.status, done.stderr) == (0, "using the cluster kept on a, b\n")
     rows = ring_lines(done.stdout)
-    assert is_right(rows, "ababa")
+    assert is_right(rows, "aabab")
     assert [(row["program"], row["cpus"]) for row in rows] == [(0, 1)] + [(1, 1)] * 4
     assert bytes_sent(lab, "eth1") - before > 2000  # The check of the interface takes about 600.
 

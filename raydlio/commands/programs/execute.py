@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import IO, Any, BinaryIO, Unpack, cast
 
 from raydlio.commands.programs.job import run_job
-from raydlio.commands.programs.policies import parse_policy
+from raydlio.commands.programs.placement import Wishes, settle
 from raydlio.commands.programs.relay import NotesOnly
 from raydlio.commands.programs.request import (
     OPEN_MPI_TAG,
@@ -57,16 +58,16 @@ def mpirun(
         programs = cast("Sequence[Program]", command)
     else:
         programs = [Program(cast("Words", command), num_processes, working_dir=working_dir)]
-    bind_to, launch = split_options(options)
+    wishes, launch = split_options(options)
+    wishes = _with_policy(wishes, map_by, rank_by, processes_per_host, oversubscribe)
     tag = OPEN_MPI_TAG if tag_output else None
+    parameters = {name: str(value) for name, value in (mca or {}).items()}
     request = Request(
         programs=programs,
         mpi=mpi,
-        policy=parse_policy(
-            map_by, rank_by, bind_to, per_host=processes_per_host, oversubscribe=oversubscribe
-        ),
+        placement=settle(wishes, parameters),
         streams=Streams(stdin=stdin, stdout=stdout, stderr=stderr, tag=tag, folder=output_dir),
-        variables={f"OMPI_MCA_{name}": str(value) for name, value in (mca or {}).items()},
+        variables={f"OMPI_MCA_{name}": value for name, value in parameters.items()},
         prefix=prefix,
         timeout_s=timeout,
         verbose=verbose,
@@ -95,13 +96,12 @@ def execute(
     **options: Unpack[LaunchOptions],
 ) -> Execution:
     """As `mpirun`, but the command gets no MPI and no input."""
-    bind_to, launch = split_options(options)
+    wishes, launch = split_options(options)
+    wishes = _with_policy(wishes, map_by, rank_by, processes_per_host, oversubscribe)
     tag = OPEN_MPI_TAG if tag_output else None
     request = Request(
         programs=[Program(command, num_processes, working_dir=working_dir)],
-        policy=parse_policy(
-            map_by, rank_by, bind_to, per_host=processes_per_host, oversubscribe=oversubscribe
-        ),
+        placement=settle(wishes, {}, with_mpi=False),
         streams=Streams(stdout=stdout, stderr=stderr, tag=tag, folder=output_dir),
         timeout_s=timeout,
         verbose=verbose,
@@ -109,7 +109,19 @@ def execute(
     return run_job(request, launch)
 
 
-def split_options(options: Mapping[str, Any]) -> tuple[str | None, Launch]:
-    """The binding is for the program's ranks, and the rest is for the hosts' actors."""
+def split_options(options: Mapping[str, Any]) -> tuple[Wishes, Launch]:
+    """The hosts and the binding are for the program's ranks, and the rest is for the actors."""
     rest = {"progress": NotesOnly(), **options}
-    return rest.pop("bind_to", None), Launch(**rest)
+    wishes = {name: rest.pop(name, None) for name in ("hosts", "hostfile", "bind_to")}
+    return Wishes(**wishes, address=rest.get("address")), Launch(**rest)
+
+
+def _with_policy(
+    wishes: Wishes,
+    map_by: str | None,
+    rank_by: str | None,
+    per_host: int | None,
+    oversubscribe: bool,
+) -> Wishes:
+    wishes = replace(wishes, map_by=map_by, rank_by=rank_by, per_host=per_host)
+    return replace(wishes, oversubscribe=oversubscribe or None)

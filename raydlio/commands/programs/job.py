@@ -34,6 +34,8 @@ if TYPE_CHECKING:
 
 def run_job(request: Request, launch: Launch) -> Execution:
     notes = launch.progress if isinstance(launch.progress, Observer) else NotesOnly()
+    for text in request.placement.notes:
+        notes.note(text)
     exports = environment.resolved_exports(launch.env, launch.env_file, notes.note)
     choice = HostChoice(request, replace(launch, env=exports))
     with status_requests() as status_is_wanted, session(choice.launch) as current:
@@ -47,7 +49,7 @@ def run_job(request: Request, launch: Launch) -> Execution:
 class _Job:
     def __init__(self, request: Request, choice: HostChoice, group: RankGroup) -> None:
         self._request, self._group = request, group
-        surveys = group.all(tasks.survey, request.policy.levels)
+        surveys = group.all(tasks.survey, choice.levels)
         names = [host.name for host in group.hosts]
         self._layout = layout = choice.layout(names, [survey.topology for survey in surveys])
         used = {seat.host for seat in layout.seats}
@@ -170,7 +172,7 @@ class _Job:
 
 
 def _note_overload(layout: Layout, request: Request, observer: Observer) -> None:
-    policy = request.policy
+    policy = request.placement.policy
     if not policy.binding or policy.may_overload:
         return
     level = "hwthread" if "hwthread" in policy.levels else policy.cpu_level

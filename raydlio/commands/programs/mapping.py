@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import cycle, islice
 
 from raydlio.commands.programs.policies import Policy
 from raydlio.config.host_plan import spread
@@ -25,6 +26,7 @@ class MappedHost:
     name: str
     slots: int | None = None
     topology: Topology = field(default_factory=dict)
+    max_slots: int | None = None
 
 
 @dataclass(frozen=True)
@@ -49,41 +51,59 @@ def map_ranks(
     policy: Policy,
     taken: Mapping[str, int] | None = None,
 ) -> list[Seat]:
-    """A seat for each rank, in their order. `taken` counts those of earlier programs."""
-    counts = ranks_on_hosts(ranks, hosts, policy)
+    """A seat for each rank, in their order. `taken` counts those of earlier programs.
+
+    A host may be listed more than once if the policy follows the list.
+    """
+    counts = ranks_on_hosts(ranks, hosts, policy, taken)
+    turns = _turns(sum(counts.values()), hosts, policy) if policy.follows_list else []
+    hosts = list({host.name: host for host in hosts}.values())
     processes = []
-    for index, (host, count) in enumerate(zip(hosts, counts, strict=True)):
+    for index, host in enumerate(hosts):
         earlier = (taken or {}).get(host.name, 0)
-        homes = _homes(host, policy, earlier + count)[earlier:]
+        homes = _homes(host, policy, earlier + counts[host.name])[earlier:]
         processes += [_Process(index, turn, home) for turn, home in enumerate(homes)]
+    if turns:
+        queues = {name: iter(own) for name, own in _by_host(processes, hosts).items()}
+        processes = [next(queues[name]) for name in turns]
     return [
         Seat(hosts[each.host].name, _bound(each.home, hosts[each.host].topology, policy))
         for each in _in_rank_order(processes, hosts, policy)
     ]
 
 
-def ranks_on_hosts(ranks: int | None, hosts: Sequence[MappedHost], policy: Policy) -> list[int]:
+def ranks_on_hosts(
+    ranks: int | None,
+    hosts: Sequence[MappedHost],
+    policy: Policy,
+    taken: Mapping[str, int] | None = None,
+) -> Counter[str]:
     slots = [_slots(host, policy) for host in hosts]
     ranks = ranks or sum(count or 1 for count in slots)
     require_within_limits(ranks, 1)
-    room = sum(count or ranks for count in slots)
-    if ranks > room and policy.wraps:
-        passes, rest = divmod(ranks, room)
-        last = _filled(rest, slots)
-        counts = [passes * (count or 0) + more for count, more in zip(slots, last, strict=True)]
-    elif ranks > room and policy.oversubscribe:
-        extra = _filled(ranks - room, [None] * len(slots))
-        counts = [(count or 0) + more for count, more in zip(slots, extra, strict=True)]
-    elif ranks > room:
+    room = sum(count or (1 if policy.follows_list else ranks) for count in slots)
+    if ranks > room and not policy.may_exceed_slots:
         raise UsageError(
             f"the hosts have {counted(room, 'slot')} for {counted(ranks, 'rank')}",
             "Raise the hosts' counts, leave the counts out, or add --oversubscribe.",
         )
-    elif policy.map_by == "node" or policy.spans_hosts:
-        counts = _dealt(ranks, slots)
+    earlier = Counter(taken or {})
+    if policy.follows_list:
+        counts = Counter(_turns(ranks, hosts, policy))
     else:
-        counts = _filled(ranks, slots)
-    require_within_limits(ranks, max(counts))
+        free = [_left(n, earlier[host.name]) for host, n in zip(hosts, slots, strict=True)]
+        limits = [_left(host.max_slots, earlier[host.name]) for host in hosts]
+        # A program with its own list of hosts may have slots that earlier programs took.
+        fits = policy.oversubscribe or None in free or sum(filter(None, free)) >= ranks
+        shares = _shares(ranks, free if fits else slots, limits, policy)
+        counts = Counter({host.name: n for host, n in zip(hosts, shares, strict=True)})
+    require_within_limits(ranks, max(counts.values()))
+    for host in hosts:
+        if host.max_slots and (count := earlier[host.name] + counts[host.name]) > host.max_slots:
+            raise UsageError(
+                f"{host.name} would run {count:,} ranks, and its max_slots is {host.max_slots:,}",
+                "Ask for fewer ranks, or raise max_slots in the hostfile.",
+            )
     return counts
 
 
@@ -114,6 +134,37 @@ def _slots(host: MappedHost, policy: Policy) -> int | None:
     return policy.per_host or host.slots
 
 
+def _left(slots: int | None, taken: int) -> int | None:
+    return slots and max(slots - taken, 0)
+
+
+def _turns(ranks: int, hosts: Sequence[MappedHost], policy: Policy) -> list[str]:
+    one_pass = (host.name for host in hosts for _ in range(_slots(host, policy) or 1))
+    return list(islice(cycle(one_pass), ranks))
+
+
+def _by_host(
+    processes: Sequence[_Process], hosts: Sequence[MappedHost]
+) -> dict[str, list[_Process]]:
+    grouped: dict[str, list[_Process]] = {}
+    for each in processes:
+        grouped.setdefault(hosts[each.host].name, []).append(each)
+    return grouped
+
+
+def _shares(
+    ranks: int, slots: Sequence[int | None], limits: Sequence[int | None], policy: Policy
+) -> list[int]:
+    if None in slots or ranks <= sum(filter(None, slots)):
+        return _dealt(ranks, slots) if policy.deals else _filled(ranks, slots)
+    if policy.deals:
+        return _dealt(ranks, limits)
+    full = [count or 0 for count in slots]
+    spare = [_left(most, count) for most, count in zip(limits, full, strict=True)]
+    extra = _dealt(ranks - sum(full), spare)
+    return [count + more for count, more in zip(full, extra, strict=True)]
+
+
 def _filled(ranks: int, slots: Sequence[int | None]) -> list[int]:
     shares = spread(ranks, [HostSlots(str(index), count) for index, count in enumerate(slots)])
     by_index = {int(share.name): share.ranks for share in shares}
@@ -121,13 +172,14 @@ def _filled(ranks: int, slots: Sequence[int | None]) -> list[int]:
 
 
 def _dealt(ranks: int, slots: Sequence[int | None]) -> list[int]:
-    """One to each host in turn, passing over those that are full."""
-    counts, open_hosts = [0] * len(slots), list(range(len(slots)))
+    """One to each host in turn, passing over those that are full until all are."""
+    counts, everyone = [0] * len(slots), range(len(slots))
+    open_hosts = list(everyone)
     while ranks:
+        open_hosts = [i for i in open_hosts if counts[i] != slots[i]] or list(everyone)
         for index in open_hosts[:ranks]:
             counts[index] += 1
             ranks -= 1
-        open_hosts = [index for index in open_hosts if counts[index] != slots[index]]
     return counts
 
 
@@ -181,8 +233,7 @@ def _in_rank_order(
     if level == "node" or (level == "slot" and order == "span"):
         return sorted(processes, key=lambda each: (each.turn, each.host))
     if level == "slot":
-        slots = [policy.wraps and _slots(host, policy) for host in hosts]
-        return sorted(processes, key=lambda each: each.turn // (slots[each.host] or MAX_RANKS))
+        return list(processes)
     keys, seen = {}, Counter[tuple[int, int]]()
     for each in processes:
         groups = hosts[each.host].topology[level]

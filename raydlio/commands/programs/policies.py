@@ -30,15 +30,30 @@ class Policy:
     cpus_per_rank: int | None = None
     cpu_level: str = "core"
     """What `cpus_per_rank` counts."""
-    oversubscribe: bool = False
+    oversubscribe: bool | None = None
+    """False forbids more ranks than slots, even where `wraps` would allow them."""
     wraps: bool = False
-    """Hydra's way with more ranks than slots: pass over the hosts again."""
+    """Hydra's way: each mention of a host takes its count or one rank, and then all start again."""
     rank_by: str | None = None
     rank_order: str | None = None
     """`span` or `fill`."""
     bind_to: str | None = None
     """None follows the mapping."""
     may_overload: bool = False
+
+    @property
+    def deals(self) -> bool:
+        """Whether the hosts get one rank each in turn, whatever their counts."""
+        return self.map_by == "node" or self.spans_hosts
+
+    @property
+    def follows_list(self) -> bool:
+        """Whether the order of the hosts' mentions, repeats included, is that of the ranks."""
+        return self.wraps and not self.deals
+
+    @property
+    def may_exceed_slots(self) -> bool:
+        return self.wraps if self.oversubscribe is None else self.oversubscribe
 
     @property
     def binding(self) -> str | None:
@@ -62,7 +77,7 @@ def parse_policy(
     bind_to: str | None = None,
     *,
     per_host: int | None = None,
-    oversubscribe: bool = False,
+    oversubscribe: bool | None = None,
 ) -> Policy:
     policy = Policy(oversubscribe=oversubscribe)
     if map_by is not None:

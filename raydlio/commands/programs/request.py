@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import IO, Any, Literal, get_args
 
-from raydlio.commands.programs.policies import Policy
+from raydlio.commands.programs.placement import Placement
 from raydlio.errors import UsageError
 
 Words = Sequence[str | os.PathLike[str]]
@@ -64,7 +64,7 @@ class Request:
     programs: Sequence[Program]
     mpi: MpiChoice | None = None
     """None supplies no MPI."""
-    policy: Policy = field(default_factory=Policy)
+    placement: Placement = field(default_factory=Placement)
     streams: Streams = field(default_factory=Streams)
     variables: Mapping[str, str] = field(default_factory=dict, repr=False)
     """MPI's parameters, which outrank the variables that are forwarded."""

@@ -22,8 +22,18 @@ _JOINED = re.compile(r"-[nN]\d+|-x[A-Z_].*|-x\w+=.*|-H.+|-s.*[\d,:.].*", re.S)
 
 # Each would change the run.
 _REFUSED = {
-    "rankfile rf cpu-set cpu-list slot-list": "Place ranks with --map-by, --rank-by and --bind-to.",
-    "nolocal": "Name the hosts to use with --hosts, or by their labels with --node-selector.",
+    "rankfile rf cpu-set cpu-list slot-list cartofile cf cpu-bind rankmap": (
+        "Place ranks with --map-by, --rank-by and --bind-to."
+    ),
+    "nolocal skip-launch-node max-vm-size add-host add-hostfile order-nodes rmk arch": (
+        "Name the hosts to use with --hosts, or by their labels with --node-selector."
+    ),
+    "machine": "It is a file in Intel MPI and a list in MPICH: write -f FILE or -hostlist a,b.",
+    "soft": "Give the number of ranks with -n.",
+    "membind": "Start the program under numactl.",
+    "gpus-per-proc g gpu-subdevs-per-proc": "Have each rank choose its GPU by LOCAL_RANK.",
+    "hnp dvm": "Give a running Ray cluster with --address.",
+    "do-not-launch": "See the map with `-v true` in place of the command.",
     "app configfile": "Write the programs on the command line, as `A : B`.",
     "tune am": "Give each parameter with --mca, or set OMPI_MCA_mca_base_param_files.",
     "preload-binary preload-files": "Put the files on storage that every host mounts.",
@@ -63,14 +73,21 @@ def add_flags(parser: ArgumentParser, with_mpi: bool) -> None:
     number: dict[str, Any] = {"type": int, "metavar": "N"}
     add("-n -np -c --np --num-processes", "ranks in all (also -np)", dest="ranks", **number)
     add("-N --npernode --ranks-per-node", "ranks on each host", dest="per_host", **number)
-    add("-ppn -perhost", dest="ppn", **number)
+    add("-ppn -perhost -grr", dest="ppn", **number)
+    switch("-rr", dest="ppn", const=1)
     add("-H -host --host", "the same as --hosts", dest="hosts", action="append", metavar="a:5,b:4")
-    add("-hostfile --machinefile --default-hostfile", dest="hostfile")
+    add("-hostlist -machines -machinelist -hosts-group", action="append", dest="hostlist")
+    add("-hostfile --machinefile", dest="hostfile")
+    add("--default-hostfile")
     add("-f", dest="hydra_hostfile")
     add("--map-by", "slot, node, core, numa, socket, ppr:N:OBJECT; add :PE=N", metavar="HOW")
     add("--rank-by", "slot, node, fill, span, or an object such as socket", metavar="HOW")
     for level in ("node", "slot", "core", "socket"):
         switch(f"--by{level}", dest="map_by", const=level)
+    for level in ("core", "socket"):
+        switch(f"--bind-to-{level}", dest="bind_to", const=level)
+    add("-binding", dest="bind_to")
+    add("--ppr")
     switch("--pernode", dest="per_host", const=1)
     add("--npersocket", **number)
     add("--cpus-per-proc --cpus-per-rank", **number)
@@ -108,7 +125,8 @@ def add_flags(parser: ArgumentParser, with_mpi: bool) -> None:
     add("--output")
     add("--stdin", for_mpi("the rank that reads standard input, or none"), metavar="RANK")
     switch(
-        "-v --verbose -d --debug-devel --debug-daemons --display-map --report-bindings",
+        "-v --verbose -d --debug-devel --debug-daemons --display-map --report-bindings "
+        "--display-allocation --display-devel-map -print-rank-map",
         "show each rank's host and CPUs before the start",
         dest="verbose",
     )
@@ -135,12 +153,12 @@ def normalized(parser: ArgumentParser, words: Sequence[str]) -> list[str]:
     """
     known = parser._option_string_actions
     spelling = {flag.lstrip("-"): flag for flag in known}
-    rest, result = list(words), []
+    rest, result, hostfiles = list(words), [], []
     while rest and rest[0].startswith("-") and rest[0] not in ("-", "--"):
         word = rest.pop(0)
         typed, has_value, value = word.partition("=")
         name = typed.removeprefix("-").removeprefix("-")
-        if name not in spelling and _JOINED.fullmatch(word):
+        if name not in spelling and not _refusal_hint(name) and _JOINED.fullmatch(word):
             name, has_value, value = word[1], "=", word[2:]
         if name not in spelling:
             raise _refusal(parser, typed, list(spelling))
@@ -151,8 +169,19 @@ def normalized(parser: ArgumentParser, words: Sequence[str]) -> list[str]:
         values = [value] if has_value else [_take(rest, typed, "a value")]
         if known[flag].dest in _PAIRS and "=" not in values[0]:
             values.append(_take(rest, typed, "a name and a value"))
+        if known[flag].dest in ("hostfile", "hydra_hostfile"):
+            hostfiles += values
         result.append(f"{flag}={'='.join(values)}")
+    only_one("hostfile", *hostfiles)  # argparse would keep the last.
     return result + (rest if rest[:1] in ([], ["--"]) else ["--", *rest])
+
+
+def only_one(what: str, *values: Any) -> Any:
+    """The value that several flags for one thing agree on, or None."""
+    given = list(dict.fromkeys(value for value in values if value is not None))
+    if len(given) > 1:
+        raise UsageError(f"more than one {what} is given: {given[0]} and {given[1]}", "Give one.")
+    return next(iter(given), None)
 
 
 def _take(rest: list[str], flag: str, what: str) -> str:
@@ -161,11 +190,14 @@ def _take(rest: list[str], flag: str, what: str) -> str:
     return rest.pop(0)
 
 
+def _refusal_hint(name: str) -> str | None:
+    return next((hint for names, hint in _REFUSED.items() if name in names.split()), None)
+
+
 def _refusal(parser: ArgumentParser, flag: str, names: Sequence[str]) -> UsageError:
     name = flag.lstrip("-")
-    for refused, hint in _REFUSED.items():
-        if name in refused.split():
-            return UsageError(f"raydlio cannot honour {flag}", hint)
+    if hint := _refusal_hint(name):
+        return UsageError(f"raydlio cannot honour {flag}", hint)
     near = difflib.get_close_matches(name, names, 1)
     guess = f"; did you mean --{near[0]}?" if near else ""
     return UsageError(f"unknown argument {flag[:80]}{guess}", f"See `{parser.prog} --help`.")

@@ -11,30 +11,22 @@ from dataclasses import replace
 from typing import Any
 
 from raydlio.commands.arguments import flags
-from raydlio.commands.programs.policies import Policy, parse_policy
+from raydlio.commands.programs.allocations import expanded
+from raydlio.commands.programs.launcher_settings import decides_placement
+from raydlio.commands.programs.placement import Placement, Wishes, settle
 from raydlio.commands.programs.request import HYDRA_TAG, OPEN_MPI_TAG, Program, Request, Streams
+from raydlio.compat.mpirun.flags import only_one
 from raydlio.errors import UsageError
 from raydlio.rank.programs.variables import is_private
 
 _OF_A_PROGRAM = ("ranks", "hosts", "wdir", "own_env", "env", "command")
-# Parameters that Open MPI's launcher reads, and the flags that mean the same.
-_AS_FLAGS = {
-    "rmaps_base_mapping_policy": "map_by",
-    "rmaps_default_mapping_policy": "map_by",
-    "rmaps_base_ranking_policy": "rank_by",
-    "hwloc_base_binding_policy": "bind_to",
-    "hwloc_default_binding_policy": "bind_to",
-    "orte_default_hostfile": "hostfile",
-}
-_OVERSUBSCRIBE = "rmaps_base_oversubscribe"
 _VARIABLE_LIST = "mca_base_env_list"
-_OF_THE_DAEMONS = re.compile(r"(plm|routed|oob|grpcomm|ras|odls|iof|rml|orte|prte)(_.*)?")
+_OF_THE_DAEMONS = re.compile(r"(plm|routed|oob|grpcomm|ras|rmaps|odls|iof|rml|orte|prte)(_.*)?")
 _CHANGES_THE_RUN = re.compile(
-    r"(rmaps|ess|schizo)(_(?!.*verbose).*)?|hwloc_\w+_cpu_(set|list)|orte_(rankfile|fork_agent)"
+    r"(ess|schizo)(_(?!.*verbose).*)?|orte_fork_agent"
     r"|(orte|prte)_(enable_recovery|abort_on_non_zero_status|allowed_exit_without_sync)"
 )
 _OF_THE_HOST = re.compile(r"HOSTNAME|PWD|OLDPWD|SHLVL|_|DISPLAY|SSH_.*|XDG_RUNTIME_DIR")
-_TRUE = ("1", "true", "yes", "on")
 
 
 class CommandLine:
@@ -43,8 +35,6 @@ class CommandLine:
         self._later = _later_programs(arguments) if with_mpi else []
         self.ignored: list[str] = []
         """The flags that cannot matter."""
-        if arguments.hydra_hostfile:
-            arguments.hostfile = arguments.hydra_hostfile
         if arguments.launcher:
             self.ignored.append("-launcher")
         self._variables = self._parameters()
@@ -52,7 +42,7 @@ class CommandLine:
         self.request = Request(
             programs=programs,
             mpi=(arguments.mpi or "auto") if with_mpi else None,
-            policy=self._policy(),
+            placement=self._placement(),
             streams=self._streams(),
             variables=self._variables,
             prefix=arguments.prefix if with_mpi else None,
@@ -71,7 +61,8 @@ class CommandLine:
             *(given.env or ()),
             *(given.genv or ()),
         ]
-        return flags.launch_options(given) | {"env": exports, "bind_to": "none"}
+        placed = {"hosts": None, "hostfile": None, "bind_to": "none"}  # The request has these.
+        return flags.launch_options(given) | placed | {"env": exports}
 
     def _programs(self) -> list[Program]:
         first = self._given
@@ -103,7 +94,7 @@ class CommandLine:
         return programs
 
     def _parameters(self) -> dict[str, str]:
-        """The MCA parameters that are for the ranks. Those for a launcher become its flags."""
+        """The MCA parameters that are for the ranks. Those that place them are read later."""
         given = self._given
         typed = _pairs(given.prtemca) | _pairs(given.mca)
         if not self._with_mpi:
@@ -111,17 +102,13 @@ class CommandLine:
             self.ignored += [f"--{name}" for name in named if getattr(given, name)]
             return {}
         variables = {f"PMIX_MCA_{name}": value for name, value in _pairs(given.pmixmca).items()}
-        for name in (*_AS_FLAGS, _OVERSUBSCRIBE, _VARIABLE_LIST):
-            if value := os.environ.get(f"OMPI_MCA_{name}") or os.environ.get(f"PRTE_MCA_{name}"):
-                typed.setdefault(name, value)
+        for prefix in ("OMPI_MCA_", "PRTE_MCA_"):
+            if value := os.environ.get(prefix + _VARIABLE_LIST):
+                typed.setdefault(_VARIABLE_LIST, value)
         for name, value in typed.items():
-            if name in _AS_FLAGS:
-                is_outranked = _AS_FLAGS[name] == "hostfile" and given.hosts
-                if getattr(given, _AS_FLAGS[name]) is None and not is_outranked:
-                    setattr(given, _AS_FLAGS[name], value)
-            elif name == _OVERSUBSCRIBE:
-                given.oversubscribe = given.oversubscribe or value.lower() in _TRUE
-            elif name == _VARIABLE_LIST:
+            if decides_placement(name):
+                continue
+            if name == _VARIABLE_LIST:
                 given.env = [*filter(None, value.split(";")), *(given.env or ())]
             elif _CHANGES_THE_RUN.fullmatch(name):
                 hint = "It steers Open MPI's own launcher. See `raydlio mpirun --help`."
@@ -132,25 +119,31 @@ class CommandLine:
                 variables[f"OMPI_MCA_{name}"] = value
         return variables
 
-    def _policy(self) -> Policy:
+    def _placement(self) -> Placement:
         given = self._given
-        map_by = given.map_by
-        if given.npersocket is not None:
-            if map_by:
-                raise UsageError("both --npersocket and --map-by are given", "Use one of them.")
-            map_by = f"ppr:{given.npersocket}:socket"
-        if given.cpus_per_proc is not None:
-            map_by = f"{map_by or ''}:PE={given.cpus_per_proc}"
-        if given.use_hwthread_cpus:
-            map_by = f"{map_by or ''}:HWTCPUS"
-        policy = parse_policy(
-            map_by,
-            given.rank_by,
-            given.bind_to,
-            per_host=given.per_host if given.ppn is None else given.ppn,
-            oversubscribe=bool(given.oversubscribe),
+        hydra_hosts = [name for names in given.hostlist or () for name in expanded(names)]
+        wishes = Wishes(
+            hosts=[*(given.hosts or ()), *hydra_hosts] or None,
+            hostfile=only_one("hostfile", given.hostfile, given.hydra_hostfile),
+            default_hostfile=given.default_hostfile,
+            address=given.address,
+            map_by=only_one(
+                "mapping",
+                given.map_by,
+                None if given.ppr is None else f"ppr:{given.ppr}",
+                None if given.npersocket is None else f"ppr:{given.npersocket}:socket",
+            ),
+            rank_by=given.rank_by,
+            bind_to=given.bind_to,
+            per_host=only_one("number of ranks for each host", given.per_host, given.ppn),
+            cpus_per_rank=given.cpus_per_proc,
+            hwthreads=given.use_hwthread_cpus,
+            oversubscribe=given.oversubscribe,
+            as_hydra=bool(given.ppn or given.hydra_hostfile or hydra_hosts),
         )
-        return replace(policy, wraps=bool(given.ppn or given.hydra_hostfile))
+        parameters = _pairs(given.prtemca) | _pairs(given.mca) if self._with_mpi else {}
+        placement = settle(wishes, parameters, self._with_mpi)
+        return replace(placement, notes=()) if given.quiet else placement
 
     def _streams(self) -> Streams:
         given = self._given
@@ -215,7 +208,8 @@ def _later_programs(first: Namespace) -> list[Namespace]:
             if isinstance(value, list):
                 value = [*(before or ()), *value]
             elif before != parser.get_default(name):
-                flag = next(a.option_strings[0] for a in parser._actions if a.dest == name)
+                spellings = [a.option_strings[0] for a in parser._actions if a.dest == name]
+                flag = own if (own := f"--{name.replace('_', '-')}") in spellings else spellings[0]
                 raise UsageError(
                     f"raydlio cannot honour a different {flag} for each program of `A : B`",
                     "Each may have its own -n, -host, -wdir, -env and -x.",

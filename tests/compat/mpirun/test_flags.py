@@ -1,32 +1,18 @@
 """mpirun lines as people type them."""
 
-import shlex
 import subprocess
 
 import pytest
 
-from raydlio.cli.main import build_parser, main
+from raydlio.cli.main import main
 from raydlio.commands.programs.environment import resolved_exports
-from raydlio.commands.programs.hosts import HostChoice
-from raydlio.compat.mpirun.translation import CommandLine
-from raydlio.launch.options import Launch
+from tests.support.mpirun_lines import hosts_of, read
 
 
 @pytest.fixture(autouse=True)
 def hostfile(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "hosts").write_text("a slots=2\nb:1\n")
-
-
-def read(text):
-    return CommandLine(build_parser().parse_words(["mpirun", *shlex.split(text)]), with_mpi=True)
-
-
-def hosts_of(text):
-    line = read(text)
-    choice = HostChoice(line.request, Launch(**line.options))
-    names = [host.name for host in choice.launch.named_hosts]
-    return "".join(seat.host for seat in choice.layout(names, [{}] * len(names)).seats)
 
 
 @pytest.mark.parametrize(
@@ -59,9 +45,16 @@ def test_one_dash_is_as_two(flags):
         ("-np 5 --mca rmaps_base_oversubscribe 1 -hostfile hosts p", "aaabb"),
         ("-n 7 -f hosts p", "aabaaba"),
         ("-n 6 -ppn 2 -hosts a,b p", "aabbaa"),
+        ("-n 5 -rr -f hosts p", "ababa"),
+        ("-n 7 -grr 3 -hosts a,b p", "aaabbba"),
+        ("-n 3 -hosts-group n[1-2] p", "n1n2n1"),
+        ("-n 4 -hosts a,b p", "aabb"),
+        ("-n 4 -hostfile hosts -H b,c p", "bbcc"),
+        ("-n 3 -f hosts --num-client-hosts 1 p", "aaa"),
+        ("-n 5 -hostlist a,b --accelerators-per-host 2 p", "aabba"),
         ("-n 3 -bynode -H a:3,b:3 p", "aba"),
         ("-n 1 -H b p : -n 2 -H a:2 q : -n 1 -H b r", "baab"),
-        ("-n 1 p : --map-by node -n 3 --hostfile hosts --oversubscribe q", "abaa"),
+        ("-n 1 p : --map-by node -n 3 --hostfile hosts --oversubscribe q", "aaba"),
     ],
 )
 def test_hosts_of_the_ranks(line, expected):
@@ -95,6 +88,15 @@ def test_an_unset_variable_is_a_note_that_shows_no_secret(monkeypatch):
     ("line", "message"),
     [
         ("-nolocal p", "cannot honour -nolocal"),
+        ("-soft=1:4 p", "cannot honour -soft"),
+        ("-rankmap 0,1 p", "cannot honour -rankmap"),
+        ("--hostfile hosts --hostfile other p", "more than one hostfile is given: hosts and other"),
+        ("-f hosts -machinefile other p", "more than one hostfile"),
+        ("-n 1 -hostfile hosts p : -n 1 -hostfile other q", "a different --hostfile for each"),
+        ("-N 2 -ppn 3 p", "more than one number of ranks for each host"),
+        ("--npersocket 1 --map-by node p", "more than one mapping"),
+        ("-n 4 --nooversubscribe -f hosts p", "3 slots for 4 ranks"),
+        ("--hostfile hosts -H +n1 p", "picks from another list"),
         ("--rankfile r p", "cannot honour --rankfile"),
         ("--mca rmaps seq p", "cannot honour --mca rmaps"),
         ("--stdin all p", "cannot honour --stdin all"),
