@@ -122,7 +122,7 @@ def _apply(
 def _opened(environment: Environment, root: str) -> Storage:
     if root not in _storages:
         environment.apply()
-        options = StorageOptions(deadline_s=_REQUEST_DEADLINE_S, large_writes=True)
+        options = StorageOptions(deadline_s=_REQUEST_DEADLINE_S)
         _storages[root] = open_storage(root, options)
     return _storages[root]
 

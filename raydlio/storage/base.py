@@ -12,12 +12,13 @@ from dataclasses import dataclass
 from time import perf_counter
 from typing import Literal, NamedTuple, Self
 
-from raydlio.errors import DatasetError, NotFoundError
+from raydlio.errors import DatasetError, NotFoundError, StorageError
 
 # O_DIRECT wants offsets, lengths and addresses on block boundaries, and sometimes on whole pages.
 ALIGNMENT = mmap.PAGESIZE
 _HUGE_PAGES_FROM_BYTES = 8 << 20  # They spare a large buffer most of its faults and TLB misses.
 REGENERATE = "Restore the file, or delete what is left of it and run `raydlio datagen` again."
+ONE_WRITER = "Let the other job end, or give each job a folder of its own."
 
 Chunk = bytes | bytearray | memoryview
 
@@ -25,6 +26,14 @@ Chunk = bytes | bytearray | memoryview
 Caching = Literal["counted", "memory", "uncached", "unknown"]
 
 _PARTIAL = re.compile(r"\.raydlio-[0-9a-f]{16}\.partial")
+
+
+class WriteRaceError(StorageError):
+    """Another process is writing this file, or finished it first."""
+
+
+class ReplacedError(StorageError):
+    """The file was replaced or deleted while it was open here."""
 
 
 def byte_view(chunk: Chunk) -> memoryview:
@@ -58,9 +67,13 @@ class StorageOptions:
     large_writes: bool = False
     """The process writes large files.
 
-    A filesystem then gets them while they are written, not after. On an object store s3dlio may
-    repeat requests itself, without counting, since only it can repeat a part of an upload; the
-    first object storage of a process decides that.
+    A filesystem then gets them while they are written, not after. An object store's client for
+    uploads in parts starts at once, not within the first write.
+    """
+    shared_names: bool = False
+    """Other processes may write the same files, with the same bytes, at the same time.
+
+    A write that would have to delete theirs raises `WriteRaceError` instead.
     """
     direct_writes: bool = False
     """Write with O_DIRECT too."""

@@ -7,15 +7,12 @@ import pytest
 
 import raydlio
 from raydlio import DatasetError, StorageError, UsageError, Workload
-from raydlio.config.locations import Location
 from raydlio.dataset import writer
 from raydlio.dataset.datagen import generate
 from raydlio.dataset.files import default_processes, find_files
 from raydlio.dataset.verify import _verify
 from raydlio.formats.tables import parquet, parquet_writing
-from raydlio.kinds.training import job as training
 from raydlio.launch.options import Launch
-from raydlio.rank import context
 from raydlio.storage.base import StorageOptions
 from raydlio.storage.posix import PosixStorage
 from tests.support.ranks import ThreadGroup
@@ -103,35 +100,6 @@ def test_verify_also_checks_the_columns_that_training_skips(tmp_path):
         ThreadGroup(1), workload, str(tmp_path), StorageOptions(), "train"
     )
     assert [(each.file, each.kind) for each in problems] == [(str(damaged), "damaged")]
-
-
-@pytest.mark.parametrize("generates", [False, True])
-@pytest.mark.parametrize("checkpoints", [None, "/mnt/saves", "s3://bucket/saves"])
-def test_the_first_object_storage_of_each_rank_suits_the_checkpoints(
-    tmp_path, monkeypatch, checkpoints, generates
-):
-    flow, first = {"checkpoint": bool(checkpoints), "generate_data": generates}, {}
-    workload = tiny(workflow=flow, model={"model_size_bytes": 1000})
-    generate(ThreadGroup(1), workload, str(tmp_path))
-
-    def open_storage(location, options):
-        first.setdefault(options.rank, options.large_writes)
-        return PosixStorage(str(tmp_path), options)
-
-    def stop(*arguments):
-        raise StopIteration
-
-    monkeypatch.setattr(context, "open_storage", open_storage)
-    monkeypatch.setattr(training, "check_hosts_see", stop)
-    group = ThreadGroup(2)
-    group.facts = []
-    job = training.Training(
-        workload, group.hosts, Location("s3://bucket/data"), None, Location(str(checkpoints))
-    )
-    with pytest.raises(StopIteration):
-        job.prepare(group)
-    in_parts = checkpoints == "s3://bucket/saves"
-    assert [first.get(rank, False) for rank in range(2)] == [in_parts] * 2
 
 
 @pytest.mark.parametrize("prefix", [".img", "50%_of", "%d"])

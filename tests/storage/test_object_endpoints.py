@@ -1,15 +1,18 @@
 """Reaching an object store: endpoints, keys and TLS, and what `check` says of each mistake."""
 
+import json
 import os
 import socket
 
 import pytest
 
 from raydlio.errors import ConfigError, StorageError
+from raydlio.storage.objects.aws import is_virtual_hosted
 from raydlio.storage.objects.endpoints import choose_endpoint, endpoints, proxy_for
 from raydlio.storage.registry import open_storage
 from raydlio.units import MIB
 from tests.support.faulty_proxy import FaultyProxy
+from tests.support.s3 import DOMAIN
 from tests.support.storage_process import storage_process
 from tests.support.storages import azurite, google_env
 
@@ -157,6 +160,72 @@ def test_a_public_bucket_needs_no_keys(s3_root, proxy):
     env = {"AWS_ENDPOINT_URL": proxy.endpoint, "AWS_NO_SIGN_REQUEST": "true"}
     with storage_process(s3_root, env) as run:
         use_every_operation(run)
+
+
+@pytest.mark.parametrize("setting", ["variable", "profile"])
+def test_a_store_may_take_only_virtual_hosted_addresses(s3_root, proxy, tmp_path, setting):
+    proxy.virtual_hosts_only = True
+    ambient = dict.fromkeys(name for name in os.environ if name.lower().endswith("_proxy"))
+    env = ambient | proxy.env | {"HTTP_PROXY": proxy.endpoint, "AWS_ENDPOINT_URL": None}
+    env["AWS_ENDPOINT_URL_S3"] = f"http://{DOMAIN}:{proxy.server.port}"
+    if setting == "variable":
+        assert "Set AWS_S3_ADDRESSING_STYLE=virtual" in failed_check(s3_root, env)
+        env["AWS_S3_ADDRESSING_STYLE"] = "virtual"
+    else:
+        keys = "".join(f"{name.lower()} = {env.pop(name)}\n" for name in [*env] if "KEY" in name)
+        keys += f"endpoint_url = {env.pop('AWS_ENDPOINT_URL_S3')}\n"
+        (tmp_path / "config").write_text(f"[profile lab]\n{keys}s3 =\n  addressing_style = virtual")
+        env |= {"AWS_CONFIG_FILE": str(tmp_path / "config"), "AWS_PROFILE": "lab"}
+    with storage_process(s3_root, env) as run:
+        use_every_operation(run)
+        assert run("list(dict(storage.walk())), list(storage.uploads())") == (["a/small"], [])
+
+
+@pytest.mark.parametrize(
+    ("style", "bucket", "endpoint", "is_virtual"),
+    [
+        ("Virtual", "data", "", True),
+        ("virtual", "my.data", "http://host", True),
+        ("virtual", "my.data", "https://host", False),
+        ("virtual", "my_data", "http://host", False),
+        ("virtual", "data", "http://10.0.0.1:9000", False),
+        ("auto", "data", "https://host", False),
+        ("path", "data", "", False),
+    ],
+)
+def test_the_bucket_is_in_the_host_where_that_is_asked_and_can_work(
+    monkeypatch, style, bucket, endpoint, is_virtual
+):
+    monkeypatch.setenv("AWS_S3_ADDRESSING_STYLE", style)
+    assert is_virtual_hosted(bucket, endpoint) == is_virtual
+
+
+def test_an_unknown_addressing_style_is_refused(monkeypatch):
+    monkeypatch.setenv("AWS_S3_ADDRESSING_STYLE", "dns")
+    with pytest.raises(ConfigError, match="AWS_S3_ADDRESSING_STYLE is 'dns'"):
+        open_storage("s3://bucket/data")
+
+
+def test_googles_token_goes_with_every_request(s3_server, proxy, tmp_path):
+    proxy.is_public, proxy.token = True, "granted"
+    (tmp_path / "token").write_text("pods-token")
+    with FaultyProxy(s3_server) as issuer:
+        issuer.answer(json.dumps({"access_token": "granted", "expires_in": 3600}), method="POST")
+        account = {
+            "type": "external_account",
+            "audience": "pool",
+            "subject_token_type": "urn:ietf:params:oauth:token-type:jwt",
+            "token_url": f"{issuer.endpoint}/token",
+            "credential_source": {"file": str(tmp_path / "token")},
+        }
+        (tmp_path / "account.json").write_text(json.dumps(account))
+        env = google_env(proxy) | dict.fromkeys(("https_proxy", "HTTPS_PROXY"), issuer.endpoint)
+        env |= {"GOOGLE_APPLICATION_CREDENTIALS": str(tmp_path / "account.json")}
+        del env["GOOGLE_SKIP_SIGNATURE"]
+        env["AWS_PROFILE"] = "only-on-the-launching-machine"
+        with storage_process(f"gs://{s3_server.new_bucket()}/data", env) as run:
+            use_every_operation(run)
+        assert len(issuer.requests) == 1
 
 
 def test_a_large_object_is_streamed_to_azure():

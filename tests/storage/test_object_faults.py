@@ -186,28 +186,6 @@ def test_a_small_write_is_one_put_and_is_retried(client, proxy):
         assert run("storage.retries, storage.size('large')") == (2, 5 * MIB)
 
 
-def test_with_large_writes_a_failed_part_is_repeated(client, proxy):
-    proxy.inject("503", times=2, match="partNumber=2")
-    with client(large_writes=True) as run:
-        run(UPLOAD, mib=12)
-        expected = b"".join(bytes([n]) * MIB for n in range(12))
-        assert run("storage.read_bytes('large')") == expected
-    assert sum("partNumber" in request.path for request in proxy.requests) == 3 + 2
-
-
-@pytest.mark.parametrize(
-    ("fault", "method", "match"),
-    [("503", "PUT", "partNumber=2"), ("silence", "PUT", "partNumber=2"), ("503", "POST", "Id=")],
-)
-def test_a_failed_upload_leaves_no_object_and_no_parts(client, proxy, bucket, fault, method, match):
-    proxy.inject(fault, method=method, match=match)
-    with client(deadline_s=6) as run:
-        with pytest.raises(StorageError, match=r"cannot write \S+/large .*(throttling|in time)"):
-            run(UPLOAD, mib=12)
-        assert run("storage.size('large')") is None
-        assert b"<Upload>" not in proxy.server.request("GET", bucket, query="uploads=")
-
-
 def test_an_upload_takes_memory_for_its_parts_in_flight_only(client):
     peak = "int(open('/proc/self/status').read().split('VmHWM:')[1].split()[0]) * 1024"
     with client() as run:

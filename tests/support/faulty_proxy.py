@@ -20,11 +20,14 @@ import time
 from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import NamedTuple
-from urllib.parse import parse_qsl, quote, unquote, urlencode
+from urllib.parse import parse_qsl, quote, unquote, urlencode, urlsplit
+
+from tests.support.s3 import DOMAIN
 
 FAULTS = {
     "503": "answer SlowDown",
     "reset": "close the connection without an answer",
+    "lost": "pass the request on, and close the connection without its answer",
     "silence": "keep the connection open without an answer",
     "short": "close the connection after half the body",
     "stall": "send half the body, then nothing",
@@ -78,6 +81,8 @@ class FaultyProxy:
             self.bytes_per_s = None  # Of all answers together.
             self.redirect = False  # True, or the origin of another proxy.
             self.is_public = False  # Whether requests need no signature.
+            self.token = None  # One that they need instead, as at Google.
+            self.virtual_hosts_only = False
             self.requests = []
             self._rules = []
             self._link_free_at = 0.0
@@ -172,6 +177,12 @@ class _Handler(BaseHTTPRequestHandler):
     def relay(self):
         proxy = self.proxy
         body = self._request_body()
+        if self.path.startswith("http://"):  # The client has this as its HTTP_PROXY.
+            self.path = urlsplit(self.path)._replace(scheme="", netloc="").geturl()
+        if proxy.virtual_hosts_only and f".{DOMAIN}" not in self.headers["Host"]:
+            return self._refuse(403, "SecondLevelDomainForbidden", "Name the bucket in the host.")
+        if proxy.token and self.headers["Authorization"] != f"Bearer {proxy.token}":
+            return self._refuse(401, "AuthenticationRequired", "Sign in.")
         path = self.path.removeprefix(_REDIRECTED)
         if proxy.redirect and path == self.path:
             origin = "" if proxy.redirect is True else proxy.redirect
@@ -217,6 +228,8 @@ class _Handler(BaseHTTPRequestHandler):
         self.upstream.request(self.command, path, body, headers)
         response = self.upstream.getresponse()
         answer = response.read()
+        if fault == "lost":
+            return self._hang_up()
         dropped = ("transfer-encoding", "connection", "content-length")
         kept = [header for header in response.getheaders() if header[0].lower() not in dropped]
         if self.command == "HEAD":

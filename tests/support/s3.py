@@ -26,6 +26,8 @@ import pytest
 INSTALLED = Path(__file__).resolve().parents[2] / ".ci/tools/seaweedfs/bin/weed"
 MISSING = "no S3 server is installed: run .ci/install-s3-server"
 REGION = "us-east-1"
+DOMAIN = "s3.localhost"
+"""The server takes `BUCKET.s3.localhost` too. Reach that name through a `FaultyProxy`."""
 _START_S = 120
 _SERVER = pytest.StashKey()
 
@@ -165,6 +167,7 @@ def _command(binary, folder, ports):
         "-s3",
         f"-s3.config={folder}/keys.json",
         "-s3.port.iceberg=0",
+        f"-s3.domainName={DOMAIN}",
         *(f"-{name}={port}" for name, port in ports.items()),
     ]
 

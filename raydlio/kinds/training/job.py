@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING
 from raydlio.config.host_plan import HostPlan
 from raydlio.config.locations import (
     Location,
-    is_object_location,
     reads_files,
 )
 from raydlio.config.workload import Workload
@@ -108,12 +107,6 @@ class Training(Job[Result]):
 
     def prepare(self, group: RankGroup) -> None:
         workload, location = self.workload, self.data.uri
-        if (
-            self.data.is_object
-            and self._checkpoints
-            and is_object_location(self._checkpoints.location)
-        ):
-            group.all(tasks.allow_large_writes, location)
         if workload.workflow.generate_data:
             generate(group, workload, location)
         with no_advice_to_write(workload.dataset.read_only):

@@ -96,12 +96,6 @@ class Trainer:
         return self._lanes
 
 
-def allow_large_writes(context: RankContext, location: str) -> None:
-    """A process has one object client, set up by the first storage that it opens. Checkpoints
-    open theirs after the dataset's, too late to have a failed part of an upload repeated."""
-    context.open_storage(location, StorageOptions(large_writes=True))
-
-
 def set_up(
     context: RankContext, workload: Workload, location: str, options: StorageOptions
 ) -> None:

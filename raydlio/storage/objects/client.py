@@ -15,10 +15,10 @@ from raydlio.errors import ConfigError, StorageError
 from raydlio.imports import hidden_modules
 from raydlio.storage.base import StorageOptions
 from raydlio.storage.heap import reuse_large_buffers
+from raydlio.storage.objects.aws import is_virtual_hosted
 from raydlio.storage.objects.endpoints import choose_endpoint, endpoints, is_anonymous, proxy_for
 
 _KEYS = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY")
-_PART_ATTEMPTS = 5
 _lock = threading.Lock()
 _first: Client | None = None
 
@@ -29,7 +29,6 @@ class Client:
     """The module, or `ObstoreCalls` in its place."""
     endpoint: str
     """The S3 endpoint, or nothing for Amazon's own."""
-    retries_itself: bool
 
 
 def connect(root: str, options: StorageOptions) -> Client:
@@ -44,17 +43,18 @@ def connect(root: str, options: StorageOptions) -> Client:
         if is_s3:
             raise
         endpoint = ""
-    if root.startswith("gs://") or (is_s3 and is_anonymous()):
-        from raydlio.storage.objects.obstore_calls import ObstoreCalls
-
-        return Client(ObstoreCalls(root, endpoint, options), endpoint, options.large_writes)
     if is_s3:
         _require_both_keys_or_none(root)
+    is_virtual = is_s3 and is_virtual_hosted(root.split("/")[2], endpoint)
+    if root.startswith("gs://") or is_virtual or (is_s3 and is_anonymous()):
+        from raydlio.storage.objects.obstore_calls import ObstoreCalls
+
+        return Client(ObstoreCalls(root, endpoint, options), endpoint)
     with _lock:
         if _first is None:
             for name, value in _settings(endpoint, options).items():
                 os.putenv(name, value)  # `os.environ` stays the user's, to report and to forward.
-            _first = Client(_import_s3dlio(), endpoint, options.large_writes)
+            _first = Client(_import_s3dlio(), endpoint)
     if is_s3 and endpoint != _first.endpoint and _first.endpoint not in endpoints():
         raise StorageError(
             f"{root}: this process already uses {_first.endpoint or 'Amazon S3'}, "
@@ -93,10 +93,9 @@ def _require_both_keys_or_none(root: str) -> None:
 
 
 def _settings(endpoint: str, options: StorageOptions) -> dict[str, str]:
-    # s3dlio's timeout spans its own retries. Without those, leave time for one more attempt.
-    timeout_s = options.deadline_s + 1 if options.large_writes else options.deadline_s / 2
     defaults = {
-        "S3DLIO_OPERATION_TIMEOUT_SECS": str(math.ceil(timeout_s)),
+        # This leaves time for one more attempt.
+        "S3DLIO_OPERATION_TIMEOUT_SECS": str(math.ceil(options.deadline_s / 2)),
         "S3DLIO_CONNECT_TIMEOUT_SECS": str(math.ceil(min(20, options.deadline_s / 3))),
         # Otherwise each GET follows a HEAD, and is split into ranges that nobody asked for.
         "S3DLIO_ENABLE_RANGE_OPTIMIZATION": "0",
@@ -108,7 +107,7 @@ def _settings(endpoint: str, options: StorageOptions) -> dict[str, str]:
         defaults["S3DLIO_RT_THREADS"] = str(options.cores)
         defaults["S3DLIO_RT_THREADS_UNSAFE"] = "1"  # Or s3dlio raises a number that it finds low.
     settings = {name: os.environ.get(name) or value for name, value in defaults.items()}
-    settings["S3DLIO_MAX_RETRY_ATTEMPTS"] = str(_PART_ATTEMPTS if options.large_writes else 1)
+    settings["S3DLIO_MAX_RETRY_ATTEMPTS"] = "1"  # raydlio repeats requests, and counts them.
     settings["S3DLIO_LOAD_DOTENV"] = "0"  # A .env on this host plays no part.
     # A key that was pasted, or read from a file, often ends in a line break.
     # s3dlio wants both variables. If they are empty, its AWS SDK goes on to profiles and roles.

@@ -6,6 +6,8 @@ import os
 import re
 from dataclasses import dataclass
 
+from raydlio.storage.base import ONE_WRITER
+
 
 @dataclass(frozen=True)
 class Cause:
@@ -25,6 +27,11 @@ NO_UPLOAD = Cause(
     r"NoSuchUpload",
     "the upload was aborted by someone else",
     "Check the bucket's lifecycle rules, and that nothing cleans this prefix during the job.",
+)
+RACE = Cause(
+    r"InvalidBlockList",  # Azure drops all other blocks of a name when one writer finishes.
+    "another writer finished it first",
+    ONE_WRITER,
 )
 DENIED = Cause(
     r"AccessDenied|Authorization\w*(Failure|Mismatch)|PermissionDenied|HTTP 40[13]",
@@ -79,6 +86,12 @@ _CAUSES = (
         "Check its name and the endpoint, or create it: raydlio creates no buckets.",
     ),
     NO_UPLOAD,
+    RACE,
+    Cause(
+        r"SecondLevelDomainForbidden|PathStyleDomainForbidden|[Vv]irtual.host(ed style| domain)",
+        "the store takes only virtual-hosted addresses",
+        "Set AWS_S3_ADDRESSING_STYLE=virtual, and name the endpoint's host without the bucket.",
+    ),
     MISSING,
     PAST_THE_END,
     Cause(
@@ -138,7 +151,7 @@ _CAUSES = (
         "Free some space, or have the quota raised.",
     ),
     Cause(
-        r"maximum of \d+ parts",
+        r"BlockCountExceedsLimit|BlockListTooLong|Part number must be",
         "the object has too many parts",
         "Raise S3DLIO_MULTIPART_PART_SIZE_MB.",
     ),

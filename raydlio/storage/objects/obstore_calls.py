@@ -1,16 +1,15 @@
 """The calls that raydlio makes of s3dlio, made through obstore where s3dlio cannot.
 
-s3dlio's wheels lack Google Cloud Storage. It signs every S3 request, and it cannot stream to Azure.
+s3dlio's wheels lack Google Cloud Storage. It signs every S3 request and puts the bucket in the
+path, and it cannot stream to or from Azure.
 """
 
 from __future__ import annotations
 
-import builtins
 import contextlib
 import os
 import re
 from collections.abc import Iterator
-from dataclasses import replace
 from datetime import timedelta
 from typing import Any
 
@@ -19,10 +18,10 @@ from obstore.exceptions import BaseError
 from obstore.store import AzureStore, GCSStore, S3Store
 
 from raydlio.storage.base import Chunk, FileStatus, StorageOptions
+from raydlio.storage.objects.aws import obstore_settings
 from raydlio.storage.objects.endpoints import endpoints_of
 from raydlio.storage.objects.google import google_token, is_anonymous_on_google
-
-_PART_RETRIES = 4
+from raydlio.storage.objects.requests import MAX_ATTEMPTS
 
 
 class ObstoreCalls:
@@ -58,11 +57,7 @@ class ObstoreCalls:
         with self._calling(uri) as key:
             obstore.delete(self._store, key)
 
-    def list(self, uri: str, recursive: bool = True) -> builtins.list[str]:
-        """Always lists the subfolders too, which leaves the caller none to list."""
-        return [each for page in self.pages(uri) for each, _ in page]
-
-    def pages(self, uri: str) -> Iterator[builtins.list[tuple[str, FileStatus]]]:
+    def pages(self, uri: str) -> Iterator[list[tuple[str, FileStatus]]]:
         """obstore drops the final `/` of a folder's placeholder."""
         with self._calling(uri) as key:
             for page in obstore.list(self._store, key, chunk_size=1000):
@@ -89,26 +84,29 @@ class ObstoreCalls:
             yield uri.removeprefix(self._base)
 
     def _connect(self) -> Any:
-        deadline_s, large = self._options.deadline_s, self._options.large_writes
+        deadline_s, is_azure = self._options.deadline_s, self._scheme == "az"
         settings: dict[str, Any] = {
             "client_options": {
                 "allow_http": self._endpoint.startswith("http://"),
-                "timeout": timedelta(seconds=deadline_s if large else deadline_s / 2),
+                "timeout": timedelta(seconds=deadline_s / 2),
             },
-            # raydlio repeats and counts requests itself, but cannot repeat a part of an upload.
+            # raydlio repeats and counts requests itself, but cannot reach Azure's blocks and pages.
             "retry_config": {
-                "max_retries": _PART_RETRIES if large else 0,
+                "max_retries": MAX_ATTEMPTS - 1 if is_azure else 0,
                 "retry_timeout": timedelta(seconds=deadline_s),
             },
         }
         if self._scheme == "s3" and (bundle := os.environ.get("AWS_CA_BUNDLE")):
             with open(bundle, "rb") as file:
                 settings["client_options"]["root_certificate"] = file.read()
-        if self._endpoint:
-            settings["base_url" if self._scheme == "gs" else "endpoint"] = self._endpoint
         if self._scheme == "s3":
-            return S3Store(self._names[0], skip_signature=True, **settings)
+            settings |= obstore_settings(self._names[0], self._endpoint)
+            is_plain = settings["aws_endpoint_url_s3"].startswith("http://")
+            settings["client_options"]["allow_http"] = is_plain
+            return S3Store(self._names[0], **settings)
         if self._scheme == "gs":
+            if self._endpoint:
+                settings["base_url"] = self._endpoint
             settings["credential_provider"] = google_token
             if is_anonymous_on_google():
                 # Unsigned or not, obstore wants a token for a write, and asks the metadata address.
@@ -134,16 +132,12 @@ class Writer:
         with _as_s3dlios_errors():
             self._file.close()
 
-    def abort(self) -> None:
-        """obstore has no call for it. Azure discards the parts after a week."""
-        self._file = None
-
 
 def azure_through_obstore(root: str, options: StorageOptions) -> ObstoreCalls | None:
     """For uploads and listings, which s3dlio holds in memory whole."""
     if azure_credentials() is None:
         return None
-    return ObstoreCalls(root, "", replace(options, large_writes=True))
+    return ObstoreCalls(root, "", options)
 
 
 def azure_credentials() -> dict[str, Any] | None:

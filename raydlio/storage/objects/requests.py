@@ -9,15 +9,17 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from raydlio.errors import NotFoundError, StorageError
+from raydlio.storage.base import WriteRaceError
 from raydlio.storage.deadline import call_within, this_thread
 from raydlio.storage.objects.client import Client
 from raydlio.storage.objects.endpoints import proxy_for
-from raydlio.storage.objects.errors import LATE, MISSING, UNREACHABLE, Cause, detail, diagnose
+from raydlio.storage.objects.errors import LATE, MISSING, RACE, UNREACHABLE, Cause, detail, diagnose
 from raydlio.units import counted, format_seconds
 
 T = TypeVar("T")
 
 MAX_ATTEMPTS = 10
+_ATTEMPTS_IF_NEVER_REACHED = 3  # A mistyped endpoint should not take the whole deadline.
 _FIRST_PAUSE_S = 0.1
 _LONGEST_PAUSE_S = 10.0
 _jitter = random.Random()  # Its own, so that seeding the shared one does not align the ranks.
@@ -34,8 +36,6 @@ class OverloadError(RequestError):
 class Requests:
     def __init__(self, client: Client, deadline_s: float, on_retry: Callable[[], None]) -> None:
         self._endpoint = client.endpoint
-        # A mistyped endpoint should not take the whole deadline.
-        self._attempts_if_never_reached = 1 if client.retries_itself else 3
         self._deadline_s = deadline_s
         self._on_retry = on_retry
         self._lock = threading.Lock()
@@ -76,7 +76,7 @@ class Requests:
                 self._reached = True
                 return result
             if cause is UNREACHABLE and not self._reached:
-                attempts = min(attempts, self._attempts_if_never_reached)
+                attempts = min(attempts, _ATTEMPTS_IF_NEVER_REACHED)
             pause_s = min(_FIRST_PAUSE_S * 2 ** (attempt - 1), _LONGEST_PAUSE_S)
             pause_s *= _jitter.uniform(0.5, 1)
             now = time.monotonic()
@@ -91,9 +91,17 @@ class Requests:
                 self._on_retry()
         raise failure()
 
+    def prepare(self, action: str, uri: str, function: Callable[[], None]) -> None:
+        """As `send`, for a call that does not show whether the store answers."""
+        reached = self._reached
+        self.send(action, uri, function)
+        self._reached = reached
+
     def _failure(self, action: str, uri: str, cause: Cause, details: str) -> StorageError:
         if cause is MISSING:
             return NotFoundError(f"{uri}: {cause.summary}", cause.hint)
+        if cause is RACE:
+            return WriteRaceError(f"cannot {action} {uri}: {cause.summary}", cause.hint)
         where = self._route() if uri.startswith("s3://") else ""
         kind = OverloadError if cause.transient and self._reached else RequestError
         failure = kind(f"cannot {action} {uri}{where}: {cause.summary} ({details})", cause.hint)

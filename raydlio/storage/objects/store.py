@@ -89,13 +89,14 @@ class ObjectStorage(Storage):
         client = connect(root, options)
         self.endpoint = client.endpoint if self._is_s3 else ""
         self._s3dlio = client.s3dlio
-        self._through_s3dlio = isinstance(client.s3dlio, ModuleType)
         requests = Requests(client, options.deadline_s, self._count_retry)
         self._send = requests.send
-        self._uploader = Uploader(client.s3dlio, requests, root, options)
         self._delete = client.s3dlio.delete
         is_azure = root.startswith("az://")
         self._xml = None if is_azure else XmlApi(root, client.endpoint, options.deadline_s)
+        self._lister = None if isinstance(client.s3dlio, ModuleType) else self._xml
+        """In the place of obstore, which gives a folder's placeholder as a file."""
+        self._uploader = Uploader(client.s3dlio, self._xml, requests, root, options)
         self._lists: bool | None = None
 
     def open(self, key: str, lane: Lane) -> Source:
@@ -224,7 +225,8 @@ class ObjectStorage(Storage):
     def _may_list(self) -> bool:
         if self._lists is None:
             try:
-                self._send("list", self.root, self._s3dlio.list, f"{self.uri(partial_name())}/")
+                ask = self._lister.has_objects if self._lister else self._s3dlio.list
+                self._send("list", self.root, ask, f"{self.uri(partial_name())}/")
                 self._lists = True
             except RequestError as error:
                 if error.cause is not DENIED:
@@ -255,9 +257,9 @@ class ObjectStorage(Storage):
 
     def _list(self, folder: str, recursive: bool) -> tuple[builtins.list[str], builtins.list[str]]:
         """The keys in this folder, and the URIs of the subfolders that remain to be listed."""
-        if self._xml and not self._through_s3dlio:
+        if self._lister:
             uris = []
-            for page in self._pages(self._xml, folder, recursive):
+            for page in self._pages(self._lister, folder, recursive):
                 uris += [uri for uri, _ in page.objects] + page.folders
         else:
             uris = self._listing(folder, self._s3dlio.list, recursive, rounds=_LIST_ROUNDS)

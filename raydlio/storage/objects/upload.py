@@ -2,16 +2,25 @@
 
 from __future__ import annotations
 
-import contextlib
+import functools
+import math
 import os
 from collections.abc import Callable, Iterable
-from typing import Any
+from dataclasses import replace
+from typing import Any, Protocol
 
 from raydlio.errors import ConfigError, StorageError
 from raydlio.storage.base import Chunk, StorageOptions, byte_view
+from raydlio.storage.objects.multipart import AzureUpload, XmlUpload, rounds_for
 from raydlio.storage.objects.requests import Requests
+from raydlio.storage.objects.xml_api import XmlApi
 from raydlio.units import GIB, MIB, format_bytes
 
+# S3 and Google take 10,000 parts. Some stores want all of one size, so parts grow only once an
+# object of unknown size has used half of them. The other half then reach past 5 TiB.
+_EQUAL_PARTS = 5000
+_PARTS_TO_DOUBLE = 500
+_LARGEST_PART_BYTES = 4000 * MIB  # Azure's limit. S3's is 5 GiB.
 _MOST_HELD_BYTES = 2 * GIB
 _STREAMING_MODES = (
     "Set S3DLIO_AZURE_CREDENTIAL to managed-identity, workload-identity, client-secret, cli or "
@@ -19,28 +28,47 @@ _STREAMING_MODES = (
 )
 
 
+class Multipart(Protocol):
+    """The object appears at `finish`, and never without it."""
+
+    def add(self, part: bytearray) -> None:
+        """Returns once there is room for another. The part must not be changed afterwards."""
+
+    def finish(self) -> None: ...
+
+    def abort(self) -> None: ...
+
+
 class Uploader:
-    def __init__(self, s3dlio: Any, requests: Requests, root: str, options: StorageOptions) -> None:
+    def __init__(
+        self,
+        s3dlio: Any,
+        xml: XmlApi | None,
+        requests: Requests,
+        root: str,
+        options: StorageOptions,
+    ) -> None:
         self._s3dlio = s3dlio
         self._requests = requests
-        self._begin: Callable[[str, int, int], Any] | None = None
-        if hasattr(s3dlio, "writer"):
-            self._begin = s3dlio.writer
-        elif root.startswith("s3://"):
-            self._begin = self._begin_on_s3
+        least_bytes = _setting("S3DLIO_MULTIPART_PART_SIZE_MB", 16, 5, 5120) * MIB
+        self._part_bytes = first_part_bytes(least_bytes, options.largest_file_bytes)
+        in_flight = _setting("S3DLIO_MULTIPART_MAX_IN_FLIGHT", 4, 1, 1024)
+        self._begin: Callable[[str], Multipart] | None = None
+        if xml:
+            self._begin = functools.partial(XmlUpload, xml, requests, in_flight)
+            if options.large_writes or options.largest_file_bytes > self._part_bytes:
+                requests.prepare("write in", root, xml.connect)
         else:  # s3dlio takes Azure's objects only whole.
             from raydlio.storage.objects.obstore_calls import azure_through_obstore
 
-            if azure := azure_through_obstore(root, options):
-                self._begin = azure.writer
-        # S3 takes parts of 5 MiB to 5 GiB.
-        self._part_bytes = _setting("S3DLIO_MULTIPART_PART_SIZE_MB", 16, 5, 5120) * MIB
-        self._in_flight = _setting("S3DLIO_MULTIPART_MAX_IN_FLIGHT", 4, 1, 1024)
+            deadline_s = options.deadline_s * rounds_for(self._part_bytes)
+            if azure := azure_through_obstore(root, replace(options, deadline_s=deadline_s)):
+                settings = (azure.writer, requests, self._part_bytes, in_flight)
+                self._begin = functools.partial(AzureUpload, *settings)
 
     def write(self, uri: str, chunks: Iterable[Chunk]) -> int:
-        send = self._requests.send
-        begin, settings = self._begin, (self._part_bytes, self._in_flight)
-        writer, part, size_bytes = None, bytearray(), 0
+        begin, upload = self._begin, None
+        part, number, size_bytes = bytearray(), 1, 0
         try:
             for chunk in chunks:
                 view = byte_view(chunk)
@@ -51,31 +79,38 @@ class Uploader:
                         f"whole, and this one has over {format_bytes(_MOST_HELD_BYTES)}",
                         _STREAMING_MODES,
                     )
-                while begin and len(view) > (room := self._part_bytes - len(part)):
+                while begin and len(view) > (
+                    room := part_bytes(self._part_bytes, number) - len(part)
+                ):
                     part += view[:room]
                     view = view[room:]
-                    writer = writer or send("write", uri, begin, uri, *settings)
-                    send("write", uri, writer.write, part, attempts=1)
-                    part = bytearray()  # The writer keeps the last one until it is uploaded.
+                    upload = upload or begin(uri)
+                    upload.add(part)
+                    part, number = bytearray(), number + 1
                 part += view
-            if writer is None:
-                send("write", uri, self._s3dlio.put_bytes, uri, part)
+            if begin and rounds_for(len(part)) > 1:  # A PUT would not be given the time.
+                upload = upload or begin(uri)
+            if upload is None:
+                self._requests.send("write", uri, self._s3dlio.put_bytes, uri, part)
             else:
-                send("write", uri, writer.write, part, attempts=1)
-                # The parts in flight, those queued behind them, and the request that joins them.
-                send("write", uri, writer.close, attempts=1, rounds=3)
+                upload.add(part)
+                upload.finish()
         except BaseException:
-            if writer is not None:
-                # If this fails too, s3dlio tries again when it drops the writer.
-                with contextlib.suppress(StorageError):
-                    send("abort", uri, writer.abort, attempts=1)
+            if upload is not None:
+                upload.abort()
             raise
         return size_bytes
 
-    def _begin_on_s3(self, uri: str, part_bytes: int, in_flight: int) -> Any:
-        return self._s3dlio.MultipartUploadWriter.from_uri(
-            uri, part_size=part_bytes, max_in_flight=in_flight, abort_on_drop=True
-        )
+
+def first_part_bytes(least_bytes: int, largest_file_bytes: int) -> int:
+    needed_bytes = math.ceil(largest_file_bytes / _EQUAL_PARTS / MIB) * MIB
+    return max(least_bytes, min(needed_bytes, _LARGEST_PART_BYTES))
+
+
+def part_bytes(first_bytes: int, number: int) -> int:
+    """The size of a part, counting from 1."""
+    doublings = max(0, math.ceil((number - _EQUAL_PARTS) / _PARTS_TO_DOUBLE))
+    return max(first_bytes, min(first_bytes << doublings, _LARGEST_PART_BYTES))
 
 
 def _setting(name: str, default: int, least: int, most: int) -> int:

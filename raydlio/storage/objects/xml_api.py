@@ -6,7 +6,6 @@ s3dlio and obstore make these only as steps of a longer call, or not at all.
 from __future__ import annotations
 
 import contextlib
-import os
 import re
 import threading
 import time
@@ -16,11 +15,11 @@ from email.utils import parsedate_to_datetime
 from typing import Any, NamedTuple
 
 from raydlio.storage.base import FileStatus, Upload
-from raydlio.storage.objects.endpoints import endpoints_of, is_anonymous
+from raydlio.storage.objects.aws import aws_session, is_virtual_hosted
+from raydlio.storage.objects.endpoints import endpoints_of, is_anonymous, is_on
 from raydlio.storage.objects.errors import NO_UPLOAD
 from raydlio.storage.objects.google import GOOGLE, google_token, is_anonymous_on_google
 
-_KEYS = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
 _NO_ANSWER = "HTTP 200, but not with what was asked for"
 
 Marker = dict[str, str]
@@ -35,8 +34,6 @@ class Page(NamedTuple):
 
 
 class XmlApi:
-    """botocore follows the same chain of credentials as s3dlio's AWS SDK."""
-
     def __init__(self, root: str, endpoint: str, deadline_s: float) -> None:
         self._is_google = root.startswith("gs://")
         self._endpoint = ("".join(endpoints_of("gs")) or GOOGLE) if self._is_google else endpoint
@@ -77,6 +74,29 @@ class XmlApi:
         """A DELETE. s3dlio sends a multi-object delete, and without Content-MD5."""
         self._call("delete_object", Key=self._key(uri))
 
+    def size(self, uri: str) -> int | None:
+        try:
+            return int(self._call("head_object", Key=self._key(uri))["ContentLength"])
+        except RuntimeError as error:
+            if str(error).endswith("HTTP 404"):
+                return None
+            raise
+
+    def begin_upload(self, uri: str) -> str:
+        return _field(self._call("create_multipart_upload", Key=self._key(uri)), "UploadId")
+
+    def put_part(self, uri: str, upload_id: str, number: int, part: bytearray) -> str:
+        """Returns its tag."""
+        names = {"Key": self._key(uri), "UploadId": upload_id, "PartNumber": number}
+        return _field(self._call("upload_part", **names, Body=part), "ETag")
+
+    def finish_upload(self, uri: str, upload_id: str, tags: list[str]) -> None:
+        parts = [{"PartNumber": number, "ETag": tag} for number, tag in enumerate(tags, 1)]
+        names = {"Key": self._key(uri), "UploadId": upload_id}
+        answer = self._call("complete_multipart_upload", **names, MultipartUpload={"Parts": parts})
+        if not {"ETag", "Key", "Location"} & answer.keys():
+            raise RuntimeError(_NO_ANSWER)
+
     def abort(self, uri: str, upload_id: str) -> None:
         self._call("abort_multipart_upload", Key=self._key(uri), UploadId=upload_id)
 
@@ -110,26 +130,26 @@ class XmlApi:
     def _new_client(self) -> Any:
         from botocore import UNSIGNED
         from botocore.config import Config
-        from botocore.session import Session
 
         from raydlio.storage.objects.transport import Transport
 
         is_signed = not (self._is_google or is_anonymous())
-        session = Session()
+        session = aws_session(signed=is_signed)
         # botocore's own parser of times would take most of a listing's CPU.
         session.get_component("response_parser_factory").set_parser_defaults(timestamp_parser=str)
-        keys = {name.lower(): os.environ.get(name, "").strip() or None for name in _KEYS}
+        style = "path" if self._endpoint else "auto"
+        if not self._is_google and is_virtual_hosted(self._bucket, self._endpoint):
+            style = "virtual"
+        signs_bodies = not is_on("S3DLIO_UNSIGNED_PAYLOAD")
         client = session.create_client(
             "s3",
             endpoint_url=self._endpoint or None,
-            region_name=os.environ.get("AWS_REGION") or None,
             config=Config(
                 signature_version=None if is_signed else UNSIGNED,
-                s3={"addressing_style": "path" if self._endpoint else "auto"},
+                s3={"addressing_style": style, "payload_signing_enabled": signs_bodies},
                 retries={"total_max_attempts": 1},
                 request_checksum_calculation="when_required",  # Many stores know no other way.
             ),
-            **(keys if is_signed else {}),
         )
         if self._is_google and not is_anonymous_on_google():
             client.meta.events.register("request-created.s3", _add_googles_token)
@@ -139,6 +159,12 @@ class XmlApi:
 
 def unix_time(stamp: str) -> float:
     return datetime.fromisoformat(stamp).timestamp()
+
+
+def _field(answer: dict[str, Any], name: str) -> str:
+    if not answer.get(name):
+        raise RuntimeError(_NO_ANSWER)
+    return str(answer[name])
 
 
 def _next(answer: dict[str, Any], marker: Marker, *names: str) -> Marker | None:
