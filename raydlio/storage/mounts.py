@@ -10,6 +10,10 @@ from raydlio.storage.base import Caching
 _IN_MEMORY = {"tmpfs", "ramfs", "devtmpfs"}
 # These add what they fetch to `read_bytes` in /proc/self/io; others may not.
 _COUNTED = {"ext2", "ext3", "ext4", "xfs", "btrfs", "f2fs", "nfs", "nfs4", "overlay"}
+# These keep no such count, but take an O_DIRECT read to their servers. Elsewhere O_DIRECT proves
+# nothing: a disk's holes are never fetched, and FUSE may keep a cache of its own.
+_DIRECT_IS_UNCACHED = {"lustre", "gpfs", "wekafs", "beegfs", "ceph"}
+WHERE_DIRECT_IS_UNCACHED = "Lustre, GPFS, Weka, BeeGFS or CephFS"
 # Others, such as Lustre, may have a device fill the caller's memory, and then checksum it there.
 COPYING = {"ext2", "ext3", "ext4", "xfs", "btrfs", "tmpfs", "nfs", "nfs4"}
 # Mounts of an object store, by their type or source. Their rename, if any, copies the file.
@@ -36,6 +40,11 @@ class Mount:
     def is_object_store(self) -> bool:
         return self.is_fuse and any(map(_OBJECT_MOUNT.fullmatch, (self.filesystem, self.source)))
 
+    @property
+    def is_mountpoint(self) -> bool:
+        """Mountpoint for Amazon S3."""
+        return self.is_fuse and "mountpoint-s3" in (self.source, self.filesystem.partition(".")[2])
+
 
 def mount_of(path: str) -> Mount:
     path = os.path.join(os.path.realpath(path), "")
@@ -61,7 +70,9 @@ def _masked(text: str) -> str:
     return _SECRET_OPTION.sub(rf"\1{MASK}", strip_userinfo(text))
 
 
-def caching_of(filesystem: str) -> Caching:
+def caching_of(filesystem: str, direct: bool = False) -> Caching:
     if filesystem in _IN_MEMORY:
         return "memory"
+    if direct and filesystem in _DIRECT_IS_UNCACHED:
+        return "uncached"
     return "counted" if filesystem in _COUNTED else "unknown"

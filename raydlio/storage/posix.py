@@ -18,6 +18,7 @@ from raydlio.errors import NotFoundError, StorageError
 from raydlio.storage import page_cache
 from raydlio.storage.base import (
     ALIGNMENT,
+    ONE_WRITER,
     PROBED,
     REGENERATE,
     Caching,
@@ -25,9 +26,11 @@ from raydlio.storage.base import (
     Chunk,
     FileStatus,
     Lane,
+    ReplacedError,
     Source,
     Storage,
     StorageOptions,
+    WriteRaceError,
     byte_view,
     is_partial,
     partial_name,
@@ -243,7 +246,7 @@ class PosixStorage(Storage):
                 finally:
                     os.close(fd)
                 if not in_place:
-                    os.rename(first_name, path)
+                    self._rename(first_name, path)
             except BaseException:
                 with contextlib.suppress(OSError):
                     os.unlink(first_name)
@@ -255,17 +258,34 @@ class PosixStorage(Storage):
     def _create(self, path: str) -> int:
         flags = os.O_WRONLY | os.O_CREAT | (os.O_DIRECT if self.options.direct_writes else 0)
         try:
-            return os.open(path, flags | os.O_EXCL, 0o666)
-        except FileNotFoundError:
-            os.makedirs(os.path.dirname(path), exist_ok=True)
+            try:
+                return os.open(path, flags | os.O_EXCL, 0o666)
+            except FileNotFoundError:
+                os.makedirs(os.path.dirname(path), exist_ok=True)
+                return os.open(path, flags | os.O_EXCL, 0o666)
         except FileExistsError:
-            if not self.capabilities().replaces:
-                raise StorageError(f"cannot replace {path}: it exists", _WRITE_ONCE) from None
-            # Deleting first also rids this host of a cached entry for a file that is gone.
-            if self.capabilities().delete:
-                with contextlib.suppress(FileNotFoundError):
-                    os.unlink(path)
+            self._make_way(path)
         return os.open(path, flags | os.O_TRUNC, 0o666)
+
+    def _rename(self, first_name: str, path: str) -> None:
+        try:
+            os.rename(first_name, path)
+        except FileExistsError:  # Not every filesystem's rename replaces.
+            self._make_way(path)
+            try:
+                os.rename(first_name, path)
+            except FileExistsError:
+                raise _lost_race(path) from None
+
+    def _make_way(self, path: str) -> None:
+        if self.options.shared_names:
+            raise _lost_race(path) from None
+        if not self.capabilities().replaces:
+            raise StorageError(f"cannot replace {path}: it exists", _WRITE_ONCE) from None
+        # Deleting first also rids this host of a cached entry for a file that is gone.
+        if self.capabilities().delete:
+            with contextlib.suppress(FileNotFoundError):
+                os.unlink(path)
 
     def _fill(self, fd: int, chunks: Iterable[Chunk], sync: bool) -> int:
         """Writes strictly in order, and nothing after the fsync: some mounts allow no more."""
@@ -361,8 +381,7 @@ class PosixStorage(Storage):
         return status.f_favail if is_known and not mount_of(self.root).is_fuse else None
 
     def caching(self) -> Caching:
-        # O_DIRECT proves nothing: holes are never fetched, and FUSE may keep a cache of its own.
-        return caching_of(filesystem_of(self.root))
+        return caching_of(filesystem_of(self.root), self.direct)
 
     def explain(self, error: OSError, key: str, action: str) -> StorageError:
         uri = self.uri(key)
@@ -380,6 +399,15 @@ class PosixStorage(Storage):
             )
         if action == "delete" and not PROBED.get(self.root, Capabilities()).delete:
             return StorageError(f"cannot delete {uri}: {error.strerror}", _WRITE_ONCE)
+        # Mountpoint for S3 bars a file until its writer closes it, and may bar all deleting.
+        barred = ("open", "write", "delete") if self.root in PROBED else ("open",)
+        if error.errno == errno.EPERM and action in barred and mount_of(self.root).is_mountpoint:
+            return WriteRaceError(f"cannot {action} {uri}: it is still being written", ONE_WRITER)
+        if error.errno == errno.ESTALE and action in ("open", "evict", "read"):
+            return ReplacedError(
+                f"cannot {action} {uri}: {error.strerror}",
+                "Another host may have replaced or deleted it. If none did, check the mount.",
+            )
         hint = _HINTS.get(error.errno or 0, "Check the mount and the kernel log on this host.")
         return StorageError(f"cannot {action} {uri}: {error.strerror or error}", hint)
 
@@ -420,6 +448,10 @@ def _folded(view: memoryview) -> list[memoryview]:
     middle, rest = divmod(len(view) - 2 * ALIGNMENT, part)
     spot = view[ALIGNMENT : ALIGNMENT + part]
     return [view[:ALIGNMENT], *[spot] * middle, spot[:rest], view[-ALIGNMENT:]]
+
+
+def _lost_race(path: str) -> WriteRaceError:
+    return WriteRaceError(f"cannot write {path}: another writer was there first", ONE_WRITER)
 
 
 def _sync_folder(folder: str) -> None:

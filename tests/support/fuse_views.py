@@ -148,7 +148,9 @@ def main(kind, folder, mount_point):
     elif kind.startswith("capped-"):
         view, options = Capped(folder, 1e6 * float(kind.partition("-")[2])), {}
     else:
-        view, options = Mountpoint(folder, kind == "mountpoint"), {"fsname": "mountpoint-s3"}
+        view = Mountpoint(folder, kind == "mountpoint")
+        # Otherwise libfuse turns the unlink of an open file into a rename.
+        options = {"fsname": "mountpoint-s3", "hard_remove": True}
     mfusepy.FUSE(view, mount_point, raw_fi=True, foreground=True, nothreads=True, **options)
 
 

@@ -63,7 +63,13 @@ def serve(
     context: RankContext, folder: str, plan: KvCachePlan, requests: Sequence[Request]
 ) -> RankRecord:
     direct = bool(plan.direct)
-    options = StorageOptions(direct=direct, direct_writes=direct, drops_written=not direct)
+    options = StorageOptions(
+        direct=direct,
+        direct_writes=direct,
+        drops_written=not direct,
+        shared_names=True,
+        largest_file_bytes=plan.chunk_bytes,
+    )
     storage = context.open_storage(folder, options)
     context.kept[Workers] = workers = Workers(context.activity)
     reads, writes = (ReadLog(_SAMPLED_OPERATIONS // plan.ranks, (context.rank,)) for _ in range(2))

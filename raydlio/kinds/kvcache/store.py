@@ -15,10 +15,11 @@ from raydlio.kinds.kvcache.content import Content, WrongBytesError
 from raydlio.kinds.kvcache.plan import KvCachePlan
 from raydlio.kinds.kvcache.workers import Workers
 from raydlio.metrics.reads import ReadLog
-from raydlio.storage.base import Lane, Storage
+from raydlio.storage.base import Lane, ReplacedError, Storage, WriteRaceError
 from raydlio.units import GIB
 
 _WRITE_BUFFER_BYTES = 5 * GIB  # LMCache's default host buffer, in which chunks await their write.
+_RACES = 3  # Lost in a row with no chunk to show for it, they are the storage's fault.
 
 
 @dataclass
@@ -118,8 +119,11 @@ class ChunkStore:
     def _read(self, lane: Lane, chunk: int) -> bool:
         try:
             with self._logged(self._read_log, lane):
-                self._content.read(self._plan.key(chunk), self._plan.chunk_bytes, lane)
-        except NotFoundError:
+                try:
+                    self._content.read(self._plan.key(chunk), self._plan.chunk_bytes, lane)
+                except ReplacedError:  # By another host that wrote it at the same time.
+                    self._content.read(self._plan.key(chunk), self._plan.chunk_bytes, lane)
+        except (NotFoundError, WriteRaceError):
             return False
         except (StorageError, DatasetError) as error:
             # Another host may have evicted the file while it was open here, which NFS calls stale.
@@ -139,17 +143,31 @@ class ChunkStore:
                 self.traffic.unwritten += 1
         elif is_missing:
             self._make_room(lane)
-            with self._logged(self._write_log, lane):
-                # Without O_DIRECT, only a sync takes the bytes beyond this host's memory.
-                self._content.write(plan.key(chunk), plan.chunk_bytes, lane, sync=not plan.direct)
+            is_own = self._store(lane, chunk)
             with self._changed:
                 self._in_flight -= 1
-                self._own[chunk] = None
-                self._own.move_to_end(chunk)
-                self.traffic.written.append((chunk, perf_counter()))
+                if is_own:
+                    self._own[chunk] = None
+                    self._own.move_to_end(chunk)
+                    self.traffic.written.append((chunk, perf_counter()))
         with self._changed:
             self._pending.remove(chunk)
             self._changed.notify_all()
+
+    def _store(self, lane: Lane, chunk: int, races: int = _RACES) -> bool:
+        """False if another rank's write of it won."""
+        plan = self._plan
+        try:
+            with self._logged(self._write_log, lane):
+                # Without O_DIRECT, only a sync takes the bytes beyond this host's memory.
+                self._content.write(plan.key(chunk), plan.chunk_bytes, lane, sync=not plan.direct)
+        except WriteRaceError:
+            if self._size(lane, chunk) is not None:
+                return False
+            if races == 1:
+                raise
+            return self._store(lane, chunk, races - 1)  # The winner may have evicted it by now.
+        return True
 
     def _make_room(self, lane: Lane) -> None:
         """There are no more writers than places, so a full share always has a chunk to evict."""
@@ -160,7 +178,8 @@ class ChunkStore:
             victim, _ = self._own.popitem(last=False)
             self.traffic.evicted.append((victim, perf_counter()))
         lane.key, lane.busy_since = self._plan.key(victim), perf_counter()
-        self._storage.delete(lane.key)
+        with contextlib.suppress(WriteRaceError):  # It now counts in its new writer's share.
+            self._storage.delete(lane.key)
         lane.finish(0)
 
     @contextlib.contextmanager
