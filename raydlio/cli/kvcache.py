@@ -44,7 +44,8 @@ def add_settings(parser: ArgumentParser, with_load: bool = True) -> Callable[...
         add("--rate", type=float, metavar="R", help="requests a second (default: 1 a rank)")
         add("--speedup", type=float, metavar="X", help="replay the trace X times as fast")
     add("--trace", metavar="FILE", help="replay a trace of Mooncake, Azure or BurstGPT")
-    add("--capacity", metavar="SIZE", help="the most that D holds (default: half its free space)")
+    room = "half its free space, or 1TiB on an object store"
+    add("--capacity", metavar="SIZE", help=f"the most that D holds (default: {room})")
     add("--memory", metavar="SIZE", help="each accelerator's memory tier (default: none)")
     add("--layout", choices=LAYOUTS, help="the chunks' names (default: lmcache)")
     add("--concurrency", type=int, metavar="N", help="chunks in flight (lmcache: 4, vllm: 16)")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Literal, TypedDict, get_args
 
@@ -17,7 +17,7 @@ from raydlio.kinds.kvcache.traces import read_trace
 from raydlio.launch.options import Launch
 from raydlio.runner.hosts import planned_hosts
 from raydlio.storage.base import ALIGNMENT
-from raydlio.units import MIB, format_bytes, parse_bytes, parse_seconds
+from raydlio.units import GIB, MIB, format_bytes, parse_bytes, parse_seconds
 
 Layout = Literal["lmcache", "vllm"]
 LAYOUTS: tuple[Layout, ...] = get_args(Layout)
@@ -25,6 +25,8 @@ DURATION_S = 60.0
 RATE_PER_ACCELERATOR = 1.0
 MARKER_BYTES = ALIGNMENT
 """The share of the capacity that is kept for the file that marks the folder as raydlio's."""
+OBJECT_CAPACITY_BYTES = 1024 * GIB
+"""The default on an object store, which has no free space to go by and bills what it holds."""
 
 _THREADS = {"lmcache": 4, "vllm": 16}
 _MAX_CONCURRENCY = 256
@@ -68,7 +70,7 @@ class KvCachePlan:
     distinct_bytes: int
     """What the run writes if nothing is evicted."""
     capacity_bytes: int | None
-    """None until the free space is known, and on a storage that has no limit."""
+    """None until the free space is known, and on a mount that does not tell it."""
     memory_bytes: int
     """Each accelerator's memory tier."""
     scale: float
@@ -179,6 +181,8 @@ def plan_kvcache(
             f"{format_bytes(chunk_bytes)} from each accelerator",
             f"Give over {format_bytes(plan.least_bytes)}, or shrink the chunks with --scale.",
         )
+    if capacity_bytes is None and objects:
+        plan = replace(plan, capacity_bytes=max(OBJECT_CAPACITY_BYTES, plan.least_bytes))
     return plan, schedule
 
 

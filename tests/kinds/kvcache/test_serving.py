@@ -1,5 +1,7 @@
 """Serving requests from a shared cache, on storage that works and on storage that does not."""
 
+import errno
+import itertools
 import json
 import os
 import threading
@@ -11,9 +13,10 @@ import pytest
 import raydlio
 from raydlio.errors import RaydlioError, StorageError, UsageError
 from raydlio.kinds.kvcache.job import KvCache
-from raydlio.kinds.kvcache.view import during
+from raydlio.kinds.kvcache.view import _plan_rows, during
 from raydlio.launch.options import Launch
 from raydlio.output.terminal import summary
+from raydlio.storage.base import WriteRaceError
 from raydlio.storage.posix import PosixSource, PosixStorage
 from tests.support.command import eventually
 from tests.support.ranks import ThreadGroup, run_on
@@ -143,6 +146,77 @@ def test_a_failed_read_fails_the_run(tmp_path, monkeypatch):
     before_each_read(monkeypatch, fail)
     with pytest.raises(RaydlioError, match="Input/output error"):
         serve(tmp_path, TWICE)
+
+
+@pytest.mark.parametrize("errors", [1, 99])
+def test_a_chunk_that_another_host_replaced_while_it_was_open_is_read_again(
+    tmp_path, monkeypatch, errors
+):
+    preadv, reads = os.preadv, itertools.count()
+
+    def stale(fd, *arguments):
+        if os.readlink(f"/proc/self/fd/{fd}").endswith(".pt") and next(reads) < errors:
+            raise OSError(errno.ESTALE, os.strerror(errno.ESTALE))
+        return preadv(fd, *arguments)
+
+    monkeypatch.setattr(os, "preadv", stale)
+    if errors == 1:
+        assert serve(tmp_path, TWICE).kvcache.hit_tokens == 1024
+    else:
+        with pytest.raises(RaydlioError, match="Stale file handle"):
+            serve(tmp_path, TWICE)
+
+
+def test_a_chunk_that_two_ranks_write_at_once_is_the_winners(tmp_path, monkeypatch):
+    both, lock, rename = threading.Barrier(2), threading.Lock(), os.rename
+
+    def without_replacing(old, new):
+        if new.endswith(".pt"):
+            both.wait(20)
+        with lock:
+            if new.endswith(".pt") and os.path.exists(new):
+                raise FileExistsError(errno.EEXIST, os.strerror(errno.EEXIST))
+            rename(old, new)
+
+    monkeypatch.setattr(os, "rename", without_replacing)
+    found = serve(tmp_path, [(0, [1]), (0, [1]), (0.6, [1])], concurrency=1).kvcache
+    assert (found.bytes_written, found.hit_tokens) == (2 * CHUNK_BYTES, 512)
+
+
+def test_a_race_that_nobody_wins_fails_the_run(tmp_path, monkeypatch):
+    def lose(path):
+        os.unlink(path)
+        raise WriteRaceError("another writer finished it first")
+
+    after_each_write(monkeypatch, lose)
+    with pytest.raises(RaydlioError, match="another writer"):
+        serve(tmp_path, TWICE)
+
+
+def test_a_chunk_of_full_size_that_is_still_being_written_is_a_miss(tmp_path, monkeypatch):
+    def barred(storage, key, lane):
+        if key.endswith(".pt"):
+            raise WriteRaceError("it is still being written")
+        return PosixSource(storage, key, lane)
+
+    monkeypatch.setattr(PosixStorage, "open", barred)
+    found = serve(tmp_path, TWICE).kvcache
+    assert (found.requests, found.hit_tokens, found.bytes_written) == (2, 0, 6 * CHUNK_BYTES)
+
+
+@pytest.mark.parametrize(
+    ("capacity", "size_bytes", "shown"), [(None, 1 << 40, "1.0 TiB"), ("2TiB", 2 << 40, "2.0 TiB")]
+)
+def test_a_cache_on_an_object_store_is_bounded(capacity, size_bytes, shown):
+    job = KvCache("s3://bucket/kv", Launch(), num_accelerators=2, capacity=capacity, **SMALL)
+    assert job.plan.capacity_bytes == size_bytes
+    assert dict(_plan_rows(job.plan))["Capacity"] == shown
+
+
+@pytest.mark.parametrize(("filesystem", "warns"), [("lustre", False), ("fuse.s3fs", True)])
+def test_o_direct_rules_out_a_parallel_filesystems_cache(tmp_path, monkeypatch, filesystem, warns):
+    monkeypatch.setattr("raydlio.storage.posix.filesystem_of", lambda path: filesystem)
+    assert ("cache_unknown" in codes(serve(tmp_path, TWICE))) == warns
 
 
 def test_latency_counts_from_the_schedule_and_slow_reads_lose(tmp_path, monkeypatch):
