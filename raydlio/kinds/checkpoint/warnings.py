@@ -9,6 +9,7 @@ from raydlio.metrics.transfers import RankTransfer
 from raydlio.metrics.usage import MAX_CACHED_SHARE
 from raydlio.results.base import ResultWarning
 from raydlio.runner.transfer_diagnosis import MAX_CLIENT_SHARE
+from raydlio.storage.mounts import WHERE_DIRECT_IS_UNCACHED
 
 _MIN_JUDGED_S = 0.5  # In a shorter transfer, making the first block is much of the time.
 
@@ -65,8 +66,9 @@ def of_loads(records: Sequence[RankTransfer], from_other_hosts: bool) -> Iterato
     if len(known) < len(loads) and not from_other_hosts:
         yield ResultWarning(
             "cache_unknown",
-            "This filesystem does not tell which bytes came from the clients' cache. Use "
-            "reader.odirect=true, or checkpoint.recovery_rank_shift=true on equal hosts.",
+            "This filesystem does not tell which bytes came from the clients' cache. Set "
+            "checkpoint.recovery_rank_shift=true on two or more hosts with equal ranks. On "
+            f"{WHERE_DIRECT_IS_UNCACHED}, reader.odirect=true does as well.",
         )
 
 

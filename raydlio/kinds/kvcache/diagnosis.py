@@ -140,7 +140,8 @@ def warnings_of(plan: KvCachePlan, figures: KvCacheFigures) -> Iterator[ResultWa
         yield ResultWarning(
             "cache_unknown",
             "This filesystem does not tell which bytes came from a cache of its own on the "
-            "clients. Use several hosts, and more capacity than that cache holds.",
+            "clients, and no setting of raydlio rules that out. If it is a mounted bucket, give "
+            "the bucket's URI instead.",
         )
     if reuse.not_visible or figures.half_written_chunks:
         yield ResultWarning(

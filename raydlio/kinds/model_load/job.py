@@ -36,6 +36,7 @@ from raydlio.runner.job import Job
 from raydlio.runner.run import run_job
 from raydlio.runner.shared_storage import hosts_apart
 from raydlio.runner.storage import require_room
+from raydlio.storage.mounts import WHERE_DIRECT_IS_UNCACHED
 from raydlio.storage.registry import storage_class
 from raydlio.units import MIB, counted, format_bytes, format_rate, format_seconds
 
@@ -302,8 +303,9 @@ class ModelLoad(Job[ModelLoadResult]):
         elif figures.ready_s and figures.cached_percent is None:
             yield ResultWarning(
                 "cache_unknown",
-                "This filesystem does not tell which bytes came from the clients' cache. Give each "
-                "replica its own host, on which the model has not been read before.",
+                "This filesystem does not tell which bytes came from the clients' cache. On "
+                f"{WHERE_DIRECT_IS_UNCACHED}, use a --strategy that reads with O_DIRECT. If it is "
+                "a mounted bucket, give the bucket's URI instead.",
             )
 
 

@@ -120,6 +120,13 @@ def test_a_filesystem_that_does_not_tell_needs_a_full_shift(tmp_path, monkeypatc
     )
 
 
+@pytest.mark.parametrize("filesystem", ["lustre", "gpfs", "wekafs"])
+def test_o_direct_rules_out_a_parallel_filesystems_cache(tmp_path, monkeypatch, filesystem):
+    monkeypatch.setattr("raydlio.storage.posix.filesystem_of", lambda path: filesystem)
+    assert codes(run_checkpoints(tmp_path / "a", writes=1)) == ["cache_unknown"]
+    assert codes(run_checkpoints(tmp_path / "b", {"reader.odirect": True}, writes=1)) == []
+
+
 def test_a_folder_in_memory_says_so():
     with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:
         assert codes(run_checkpoints(folder, writes=1)) == ["page_cache"]

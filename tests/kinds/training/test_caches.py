@@ -150,6 +150,14 @@ def test_a_filesystem_that_does_not_tell_gets_a_warning(tmp_path, monkeypatch, d
     assert result.evidence.bytes_from_storage is result.evidence.cached_percent is None
 
 
+def test_on_a_parallel_filesystem_the_advice_ends_the_warning(tmp_path, monkeypatch):
+    monkeypatch.setattr(posix, "filesystem_of", lambda path: "wekafs")
+    folder = write_dataset(tiny(), tmp_path)
+    (warning,) = (each for each in train(tiny(), folder).warnings if each.code == "cache_unknown")
+    assert "Weka, BeeGFS or CephFS, reader.odirect=true" in warning.message
+    assert "cache_unknown" not in codes(train(tiny(reader={"odirect": True}), folder))
+
+
 @pytest.mark.parametrize(
     ("touched", "warns"), [(192 * MIB, True), (49 * GIB, True), (50 * GIB, False)]
 )

@@ -9,6 +9,7 @@ from raydlio.kinds.training.figures import Figures
 from raydlio.metrics.records import EpochCounters
 from raydlio.metrics.usage import MAX_CACHED_SHARE
 from raydlio.results.base import ResultWarning
+from raydlio.storage.mounts import WHERE_DIRECT_IS_UNCACHED
 from raydlio.units import counted, format_bytes, format_seconds
 
 MAX_OVERSLEEP_SHARE = 0.01
@@ -63,7 +64,8 @@ def cache_unknown(counters: Sequence[EpochCounters], memory_bytes: int) -> Resul
         "cache_unknown",
         "This filesystem does not tell which bytes came from a cache on the clients, and an epoch "
         f"reads only {format_bytes(touched_bytes)}. To rule that out, read at least five times "
-        f"their memory: {format_bytes(_TIMES_MEMORY * memory_bytes)}.",
+        f"their memory: {format_bytes(_TIMES_MEMORY * memory_bytes)}. On "
+        f"{WHERE_DIRECT_IS_UNCACHED}, reader.odirect=true does as well.",
     )
 
 

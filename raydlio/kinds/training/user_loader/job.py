@@ -250,7 +250,11 @@ class LoaderTraining(Job[Result]):
             text = f"{cached:.0%} of the loader's bytes came from the clients' memory. {cure}"
             yield ResultWarning("page_cache", text)
         else:
-            text = f"raydlio cannot tell if the clients' memory served this loader. {cure}"
+            text = (
+                "raydlio cannot tell if the clients' memory served this loader, whatever the "
+                "settings. It did not if these hosts had not read the data lately, and the run "
+                "read no sample twice."
+            )
             yield ResultWarning("cache_unknown", text)
 
 
