@@ -9,6 +9,7 @@ from __future__ import annotations
 import contextlib
 import os
 import re
+import threading
 from collections.abc import Iterator
 from datetime import timedelta
 from typing import Any
@@ -32,8 +33,16 @@ class ObstoreCalls:
         self._endpoint = endpoint if self._scheme == "s3" else "".join(endpoints_of(self._scheme))
         self._options = options
         self._store: Any = None
+        self._lock = threading.Lock()
         if options.cores and "TOKIO_WORKER_THREADS" not in os.environ:
             os.putenv("TOKIO_WORKER_THREADS", str(options.cores))
+
+    def connect(self) -> None:
+        """Takes some tenths of a second, which the first request would otherwise."""
+        with _as_s3dlios_errors(), self._lock:
+            if self._scheme == "gs" and not is_anonymous_on_google():
+                google_token()
+            self._store = self._store or self._new_store()
 
     def get(self, uri: str) -> Any:
         with self._calling(uri) as key:
@@ -79,11 +88,12 @@ class ObstoreCalls:
 
     @contextlib.contextmanager
     def _calling(self, uri: str) -> Iterator[str]:
+        if not self._store:
+            self.connect()
         with _as_s3dlios_errors():
-            self._store = self._store or self._connect()
             yield uri.removeprefix(self._base)
 
-    def _connect(self) -> Any:
+    def _new_store(self) -> Any:
         deadline_s, is_azure = self._options.deadline_s, self._scheme == "az"
         settings: dict[str, Any] = {
             "client_options": {

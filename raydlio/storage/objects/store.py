@@ -94,8 +94,11 @@ class ObjectStorage(Storage):
         self._delete = client.s3dlio.delete
         is_azure = root.startswith("az://")
         self._xml = None if is_azure else XmlApi(root, client.endpoint, options.deadline_s)
-        self._lister = None if isinstance(client.s3dlio, ModuleType) else self._xml
+        through_obstore = not isinstance(client.s3dlio, ModuleType)
+        self._lister = self._xml if through_obstore else None
         """In the place of obstore, which gives a folder's placeholder as a file."""
+        if through_obstore:
+            requests.prepare("reach", root, client.s3dlio.connect)
         self._uploader = Uploader(client.s3dlio, self._xml, requests, root, options)
         self._lists: bool | None = None
 
