@@ -146,7 +146,7 @@ class _Generating:
         records += self._workspace.declare(group, location, recipe, survey.found_files)
         identity = old.id if old else secrets.token_hex(8)
         manifest = Manifest(id=identity, complete=not survey.files_to_write, dataset=recipe.dataset)
-        group.first(tasks.save_manifest, manifest)
+        group.first(tasks.save_manifest, manifest, records)
         if apart := hosts_not_sharing(group, location):
             raise StorageError(
                 f"{apart[0]} does not see what {group.hosts[0].name} writes in {location}",
@@ -157,7 +157,7 @@ class _Generating:
         try:
             written = group.all(tasks.write, records, stage=stage)
             duration_s = time.monotonic() - began
-            group.first(tasks.save_manifest, replace(manifest, complete=True))
+            group.first(tasks.save_manifest, replace(manifest, complete=True), records)
         except RaydlioError as error:
             again = _RESTART if self._overwrite else _RESUME
             raise RunError(error.message, f"{error.hint} {again}".strip()) from None

@@ -13,6 +13,7 @@ from typing import Any
 from raydlio.config.workload import Workload
 from raydlio.dataset.manifest import COMPLETE_KEY, KEY, Manifest, load_manifest, parse_manifest
 from raydlio.dataset.names import SPLITS, Names
+from raydlio.errors import DatasetError
 from raydlio.formats.base import Format, Shape
 from raydlio.formats.common.shapes import ShapeFinder, mean_shape
 from raydlio.formats.noise import Noise
@@ -82,8 +83,11 @@ class DatasetRecipe(Recipe):
 
     @classmethod
     def recover(cls, storage: Storage, clues: Collection[str]) -> Iterator[Record]:
-        status = storage.status(KEY)
-        if status and status.size_bytes and (manifest := load_manifest(storage)):
+        try:
+            manifest, status = load_manifest(storage), storage.status(KEY)
+        except DatasetError:  # What cannot be read is no clue.
+            return
+        if manifest and status:
             status = storage.status(COMPLETE_KEY) or status
             yield cls(manifest.dataset).recovered(status.modified_at, finished=manifest.complete)
 

@@ -328,7 +328,8 @@ def survey(context: RankContext, target: Target, overwrite: bool) -> Survey:
     return writer.survey(target, overwrite)
 
 
-def save_manifest(context: RankContext, manifest: Manifest) -> None:
+def save_manifest(context: RankContext, manifest: Manifest, records: Sequence[Record]) -> None:
+    require_own_manifest(context, records)
     manifest.save(context.kept[DatasetWriter].storage)
 
 

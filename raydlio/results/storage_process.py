@@ -48,13 +48,6 @@ class StorageProcess:
         """A method of the `Storage` at `root`."""
         return self.run(root, timeout_s, _call, self.environment, root, method, arguments, keywords)
 
-    def apply(self, root: str, function: Callable[..., Value], *arguments: Any) -> Value:
-        """`function(storage, *arguments)`, for the `Storage` at `root`."""
-        answer: Value = self.run(
-            root, _PATIENCE_S, _apply, self.environment, root, function, arguments
-        )
-        return answer
-
     def run(
         self, root: str, timeout_s: float, function: Callable[..., Value], *arguments: Any
     ) -> Value:
@@ -111,12 +104,6 @@ def _call(
 ) -> Any:
     answer = getattr(_opened(environment, root), method)(*arguments, **keywords)
     return list(answer) if method == "list" else answer
-
-
-def _apply(
-    environment: Environment, root: str, function: Callable[..., Any], arguments: Any
-) -> Any:
-    return function(_opened(environment, root), *arguments)
 
 
 def _opened(environment: Environment, root: str) -> Storage:

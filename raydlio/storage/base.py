@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import mmap
 import re
 import secrets
@@ -343,6 +344,11 @@ class Storage(ABC):
     def capabilities(self) -> Capabilities:
         """The first call may write a small file to find out."""
         return Capabilities()
+
+    @functools.cached_property
+    def writes_in_place(self) -> bool:
+        """Whether a file has its name from its first byte on."""
+        return not self.capabilities().atomic_writes
 
     def evict(self, key: str, lane: Lane) -> None:  # noqa: B027
         """Drop this file from this host's cache, if there is one."""

@@ -229,12 +229,12 @@ class PosixStorage(Storage):
         return PROBED[self.root]
 
     @functools.cached_property
-    def _in_place(self) -> bool:
+    def writes_in_place(self) -> bool:
         may_time_a_copy = self.options.timed_writes and mount_of(self.root).is_fuse
         return may_time_a_copy or not self.capabilities().atomic_writes
 
     def write(self, key: str, chunks: Iterable[Chunk], *, sync: bool = False) -> int:
-        path, in_place = self.prefix + key, self._in_place
+        path, in_place = self.prefix + key, self.writes_in_place
         folder = os.path.dirname(path)
         first_name = path if in_place else f"{folder}/{partial_name()}"
         sync = sync and self.capabilities().fsync
@@ -301,7 +301,7 @@ class PosixStorage(Storage):
         if sync:
             os.fsync(fd)
         # The dropper keeps the file open, and an object store's mount may upload it only then.
-        if self.options.drops_written and not self._in_place:
+        if self.options.drops_written and not self.writes_in_place:
             page_cache.DROPPER.drop(fd, size_bytes, written=True)
         return size_bytes
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from time import perf_counter
 
 from raydlio.errors import DatasetError, NotFoundError
@@ -79,16 +79,20 @@ class Proof:
             return None if not now else match if _is_same(now, status) else Match.FOREIGN
         return match
 
-    def write(self, key: str, chunks: Iterable[Chunk], lane: Lane, *, sync: bool = False) -> None:
+    def write(self, key: str, chunks: Iterable[Chunk], lane: Lane) -> None:
         """Write the file, unless that would replace one of somebody else's."""
-        if self.match(key, lane) is Match.FOREIGN:
-            raise DatasetError(
-                f"{self.storage.uri(key)} has appeared since this job began, and raydlio did not "
-                "write it",
-                "Another program writes there. Move that file away, or use another folder.",
-            )
+
+        def require_free() -> None:
+            if self.match(key, lane) is Match.FOREIGN:
+                raise DatasetError(
+                    f"{self.storage.uri(key)} has appeared since this job began, and raydlio did "
+                    "not write it",
+                    "Another program writes there. Move that file away, or use another folder.",
+                )
+            lane.key, lane.busy_since = key, perf_counter()
+
         lane.key, lane.busy_since = key, perf_counter()
-        self.storage.write(key, chunks, sync=sync)
+        self.storage.write(key, checked_last(self.storage, chunks, require_free))
         lane.busy_since = 0.0
 
     def began(self, upload: Upload) -> bool:
@@ -103,6 +107,21 @@ class Proof:
 
     def _naming(self, key: str) -> Iterator[tuple[Recipe, Record]]:
         return (entry for entry in self.entries if entry[0].names(key))
+
+
+def checked_last(
+    storage: Storage, chunks: Iterable[Chunk], check: Callable[[], None]
+) -> Iterable[Chunk]:
+    """The same chunks. `check` comes at the last moment before their file takes its name."""
+
+    def and_then_check() -> Iterator[Chunk]:
+        yield from chunks
+        check()
+
+    if storage.writes_in_place:
+        check()
+        return chunks
+    return and_then_check()
 
 
 def recover(

@@ -20,14 +20,14 @@ from datetime import datetime
 from typing import Any, Literal
 
 from raydlio.errors import DatasetError, NotFoundError
-from raydlio.storage.base import FileStatus, Storage
+from raydlio.storage.base import Storage, WriteRaceError, is_partial
 
 FOLDER = ".raydlio"
 FORMAT_VERSION = 1
 ALL = "all"
 """What a job uses if it leaves no room for any other in the folder."""
 
-_KEY = re.compile(rf"(?:(.*)/)?{re.escape(FOLDER)}/([0-9a-f]{{16}})-(\d+)\.json", re.DOTALL)
+_KEY = re.compile(rf"{re.escape(FOLDER)}/([0-9a-f]{{16}})-(\d+)\.json")
 
 Use = Literal["reads", "writes", "ended"]
 
@@ -87,39 +87,47 @@ def record_key(name: str, version: int) -> str:
 
 
 def folder_of_record(key: str) -> str | None:
-    """The folder that this file speaks of, if it is a record."""
-    return (match[1] or "") if (match := _KEY.fullmatch(key)) else None
+    """The folder that this file speaks of, if it is a record or a piece of one."""
+    folder, _, name = key.rpartition("/")
+    above, _, last = folder.rpartition("/")
+    return (
+        above if last == FOLDER and (_KEY.fullmatch(f"{last}/{name}") or is_partial(name)) else None
+    )
 
 
 def load_records(storage: Storage) -> list[Record]:
     """One that cannot be read yet, or was cut short, counts as a writer of `ALL` with no holder."""
+    versions = _versions(storage)
     while True:
-        versions: dict[str, list[tuple[int, str, FileStatus | None]]] = defaultdict(list)
-        for key, status in storage.walk(FOLDER):
-            if (match := _KEY.fullmatch(key)) and not match[1]:
-                versions[match[2]].append((int(match[3]), key, status))
-        records = [_latest(storage, [v[1:] for v in sorted(each)]) for each in versions.values()]
-        if all(records) or not _has_changed(storage, versions):
+        records = [_latest(storage, keys) for keys in versions]
+        # If a second listing is the same, it shows files that are gone, as some mounts' do.
+        if all(records) or (again := _versions(storage)) == versions:
             return [record for record in records if record]
+        versions = again
 
 
-def _has_changed(storage: Storage, versions: dict[str, list[Any]]) -> bool:
-    """If not, the listing shows files that are gone, as some mounts' do for a while."""
-    listed = {key for each in versions.values() for _, key, _ in each}
-    return any(_KEY.fullmatch(key) and key not in listed for key, _ in storage.walk(FOLDER))
+def _versions(storage: Storage) -> list[tuple[str, ...]]:
+    """The keys of each record, the oldest first."""
+    found: dict[str, dict[int, str]] = defaultdict(dict)
+    for key, _ in storage.walk(FOLDER):
+        if match := _KEY.fullmatch(key):
+            found[match[1]][int(match[2])] = key
+    return sorted(tuple(key for _, key in sorted(each.items())) for each in found.values())
 
 
-def _latest(storage: Storage, versions: list[tuple[str, FileStatus | None]]) -> Record | None:
+def _latest(storage: Storage, keys: tuple[str, ...]) -> Record | None:
     """None if its files have gone since they were listed."""
-    keys, unreadable = tuple(key for key, _ in versions), None
-    for key, listed in reversed(versions):
-        if not (status := listed or storage.status(key)):
+    unreadable = None
+    for key in reversed(keys):
+        if not (status := storage.status(key)):
             continue
         at = status.modified_at
         try:
             record = _parsed(storage, key) if status.size_bytes else None
         except NotFoundError:
             continue
+        except WriteRaceError:
+            record = None
         if record:
             at = at or record.saved_at
             began_at = at if record.began_at is None else record.began_at

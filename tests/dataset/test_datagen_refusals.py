@@ -1,6 +1,5 @@
 """What `datagen` refuses before it writes: a folder that is too small."""
 
-
 import pytest
 
 from raydlio import StorageError

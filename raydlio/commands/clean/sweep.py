@@ -62,9 +62,9 @@ def find(context: RankContext, location: str, skipping: Collection[str] = ()) ->
         if (folder := folder_of_record(key)) is not None:
             found.recorded.add(folder)
             found.folders.setdefault(folder, defaultdict(set))
-        elif is_partial(key):
+        if is_partial(key):
             found.partials.append(key)
-        else:
+        elif folder is None:
             found.files += 1
             for kind in RECIPES:
                 if clue := kind.clue(key):

@@ -14,7 +14,7 @@ from raydlio.errors import StorageError
 from raydlio.kinds.checkpoint.content import Content, blocks
 from raydlio.kinds.checkpoint.figures import Overlap
 from raydlio.kinds.checkpoint.folder_tasks import FLUSH_PATIENCE, storage_of
-from raydlio.kinds.checkpoint.marker import Marker
+from raydlio.kinds.checkpoint.marker import NAME, Marker
 from raydlio.kinds.checkpoint.plan import Layout, checkpoint_name
 from raydlio.metrics.transfers import RankTransfer
 from raydlio.rank import limits
@@ -91,11 +91,15 @@ class Saver:
         for content in contents:
             with self._busy(content.key):
                 exists = self._storage.exists(content.key)
-            if exists:
-                raise StorageError(
-                    f"{self._storage.uri(content.key)} has appeared since this run began",
-                    "Another program writes there. Give each run its own --checkpoint-folder.",
-                )
+            self._refuse_if(exists, content.key)
+
+    def _refuse_if(self, exists: bool, key: str) -> None:
+        if exists:
+            raise StorageError(
+                f"{self._storage.uri(key)} has appeared since this run began",
+                "Another program writes there. Move that file away, or use another "
+                "--checkpoint-folder.",
+            )
 
     def _start(
         self, epoch: int, step: int, contents: list[Content], check: bool = False, done: str = ""
@@ -141,8 +145,10 @@ class Saver:
                 size_bytes -= len(block)
                 yield block
 
-        def patiently(size_bytes: int) -> Iterator[Chunk]:
-            yield from watched(chunks(size_bytes), self.lane)
+        def patiently(content: Content) -> Iterator[Chunk]:
+            yield from watched(chunks(size_bytes := content.size_bytes), self.lane)
+            if not self._storage.writes_in_place:  # It is about to take its name.
+                self._refuse_if(self._storage.size(content.key) is not None, content.key)
             # An fsync, or the end of an upload, shows no progress: start its clock late.
             longest_s = FLUSH_PATIENCE * self._context.stall_timeout_s
             self.lane.busy_since += min(longest_s, size_bytes / _SLOWEST_FLUSH_BYTES_PER_S)
@@ -151,7 +157,7 @@ class Saver:
             for content in contents:
                 with self._busy(content.key):
                     sync = self._marker.fsync
-                    self._storage.write(content.key, patiently(content.size_bytes), sync=sync)
+                    self._storage.write(content.key, patiently(content), sync=sync)
         own_s = perf_counter() - began
         return RankTransfer(
             rank=self._context.rank,
@@ -178,6 +184,7 @@ class Saver:
     def _mark(self, name: str) -> None:
         if name and self._marks:
             with self._busy(name):
+                self._refuse_if(self._storage.exists(key := f"{name}/{NAME}"), key)
                 self._marker.save(self._storage, name)
 
     def _position(self) -> tuple[int, int]:

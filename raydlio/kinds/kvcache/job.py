@@ -18,7 +18,7 @@ from raydlio.metrics.progress import Progress
 from raydlio.results.base import Common
 from raydlio.runner.job import Job
 from raydlio.runner.run import run_job
-from raydlio.runner.storage import free_room, require_room
+from raydlio.runner.storage import require_room
 from raydlio.storage.registry import storage_class
 from raydlio.units import format_bytes
 
@@ -49,8 +49,9 @@ def kvcache(
     (default: 60), or replay a `trace` `speedup` times as fast.
 
     `cache_dir` never holds more than `capacity` (bytes, or text such as "10GiB"; by default half
-    the free space), and is left as it was. `memory` is each accelerator's memory tier, and
-    `prefill_rate` its tokens a second. `scale` shrinks the chunks. Raises as `run` does.
+    the free space, or 1 TiB of a bucket), and is left as it was. `memory` is each accelerator's
+    memory tier, and `prefill_rate` its tokens a second. `scale` shrinks the chunks. Raises as `run`
+    does.
     """
     launch = Launch(**options)
     job = KvCache(
@@ -105,7 +106,7 @@ class KvCache(Job[KvCacheResult]):
                 "All hosts share the cache: mount the same storage at that path on each.",
             )
         self.plan = replace(self.plan, hosts=tuple(group.hosts), direct=direct)
-        self._check_room(group, folder.path)
+        self._check_room(group, folder)
 
     def measure(self, group: RankGroup) -> None:
         assert self._folder
@@ -138,15 +139,16 @@ class KvCache(Job[KvCacheResult]):
             operations=operations_table(records) if records else None,
         )
 
-    def _check_room(self, group: RankGroup, folder: str) -> None:
+    def _check_room(self, group: RankGroup, folder: CacheFolder) -> None:
         plan, location = self.plan, self.location
-        if plan.capacity_bytes is None and (free_bytes := free_room(group, folder)[0]):
-            plan = self.plan = replace(plan, capacity_bytes=max(free_bytes // 2, plan.least_bytes))
+        if plan.capacity_bytes is None:
+            capacity_bytes = max(folder.default_capacity(group, 0.5), plan.least_bytes)
+            plan = self.plan = replace(plan, capacity_bytes=capacity_bytes)
         needed_bytes = min(plan.distinct_bytes + MARKER_BYTES, plan.capacity_bytes or 2**63)
         need = f"the cache needs {format_bytes(needed_bytes)}"
         require_room(
             group,
-            folder,
+            folder.path,
             needed_bytes,
             lambda free: f"{need}, and {location} has {free} free",
             "Free some space, lower --capacity, or shrink the chunks with --scale.",

@@ -24,7 +24,7 @@ LAYOUTS: tuple[Layout, ...] = get_args(Layout)
 DURATION_S = 60.0
 RATE_PER_ACCELERATOR = 1.0
 MARKER_BYTES = ALIGNMENT
-"""The share of the capacity that is kept for the file that marks the folder as raydlio's."""
+"""The share of the capacity that is kept for the record of the run's lease."""
 OBJECT_CAPACITY_BYTES = 1024 * GIB
 """The default on an object store, which has no free space to go by and bills what it holds."""
 
@@ -70,7 +70,7 @@ class KvCachePlan:
     distinct_bytes: int
     """What the run writes if nothing is evicted."""
     capacity_bytes: int | None
-    """None until the free space is known, and on a mount that does not tell it."""
+    """None until the free space is known."""
     memory_bytes: int
     """Each accelerator's memory tier."""
     scale: float

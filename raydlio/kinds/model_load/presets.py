@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -30,8 +31,13 @@ class Shard:
     tensors: tuple[NamedShape, ...]
 
     @property
+    def header(self) -> tuple[bytes, int]:
+        """With the number of bytes that follow it."""
+        return encode_header(self.tensors, _DTYPE, _ITEM_BYTES)
+
+    @property
     def size_bytes(self) -> int:
-        header, data_bytes = encode_header(self.tensors, _DTYPE, _ITEM_BYTES)
+        header, data_bytes = self.header
         return len(header) + data_bytes
 
 
@@ -82,7 +88,8 @@ def _tensors(model: str) -> Iterator[NamedShape]:
 
 
 def recipe_of(shards: Sequence[Shard]) -> ModelRecipe:
-    return ModelRecipe([shard.key for shard in shards], digest(_index(shards)))
+    seeds = {shard.key: zlib.crc32(shard.header[0]) for shard in shards}
+    return ModelRecipe(seeds, digest(_index(shards)))
 
 
 def write_shards(
@@ -94,7 +101,7 @@ def write_shards(
     proof, lane = Proof(context.open_storage(location, options), records, [ModelRecipe]), Lane(0)
     context.activity.begin("generating the model", 0, [lane], location)
     for shard in shards[context.rank :: context.ranks]:
-        chunks = shard_chunks(*encode_header(shard.tensors, _DTYPE, _ITEM_BYTES))
+        chunks = shard_chunks(*shard.header)
         proof.write(shard.key, watched(chunks, lane), lane)
         context.activity.done += 1
 

@@ -40,7 +40,8 @@ def digest(content: bytes) -> str:
 @dataclass(frozen=True)
 class ModelRecipe(Recipe):
     what = "model"
-    shards: list[str]
+    shards: dict[str, int]
+    """Each one's key, and its seed: the CRC-32 of its header."""
     index_digest: str
 
     def names(self, key: str) -> bool:
@@ -53,10 +54,13 @@ class ModelRecipe(Recipe):
             is_ours = digest(file.small_content()) == self.index_digest
             return Match.WHOLE if is_ours else Match.FOREIGN
         header, _, data_bytes = _header(file.storage, file.key, file.status.size_bytes, file.lane)
-        if not header:
+        if not header or zlib.crc32(header) != self.shards[file.key]:
             return Match.FOREIGN
         size_bytes, head_bytes = len(header) + data_bytes, len(header) + min(data_bytes, HEAD_BYTES)
         return file.compare(shard_chunks(header, data_bytes), size_bytes, head_bytes)
+
+    def is_part_of(self, other: Recipe) -> bool:
+        return isinstance(other, ModelRecipe) and self.shards.keys() <= other.shards.keys()
 
     def markers(self) -> Sequence[str]:
         return (INDEX,)
@@ -70,8 +74,10 @@ class ModelRecipe(Recipe):
         if INDEX not in (names := listed_names(storage) or []):
             return
         sizes = {key: storage.size(key) or 0 for key in names if key != INDEX}
-        tensors = {key: _header(storage, key, size, Lane(0))[1] for key, size in sizes.items()}
-        recipe = cls(list(sizes), digest(index_text(tensors, sum(sizes.values()))))
+        headers = {key: _header(storage, key, size, Lane(0)) for key, size in sizes.items()}
+        tensors = {key: names for key, (_, names, _) in headers.items()}
+        seeds = {key: zlib.crc32(header) for key, (header, _, _) in headers.items()}
+        recipe = cls(seeds, digest(index_text(tensors, sum(sizes.values()))))
         # A real model's index is another text, so this one's time is that of the generating.
         status = storage.status(INDEX)
         if status and digest(storage.read_bytes(INDEX)) == recipe.index_digest:

@@ -20,7 +20,7 @@ from raydlio.metrics.usage import MAX_CACHED_SHARE
 from raydlio.results.base import Common, ResultWarning
 from raydlio.results.rules import Finding, verdict_of
 from raydlio.runner.job import Job
-from raydlio.runner.storage import free_room, require_room
+from raydlio.runner.storage import require_room
 from raydlio.units import format_bytes, format_rate
 
 if TYPE_CHECKING:
@@ -28,7 +28,6 @@ if TYPE_CHECKING:
 
 _FREE_SHARE = 0.95
 _OVERSTATED = 1.1
-_UNLIMITED_BYTES = 2**62
 
 
 class MlperfKvCache(Job[MlperfKvCacheResult]):
@@ -76,12 +75,12 @@ class MlperfKvCache(Job[MlperfKvCacheResult]):
                 "Free some space, or use fewer ranks or a lower --capacity.",
                 rank=leader,
             )
-        seen = (free_room(group, place, leader)[0] for leader in group.leaders)
-        if not self._capacity_bytes and (free_bytes := min(filter(None, seen), default=0)):
-            self._capacity_bytes = int(_FREE_SHARE * free_bytes)
+        assert self._folder
+        default_bytes = max(self._folder.default_capacity(group, _FREE_SHARE), self.least_bytes)
+        self._capacity_bytes = self._capacity_bytes or default_bytes
 
     def measure(self, group: RankGroup) -> None:
-        room_bytes = ((self._capacity_bytes or _UNLIMITED_BYTES) - MARKER_BYTES) // self.ranks
+        room_bytes = ((self._capacity_bytes or self.least_bytes) - MARKER_BYTES) // self.ranks
         for option in self.options:
             for _ in range(math.ceil(self.delay_s) if self._parts else 0):  # Ctrl-C ends it soon.
                 step_s = self.delay_s / math.ceil(self.delay_s)

@@ -11,7 +11,7 @@ from time import perf_counter
 
 import numpy as np
 
-from raydlio.kinds.kvcache.mlperf.pattern import GENERATION_S, Option, Turn, turns
+from raydlio.kinds.kvcache.mlperf.pattern import GENERATION_S, LONGEST_TOKENS, Option, Turn, turns
 from raydlio.kinds.kvcache.mlperf.tiers import PIECE_BYTES, Tiers
 from raydlio.kinds.kvcache.workers import Workers
 from raydlio.rank.context import RankContext
@@ -47,7 +47,10 @@ def pause(context: RankContext, seconds: float) -> None:
 def run_trial(
     context: RankContext, folder: str, option: Option, number: int, room_bytes: int
 ) -> RankTrial:
-    storage = context.open_storage(folder, StorageOptions(timed_writes=True))
+    options = StorageOptions(
+        timed_writes=True, largest_file_bytes=LONGEST_TOKENS * option.token_bytes
+    )
+    storage = context.open_storage(folder, options)
     context.kept[Workers] = workers = Workers(context.activity)
     try:
         tiers = Tiers(storage, option, room_bytes, workers)
