@@ -4,13 +4,16 @@ Ranks are threads on two hosts. Each storage gets a process of its own, since s3
 last for the life of a process.
 """
 
+import contextlib
 import functools
 import io
 import json
 import multiprocessing
 import os
 import random
-from concurrent.futures import ProcessPoolExecutor
+import tempfile
+import threading
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from dataclasses import replace
 from unittest.mock import patch
 
@@ -21,7 +24,7 @@ from raydlio import Workload
 from raydlio.config.environment import collect_environment
 from raydlio.dataset.datagen import generate
 from raydlio.dataset.own.inspection import inspect_on, with_glob
-from raydlio.errors import DatasetError, NotFoundError, RunError, StorageError
+from raydlio.errors import DatasetError, InUseError, NotFoundError, RunError, StorageError
 from raydlio.kinds.kvcache.job import KvCache
 from raydlio.kinds.model_load.job import ModelLoad
 from raydlio.launch.options import Launch
@@ -29,10 +32,14 @@ from raydlio.rank.context import RankContext
 from raydlio.results.folder import ResultsFolder
 from raydlio.runner.storage import describe_storage
 from raydlio.storage.base import Lane, StorageOptions
-from raydlio.storage.registry import open_storage
+from raydlio.storage.registry import open_storage, storage_class
 from raydlio.units import KIB, MIB
-from tests.support import storages
+from raydlio.workspace.lease import Lease
+from raydlio.workspace.record import Holder
+from tests.support import jobs, storages
 from tests.support.checkpoints import run_checkpoints
+from tests.support.command import eventually
+from tests.support.moosefs import moosefs
 from tests.support.ranks import ThreadGroup, run_on, train_on_threads
 from tests.support.workloads import tiny
 
@@ -43,6 +50,7 @@ STORAGES = {
     "mountpoint": (functools.partial(storages.fuse_views, "mountpoint"), "fuse", False),
     "write-once": (functools.partial(storages.fuse_views, "write-once"), "fuse", False),
     "caching": (functools.partial(storages.fuse_views, "caching", "caching"), "fuse", True),
+    "moosefs": (moosefs, "fuse", True),
     "azurite": (storages.azurite, "az", True),
     "s3": (storages.s3, "s3", True),
     "s3-gs": (storages.google, "gs", True),
@@ -209,7 +217,85 @@ def own_data(name, roots):
         assert train_on_threads(workload, root + place).train.steps_by_rank == (files,)
 
 
+@contextlib.contextmanager
+def held_at_its_first_file(verb, root, *arguments):
+    """The verb runs on a thread, and waits there until the block ends."""
+    kind, has_come, may_go = storage_class(root), threading.Event(), threading.Event()
+    write = kind.write
+
+    def waiting_write(storage, key, chunks, **options):
+        if key.endswith((".npy", ".pt", ".safetensors", ".bin")) and not has_come.is_set():
+            has_come.set()
+            may_go.wait(60)
+        return write(storage, key, chunks, **options)
+
+    with patch.object(kind, "write", waiting_write), ThreadPoolExecutor(1) as pool:
+        first = pool.submit(verb, root, *arguments)
+        try:
+            eventually(lambda: has_come.is_set() or first.done())
+            yield
+        finally:
+            may_go.set()
+            first.result()
+
+
+def two_writers(name, roots):
+    """The second is on the other mount, if there is one, and cannot see the first one's process."""
+    with (
+        jobs.without_ray(),
+        patch("raydlio.workspace.lease.is_running", lambda _: None),
+        tempfile.TemporaryDirectory() as results,
+    ):
+        for verb, command in WRITERS.items():
+            if name == "write-once" and verb in (jobs.kvcache, jobs.model_load):
+                continue  # They have to delete.
+            here, there = (f"{root}/{command}" for root in (roots[0], roots[-1]))
+            open_storage(there).write("mine.txt", [b"mine"])
+            assert not jobs.clean(there, results).removed  # That host now caches what is not there.
+            with held_at_its_first_file(verb, here, results):
+                refusal = f"in use by `raydlio {command}` .* process {os.getpid()}"
+                with pytest.raises(InUseError, match=refusal):
+                    jobs.clean(there, results)
+                if verb is jobs.kvcache:  # Each run has a folder of its own.
+                    verb(there, results)
+                else:
+                    with pytest.raises(InUseError, match=refusal):
+                        verb(there, results)
+            if name != "write-once":
+                verb(there, results)
+                jobs.clean(here, results)
+                assert [key for key, _ in open_storage(here).walk()] == ["mine.txt"]
+
+
+def leases_taken_at_once(name, roots):
+    """Exactly one of those that start together gets it, round after round in the same folder."""
+    places = [open_storage(root) for root in (roots * 3)[:3]]
+    for place in places:
+        place.check(writing=True)
+
+    def take(place):
+        together.wait()
+        with contextlib.suppress(InUseError):
+            return Lease(place, Holder(command="datagen"), "dataset", "writes")
+        return None
+
+    together = threading.Barrier(len(places))
+    with ThreadPoolExecutor(len(places)) as pool:
+        for _ in range(3):
+            (lease,) = filter(None, pool.map(take, places))
+            lease.release(finished=True)
+
+
+WRITERS = {
+    jobs.datagen: "datagen",
+    jobs.train: "run",
+    jobs.checkpoint: "checkpoint",
+    jobs.model_load: "model-load",
+    jobs.kvcache: "kvcache",
+}
 CASES = [
+    leases_taken_at_once,
+    two_writers,
     operations,
     training,
     own_data,
