@@ -12,6 +12,7 @@ from raydlio.config.distribution import Distribution
 from raydlio.config.value_types import (
     ELEMENT_BYTES,
     Amount,
+    Bytes,
     Count,
     CountOrUnset,
     Credential,
@@ -24,6 +25,7 @@ from raydlio.config.value_types import (
     Precision,
     Range,
     Shuffle,
+    Size,
     Threads,
     Word,
 )
@@ -59,7 +61,7 @@ class Model:
     """Names the results."""
     type: Word | None = None
     """`transformer` sizes checkpoints from the shape; other values are labels."""
-    model_size_bytes: Count = 10240
+    model_size_bytes: Size = 10240
     """The checkpoint of a model that is not a transformer."""
     num_layers: CountOrUnset = -1
     """Above 0, checkpoints are made of layers."""
@@ -67,9 +69,9 @@ class Model:
     """The type of the weights."""
     optimizer_datatype: Precision = "fp32"
     """The type of the optimizer's state."""
-    layer_parameters: tuple[Count, ...] = ()
+    layer_parameters: tuple[Size, ...] = ()
     """Bytes of each tensor of a layer, in place of the shape."""
-    optimization_groups: tuple[Count, ...] = ()
+    optimization_groups: tuple[Size, ...] = ()
     """Bytes of each group of the optimizer, in place of the shape."""
     parallelism: Parallelism = Parallelism()
     transformer: Transformer = Transformer()
@@ -141,9 +143,9 @@ class Dataset:
     """Over all ranks."""
     num_samples_per_file: Positive = 1
     """The same for training and evaluation."""
-    record_length_bytes: Annotated[Amount, Range(ge=1)] = 65536
+    record_length_bytes: Annotated[Amount, Range(ge=1), Bytes] = 65536
     """The mean size of a sample; it may have a fraction."""
-    record_length_bytes_stdev: Amount = 0
+    record_length_bytes_stdev: Annotated[Amount, Bytes] = 0
     """The spread of that size between files."""
     record_dims: tuple[Positive, ...] = ()
     """A sample's shape, in place of its length."""
@@ -223,7 +225,7 @@ class Reader:
     """Whether the files change order and rank each epoch."""
     sample_shuffle: Shuffle = "off"
     """Whether the samples change order each epoch."""
-    transfer_size: Count | None = None
+    transfer_size: Size | None = None
     """Bytes in one read request. 0 leaves the size to the loader, as no value does."""
     odirect: bool = False
     """Read past the page cache."""
@@ -231,7 +233,7 @@ class Reader:
     """Slept for each sample, by its reader."""
     verify: bool = False
     """Also check the format's checksums."""
-    buffer_budget_bytes: Positive = 256 * MIB
+    buffer_budget_bytes: Annotated[Positive, Bytes] = 256 * MIB
     """The most read-buffer memory of one rank."""
     evict: bool = True
     """Keep the dataset out of the page cache."""

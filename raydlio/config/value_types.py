@@ -28,6 +28,10 @@ class Text:
     lower: bool = False
 
 
+class Bytes:
+    """Marks a size, which may be written with a unit."""
+
+
 class Secret:
     """Marks a value that is never shown."""
 
@@ -40,6 +44,7 @@ Positive = Annotated[int, Range(ge=1, le=LARGEST)]
 CountOrUnset = Annotated[int, Range(ge=-1, le=LARGEST)]
 Threads = Annotated[int, Range(ge=0, le=4096)]
 Amount = Annotated[float, Range(ge=0, le=LARGEST)]
+Size = Annotated[Count, Bytes]
 Fraction = Annotated[float, Range(gt=0, le=1)]
 Word = Annotated[
     str, Text(r"[a-z0-9]+([_.+-]+[a-z0-9]+)*", "a name of letters and digits", lower=True)

@@ -4,6 +4,7 @@ pydantic does the checking. This module adds the spellings that shells, Hydra an
 as `1e4`, `3, 4` and `off`, and words pydantic's complaints without showing a secret.
 """
 
+import contextlib
 import functools
 import numbers
 import os
@@ -26,9 +27,10 @@ from pydantic import (
 
 from raydlio.config.masking import MASK, has_userinfo
 from raydlio.config.parsing.keys import declared_keys
-from raydlio.config.value_types import Means, Range, Secret, Text
+from raydlio.config.value_types import Bytes, Means, Range, Secret, Text
 from raydlio.config.yamltext import parse_inline
 from raydlio.errors import ConfigError
+from raydlio.units import parse_bytes
 
 _NUMBER = re.compile(r"[+-]?(\d+(_\d+)*\.?(\d+(_\d+)*)?|\.\d+)(e[+-]?\d{1,3})?", re.I | re.A)
 _MUST_BE = {
@@ -158,6 +160,10 @@ def _text(marks: list[Any], value: Any) -> str | None:
 
 def _number(base: type, marks: list[Any], value: Any) -> Any:
     noun, text = "a whole number" if base is int else "a number", str(_plain(value))
+    if Bytes in marks and not _NUMBER.fullmatch(text):
+        with contextlib.suppress(ValueError):
+            return parse_bytes(text)
+        noun += " of bytes, or a size such as 4MiB"
     if len(text) > 100 or not _NUMBER.fullmatch(text):
         raise ValueError(f"{noun} with no comma (10_000, 0.5)" if "," in text else noun)
     exact = Decimal(text)  # Keeps 1e18 and 19-digit counts exact.
