@@ -6,7 +6,9 @@ from argparse import Namespace
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from raydlio.commands.arguments import streams
 from raydlio.commands.arguments.parser import add_command
+from raydlio.commands.arguments.printing import show
 
 if TYPE_CHECKING:
     from raydlio.commands.arguments.parser import Commands
@@ -17,6 +19,7 @@ _PATHS = ("D", "R", "FILE", "FILE.yaml", "RESULT", "RESULTS", "A", "B", "C", "DI
 def add_commands(commands: Commands) -> None:
     parser = add_command(commands, "completion", _completion, "print a shell's completion script")
     parser.add_argument("shell", choices=("bash", "zsh", "tcsh"))
+    parser.add_argument("--json", action="store_true", help="print one JSON document")
     parser.epilog = 'For bash, add this to ~/.bashrc: eval "$(raydlio completion bash)"'
 
 
@@ -28,4 +31,8 @@ def _completion(arguments: Namespace) -> None:
         for action in command._actions:
             if action.metavar in _PATHS and action.type is None:
                 action.complete = shtab.FILE
-    print(shtab.complete(root, arguments.shell))
+    script = shtab.complete(root, arguments.shell)
+    if arguments.json:
+        show({"shell": arguments.shell, "script": script}, "", as_json=True)
+    else:  # Not through `show`, which would break its lines on a terminal.
+        streams.write(f"{script}\n", streams.stdout())

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import io
 import os
 import signal
 import sys
@@ -12,8 +11,9 @@ from importlib import import_module
 
 import raydlio
 from raydlio.cli.overview import group_by_task
+from raydlio.commands.arguments import streams
 from raydlio.commands.arguments.parser import Parser
-from raydlio.commands.arguments.printing import print_ending, reserve_stdout
+from raydlio.commands.arguments.printing import print_ending
 from raydlio.errors import Interrupted, RaydlioError
 from raydlio.launch.cluster import monitor
 
@@ -54,7 +54,6 @@ def build_parser(first_word: str | None = None) -> Parser:
 def main(argv: Sequence[str] | None = None) -> int:
     status = _run(argv)
     if argv is None and monitor.is_stuck():  # Ray's native code would hang or abort at exit.
-        sys.stdout.flush()
         os._exit(status)
     return status
 
@@ -62,19 +61,20 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _run(argv: Sequence[str] | None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
     as_json = "--json" in words[: words.index("--") if "--" in words else None]
+    streams.prepare()
     try:
-        parser = build_parser(next(iter(words), None))
-        arguments = parser.parse_words(words)
-        if not hasattr(arguments, "handler"):
-            parser.print_help(sys.stderr)
-            return 2
-        as_json = getattr(arguments, "json", False)  # The word may belong to a command to execute.
-        if as_json and argv is None:
-            reserve_stdout()
-        if isinstance(sys.stdout, io.TextIOWrapper):  # A name may not fit the locale's encoding.
-            sys.stdout.reconfigure(errors="backslashreplace")
-        arguments.owns_process = argv is None
-        with contextlib.ExitStack() as arguments.until_exit:
+        with contextlib.ExitStack() as until_exit:
+            until_exit.callback(streams.flush)  # Also after --help, which exits by itself.
+            parser = build_parser(next(iter(words), None))
+            arguments = parser.parse_words(words)
+            if not hasattr(arguments, "handler"):
+                parser.print_help(sys.stderr)
+                return 2
+            # The word may belong to a command to execute. Other tools' flags are parsed later.
+            as_json = getattr(arguments, "json", as_json)
+            if as_json and argv is None:
+                streams.reserve_stdout()
+            arguments.owns_process, arguments.until_exit = argv is None, until_exit
             return int(arguments.handler(arguments) or 0)
     except (RaydlioError, Interrupted) as error:
         print_ending(error, as_json)
@@ -83,5 +83,4 @@ def _run(argv: Sequence[str] | None) -> int:
         print_ending(Interrupted(), as_json)
         return Interrupted.exit_status
     except BrokenPipeError:  # As in `raydlio presets | head`.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 128 + signal.SIGPIPE

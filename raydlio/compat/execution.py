@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Callable
 from typing import Any
 
-from raydlio.commands.arguments.printing import BELOW_THE_BAR, note, show
+from raydlio.commands.arguments.printing import BELOW_THE_BAR, note, show, while_failing
 from raydlio.compat.dlio.files import stated
 from raydlio.compat.dlio.metrics import dlio_metric, metric_lines
 from raydlio.compat.mlpstorage.aggregate import aggregate_training, figure_lines
@@ -15,6 +16,7 @@ from raydlio.dataset.datagen import Generated, datagen_summary
 from raydlio.errors import Interrupted, RunError
 from raydlio.kinds.checkpoint.result import CheckpointResult
 from raydlio.kinds.checkpoint.summary import checkpoint_plan_summary
+from raydlio.kinds.kvcache.mlperf.result import MlperfKvCacheResult
 from raydlio.kinds.training.plan import Plan
 from raydlio.kinds.training.result import Result
 from raydlio.kinds.training.view.summary import plan_summary
@@ -25,22 +27,29 @@ from raydlio.results.base import to_plain
 from raydlio.runner.hosts import planned_hosts
 from raydlio.units import counted, format_bytes
 
-Outcome = Result | CheckpointResult | Generated
+Outcome = Result | CheckpointResult | MlperfKvCacheResult | Generated
 
 
 def execute(request: Request, as_json: bool, *, loops: int = 1, strict: bool = False) -> int:
-    """With `--json` and several loops, the document is `{"runs": [...]}`."""
     _check(request)
+    work = measure if request.is_timed else generate_only
+    outcomes = looped(lambda: work(request), loops, as_json)
+    return BELOW_THE_BAR if strict and any(_falls_short(request, o) for o in outcomes) else 0
+
+
+def looped(run: Callable[[], Outcome], loops: int, as_json: bool) -> list[Outcome]:
+    """Shows each run. With `--json` and several loops, the document is `{"runs": [...]}`."""
     outcomes: list[Outcome] = []
     for _ in range(loops):
         try:
-            outcomes.append(measure(request) if request.is_timed else generate_only(request))
+            outcomes.append(run())
         except (RunError, Interrupted) as ending:
             if ending.result is not None:
-                _show([*outcomes, ending.result], loops, as_json, is_last=True)
+                with while_failing():
+                    _show([*outcomes, ending.result], loops, as_json, is_last=True)
             raise
         _show(outcomes, loops, as_json, is_last=len(outcomes) == loops)
-    return BELOW_THE_BAR if strict and any(_falls_short(request, o) for o in outcomes) else 0
+    return outcomes
 
 
 def preview(request: Request, as_json: bool, *, with_config: bool = False) -> None:
@@ -127,7 +136,7 @@ def _text(outcome: Outcome) -> str:
     if isinstance(outcome, Generated):
         return datagen_summary(outcome)
     text = terminal.summary(outcome)
-    if outcome.status != "completed":
+    if outcome.status != "completed" or isinstance(outcome, MlperfKvCacheResult):
         return text
     return f"{metric_lines(dlio_metric(outcome.to_dict()), outcome.plan.ranks)}\n{text}"
 

@@ -33,18 +33,21 @@ class Parser(argparse.ArgumentParser):
         raise UsageError(message, f"See `{self.prog} --help`.")
 
     def parse_words(self, words: Sequence[str]) -> argparse.Namespace:
-        start = 0
-        while start < len(words) and (flag := words[start].partition("=")[0]) in _ANYWHERE:
-            start += _ANYWHERE[flag] if flag == words[start] else 1
-        if start < len(words):
-            words = [words[start], *words[:start], *words[start + 1 :]]
-        arguments, unknown = self.parse_known_args(words)
+        arguments, unknown = self.parse_known_args(verb_first(words))
         if unknown:
             parser: Parser = getattr(arguments, "parser", self)
             word = unknown[0].partition("=")[0]  # What follows might be a secret.
             near = difflib.get_close_matches(word, parser._option_string_actions, 1)
             parser.error(f"unknown argument {word}{f'; did you mean {near[0]}?' if near else ''}")
         return cast(argparse.Namespace, arguments)
+
+
+def verb_first(words: Sequence[str]) -> Sequence[str]:
+    """With the flags that stand before the verb moved behind it."""
+    start = 0
+    while start < len(words) and (flag := words[start].partition("=")[0]) in _ANYWHERE:
+        start += _ANYWHERE[flag] if flag == words[start] else 1
+    return [words[start], *words[:start], *words[start + 1 :]] if start < len(words) else words
 
 
 def add_command(commands: Commands, name: str, handler: Handler, summary: str) -> Parser:

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
-import os
 import sys
 from argparse import Namespace
 from collections.abc import Callable
 from shutil import get_terminal_size
 from typing import TYPE_CHECKING, Any, TextIO, TypeVar
 
+from raydlio.commands.arguments import streams
 from raydlio.errors import Interrupted, RaydlioError, RunError
 from raydlio.output.text import printable, wrapped
 
@@ -23,19 +24,10 @@ BELOW_THE_BAR = 3
 """The exit status of a job that finished, but fell short."""
 
 
-_reserved: list[TextIO] = []
-
-
-def reserve_stdout() -> None:
-    """From now on, whatever Ray or a native library prints goes to standard error."""
-    _reserved.append(os.fdopen(os.dup(1), "w"))
-    os.dup2(2, 1)
-
-
 def _print_document(value: Any) -> None:
     from raydlio.results.folder import to_json
 
-    print(to_json(value), end="", file=_reserved[0] if _reserved else sys.stdout, flush=True)
+    streams.write(to_json(value), streams.stdout())
 
 
 def show(value: Any, text: str, as_json: bool) -> None:
@@ -51,8 +43,13 @@ def note(text: str) -> None:
 def _print(text: str, stream: TextIO) -> None:
     """Lines in a log stay whole, to be searched."""
     text = printable(text)
-    print(wrapped(text, get_terminal_size().columns) if stream.isatty() else text, file=stream)
-    stream.flush()
+    text = wrapped(text, get_terminal_size().columns) if stream.isatty() else text
+    streams.write(f"{text}\n", stream)
+
+
+def while_failing() -> contextlib.AbstractContextManager[None]:
+    """For output on the way to an error, which matters more than a failed standard output."""
+    return contextlib.suppress(BrokenPipeError, RaydlioError)
 
 
 def show_result(job: Callable[[], Value], as_json: bool) -> Value:
@@ -63,7 +60,8 @@ def show_result(job: Callable[[], Value], as_json: bool) -> Value:
         result = job()
     except (RunError, Interrupted) as ending:
         if ending.result is not None:
-            show(ending.result, summary(ending.result), as_json)
+            with while_failing():
+                show(ending.result, summary(ending.result), as_json)
         raise
     show(result, summary(result), as_json)
     return result
@@ -96,4 +94,5 @@ def print_ending(ending: RaydlioError | Interrupted, as_json: bool) -> None:
         status, message, hint = "failed", ending.message, ending.hint
         _print(f"error: {ending}", sys.stderr)
     if as_json and getattr(ending, "result", None) is None:
-        _print_document({"status": status, "error": {"message": message, "hint": hint}})
+        with while_failing():
+            _print_document({"status": status, "error": {"message": message, "hint": hint}})

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from raydlio.commands.arguments.flags import launch_options
-from raydlio.commands.arguments.parser import Parser
+from raydlio.commands.arguments.parser import Parser, verb_first
 from raydlio.commands.arguments.printing import note
 from raydlio.compat import flags
 from raydlio.compat.dlio.folder import Filing, MlpstorageCall
@@ -30,7 +30,7 @@ from raydlio.launch.options import Launch
 from raydlio.results.rules import Category
 from raydlio.runner.hosts import stated_memory_bytes
 
-_VERBS = {
+VERBS = {
     "training": ("datasize", "datagen", "run", "configview"),
     "checkpointing": ("datasize", "run", "configview"),
 }
@@ -57,10 +57,10 @@ class Command:
 
 
 def main(first: str, words: Sequence[str]) -> int:
-    if first in MODES and "kvcache" in words[:1]:
+    if first in MODES and "kvcache" in verb_first(words)[:1]:
         from raydlio.compat.mlpstorage import kvcache_command
 
-        return kvcache_command.main(first, words[1:])
+        return kvcache_command.main(first, verb_first(words)[1:])
     command, arguments = read_command(first, words)
     if command.verb == "datasize" and command.benchmark == "training":
         _forget_too_few_hosts(arguments)
@@ -81,7 +81,7 @@ def read_command(first: str, words: Sequence[str]) -> tuple[Command, Namespace]:
     mode = first if first in MODES else None
     if mode and words:
         refuse_lacking(words[0])  # Before its flags, which are unknown here.
-    usage = _V3_USAGE if mode else f"%(prog)s {'|'.join(_VERBS[first])} --model MODEL [FLAGS]"
+    usage = _V3_USAGE if mode else f"%(prog)s {'|'.join(VERBS[first])} --model MODEL [FLAGS]"
     parser = flags.new_parser(first, usage, _DESCRIPTION)
     for add in (flags.add_benchmark, flags.add_universal, flags.add_job):
         add(parser)
@@ -90,8 +90,8 @@ def read_command(first: str, words: Sequence[str]) -> tuple[Command, Namespace]:
     if arguments.loops < 1:
         raise UsageError(f"--loops is {arguments.loops}", "Give a whole number, 1 or more.")
     places.fill_from_variables(arguments)
-    benchmark = _choice(parser, rest, tuple(_VERBS)) if mode else first
-    verbs = _VERBS[benchmark]
+    benchmark = _choice(parser, rest, tuple(VERBS)) if mode else first
+    verbs = VERBS[benchmark]
     if mode and len(rest) > 1 and rest[0] not in verbs and rest[1] not in _PROTOCOLS:
         model = rest.pop(0)
         if arguments.model not in (None, model):

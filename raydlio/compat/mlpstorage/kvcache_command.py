@@ -12,8 +12,9 @@ from typing import Any
 
 from raydlio.commands.arguments.flags import add_launch, launch_options
 from raydlio.commands.arguments.parser import Parser
-from raydlio.commands.arguments.printing import note, show, show_result
+from raydlio.commands.arguments.printing import note, show
 from raydlio.compat import flags
+from raydlio.compat.execution import looped
 from raydlio.compat.mlpstorage import places
 from raydlio.compat.mlpstorage.datasize import named_host_count
 from raydlio.compat.mlpstorage.kvcache_files import KvCacheFolder
@@ -101,8 +102,8 @@ def main(mode: str, words: Sequence[str]) -> int:
     if arguments.what_if:
         _show_plan(options, ranks, trials, arguments.json)
         return 0
-    for _ in range(1 if arguments.loops is None else launch.ranks(arguments.loops, "--loops")):
-        show_result(run, arguments.json)
+    loops = 1 if arguments.loops is None else launch.ranks(arguments.loops, "--loops")
+    looped(run, loops, arguments.json)
     return 0
 
 
