@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from raydlio.config.locations import is_object_location
 from raydlio.config.workload import Workload
 from raydlio.dataset.manifest import COUNTS, KEY, Manifest, load_manifest
 from raydlio.dataset.names import Names, Split
@@ -37,7 +38,7 @@ _COUNT_IN_NAME = re.compile(r"_of_(\d{1,18})\.[^/]+$")
 _FOREIGN_FILES = 1000  # After so many other names, none of DLIO's is expected.
 _ESTIMATE_ERROR = 0.1
 _LOOKUP_THREADS = 8
-_LISTING_PATIENCE = 10  # In stall timeouts: an object store's listing shows no progress.
+_PATIENCE = 10  # In stall timeouts, for work that shows no progress.
 
 
 @dataclass(frozen=True)
@@ -130,8 +131,10 @@ def _listed(context: RankContext, storage: Storage, workload: Workload, split: S
     is_chosen = dataset.file_pattern or dataset.train_split != "auto"
     # Where the split's own folder holds the files that are wanted, no other is listed.
     for folder in ("",) if wanted is None or is_chosen else (split, ""):
+        _expect_keys(context, storage.root)
         found = listed(storage, dataset.file_pattern, context.activity, folder)
         catalog = Catalog(found, endings_of([name]), dataset, place)
+        end_listing(context)
         splits = catalog.training_splits(name) if split == "train" else [VALIDATION]
         if len(keys := catalog.keys(name, splits)) >= (wanted or 1):
             break
@@ -223,10 +226,25 @@ def open_for(
 
 
 def begin_listing(context: RankContext, location: str) -> Storage:
-    storage = open_for(context, "listing", location)
+    context.activity.begin("listing", root=location)
+    storage = context.open_storage(location)
     storage.check(writing=False)
-    context.activity.rest(_LISTING_PATIENCE * context.stall_timeout_s)
+    _expect_keys(context, location)
     return storage
+
+
+def _expect_keys(context: RankContext, location: str) -> None:
+    """A filesystem gives its keys one by one, and each counts as progress. An object store gives a
+    folder's all at once, and each of its pages has a deadline of its own."""
+    context.activity.begin("listing", root=location)
+    if is_object_location(location):
+        context.activity.rest(_PATIENCE * context.stall_timeout_s)
+
+
+def end_listing(context: RankContext) -> None:
+    """Sorting many millions of keys is one long call."""
+    context.activity.state = "sorting the names"
+    context.activity.rest(_PATIENCE * context.stall_timeout_s)
 
 
 def _require_match(manifest: Manifest, workload: Workload, split: Split, storage: Storage) -> None:

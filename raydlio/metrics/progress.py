@@ -29,4 +29,4 @@ class Observer:
         """Called after a complete measurement. The untimed checks wait until this returns."""
 
     def note(self, text: str) -> None:
-        """One line that the user should know."""
+        """One line that the user should know. It may come from any thread."""

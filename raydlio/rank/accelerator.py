@@ -47,7 +47,7 @@ class Accelerator:
         self.planned_s += duration_s
         until = since + duration_s - self._owed_s
         if (left_s := until - perf_counter()) > 0:
-            self._activity.rest(left_s)
+            self._activity.plan_sleep(left_s)
             if left_s > self._spin_s:
                 sleep(left_s - self._spin_s)
             while (now := perf_counter()) < until:

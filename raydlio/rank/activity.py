@@ -30,12 +30,16 @@ class Heartbeat:
     ticks: int = 0
     """Changes whenever the rank gets anywhere."""
     resting: bool = False
-    """Whether it is inside a wait that it announced, such as the compute time."""
+    """Whether it is inside a wait that it announced, such as a flush or the compute time."""
+    sleeping: bool = False
+    """Whether that wait is part of the workload, as the compute time is."""
     file: str = ""
     """That of the oldest operation under way."""
     file_age_s: float = 0.0
     last_file: str = ""
     """One that was used lately, for when no operation is under way."""
+    root: str = ""
+    """The location that the phase works in, for when no file is known."""
 
     def position(self) -> str:
         parts = [f"phase {self.phase}"]
@@ -56,13 +60,17 @@ class Activity:
         self.lanes, self.root = lanes, root
         self.done = 0
         self.compute_s = self.steps_s = 0.0
-        self.rest_until = 0.0
+        self.rest_until = self._sleep_until = 0.0
         self.failed_key = ""
         self.ticks += 1
 
     def rest(self, seconds: float) -> None:
-        """Announce that no progress is to be expected for this long."""
+        """Allow this long for work that shows no progress. The user is told if it drags on."""
         self.rest_until = max(self.rest_until, perf_counter() + seconds)
+
+    def plan_sleep(self, seconds: float) -> None:
+        """Announce a sleep that the workload asks for, which is no news to the user."""
+        self._sleep_until = max(self._sleep_until, perf_counter() + seconds)
 
     def beat(self) -> Heartbeat:
         now, lanes = perf_counter(), self.lanes
@@ -79,9 +87,11 @@ class Activity:
             compute_s=self.compute_s,
             steps_s=self.steps_s,
             ticks=self.ticks + self.done + sum(lane.requests for _, lane in rooted),
-            resting=now < self.rest_until,
+            resting=now < max(self.rest_until, self._sleep_until),
+            sleeping=now < self._sleep_until,
             file=_uri(self.root, self.failed_key) or _uri(root, key),
             last_file=_uri(self.root, next((lane.key for lane in lanes if lane.key), "")),
+            root=self.root,
             file_age_s=max(0.0, now - since),
         )
 

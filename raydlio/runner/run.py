@@ -183,7 +183,7 @@ def _await_verdict(current: Session, error: LostError) -> None:
 
     current.observer.progress(Progress("waiting for Ray to find out which nodes are left"))
     try:
-        await_verdict(error.node_ids, current.launch)
+        await_verdict(error.node_ids, current.launch, current.observer)
     except KeyboardInterrupt:
         interrupted = Interrupted("interrupted before the run was repeated")
         interrupted.result = error.result

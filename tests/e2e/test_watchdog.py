@@ -131,3 +131,16 @@ def test_a_killed_driver_takes_its_cluster_with_it(long_run):
     family = psutil.Process(running.process.pid).children(recursive=True)
     running.process.kill()
     eventually(lambda: all(not p.is_running() or p.status() == "zombie" for p in family))
+
+
+def test_with_default_settings_a_hang_is_named_within_ten_seconds(cluster, long_run, tmp_path):
+    running = long_run("--hosts", "h1,h2")
+    victim = tmp_path / "data/train/img_100_of_120.npz"
+    os.mkfifo(tmp_path / "fifo")
+    os.replace(tmp_path / "fifo", victim)
+    line = rf"waiting at \S+ rank 1 on h2 has waited (\d+) s .* phase train, .* file {victim}\n"
+    eventually(lambda: len(re.findall(line, running.stderr)) > 1, 40)
+    first_s, second_s = map(int, re.findall(line, running.stderr)[:2])
+    assert first_s < 10 < second_s
+    running.process.terminate()
+    saved(running.finish(60), "interrupted")

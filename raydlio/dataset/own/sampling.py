@@ -15,6 +15,7 @@ from raydlio.dataset.listing import (
     ARRAY_FORMATS,
     SAMPLE_FILES,
     begin_listing,
+    end_listing,
     is_empty_shard,
     open_for,
 )
@@ -92,6 +93,7 @@ def _survey(context: RankContext, workload: Workload, location: str) -> Survey:
     place = join_key(location, pattern) if pattern else location
     keys = listed(storage, pattern, context.activity)
     catalog = Catalog(keys, endings_of(formats), given.dataset, place)
+    end_listing(context)
     name = settings["format"] = catalog.only_format()
     training = catalog.training_splits(name, strict=True)
     settings = _ASSUMED.get(name, {}) | settings

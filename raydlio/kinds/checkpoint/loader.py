@@ -60,7 +60,7 @@ def _load(context: RankContext, order: Load, sizes: Mapping[str, int]) -> RankTr
 
     activity.begin("checkpoint load", 0, lanes, storage.root)
     activity.step = order.number
-    activity.rest(order.after_s)
+    activity.plan_sleep(order.after_s)
     time.sleep(order.after_s)
     for key in sizes if order.evict else ():
         storage.evict(key, lanes[0])

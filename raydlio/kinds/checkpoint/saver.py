@@ -206,7 +206,7 @@ def save(context: RankContext, number: int, after_s: float) -> Saved:
     saver.lane.reset()
     context.activity.begin("checkpoint save", 0, [saver.lane], storage_of(context).root)
     context.activity.step = number
-    context.activity.rest(after_s)
+    context.activity.plan_sleep(after_s)
     time.sleep(after_s)
     saver.save(1, number)
     return saver.hand_over()

@@ -47,7 +47,7 @@ class Workers:
     def rest_until(self, moment: float) -> None:
         """A wait that the watchdog is told of."""
         if (seconds := moment - time.perf_counter()) > 0:
-            self._activity.rest(seconds)
+            self._activity.plan_sleep(seconds)
             self._over.wait(seconds)
         self.check()
 

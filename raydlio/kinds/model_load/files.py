@@ -29,7 +29,7 @@ class ModelFile:
 
 def model_keys(context: RankContext, location: str) -> list[str]:
     """The safetensors files and indexes anywhere below the folder."""
-    context.activity.begin("listing the model")
+    context.activity.begin("listing the model", root=location)
     keys = (key for key in context.open_storage(location).list() if "/." not in f"/{key}")
     return sorted(key for key in keys if key.lower().endswith((_ENDING, _INDEX_ENDING)))
 

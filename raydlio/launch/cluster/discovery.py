@@ -21,6 +21,7 @@ from raydlio.launch.cluster.node_spec import LOOPBACK, NodeSpec
 from raydlio.launch.options import Launch
 from raydlio.launch.ssh import state as ssh_state
 from raydlio.launch.ssh.state import Kept, node_name
+from raydlio.launch.waits import telling, waiting_for
 from raydlio.metrics.health import named
 from raydlio.metrics.progress import Observer, Progress
 
@@ -47,24 +48,28 @@ def stay_connected() -> None:
 @contextlib.contextmanager
 def cluster(launch: Launch, observer: Observer) -> Iterator[None]:
     with _Shared.lock, contextlib.ExitStack() as stack:
-        monitor.await_disconnection(launch.startup_timeout)
+        is_first = not _Shared.users
+        with waiting_for(observer, "Ray to close its last connection"):
+            monitor.await_disconnection(launch.startup_timeout)
         if "ray" in sys.modules and sys.modules["ray"].is_initialized():
             _require_same_cluster(launch.address)
         else:
-            stack.enter_context(_found_or_started(launch, observer))
+            _find_or_start(launch, observer, stack)
             _Shared.address = launch.address
         if not monitor.is_watching() and not is_ray_client():  # `auto`, or the script's own.
             stack.enter_context(monitor.watching(_gcs_address()))
         _Shared.owned.push(stack.pop_all())
         _Shared.users += 1
     try:
-        yield
+        with telling(observer, monitor.silence) if is_first else contextlib.nullcontext():
+            yield
     finally:
         with _Shared.lock:
             _Shared.users -= 1
             if not _Shared.users:
                 _Shared.address = None
-                _Shared.owned.close()
+                with waiting_for(observer, "Ray to stop"):
+                    _Shared.owned.close()
 
 
 def is_ray_client() -> bool:
@@ -118,22 +123,23 @@ def start_over_ssh(launch: Launch, observer: Observer) -> SshCluster:
     return SshCluster(launch, here, observer)
 
 
-def _found_or_started(
-    launch: Launch, observer: Observer
-) -> contextlib.AbstractContextManager[None]:
+def _find_or_start(launch: Launch, observer: Observer, stack: contextlib.ExitStack) -> None:
     address = launch.address or os.environ.get("RAY_ADDRESS")
-    if address and address != "local":
-        observer.progress(Progress("connecting to Ray"))
-        return _joined(address, launch)
     names = [host.name for host in launch.named_hosts]
     only_here = all(map(is_this_machine, names))
+    token = None
     if not address and not (names and only_here) and (kept := _kept_for(names, observer)):
+        address, token = kept.address, kept.token
+    if address and address != "local":
         observer.progress(Progress("connecting to Ray"))
-        return _joined(kept.address, launch, kept.token)
-    if not only_here:
-        return _over_ssh(launch, observer)
-    observer.progress(Progress("starting Ray"))
-    return _embedded(launch)
+        with waiting_for(observer, f"the Ray cluster at {address}"):
+            stack.enter_context(_joined(address, launch, token))
+    elif only_here:
+        observer.progress(Progress("starting Ray"))
+        with waiting_for(observer, "Ray to start on this machine"):
+            stack.enter_context(_embedded(launch))
+    else:
+        stack.enter_context(_over_ssh(launch, observer))
 
 
 def _joined(

@@ -19,6 +19,7 @@ from typing import TypeVar
 
 from raydlio.errors import ClusterError
 from raydlio.launch.cluster.supervisor import Supervisor
+from raydlio.launch.waits import driver_wait
 
 Value = TypeVar("Value")
 
@@ -43,10 +44,13 @@ class Service:
     port: int
     silent_rounds: int = 0
     fault: str = ""
+    silent_since: float = 0.0
 
     def probe(self) -> str:
         """Returns what is wrong this time. `fault` is set once that has lasted."""
         problem = ""
+        if not self.silent_rounds:
+            self.silent_since = time.monotonic()
         try:
             with socket.create_connection((self.host, self.port), _ROUND_S) as connection:
                 connection.sendall(_GREETING)
@@ -137,6 +141,14 @@ def watching_raylets(raylets: Iterable[Service]) -> Iterator[None]:
 
 def head_fault() -> str:
     return _current.head_fault() if _current else ""
+
+
+def silence() -> str:
+    """Names a part of Ray that has not answered for a while, before that counts as a fault."""
+    monitor = _current
+    services = (monitor.head, *monitor.raylets) if monitor else ()
+    waits = (driver_wait(each.silent_since, each.name) for each in services if each.silent_rounds)
+    return next(filter(None, waits), "")
 
 
 def ask_ray(call: Callable[[], Value], timeout_s: float = CALL_TIMEOUT_S) -> Value:

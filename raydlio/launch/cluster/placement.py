@@ -25,6 +25,7 @@ from raydlio.launch.cluster.node_spec import FALLBACK_LABEL
 from raydlio.launch.options import Launch
 from raydlio.launch.ranks.failures import LostError
 from raydlio.launch.selector import describe, matches, parse_selector
+from raydlio.launch.waits import WaitLines, driver_wait
 from raydlio.metrics.progress import Observer, Progress
 from raydlio.units import counted
 
@@ -178,7 +179,7 @@ def placed(launch: Launch, ranks: int, observer: Observer) -> Iterator[Placement
         tell_ray(lambda: ray.util.remove_placement_group(group))
 
 
-def await_verdict(node_ids: Collection[str], launch: Launch) -> None:
+def await_verdict(node_ids: Collection[str], launch: Launch, observer: Observer) -> None:
     """Wait until each of these nodes answers or Ray gives it up, which may take it a minute."""
     ping: Any = ray.remote(num_cpus=0, max_retries=0)(lambda: None)
     pings = ask_ray(
@@ -189,8 +190,9 @@ def await_verdict(node_ids: Collection[str], launch: Launch) -> None:
             for each in while_connected(node_ids)
         ]
     )
-    deadline = time.monotonic() + launch.startup_timeout
-    while pings and time.monotonic() < deadline:
+    began, lines = time.monotonic(), WaitLines()
+    while pings and time.monotonic() - began < launch.startup_timeout:
+        lines.tell(observer, driver_wait(began, "Ray to find out which nodes are left"))
         pings = ask_ray(partial(ray.wait, pings, num_returns=len(pings), timeout=_POLL_S))[1]
         if launch.cancel.is_set():
             raise KeyboardInterrupt
@@ -228,6 +230,7 @@ def _named(launch: Launch) -> list[tuple[HostSlots, Node]]:
 def _await(group: PlacementGroup, launch: Launch, observer: Observer, pinned: list[Node]) -> None:
     wanted, deadline = group.bundle_count, time.monotonic() + launch.startup_timeout
     short_at, asked_at, failure = time.monotonic(), 0.0, ""
+    began, lines = time.monotonic(), WaitLines()
     while not ask_ray(lambda: group.wait(1)):
         if launch.cancel.is_set():
             raise KeyboardInterrupt
@@ -242,6 +245,7 @@ def _await(group: PlacementGroup, launch: Launch, observer: Observer, pinned: li
         observer.progress(
             Progress(f"waiting for {awaited}", min(len(alive), wanted), wanted, "hosts")
         )
+        lines.tell(observer, driver_wait(began, awaited))
         is_due = time.monotonic() > min(asked_at + _STATUS_S, deadline)
         if is_short and not failure and is_due and not is_ray_client():
             if failure := autoscaler.launch_failure():

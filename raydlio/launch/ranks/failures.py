@@ -17,6 +17,7 @@ from raydlio.rank.context import RankContext
 from raydlio.units import counted
 
 MAX_NAMED = 8
+_MAX_NAMED_WAITING = 2
 MAX_STACKS = 3
 CONNECTING = "connecting the barrier"
 
@@ -80,13 +81,7 @@ def died(rank: int, status: RankStatus, error: Exception) -> RaydlioError:
 def stalled(
     stall: Stall, statuses: Sequence[RankStatus], stacks: Mapping[int, str]
 ) -> RaydlioError:
-    lines = [
-        f"rank {rank} on {statuses[rank].host} {cause}, in {_where(statuses[rank])}"
-        for rank, cause in list(stall.causes.items())[:MAX_NAMED]
-    ]
-    if rest := list(stall.causes)[MAX_NAMED:]:
-        hosts = ", ".join(dict.fromkeys(statuses[rank].host for rank in rest))
-        lines.append(f"and {counted(len(rest), 'more rank')}, on {textwrap.shorten(hosts, 400)}")
+    lines = _named(stall.causes, statuses, MAX_NAMED)
     others = (status for rank, status in enumerate(statuses) if rank not in stall.causes)
     if waiting := sum(status.beat.state == AT_BARRIER for status in others):
         lines.append(f"waiting at the barrier: {counted(waiting, 'other rank')}")
@@ -94,6 +89,22 @@ def stalled(
         lines += [f"Stacks of rank {rank}:", textwrap.indent(text.rstrip(), "  ")]
     kind = LostError if stall.host_is_silent else RunError
     return kind("stalled: " + "\n".join(lines), stall.hint)
+
+
+def waiting(causes: Mapping[int, str], statuses: Sequence[RankStatus]) -> str:
+    """One line, which is empty if no rank waits."""
+    return "; ".join(_named(causes, statuses, _MAX_NAMED_WAITING))
+
+
+def _named(causes: Mapping[int, str], statuses: Sequence[RankStatus], most: int) -> list[str]:
+    lines = [
+        f"rank {rank} on {statuses[rank].host} {cause}, in {_where(statuses[rank])}"
+        for rank, cause in list(causes.items())[:most]
+    ]
+    if rest := list(causes)[most:]:
+        hosts = ", ".join(dict.fromkeys(statuses[rank].host for rank in rest))
+        lines.append(f"and {counted(len(rest), 'more rank')}, on {textwrap.shorten(hosts, 400)}")
+    return lines
 
 
 def stacks_of_neighbour(context: RankContext, pid: int) -> str:
@@ -109,7 +120,6 @@ def stacks_of_neighbour(context: RankContext, pid: int) -> str:
 
 def _where(status: RankStatus, with_file: bool = True) -> str:
     beat = status.beat
-    file = (
-        f", file {beat.file}" if beat.file else beat.last_file and f", after file {beat.last_file}"
-    )
-    return beat.position() + (file if with_file else "")
+    places = (("file", beat.file), ("after file", beat.last_file), ("under", beat.root))
+    place = next((f", {word} {place}" for word, place in places if place), "")
+    return beat.position() + (place if with_file else "")

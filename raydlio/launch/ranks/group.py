@@ -27,6 +27,7 @@ from raydlio.launch.options import Launch
 from raydlio.launch.ranks import failures
 from raydlio.launch.ranks.actor import Packed, Reply
 from raydlio.launch.ranks.watchdog import HOST_SILENCE_S, Stall, Watchdog
+from raydlio.launch.waits import WaitLines
 from raydlio.metrics.hosts import HostFacts
 from raydlio.metrics.progress import Observer, Progress
 
@@ -96,7 +97,7 @@ class RankGroup:
                 status.beat, done=0, moved_bytes=0, steps_s=0.0, file="", file_age_s=0.0
             )
         values: dict[int, Value] = {}
-        polled_at = time.monotonic()
+        polled_at, lines = time.monotonic(), WaitLines()
         self.watchdog.restart(polled_at)
         while True:
             if stage:
@@ -113,8 +114,10 @@ class RankGroup:
             if self._beats and (errors := self._hear_beats(0, set(calls.values()))):
                 self._fail(errors, calls)
             if now >= self._next_beats_at:
-                if stall := self.watchdog.stall(sorted(calls.values()), now):
+                working = sorted(calls.values())
+                if stall := self.watchdog.stall(working, now):
                     self._stalled(stall)
+                lines.tell(self.observer, self._waiting(working))
                 self._ask_beats()
 
     def host_of(self, rank: int) -> str:
@@ -171,14 +174,22 @@ class RankGroup:
         """
         if timeout_s and head_fault():
             return
+        lines = WaitLines()
         for _ in range(2):  # An answer that is on its way may be older than the last records.
             self._ask_beats()
-            errors = self._hear_beats((timeout_s or self.launch.stall_timeout) / 2)
-            if errors and not timeout_s:
-                self._fail(errors, {})
+            deadline = time.monotonic() + (timeout_s or self.launch.stall_timeout) / 2
+            while self._beats and (left_s := deadline - time.monotonic()) > 0:
+                errors = self._hear_beats(min(left_s, self._poll_s))
+                if errors and not timeout_s:
+                    self._fail(errors, {})
+                lines.tell(self.observer, self._waiting(()))
         if self._beats and not timeout_s:
             causes = dict.fromkeys(sorted(self._beats.values()), "did not hand over its records")
             self._stalled(Stall(causes, "Check that the host is up and reachable."))
+
+    def _waiting(self, working: Sequence[int]) -> str:
+        waits = self.watchdog.waits(working, time.monotonic())
+        return self.environment.redact(failures.waiting(waits, self.watchdog.statuses))
 
     def _receive(
         self, calls: dict[Any, int], values: dict[int, Any], timeout_s: float

@@ -23,6 +23,8 @@ from raydlio.launch.cluster.placement import Placement, placed
 from raydlio.launch.options import Launch
 from raydlio.launch.ranks import actor
 from raydlio.launch.ranks.group import RankGroup
+from raydlio.launch.waits import WaitLines, driver_wait
+from raydlio.metrics.health import named
 from raydlio.metrics.progress import Observer, Progress
 from raydlio.rank.limits import raise_open_files
 from raydlio.rank.process import host_facts
@@ -116,7 +118,7 @@ def _start_actors(group: RankGroup, placement: Placement, meanwhile: Callable[[]
 
     fill_wave()
     meanwhile()
-    moved_at = time.monotonic()
+    moved_at, lines = time.monotonic(), WaitLines()
     while True:
         started = group.ranks - len(queue) - len(starting)
         group.observer.progress(Progress("starting ranks", started, group.ranks, "ranks"))
@@ -128,10 +130,12 @@ def _start_actors(group: RankGroup, placement: Placement, meanwhile: Callable[[]
             if isinstance(answer, RayError):
                 group.raise_for(rank, answer)
         group.check()
+        hosts = list(dict.fromkeys(group.host_of(r) for r in starting.values()))
+        awaited = f"the next rank to start on {named(hosts)}"
+        lines.tell(group.observer, driver_wait(moved_at, awaited))
         if time.monotonic() - moved_at > group.launch.startup_timeout:
-            hosts = dict.fromkeys(group.host_of(r) for r in starting.values())
             raise ClusterError(
-                f"no rank has started on {', '.join(hosts)} for {group.launch.startup_timeout:g} s",
+                f"no rank has started on {named(hosts)} for {group.launch.startup_timeout:g} s",
                 "Check the memory and Ray's logs there, and that this machine reaches their "
                 "ports; or raise --startup-timeout.",
             )

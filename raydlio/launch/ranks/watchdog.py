@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 
+from raydlio.launch.waits import NOTICE_S
 from raydlio.rank.activity import AT_BARRIER, Heartbeat
 
 # A heartbeat's thread answers whatever the storage does, so a whole host that is silent for this
@@ -19,9 +20,19 @@ class RankStatus:
     host: str
     beat: Heartbeat = field(default_factory=Heartbeat)
     moved_at: float = 0.0
+    """When it last made progress, or slept as planned."""
+    rested_at: float = 0.0
+    """When it was last inside a wait that it had announced."""
     heard_at: float = 0.0
     asked_at: float | None = None
     """When the heartbeat that is still unanswered was asked for."""
+
+    def idle_s(self) -> float:
+        return self.heard_at - self.moved_at
+
+    def stalled_s(self) -> float:
+        """The part of `idle_s` that counts against the stall timeout."""
+        return self.heard_at - max(self.moved_at, self.rested_at)
 
 
 @dataclass(frozen=True)
@@ -48,21 +59,31 @@ class Watchdog:
         """Take off the time for which the driver itself was stopped, and no more."""
         for status in self.statuses:
             status.moved_at = min(now, status.moved_at + pause_s)
+            status.rested_at = min(now, status.rested_at + pause_s)
             status.heard_at = min(now, status.heard_at + pause_s)
             if status.asked_at is not None:
                 status.asked_at = min(now, status.asked_at + pause_s)
 
     def hear(self, rank: int, beat: Heartbeat, now: float) -> None:
         status = self.statuses[rank]
-        if beat.resting or (beat.ticks, beat.state) != (
-            status.beat.ticks,
-            status.beat.state,
-        ):
+        if beat.sleeping or (beat.ticks, beat.state) != (status.beat.ticks, status.beat.state):
             status.moved_at = now
+        if beat.resting:
+            status.rested_at = now
         status.beat, status.heard_at = beat, now
 
     def stall(self, working: Collection[int], now: float) -> Stall | None:
-        return self._silent(now) or self._stuck(working) or self._barrier(working)
+        return self._silent(now) or self._held(working, self._timeout_s, RankStatus.stalled_s)
+
+    def waits(self, working: Collection[int], now: float) -> dict[int, str]:
+        """The ranks that hold the job up, each with what it waits for and how long it has."""
+        silent = {
+            rank: f"has not answered for {now - status.asked_at:.0f} s"
+            for rank, status in enumerate(self.statuses)
+            if status.asked_at is not None and now - status.asked_at > NOTICE_S
+        }
+        held = None if silent else self._held(working, NOTICE_S, RankStatus.idle_s)
+        return held.causes if held else silent
 
     def _silent(self, now: float) -> Stall | None:
         silence_s = [0.0 if p.asked_at is None else now - p.asked_at for p in self.statuses]
@@ -79,23 +100,26 @@ class Watchdog:
         host_is_silent = any(self.statuses[rank].host not in heard for rank in causes)
         return Stall(causes, hint, host_is_silent) if causes else None
 
-    def _stuck(self, working: Collection[int]) -> Stall | None:
-        causes = {}
+    def _held(
+        self, working: Collection[int], limit_s: float, still_s: Callable[[RankStatus], float]
+    ) -> Stall | None:
+        """Ranks at the barrier are named only if no other keeps them there."""
+        causes, at_barrier = {}, {}
         for rank in working:
             status = self.statuses[rank]
-            if status.beat.file_age_s > self._timeout_s:
+            if status.beat.file_age_s > limit_s:
                 causes[rank] = f"has waited {status.beat.file_age_s:.0f} s for storage"
-            elif self._is_idle(status) and status.beat.state != AT_BARRIER:
-                causes[rank] = f"has made no progress for {status.heard_at - status.moved_at:.0f} s"
-        hint = "Check the storage from that host. If it is only slow, raise --stall-timeout."
-        return Stall(causes, hint) if causes else None
-
-    def _barrier(self, working: Collection[int]) -> Stall | None:
-        if not working or not all(self._is_idle(self.statuses[rank]) for rank in working):
-            return None
-        cause = f"has waited over {self._timeout_s:g} s at the barrier, as has every other rank"
-        hint = "Check the network between the hosts, or choose another with --interface."
-        return Stall(dict.fromkeys(working, cause), hint)
-
-    def _is_idle(self, status: RankStatus) -> bool:
-        return status.heard_at - status.moved_at > self._timeout_s
+            elif still_s(status) <= limit_s:
+                continue
+            elif status.beat.state == AT_BARRIER:
+                waited = f"has waited {status.idle_s():.0f} s"
+                at_barrier[rank] = f"{waited} at the barrier, as has every other rank"
+            else:
+                causes[rank] = f"has made no progress for {status.idle_s():.0f} s"
+        if causes:
+            hint = "Check the storage from that host. If it is only slow, raise --stall-timeout."
+            return Stall(causes, hint)
+        if at_barrier and len(at_barrier) == len(working):
+            hint = "Check the network between the hosts, or choose another with --interface."
+            return Stall(at_barrier, hint)
+        return None

@@ -13,6 +13,8 @@ from raydlio.launch.ssh import messages
 from raydlio.launch.ssh.command import ssh_program
 from raydlio.launch.ssh.controller import ClusterSpec
 from raydlio.launch.ssh.state import node_name
+from raydlio.launch.waits import waiting_for
+from raydlio.metrics.health import named
 from raydlio.metrics.progress import Observer, Progress
 from raydlio.units import counted
 
@@ -41,6 +43,7 @@ class SshCluster:
         ssh_program()
         self.token = secrets.token_hex(32)
         self._launch, self._observer = launch, observer
+        self._hosts = named(hosts)
         self._stage = Progress(f"starting Ray on {counted(len(hosts), 'host')} over ssh")
         observer.progress(self._stage)
         self.controller = Supervisor("raydlio.launch.ssh.controller")
@@ -54,7 +57,8 @@ class SshCluster:
         self.controller.send(messages.encode(asdict(spec)))
 
     def address(self) -> str:
-        return str(self._answer()["address"])
+        with waiting_for(self._observer, f"Ray to start over ssh on {self._hosts}"):
+            return str(self._answer()["address"])
 
     def keep(self) -> None:
         """From now on the cluster outlives this process."""

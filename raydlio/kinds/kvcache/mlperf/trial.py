@@ -40,7 +40,7 @@ class RankTrial:
 
 
 def pause(context: RankContext, seconds: float) -> None:
-    context.activity.rest(seconds)
+    context.activity.plan_sleep(seconds)
     time.sleep(seconds)
 
 

@@ -66,7 +66,7 @@ class PieceReader:
             return self._format.block_starts(source, fresh)
 
     def pause(self, seconds: float) -> None:
-        self._activity.rest(seconds)
+        self._activity.plan_sleep(seconds)
         sleep(seconds)
 
     def fetch(self, piece: Piece, lane: Lane) -> Generator[int]:
