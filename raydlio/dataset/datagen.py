@@ -15,6 +15,7 @@ from raydlio.dataset import writer as tasks
 from raydlio.dataset.files import default_processes, require_dataset, require_known
 from raydlio.dataset.manifest import Manifest, parameters
 from raydlio.dataset.own.read_only import require_writable
+from raydlio.dataset.size import require_modest_spread
 from raydlio.errors import (
     DatasetError,
     Interrupted,
@@ -66,6 +67,7 @@ def datagen(
     require_dataset(workload)
     location = data_location(workload, data_dir).uri
     require_known(workload, location)
+    require_modest_spread(workload.dataset)
     require_writable(workload, location)
     ranks = launch.ranks(num_processes, "--num-processes", default_processes(launch))
     try:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import itertools
 import json
-import math
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
@@ -17,6 +16,7 @@ from raydlio.config.workload import Workload
 from raydlio.dataset.claim import Claim
 from raydlio.dataset.manifest import Manifest, load_manifest, parameters
 from raydlio.dataset.names import SPLITS, Names
+from raydlio.dataset.size import generated_bytes, nominal_bytes
 from raydlio.errors import DatasetError
 from raydlio.formats.base import Shape
 from raydlio.formats.common.shapes import sample_shapes
@@ -35,7 +35,6 @@ _SAMPLE_FILES = 1000
 _LARGE_FILE_BYTES = 4 * MIB  # Sizes vary, so some files of this mean may need several parts.
 _UPLOAD_BYTES = 128 * MIB  # What one multipart upload may hold in memory.
 _PARQUET_COPIES = 3  # pyarrow holds a row group about three times while it encodes it.
-_PARQUET_GROWTH = 1.4  # Dictionary encoding makes columns of random floats this much larger.
 
 
 class File(NamedTuple):
@@ -80,10 +79,7 @@ class DatasetWriter:
 
     def estimate(self) -> int:
         """The whole dataset's bytes, from its first files."""
-        files = sum(names.count for names in self._names)
-        shapes = list(sample_shapes(self._workload.dataset, range(min(files, _SAMPLE_FILES))))
-        sizes = (self._format.file_bytes(shape) or self._nominal_bytes(shape) for shape in shapes)
-        return sum(sizes) * files // len(shapes)
+        return generated_bytes(self._workload)
 
     def present(self) -> tuple[int, int]:
         """The number of files in the folder, and their bytes as a sample suggests."""
@@ -119,7 +115,7 @@ class DatasetWriter:
                 if whole and all(self._size(k, lane) == len(v) for k, v in sidecars.items()):
                     wanted[file.position // self.context.ranks] = False
                     return
-            sizes[lane][0] += expected or self._nominal_bytes(file.shape)
+            sizes[lane][0] += expected or nominal_bytes(self._workload.dataset, file.shape)
             sizes[lane][1] += size or 0
 
         for_each(self._files(), look, self.context.activity)
@@ -207,15 +203,6 @@ class DatasetWriter:
         lane.key, lane.busy_since = key, perf_counter()
         patience_s = _FLUSH_PATIENCE * self.context.stall_timeout_s
         return watched(chunks, lane, lambda: self.context.activity.rest(patience_s))
-
-    def _nominal_bytes(self, shape: Shape) -> int:
-        dataset = self._workload.dataset
-        sample_bytes: float = math.prod(shape) * dataset.item_bytes
-        if dataset.format == "parquet" and dataset.parquet.columns:
-            sample_bytes = _PARQUET_GROWTH * dataset.sample_bytes
-        elif dataset.format == "csv":
-            sample_bytes *= 4  # Up to three digits and a comma for a byte.
-        return round(sample_bytes * dataset.num_samples_per_file)
 
     def _begin(self, phase: str) -> None:
         lanes = [Lane(0) for _ in range(self._threads)]

@@ -42,7 +42,9 @@ class Npz(Format):
         if self.dataset.compression != "none":
             return None
         header, data_bytes = samples_array(self.dataset, shape)
-        sizes = {b"x.npy": len(header) + data_bytes, b"y.npy": len(self._labels())}
+        samples = self.dataset.num_samples_per_file
+        labels_bytes = len(array_header("<i8", (samples,))) + 8 * samples
+        sizes = {b"x.npy": len(header) + data_bytes, b"y.npy": labels_bytes}
         return zips.stored_zip_bytes(sizes)
 
     def count_samples(self, source: Source) -> int:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from raydlio.config.host_plan import HostPlan
 from raydlio.config.workload import Workload
+from raydlio.dataset.size import require_modest_spread
 from raydlio.errors import ConfigError
 from raydlio.kinds.training.read_plan import Reading, plan_reading
 from raydlio.kinds.training.sizing import min_num_files_train
@@ -15,6 +16,7 @@ from raydlio.metrics.step_merging import block_steps
 from raydlio.units import counted
 
 _METHOD = 2
+_MOST_EVALUATIONS = 1_000_000  # The plan lists them.
 FIRST_METHOD = "method 1 (samples in any order, and every file opened before the timing)"
 
 
@@ -31,6 +33,9 @@ class Plan:
     eval_steps: int
     eval_epochs: tuple[int, ...]
     dataset_bytes: int
+    """The samples times their configured size."""
+    generated_bytes: int | None = None
+    """About what datagen writes. Only `plan` works it out, and not for the user's own data."""
     required_bytes_per_s: float | None
     """What all ranks together must read to keep AU at 100%. None without compute time."""
     min_num_files_train: int | None
@@ -53,6 +58,8 @@ def plan_training(
 ) -> Plan:
     """The sample counts are the workload's, unless the files themselves have been counted."""
     dataset, reader = workload.dataset, workload.reader
+    if workload.workflow.generate_data:
+        require_modest_spread(dataset)
     ranks = sum(host.ranks for host in hosts)
     if train_samples is None:
         train_samples = dataset.num_files_train * dataset.num_samples_per_file
@@ -74,6 +81,11 @@ def plan_training(
             workload.evaluation.epochs_between_evals,
         )
         eval_epochs = range(max(first, 1), workload.train.epochs + 1, max(every, 1))
+        if len(eval_epochs) > _MOST_EVALUATIONS:
+            raise ConfigError(
+                f"train.epochs gives {len(eval_epochs):,} evaluations",
+                f"Keep it to {_MOST_EVALUATIONS:,}, or raise evaluation.epochs_between_evals.",
+            )
     step_bytes = ranks * reader.batch_size * dataset.sample_bytes
     step_s = workload.train.computation_time.mean_s
     return Plan(

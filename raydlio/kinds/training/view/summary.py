@@ -14,6 +14,8 @@ from raydlio.output.text import host_list, table
 from raydlio.results.view import Row
 from raydlio.units import counted, format_bytes, format_rate, format_seconds
 
+_SAME_SIZE = 0.05
+
 
 def plan_summary(workload: Workload, plan: Plan) -> str:
     reading = plan.reading
@@ -22,7 +24,7 @@ def plan_summary(workload: Workload, plan: Plan) -> str:
         (
             "Dataset",
             f"{counted(plan.num_files_train, f'{workload.dataset.format} file')}, "
-            f"{format_bytes(plan.dataset_bytes)}",
+            f"{format_bytes(plan.dataset_bytes)}{_generated(plan)}",
         ),
         (
             "Steps",
@@ -50,6 +52,13 @@ def plan_summary(workload: Workload, plan: Plan) -> str:
         model_title(workload.to_dict(), workload.accelerator), workload.accelerator, plan.ranks
     )
     return f"{title}\n{table(rows, '  ')}"
+
+
+def _generated(plan: Plan) -> str:
+    written = plan.generated_bytes
+    if written is None or abs(written - plan.dataset_bytes) <= _SAME_SIZE * plan.dataset_bytes:
+        return ""
+    return f" nominal; datagen writes about {format_bytes(written)}"
 
 
 def result_rows(result: Result) -> list[Row]:
