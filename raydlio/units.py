@@ -6,6 +6,8 @@ from collections.abc import Mapping
 KIB = 1 << 10
 MIB = 1 << 20
 GIB = 1 << 30
+LONGEST_S = 1_000_000
+"""The most for any time that a user gives: 11 days. poll() cannot wait for 25."""
 
 
 def format_bytes(size_bytes: float) -> str:
@@ -42,7 +44,9 @@ def counted(count: int, noun: str) -> str:
 def parse_seconds(text: str | float) -> float:
     """`90`, `90s`, `500ms`, `1.5m` or `2h`."""
     units = {"": 1, "ms": 1e-3, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600}
-    return _parse(text, units, "90s, 30m or 2h")
+    if (seconds := _parse(text, units, "90s, 30m or 2h")) > LONGEST_S:
+        raise ValueError(f"must be at most {LONGEST_S:,} s, not {text!r}")
+    return seconds
 
 
 def parse_bytes(text: str | float) -> int:
@@ -50,7 +54,9 @@ def parse_bytes(text: str | float) -> int:
     units = {"": 1, "b": 1}
     for power, letter in enumerate("kmgtp", 1):
         units |= {letter: KIB**power, f"{letter}ib": KIB**power, f"{letter}b": 1000**power}
-    return round(_parse(text, units, "500GiB or 2TB"))
+    if (size_bytes := round(_parse(text, units, "500GiB or 2TB"))) >= 2**63:
+        raise ValueError(f"must be under 8192PiB, not {text!r}")
+    return size_bytes
 
 
 def _parse(text: str | float, units: Mapping[str, float], examples: str) -> float:

@@ -38,7 +38,7 @@ def compare(
     from raydlio.output.html import page
     from raydlio.output.pairing import pair
     from raydlio.results.kinds import view_of
-    from raydlio.results.loading import load
+    from raydlio.results.loading import load_to_show
     from raydlio.results.summary import summaries_of
 
     if not (isinstance(tolerance, int | float) and 0 <= tolerance <= 100):
@@ -51,7 +51,7 @@ def compare(
         )
     with open_store(env, env_file) as store:
         views = [
-            view_of(r if isinstance(r, Outcome) else load(only_result(r, store), tables=False))
+            view_of(r if isinstance(r, Outcome) else load_to_show(only_result(r, store)))
             for r in given
         ]
         inputs = [view.result.results_path for view in views]

@@ -22,7 +22,7 @@ from raydlio.output.trace import Trace
 from raydlio.results.base import Outcome
 from raydlio.results.files import Saved, find_saved
 from raydlio.results.kinds import ResultT, view_of
-from raydlio.results.loading import load
+from raydlio.results.loading import load, load_to_show
 from raydlio.results.storage_process import StorageProcess
 from raydlio.results.view import View
 from raydlio.units import counted
@@ -214,7 +214,7 @@ def _entries(given: Given | Outcome, store: StorageProcess, notes: list[str]) ->
     else:
         for saved in find_saved(given, store):
             try:
-                entries.append(_Entry(load(saved, tables=False), saved))
+                entries.append(_Entry(load_to_show(saved), saved))
             except UsageError as error:
                 errors.append(error)
         if not entries:

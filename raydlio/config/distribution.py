@@ -6,7 +6,7 @@ import math
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
 
-from raydlio.config.value_types import Amount
+from raydlio.config.value_types import Seconds
 
 if TYPE_CHECKING:
     import numpy as np
@@ -27,13 +27,13 @@ class Distribution:
     """Seconds, under DLIO's parameter names. A constant is a normal with no spread."""
 
     type: Literal["normal", "uniform", "gamma", "exponential", "poisson"] = "normal"
-    mean: Amount = 0.0
-    stdev: Amount = 0.0
-    min: Amount = 0.0
-    max: Amount = 0.0
-    shape: Amount = 0.0
-    scale: Amount = 0.0
-    lam: Amount = 0.0
+    mean: Seconds = 0.0
+    stdev: Seconds = 0.0
+    min: Seconds = 0.0
+    max: Seconds = 0.0
+    shape: Seconds = 0.0
+    scale: Seconds = 0.0
+    lam: Seconds = 0.0
 
     @property
     def parameters(self) -> dict[str, float]:

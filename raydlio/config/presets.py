@@ -64,12 +64,17 @@ def load_preset(base: SettingsT, model: str, accelerator: str | None) -> Setting
     return apply(replace(workload, accelerator=chosen), variants[chosen]["workload"])
 
 
-def _model_name(model: str) -> str:
-    def folded(text: str) -> str:
-        return re.sub(r"[-_\s]", "", text.lower()).replace("llama3", "llama")
+def is_preset(model: str) -> bool:
+    return _folded(model) in map(_folded, _documents())
 
+
+def _folded(text: str) -> str:
+    return re.sub(r"[-_\s]", "", str(text).lower()).replace("llama3", "llama")
+
+
+def _model_name(model: str) -> str:
     for name in _documents():
-        if folded(name) == folded(str(model)):
+        if _folded(name) == _folded(model):
             return name
     raise ConfigError(
         f"No preset has the model {model!r}",

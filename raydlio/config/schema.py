@@ -24,6 +24,7 @@ from raydlio.config.value_types import (
     Positive,
     Precision,
     Range,
+    Seconds,
     Shuffle,
     Size,
     Threads,
@@ -279,7 +280,7 @@ class Checkpoint:
     """Saves of a checkpoint-only run; 0 and -1 skip them."""
     num_checkpoints_read: CountOrUnset = -1
     """Loads of a checkpoint-only run; 0 and -1 skip them."""
-    time_between_checkpoints: Annotated[Amount, Means(-1, 0)] = 0.0
+    time_between_checkpoints: Annotated[Seconds, Means(-1, 0)] = 0.0
     """Seconds slept before each save and each load."""
     mode: Literal["default", "subset"] = "default"
     """In `subset` the ranks act as the first ranks of the full job."""

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
+from raydlio.units import LONGEST_S
+
 
 @dataclass(frozen=True, kw_only=True)
 class Range:
@@ -44,6 +46,7 @@ Positive = Annotated[int, Range(ge=1, le=LARGEST)]
 CountOrUnset = Annotated[int, Range(ge=-1, le=LARGEST)]
 Threads = Annotated[int, Range(ge=0, le=4096)]
 Amount = Annotated[float, Range(ge=0, le=LARGEST)]
+Seconds = Annotated[float, Range(ge=0, le=LONGEST_S)]
 Size = Annotated[Count, Bytes]
 Fraction = Annotated[float, Range(gt=0, le=1)]
 Word = Annotated[

@@ -3,13 +3,13 @@
 Every rank imports this module, so the parsers and pydantic load only inside the constructors.
 """
 
-import math
 import os
 from collections.abc import Mapping
 from typing import Any, Self
 
 from raydlio.config.schema import Settings
 from raydlio.errors import UsageError
+from raydlio.units import LONGEST_S
 
 
 class Workload(Settings):
@@ -43,7 +43,7 @@ class Workload(Settings):
         """A copy with this batch size and compute time in seconds. None changes nothing."""
         if batch_size is not None and batch_size < 1:
             raise UsageError(f"--batch-size is {batch_size}", "Give a whole number above 0.")
-        if step_time is not None and not 0 <= step_time < math.inf:
+        if step_time is not None and not 0 <= step_time <= LONGEST_S:
             raise UsageError(f"--step-time is {step_time}", "Give seconds, such as 0.25.")
         given = {"reader.batch_size": batch_size, "train.computation_time": step_time}
         changes = {key: value for key, value in given.items() if value is not None}

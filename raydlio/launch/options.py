@@ -2,24 +2,24 @@
 
 from __future__ import annotations
 
-import math
 import os
 import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import chain
-from numbers import Real
 from typing import TypedDict
 
 from raydlio.config.hosts import HostSlots, parse_hosts, read_hostfile
 from raydlio.config.masking import has_userinfo
+from raydlio.config.ranges import positive_seconds, whole_number
 from raydlio.errors import UsageError
 from raydlio.launch.selector import Selector, parse_selector
 from raydlio.metrics.progress import Observer
 from raydlio.units import counted
 
 _LONGEST_TEXT = 1000
+_MOST_OF_HOSTS = 100_000  # Hosts, or ranks on one. A plan lists each host.
 BINDINGS = ("none", "core", "numa")
 
 
@@ -87,14 +87,11 @@ class Launch:
             if getattr(self, name) is None:  # As a script passes on a flag that it was not given.
                 object.__setattr__(self, name, getattr(Launch, name))
         for name in ("stall_timeout", "startup_timeout"):
-            value = getattr(self, name)
-            if not isinstance(value, Real) or not 0 < float(value) < math.inf:
-                flag = name.replace("_", "-")
-                raise UsageError(f"--{flag} is {value!r}", "Give a finite number above 0.")
+            positive_seconds(getattr(self, name), f"--{name.replace('_', '-')}")
         for name in ("num_client_hosts", "accelerators_per_host"):
             if (value := getattr(self, name)) is not None:
-                _whole_number(value, f"--{name.replace('_', '-')}", 1)
-        _whole_number(self.retries, "--retries", 0)
+                whole_number(value, f"--{name.replace('_', '-')}", most=_MOST_OF_HOSTS)
+        whole_number(self.retries, "--retries", 0)
         parse_selector(self.node_selector)
         for text in (self.label or "", *chain.from_iterable(self.meta_pairs.items())):
             if not isinstance(text, str) or len(text) > _LONGEST_TEXT or has_userinfo(text):
@@ -154,6 +151,11 @@ class Launch:
                 f"{counted(ranks, 'rank')} do not fit on {counted(count, 'host')} of {each:,} each",
                 "Raise --num-client-hosts or --accelerators-per-host, or leave one of them out.",
             )
+        if each and ranks > each * _MOST_OF_HOSTS:
+            raise UsageError(
+                f"{counted(ranks, 'rank')} need over {_MOST_OF_HOSTS:,} hosts of {each:,} each",
+                "Raise --accelerators-per-host, or ask for fewer ranks.",
+            )
         return -(-ranks // each) if each else count and min(count, ranks)
 
     def ranks(self, asked: int | None, flag: str, default: int | None = None) -> int:
@@ -167,10 +169,4 @@ class Launch:
             asked = sum(filter(None, slots)) if slots and None not in slots else default
         if asked is None:
             raise UsageError(f"{flag} is missing", f"Add {flag} N, or give each host a count.")
-        return _whole_number(asked, flag, 1)
-
-
-def _whole_number(value: int, flag: str, least: int) -> int:
-    if isinstance(value, bool) or not hasattr(value, "__index__") or value < least:
-        raise UsageError(f"{flag} is {value!r}", f"Give a whole number, {least} or more.")
-    return int(value)
+        return whole_number(asked, flag)

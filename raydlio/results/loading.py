@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from raydlio.errors import UsageError
 from raydlio.results.base import FORMAT_VERSION, Outcome, Record
 from raydlio.results.files import UNFINISHED_FILE, Saved
-from raydlio.results.kinds import Kind, find_kind
+from raydlio.results.kinds import Kind, find_kind, view_of
 from raydlio.results.step_journal import read_steps
 
 if TYPE_CHECKING:
@@ -46,6 +46,17 @@ def load(saved: Saved, *, tables: bool = True) -> Outcome:
     }
     result = dataclasses.replace(result.moved_to(saved.folder), **found)
     return result.with_steps(read_steps(saved)) if saved.name == UNFINISHED_FILE else result
+
+
+def load_to_show(saved: Saved) -> Outcome:
+    """Without its tables. Fields that are each valid may still disagree, as a suite's plan and
+    parts do once one is edited, and only the kind's view knows which must agree."""
+    result = load(saved, tables=False)
+    try:
+        list(view_of(result).tables)
+    except (ArithmeticError, LookupError, ValueError) as error:
+        raise saved.damaged(saved.name, f"its fields do not fit together ({error!r})") from error
+    return result
 
 
 def _kind_of(saved: Saved, document: dict[str, Any]) -> Kind[Outcome]:

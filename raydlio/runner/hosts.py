@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-import math
 import os
 import sys
 from collections.abc import Sequence
 from dataclasses import replace
 
+import psutil
+
 from raydlio.config.host_plan import HostPlan, spread
 from raydlio.config.hosts import HostSlots
-from raydlio.errors import UsageError
+from raydlio.config.ranges import positive
 from raydlio.launch.cluster.discovery import is_this_machine
 from raydlio.launch.options import Launch
 from raydlio.launch.ssh import state as ssh_state
-from raydlio.rank import limits
 from raydlio.runner.session import Session
 from raydlio.units import GIB
 
@@ -33,22 +33,20 @@ def planned_hosts(launch: Launch, ranks: int) -> tuple[HostPlan, ...]:
 
 
 def stated_memory_bytes(each_gib: float | None, hosts: int) -> float | None:
-    if each_gib is not None and not 0 < each_gib < math.inf:
-        raise UsageError(
-            f"--client-host-memory-in-gb is {each_gib}", "Give each host's memory in GiB, above 0."
-        )
-    return each_gib and each_gib * GIB * hosts
+    if each_gib is None:
+        return None
+    return positive(each_gib, "--client-host-memory-in-gb") * GIB * hosts
 
 
 def local_memory_bytes(launch: Launch, hosts: Sequence[HostPlan]) -> int | None:
-    """This machine's, if the run would have no other host."""
+    """This whole machine's, as MLPerf's size rule counts it, if the run has no other host."""
     address = launch.address or os.environ.get("RAY_ADDRESS", "")
     is_connected = "ray" in sys.modules and sys.modules["ray"].is_initialized()
     if address not in ("", "local") or is_connected or len(hosts) > 1:
         return None
     if not (address or launch.named_hosts) and ssh_state.load():  # A kept cluster would be used.
         return None
-    return limits.memory_bytes() if is_this_machine(hosts[0].name) else None
+    return psutil.virtual_memory().total if is_this_machine(hosts[0].name) else None
 
 
 def with_ranks_per_host(launch: Launch, ranks: int) -> Launch:

@@ -10,6 +10,7 @@ from raydlio.commands.search.algorithm import Attempt, Outcome, bracket, next_at
 from raydlio.commands.search.result import Limit, MaxSearch, Trial
 from raydlio.commands.search.trials import SearchFields, Trials
 from raydlio.config.locations import Given, data_location
+from raydlio.config.ranges import positive_seconds
 from raydlio.config.workload import Workload
 from raydlio.dataset.own.inspection import training_workload
 from raydlio.dataset.own.read_only import require_outside
@@ -57,8 +58,8 @@ def find_max(
     """
     launch = Launch(**options)
     require_trial_seconds(trial_seconds)
-    if max_seconds is not None and not max_seconds > 0:
-        raise UsageError(f"--max-seconds is {max_seconds}", "Give a number above 0.")
+    if max_seconds is not None and max_seconds != math.inf:
+        positive_seconds(max_seconds, "--max-seconds")
     deadline = time.monotonic() + (max_seconds or math.inf)
     if max_accelerators is not None:
         launch.ranks(max_accelerators, "--max-accelerators")

@@ -10,10 +10,11 @@ from typing import Any, Unpack
 
 from raydlio.commands.search.rate_result import MaxRateSearch, RateLimit, RateTrial
 from raydlio.config.locations import Given
+from raydlio.config.ranges import positive_seconds
 from raydlio.errors import UsageError
 from raydlio.kinds.kvcache.diagnosis import writes_fell_behind
 from raydlio.kinds.kvcache.job import KvCache
-from raydlio.kinds.kvcache.plan import RATE_PER_ACCELERATOR, KvCacheOptions, positive, seconds
+from raydlio.kinds.kvcache.plan import RATE_PER_ACCELERATOR, KvCacheOptions, seconds
 from raydlio.kinds.kvcache.result import KvCacheResult
 from raydlio.launch.options import Launch, LaunchOptions
 from raydlio.results.base import RecordFields, ResultWarning
@@ -61,8 +62,8 @@ def find_max_rate(
     given: dict[str, Any] = dict(options)
     settings = {name: given.pop(name) for name in KvCacheOptions.__annotations__ if name in given}
     launch, bar_s = Launch(**given), seconds(ttft, "--ttft")
-    positive(trial_seconds, "--trial-seconds")
-    budget_s = math.inf if max_seconds is None else positive(max_seconds, "--max-seconds")
+    positive_seconds(trial_seconds, "--trial-seconds")
+    budget_s = math.inf if max_seconds is None else positive_seconds(max_seconds, "--max-seconds")
     deadline = time.monotonic() + budget_s
     ranks = launch.ranks(num_accelerators, "--num-accelerators")
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import os
 from argparse import Namespace
 from collections.abc import Iterator, Sequence
@@ -19,12 +18,13 @@ from raydlio.compat.mlpstorage import places
 from raydlio.compat.mlpstorage.datasize import named_host_count
 from raydlio.compat.mlpstorage.kvcache_files import KvCacheFolder
 from raydlio.config.locations import normalize_location
+from raydlio.config.ranges import positive_seconds
 from raydlio.errors import UsageError
 from raydlio.kinds.kvcache.mlperf.job import MlperfKvCache
 from raydlio.kinds.kvcache.mlperf.pattern import GENERATION_S, LONGEST_TOKENS, OPTIONS, Option
 from raydlio.kinds.kvcache.mlperf.result import MlperfKvCacheResult
 from raydlio.kinds.kvcache.models import find_model
-from raydlio.kinds.kvcache.plan import positive, size_in_bytes
+from raydlio.kinds.kvcache.plan import size_in_bytes
 from raydlio.launch.options import Launch
 from raydlio.output.text import table
 from raydlio.results.rules import Finding
@@ -50,6 +50,7 @@ _OPEN: dict[str, Any] = {
     "inter_option_delay": 90.0,
     "max_concurrent_allocs": None,
 }
+_LARGEST = 1_000_000  # Of seconds, GiB or writes.
 _LACKING = ("enable_rag", "enable_autoscaling", "enable_latency_tracing", "config")
 _UNUSED: dict[tuple[str, ...], int] = {
     (flag,): 1
@@ -155,7 +156,7 @@ def _options(mode: str, arguments: Namespace) -> list[Option]:
     changes: dict[str, Any] = {
         "model": find_model(arguments.model).name,
         "users": arguments.num_users,
-        "duration_s": positive(arguments.duration, "--duration"),
+        "duration_s": positive_seconds(arguments.duration, "--duration"),
         "cpu_memory_gib": _not_negative(arguments, "cpu_mem_gb"),
         "generation": arguments.generation_mode,
         "multi_turn": not arguments.disable_multi_turn,
@@ -209,8 +210,8 @@ def _show_plan(options: Sequence[Option], ranks: int, trials: int, as_json: bool
 
 
 def _not_negative(arguments: Namespace, name: str) -> float:
-    if not 0 <= (value := float(getattr(arguments, name))) < math.inf:
-        raise UsageError(f"{_flag(name)} is {value:g}", "Give a number, 0 or more.")
+    if not 0 <= (value := float(getattr(arguments, name))) <= _LARGEST:
+        raise UsageError(f"{_flag(name)} is {value:g}", f"Give a number from 0 to {_LARGEST:,}.")
     return value
 
 

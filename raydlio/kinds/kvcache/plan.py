@@ -5,11 +5,11 @@ from __future__ import annotations
 import math
 import os
 from dataclasses import dataclass
-from numbers import Real
 from typing import Literal, TypedDict, get_args
 
 from raydlio.config.host_plan import HostPlan
 from raydlio.config.locations import Given
+from raydlio.config.ranges import positive, positive_seconds
 from raydlio.errors import UsageError
 from raydlio.kinds.kvcache.models import find_model
 from raydlio.kinds.kvcache.requests import CHUNK_TOKENS, Schedule, conversations, schedule_of
@@ -182,15 +182,9 @@ def plan_kvcache(
     return plan, schedule
 
 
-def positive(value: float, flag: str) -> float:
-    if isinstance(value, bool) or not isinstance(value, Real) or not 0 < float(value) < math.inf:
-        raise UsageError(f"{flag} is {value!r}", "Give a finite number above 0.")
-    return float(value)
-
-
 def seconds(value: float | str, flag: str) -> float:
     try:
-        return positive(parse_seconds(value) if isinstance(value, str) else value, flag)
+        return positive_seconds(parse_seconds(value) if isinstance(value, str) else value, flag)
     except ValueError as error:
         raise UsageError(f"{flag} {error}") from None
 

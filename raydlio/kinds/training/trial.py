@@ -8,9 +8,10 @@ from dataclasses import replace
 
 from raydlio.config.host_plan import HostPlan
 from raydlio.config.locations import Location
+from raydlio.config.ranges import positive_seconds
+from raydlio.config.value_types import LARGEST
 from raydlio.config.workload import Workload
 from raydlio.dataset.shards import Files, Shard
-from raydlio.errors import UsageError
 from raydlio.kinds.training.job import Training
 from raydlio.kinds.training.plan import Plan, shuffle_seed
 
@@ -27,8 +28,7 @@ _TRAINING_ONLY = {"workflow.evaluation": False, "workflow.checkpoint": False}
 
 
 def require_trial_seconds(seconds: float) -> None:
-    if not 0 < seconds < math.inf:
-        raise UsageError(f"--trial-seconds is {seconds}", "Give a finite number above 0.")
+    positive_seconds(seconds, "--trial-seconds")
 
 
 def evicting(workload: Workload) -> Workload:
@@ -74,7 +74,7 @@ class TrialRun(Training):
         plan = super()._plan(hosts, real_memory_bytes, **samples)
         wanted = steps = plan.steps_per_epoch
         if step_s := whole.train.computation_time.mean_s:
-            wanted = max(_MIN_STEPS, math.ceil(self._seconds / step_s))
+            wanted = max(_MIN_STEPS, math.ceil(min(self._seconds / step_s, LARGEST)))
             # Readers that are far ahead take a while to settle.
             ahead = plan.reading.read_ahead_samples // plan.batch_size
             wanted = max(wanted, 2 * min(ahead, wanted)) + excluded_steps(whole)
