@@ -54,6 +54,7 @@ _PUBLIC = {
     "kinds.checkpoint.plan": ["CheckpointPlan"],
     "kinds.checkpoint.result": ["CheckpointResult"],
     "kinds.kvcache.job": ["kvcache"],
+    "kinds.kvcache.plan": ["KvCachePlan"],
     "kinds.kvcache.result": ["KvCacheResult"],
     "kinds.model_load.job": ["model_load"],
     "kinds.model_load.result": ["ModelLoadResult"],
@@ -71,7 +72,10 @@ __all__ = sorted(_HOME)
 def __getattr__(name: str) -> Any:
     if name not in _HOME:
         raise AttributeError(f"module 'raydlio' has no attribute {name!r}")
-    return getattr(import_module(f"raydlio.{_HOME[name]}"), name)
+    found = getattr(import_module(f"raydlio.{_HOME[name]}"), name)
+    if name.islower() and name != "start":  # A verb. `start` passes any keyword on to its job.
+        return import_module("raydlio.commands.arguments.keywords").checked(found)
+    return found
 
 
 def __dir__() -> list[str]:

@@ -54,6 +54,7 @@ from raydlio.kinds.checkpoint.job import checkpoint as checkpoint
 from raydlio.kinds.checkpoint.plan import CheckpointPlan as CheckpointPlan
 from raydlio.kinds.checkpoint.result import CheckpointResult as CheckpointResult
 from raydlio.kinds.kvcache.job import kvcache as kvcache
+from raydlio.kinds.kvcache.plan import KvCachePlan as KvCachePlan
 from raydlio.kinds.kvcache.result import KvCacheResult as KvCacheResult
 from raydlio.kinds.model_load.job import model_load as model_load
 from raydlio.kinds.model_load.result import ModelLoadResult as ModelLoadResult

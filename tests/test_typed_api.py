@@ -52,7 +52,8 @@ def test_the_stub_lists_exactly_the_lazy_names():
     stub = ast.parse((ROOT / "raydlio/__init__.pyi").read_text())
     imports = (node for node in stub.body if isinstance(node, ast.ImportFrom))
     listed = {alias.asname: node.module for node in imports for alias in node.names}
-    assert listed == {name: getattr(raydlio, name).__module__ for name in raydlio.__all__}
+    found = {name: inspect.unwrap(getattr(raydlio, name)) for name in raydlio.__all__}
+    assert listed == {name: each.__module__ for name, each in found.items()}
 
 
 @pytest.mark.parametrize("name", [name for name in raydlio.__all__ if name.islower()])

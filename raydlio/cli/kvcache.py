@@ -9,17 +9,22 @@ from typing import TYPE_CHECKING, Any
 from raydlio.commands.arguments import flags
 from raydlio.commands.arguments.parser import add_command
 from raydlio.commands.arguments.printing import show, show_runs
-from raydlio.config.locations import is_object_location
+from raydlio.commands.kind_choice import is_kvcache
+from raydlio.commands.plan import plan_cache
 from raydlio.errors import UsageError
-from raydlio.kinds.kvcache.job import cache_location, kvcache
+from raydlio.kinds.kvcache.job import kvcache
 from raydlio.kinds.kvcache.models import MODELS
-from raydlio.kinds.kvcache.plan import LAYOUTS, KvCacheOptions, plan_kvcache
+from raydlio.kinds.kvcache.plan import LAYOUTS, KvCacheOptions
 from raydlio.launch.options import Launch
 
 if TYPE_CHECKING:
     from raydlio.commands.arguments.parser import Commands
 
 _SETTINGS = ("duration", "rate", "speedup", *KvCacheOptions.__annotations__)
+_OF_A_WORKLOAD = (
+    *("config", "accelerator_type", "params", "batch_size", "step_time", "data_dir"),
+    *("num_processes", "max_accelerators", "client_host_memory_in_gb"),
+)
 
 
 def add_commands(commands: Commands) -> None:
@@ -61,20 +66,22 @@ def settings(arguments: Namespace) -> dict[str, Any]:
 
 def is_meant(arguments: Namespace) -> bool:
     """Whether a command that also takes training workloads was asked about a KV cache."""
-    return bool(arguments.cache_dir or settings(arguments) or arguments.model in MODELS)
+
+    def given(*names: str) -> dict[str, Any]:
+        return {name: getattr(arguments, name, None) for name in names}
+
+    of_cache = given("ttft", "cache_dir", *_SETTINGS)
+    return is_kvcache(arguments.model, of_cache, given(*_OF_A_WORKLOAD))
 
 
 def show_plan(arguments: Namespace) -> None:
     from raydlio.kinds.kvcache.view import plan_summary
 
-    if arguments.model is None:
-        raise UsageError("--model is missing", f"Choose from {', '.join(MODELS)}.")
-    place = arguments.cache_dir
-    plan, _ = plan_kvcache(
+    plan = plan_cache(
         Launch(**flags.launch_options(arguments)),
-        model=arguments.model,
-        num_accelerators=arguments.num_accelerators,
-        objects=bool(place) and is_object_location(cache_location(place)),
+        arguments.model,
+        arguments.num_accelerators,
+        arguments.cache_dir,
         **settings(arguments),
     )
     show(plan, plan_summary(plan), arguments.json)

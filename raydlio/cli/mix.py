@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from raydlio.commands.arguments import flags
 from raydlio.commands.arguments.parser import add_command
 from raydlio.commands.arguments.printing import show, show_result
+from raydlio.launch.options import Launch
 from raydlio.output.text import table
 
 if TYPE_CHECKING:
@@ -27,14 +28,14 @@ def add_commands(commands: Commands) -> None:
 def _mix(arguments: Namespace) -> None:
     from raydlio.commands.mix.run import mix, read_mix
 
+    options = flags.launch_options(arguments)
     if not arguments.what_if:
-        options = flags.launch_options(arguments)
         show_result(
             lambda: mix(arguments.file, results_dir=arguments.results_dir, **options),
             arguments.json,
         )
         return
-    jobs = read_mix(arguments.file)
+    jobs = read_mix(arguments.file, Launch(**options))
     listed = [
         {"name": j.name, "kind": j.kind, "start_s": j.seconds("start", 0), **j.arguments}
         for j in jobs

@@ -99,7 +99,7 @@ def _find_max_rate(arguments: Namespace) -> int:
 
 
 def _find_max(arguments: Namespace) -> int:
-    if arguments.ttft is not None or kvcache.is_meant(arguments):
+    if kvcache.is_meant(arguments):
         return _find_max_rate(arguments)
     if arguments.num_accelerators is not None:
         raise UsageError("find-max searches for that number", "Bound it with --max-accelerators.")

@@ -11,7 +11,7 @@ from raydlio.commands.arguments import flags
 from raydlio.commands.arguments.parser import add_command
 from raydlio.commands.arguments.printing import BELOW_THE_BAR, note, show, show_result, show_runs
 from raydlio.commands.demo import demo
-from raydlio.commands.plan import plan
+from raydlio.commands.plan import plan_workload
 from raydlio.commands.presets import catalogue
 from raydlio.config.overrides import parse_params
 from raydlio.config.workload import Workload
@@ -22,6 +22,7 @@ from raydlio.kinds.checkpoint.summary import checkpoint_plan_summary
 from raydlio.kinds.training.plan import require_metric_window
 from raydlio.kinds.training.run import run
 from raydlio.kinds.training.view.summary import plan_summary
+from raydlio.launch.options import Launch
 from raydlio.output.text import table
 from raydlio.units import format_bytes, format_seconds
 
@@ -137,13 +138,13 @@ def _plan(arguments: Namespace) -> None:
     workload = flags.workload_from(arguments)
     for text in workload.notes:
         note(text)
-    planned = plan(
+    ranks = arguments.num_accelerators
+    planned = plan_workload(
         workload,
-        num_accelerators=arguments.num_accelerators,
-        num_processes=arguments.num_processes,
-        client_host_memory_in_gb=arguments.client_host_memory_in_gb,
-        data_dir=arguments.data_dir,
-        **flags.launch_options(arguments),
+        Launch(**flags.launch_options(arguments)),
+        arguments.num_processes if ranks is None else ranks,
+        arguments.client_host_memory_in_gb,
+        arguments.data_dir,
     )
     if isinstance(planned, CheckpointPlan):
         show(planned, checkpoint_plan_summary(workload, planned), arguments.json)

@@ -9,9 +9,10 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar, Unpack, overload
 
 import raydlio
+from raydlio.commands.plan import PlanOptions
 from raydlio.config.locations import Given
 from raydlio.config.workload import Workload
-from raydlio.launch.options import LaunchOptions
+from raydlio.kinds.model_load.plan import Strategy
 from raydlio.launch.signals import before_exit
 from raydlio.metrics.progress import Observer, Progress
 from raydlio.output.progress import Lines
@@ -130,7 +131,7 @@ def _cancel_all() -> None:
         handle._ended.wait()
 
 
-class StartOptions(LaunchOptions, total=False):
+class StartOptions(PlanOptions, total=False):
     """The keyword arguments of the verbs that `start` can run."""
 
     data_dir: Given | None
@@ -152,29 +153,51 @@ class StartOptions(LaunchOptions, total=False):
     max_seconds: float | None
     max_accelerators: int | None
     trial_seconds: float
-    settings: Mapping[str, Iterable[Any]]
+    settings: Mapping[str, Iterable[Any]] | None
+    params: Mapping[str, Any] | None
+    model: str | None
+    ttft: float | str
+    model_dir: Given
+    replicas: int
+    tensor_parallel: int
+    strategy: Strategy
+    keep: bool
+    scaling: bool
+    file: Given | None
+    time_budget: float | str
+    space_budget: int | str | None
+    keep_data: bool
+    resume: bool | Given
+    what_if: bool
 
 
 @overload
 def start(
-    workload: Workload, *, job: Callable[..., Value], **arguments: Unpack[StartOptions]
+    workload: Workload | None = None,
+    *,
+    job: Callable[..., Value],
+    **arguments: Unpack[StartOptions],
 ) -> Handle[Value]: ...
 @overload
 def start(
-    workload: Workload, *, job: None = None, **arguments: Unpack[StartOptions]
+    workload: Workload | None = None, *, job: None = None, **arguments: Unpack[StartOptions]
 ) -> Handle[Result | CheckpointResult]: ...
 def start(
-    workload: Workload, *, job: Callable[..., Any] | None = None, **arguments: Unpack[StartOptions]
+    workload: Workload | None = None,
+    *,
+    job: Callable[..., Any] | None = None,
+    **arguments: Unpack[StartOptions],
 ) -> Handle[Any]:
-    """Begin `job(workload, **arguments)` and return at once.
+    """Begin `job(workload, **arguments)`, or `job(**arguments)`, and return at once.
 
     The job is `raydlio.run`, or `raydlio.checkpoint` for a workload that only checkpoints, unless
-    another is given, such as `raydlio.datagen`. It shows no progress unless `progress` is set.
+    another is given, such as `raydlio.kvcache`. It shows no progress unless `progress` is set.
     """
-    only_checkpoints = workload.workflow.checkpoint and not workload.workflow.train
+    only_checkpoints = workload and workload.workflow.checkpoint and not workload.workflow.train
     verb: Callable[..., Any] = job or (raydlio.checkpoint if only_checkpoints else raydlio.run)
     if not isinstance(progress := arguments.get("progress"), Observer):
         progress = Lines() if progress else Observer()
     observer = arguments["progress"] = _Latest(progress)
     cancel = arguments["cancel"] = arguments.get("cancel") or threading.Event()
-    return Handle(lambda: verb(workload, **arguments), observer, cancel)
+    given = () if workload is None else (workload,)
+    return Handle(lambda: verb(*given, **arguments), observer, cancel)

@@ -13,6 +13,7 @@ from raydlio.compat.mlpstorage.aggregate import aggregate_training, figure_lines
 from raydlio.compat.request import Request, check, foresee, generate_only, measure
 from raydlio.config.locations import normalize_location
 from raydlio.dataset.datagen import Generated, datagen_summary
+from raydlio.dataset.size import generated_bytes
 from raydlio.errors import Interrupted, RunError
 from raydlio.kinds.checkpoint.result import CheckpointResult
 from raydlio.kinds.checkpoint.summary import checkpoint_plan_summary
@@ -105,13 +106,15 @@ def _datagen_plan(request: Request) -> tuple[dict[str, Any], list[str]]:
     hosts = planned_hosts(Launch(**request.options), request.ranks)
     files = dataset.num_files_train + dataset.num_files_eval
     size_bytes = round(files * dataset.num_samples_per_file * dataset.sample_bytes)
+    written_bytes = generated_bytes(request.workload)
     document = {
         "ranks": request.ranks,
         "hosts": to_plain(hosts),
         "num_files_train": dataset.num_files_train,
         "dataset_bytes": size_bytes,
+        "generated_bytes": written_bytes,
     }
-    what = f"{counted(files, f'{dataset.format} file')}, {format_bytes(size_bytes)}"
+    what = f"{counted(files, f'{dataset.format} file')}, about {format_bytes(written_bytes)}"
     return document, [f"To generate: {what}", f"Hosts: {host_list(hosts)}"]
 
 

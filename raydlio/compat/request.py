@@ -8,7 +8,7 @@ from datetime import datetime
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, cast
 
-from raydlio.commands.plan import plan
+from raydlio.commands.plan import plan_workload
 from raydlio.compat.dlio.folder import DlioFolder, Filing
 from raydlio.compat.dlio.log import datagen_log
 from raydlio.compat.dlio.rank_files import timestamp
@@ -24,6 +24,7 @@ from raydlio.config.locations import (
 from raydlio.config.workload import Workload
 from raydlio.dataset.datagen import Generated, generate
 from raydlio.dataset.files import require_dataset, require_known
+from raydlio.dataset.size import require_modest_spread
 from raydlio.errors import ConfigError, Interrupted, UsageError
 from raydlio.kinds.checkpoint.job import Checkpointing
 from raydlio.kinds.checkpoint.plan import CheckpointPlan
@@ -99,13 +100,8 @@ class Request:
 
 def foresee(request: Request) -> tuple[Plan | CheckpointPlan, Verdict]:
     """The plan of a timed request, and its verdict if all goes well. Starts nothing."""
-    workload = request.workload
-    planned = plan(
-        workload,
-        num_accelerators=request.ranks,
-        client_host_memory_in_gb=request.host_memory_gib,
-        **request.options,
-    )
+    launch = Launch(**request.options)
+    planned = plan_workload(request.workload, launch, request.ranks, request.host_memory_gib)
     return planned, _foreseen(request, planned)
 
 
@@ -116,6 +112,8 @@ def check(request: Request) -> None:
     if (results := normalize_location(request.filing.parent)) == NULL:
         raise UsageError(f"--results-dir is {results}", "Give a folder or s3://bucket/prefix.")
     storage_class(results)
+    if workload.workflow.generate_data:
+        require_modest_spread(workload.dataset)
     if not request.is_timed:
         require_dataset(workload)
         require_known(workload, request.data.uri)
@@ -175,7 +173,7 @@ class _JudgedTraining(Training):
         self._request = replace(request, options={})
 
     def prepare(self, group: RankGroup) -> None:
-        real_bytes = sum(host.memory_bytes for host in group.facts)
+        real_bytes = sum(host.mlperf_memory_bytes for host in group.facts)
         stated_gib = self._request.host_memory_gib
         memory_bytes = stated_memory_bytes(stated_gib, len(group.hosts)) or real_bytes
         if memory_bytes < _UNDERSTATED * real_bytes:
@@ -256,7 +254,7 @@ def _by_edition(
 ) -> Verdict:
     if not (edition := request.edition):
         return verdict
-    memory_bytes = sum(host.memory_bytes for host in group.facts) if group else 0
+    memory_bytes = sum(host.mlperf_memory_bytes for host in group.facts) if group else 0
     found = list(edition.findings(request.workload, planned, memory_bytes))
     if with_filesystems:
         is_here = bool(group and any(is_this_machine(host.name) for host in group.hosts))

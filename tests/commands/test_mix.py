@@ -4,9 +4,11 @@ import numpy as np
 import pytest
 
 import raydlio
+from raydlio.cli.main import main
 from raydlio.commands.mix.result import Mix, MixedJob
 from raydlio.commands.mix.run import read_mix
 from raydlio.commands.mix.view import view
+from raydlio.launch.options import Launch
 from raydlio.metrics.intervals import busy_rate, union
 from raydlio.results.figures import AU, READ_RATE
 
@@ -29,6 +31,8 @@ jobs:
     params: {checkpoint.scale: 0.001, checkpoint.time_between_checkpoints: 1}
     start: 1.5s
 """
+SAVE = MIX[MIX.index("  - name: save") :]
+CACHE = "kind: kvcache, model: llama3.1-8b, cache_dir: c, num_accelerators: 1"
 
 
 def test_a_file_gives_typed_arguments_however_it_was_saved(tmp_path):
@@ -36,7 +40,7 @@ def test_a_file_gives_typed_arguments_however_it_was_saved(tmp_path):
     changed = MIX.replace("kind: training", "Kind: Training").replace("\n", "\r\n\r\n")
     (tmp_path / "b.yaml").write_text(changed, encoding="utf-8-sig", newline="")
     for name in "ab":
-        train, save = read_mix(tmp_path / f"{name}.yaml")
+        train, save = read_mix(tmp_path / f"{name}.yaml", Launch())
         assert train.arguments == {"data_dir": "null://", "num_accelerators": 2, "hosts": "h1,h2"}
         assert (train.workload.train.epochs, save.seconds("start", 0)) == (1, 1.5)
 
@@ -55,15 +59,27 @@ def test_a_file_gives_typed_arguments_however_it_was_saved(tmp_path):
         ("start: 1.5s", "start: soon", "line 9: start must be such as 90s"),
         ("model: unet3d", "model: unet4d", "line 2: No preset"),
         ("checkpoint.scale", "checkpoint.skale", "line 16: unknown key checkpoint.skale"),
+        ("num_accelerators: 2", "num_accelerators: 2000", "line 2: the job train: too few samples"),
+        ("num_checkpoints_read: 0", "num_checkpoints_read: 3", "line 9: the job save: "),
+        (SAVE, f"  - {{{CACHE}, rate: -5}}", "line 9: the job kvcache: --rate is -5"),
+        (SAVE, "  - {kind: model-load, model_dir: m, replicas: 0}", "line 9: .*--replicas is 0"),
         ("jobs:", "tasks:", "line 1: unknown key tasks"),
-        (MIX[MIX.index("  - name: save") :], "", "line 2: a mix needs a second job"),
-        (MIX[MIX.index("  - name: save") :], "  - kind: model-load", "line 9: .* lacks model_dir"),
+        (SAVE, "", "line 2: a mix needs a second job"),
+        (SAVE, "  - kind: model-load", "line 9: .* lacks model_dir"),
     ],
 )
 def test_a_bad_file_is_refused_with_its_line(tmp_path, old, new, said):
     (tmp_path / "a.yaml").write_text(MIX.replace(old, new))
     with pytest.raises(raydlio.ConfigError, match=said):
         raydlio.mix(tmp_path / "a.yaml")
+
+
+def test_what_if_plans_each_job_with_the_commands_hosts(tmp_path, capsys):
+    file = tmp_path / "a.yaml"
+    file.write_text(MIX.replace(SAVE, "  - {kind: kvcache, model: llama3.1-8b, cache_dir: c}"))
+    assert main(["mix", str(file), "--what-if", "--hosts", "a:2"]) == 0
+    assert main(["mix", str(file), "--what-if"]) == 2
+    assert "the job kvcache: --num-accelerators is missing" in capsys.readouterr().err
 
 
 def test_a_rate_covers_only_the_overlap_and_only_while_busy():

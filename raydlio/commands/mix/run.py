@@ -10,6 +10,7 @@ from datetime import datetime
 from typing import TYPE_CHECKING, Any, Unpack
 
 from raydlio.commands.job_file import JobSpec, missing_arguments, read_jobs
+from raydlio.commands.mix.checks import CHECKS, check_job
 from raydlio.commands.mix.result import Mix, MixedJob
 from raydlio.config.locations import Given
 from raydlio.errors import ConfigError, Interrupted, RaydlioError
@@ -28,7 +29,6 @@ from raydlio.runner.session import Session, session
 if TYPE_CHECKING:
     import pyarrow as pa
 
-KINDS = ("training", "checkpoint", "kvcache", "model-load")
 _POLL_S = 0.1
 _INTERVALS = 80
 _SHORT_OVERLAP_S = 2.0
@@ -37,7 +37,8 @@ _FOR_EVER = [(-1e9, 1e9)]
 
 def mix(file: Given, *, results_dir: Given | None = None, **options: Unpack[LaunchOptions]) -> Mix:
     """Run the jobs of a YAML file, each alone and then all together. Raises as `run` does."""
-    launch, jobs = Launch(**options), read_mix(file)
+    launch = Launch(**options)
+    jobs = read_mix(file, launch)
     with session(launch) as current:
         name = launch.folder_name("mix")
         folder = ResultsFolder(results_root(results_dir, None), name, current.environment)
@@ -47,14 +48,15 @@ def mix(file: Given, *, results_dir: Given | None = None, **options: Unpack[Laun
             return ending.deliver(ending.save(lambda fields: mixing.result(fields, str(file))))
 
 
-def read_mix(file: Given) -> list[JobSpec]:
-    jobs = read_jobs(file, "mix file", KINDS, extra=["start"])
+def read_mix(file: Given, launch: Launch) -> list[JobSpec]:
+    jobs = read_jobs(file, "mix file", CHECKS, extra=["start"])
     if len(jobs) < 2:
         raise ConfigError(f"{jobs[0].where}: a mix needs a second job", "Add one to `jobs:`.")
     for job in jobs:
         job.seconds("start", 0)
         if missing := missing_arguments(job):
             raise ConfigError(f"{job.where}: the job {job.name} lacks {', '.join(missing)}")
+        check_job(job, launch)
     return jobs
 
 

@@ -13,7 +13,7 @@ from raydlio.commands.search.trials import SearchFields, Trials
 from raydlio.commands.search.view import describe_settings
 from raydlio.config.locations import Given, data_location
 from raydlio.config.workload import Workload
-from raydlio.dataset.own.inspection import with_glob
+from raydlio.dataset.own.inspection import training_workload
 from raydlio.errors import RunError, UsageError
 from raydlio.kinds.training.trial import TRIAL_SECONDS, TrialRun, evicting, require_trial_seconds
 from raydlio.launch.options import Launch, LaunchOptions
@@ -28,9 +28,11 @@ _HINT = "Write --sweep key=a,b,c, such as --sweep reader.read_threads=2,4,8."
 
 
 def sweep(
-    workload: Workload,
-    settings: Mapping[str, Iterable[Any]],
+    workload: Workload | None = None,
+    settings: Mapping[str, Iterable[Any]] | None = None,
     *,
+    batch_size: int | None = None,
+    step_time: float | None = None,
     data_dir: Given | None = None,
     num_accelerators: int | None = None,
     results_dir: Given | None = None,
@@ -42,14 +44,17 @@ def sweep(
 ) -> Sweep:
     """`settings` gives the values for workload keys, or for `num_accelerators`.
 
+    With no workload, the files in `data_dir` are inspected and only read, as for `run`.
     Every combination is checked before the first runs. Raises as `run` does; an error's `result`
     is the sweep so far.
     """
-    launch, workload = Launch(**options), with_glob(workload, data_dir)
+    launch, combinations = Launch(**options), _combinations(settings or {})
     require_trial_seconds(trial_seconds)
-    workload = evicting(workload)
+    workload = evicting(
+        training_workload(workload, data_dir, launch, batch_size=batch_size, step_time=step_time)
+    )
     jobs: list[tuple[TrialRun, dict[str, Any]]] = []
-    for values in _combinations(settings):
+    for values in combinations:
         shown = {ACCELERATORS: _count(values.pop(ACCELERATORS))} if ACCELERATORS in values else {}
         ranks = launch.ranks(shown.get(ACCELERATORS, num_accelerators), "--num-accelerators")
         for key, value in values.items():
