@@ -11,6 +11,7 @@ from raydlio.commands.arguments import flags
 from raydlio.commands.arguments.parser import Parser
 from raydlio.commands.arguments.printing import note
 from raydlio.compat import mpi_params
+from raydlio.compat.mlpstorage.places import DEFAULT_RESULTS
 from raydlio.config.overrides import parse_params
 from raydlio.config.parsing.values import BadValue, convert
 from raydlio.config.textfile import read_text
@@ -93,7 +94,7 @@ def add_job(parser: Parser) -> None:
 
 def add_universal(parser: Parser) -> None:
     add = parser.add_argument
-    add("--results-dir", "-rd", metavar="R", help="default: TMPDIR/mlperf_storage_results")
+    add("--results-dir", "-rd", metavar="R", help=f"default: {DEFAULT_RESULTS}")
     add("--config-file", "-c", metavar="FILE", help="YAML with values for these flags")
     add("--systemname", "-sn", metavar="NAME", help="v3: a level of the results tree")
     add("--loops", type=int, metavar="N", help="run N times; 6 are a warm-up and five timed runs")

@@ -32,6 +32,11 @@ class HostFacts:
     )
     """/proc/meminfo when the ranks started."""
 
+    @property
+    def mlperf_memory_bytes(self) -> int:
+        """The machine's, even in a container: mlpstorage and DLIO read /proc/meminfo."""
+        return self.machine_memory_bytes or self.memory_bytes
+
 
 @dataclass(frozen=True, kw_only=True)
 class StorageFacts:

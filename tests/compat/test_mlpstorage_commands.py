@@ -1,6 +1,7 @@
 import shlex
-import tempfile
+from pathlib import Path
 
+import psutil
 import pytest
 
 from raydlio.rank import limits
@@ -30,7 +31,7 @@ def test_the_report_of_200_ranks_spreads_them_unevenly(planned):
     assert (plan["data_dir"], plan["rules"]["category"]) == ("/mnt/data/resnet50", "INVALID")
     assert "the hosts run 33 to 34 accelerators" in plan["rules"]["reasons"][0]
     assert "checkpoint_folder" not in plan
-    assert plan["results_dir"].startswith(f"{tempfile.gettempdir()}/mlperf_storage_results/")
+    assert plan["results_dir"].startswith(f"{Path.home()}/mlperf_storage_results/")
 
 
 def test_the_report_of_seven_ranks_gets_one_note_for_the_flags_of_mpi(say):
@@ -221,10 +222,10 @@ def test_datasize_plan_and_the_check_agree(
     assert fewer["category"] == "INVALID" and f"needs {files:,}" in str(fewer["reasons"])
 
 
-def test_datasize_and_plan_use_this_machines_memory(say, planned):
-
+def test_datasize_and_plan_use_the_machines_memory_in_a_container_too(say, planned, monkeypatch):
+    monkeypatch.setattr(limits, "cgroup_limits", lambda: limits.Limits(memory_bytes=2**28))
     size = say("closed training retinanet datasize -g b200 -ma 1 --json").json
-    files = max(5 * limits.memory_bytes() // 322_957, 500 * 24)
+    files = max(5 * psutil.virtual_memory().total // 322_957, 500 * 24)
     assert (size["num_files_train"], size["memory_measured"]) == (files, True)
     assert say("plan -m retinanet -g b200 -na 1 --json").json["min_num_files_train"] == files
     assert planned(size["commands"]["run"].removeprefix("raydlio"))["min_num_files_train"] == files
@@ -235,3 +236,16 @@ def test_the_size_of_checkpoints_is_given_by_rank(say, planned):
     assert size["bytes_by_rank"] == [12_045_637_632 + 2_007_565_312] * 8
     run = planned(size["commands"]["run"].removeprefix("raydlio"))
     assert run["checkpoint_bytes"] == size["checkpoint_bytes"] == 112_425_623_552
+
+
+@pytest.mark.parametrize(
+    ("given", "place"),
+    [
+        ("-p checkpoint.checkpoint_folder=/srv/saves", "/srv/saves"),
+        ("-cf /srv/saves", "/srv/saves/unet3d"),
+        ("-p checkpoint.checkpoint_folder=saves", "s3://bench/saves"),
+    ],
+)
+def test_an_absolute_checkpoint_folder_stays_on_the_filesystem(planned, monkeypatch, given, place):
+    monkeypatch.setenv("BUCKET", "bench")
+    assert planned(f"open {V3} -p workflow.checkpoint=true {given}")["checkpoint_folder"] == place

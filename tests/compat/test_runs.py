@@ -7,11 +7,11 @@ import shlex
 from datetime import datetime
 from statistics import fmean
 
+import psutil
 import pytest
 import yaml
 
 from raydlio import Workload
-from raydlio.rank import limits
 from tests.support import field_commands as field
 from tests.support.command import Running
 from tests.support.workloads import write_dataset
@@ -91,7 +91,7 @@ def test_the_summary_holds_the_results_figures_in_dlios_units(unet3d):
     metric, train = summary["metric"], result["train"]
     assert re.fullmatch(r"\d{8}_\d{6}", path.name)
     assert (summary["num_accelerators"], summary["num_hosts"], summary["epochs"]) == (7, 2, 2)
-    assert summary["host_memory_GB"] == [limits.memory_bytes() / 2**30] * 2
+    assert summary["host_memory_GB"] == [psutil.virtual_memory().total / 2**30] * 2
     assert summary["data_size_per_host_GB"] == 57 * 4096 / 2**30
     assert summary["host_meminfo"]["MemTotal"].endswith(" kB")
     assert metric["train_au_mean_percentage"] == train["au_percent"]
@@ -228,7 +228,7 @@ def test_dlio_uses_its_run_dir_once_and_a_failed_run_leaves_no_summary(run, tmp_
 def test_datasize_asks_the_hosts_and_strict_refuses_what_it_would_not_allow(run, tmp_path):
     hosts = "-g b200 --hosts h1,h2 -dd data -rd r"
     size = run(f"closed training retinanet datasize {hosts} -ma 2 --json", here=tmp_path).json
-    assert size["total_memory_bytes"] == 2 * limits.memory_bytes()
+    assert size["total_memory_bytes"] == 2 * psutil.virtual_memory().total
     line = f"closed training retinanet run file {hosts} -na 2 --strict"
     files = size["num_files_train"]
     done = run(f"{line} -p dataset.num_files_train={files - 1}", status=2, here=tmp_path)

@@ -63,4 +63,5 @@ def test_a_container_is_not_taken_for_its_machine(monkeypatch):
     facts = host_facts(context)
     assert (facts.cpus, facts.cpu_limit) == (1, 1.5)
     assert facts.memory_bytes == facts.memory_limit_bytes == GIB < facts.machine_memory_bytes
+    assert facts.mlperf_memory_bytes == facts.machine_memory_bytes
     assert spin_s(context) == 0

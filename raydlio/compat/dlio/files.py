@@ -26,7 +26,7 @@ def figure_files(
     for record in rank_records(result, workload):
         host, stats = record.host, json.dumps(record.stats, indent=4)
         output = {
-            "host_memory_GB": host.memory_bytes / GIB,
+            "host_memory_GB": host.mlperf_memory_bytes / GIB,
             "host_cpu_count": host.cpus,
             "host_processor_name": host.processor,
             "potential_caching": _may_cache(result, workload, host),
@@ -90,7 +90,7 @@ def _summary(result: Result | CheckpointResult, workload: Workload) -> dict[str,
         "potential_caching": [_may_cache(result, workload, host) for host in hosts],
         "host_cpuinfo": hosts[0].cpuinfo,
         "host_meminfo": hosts[0].meminfo,
-        "host_memory_GB": [host.memory_bytes / GIB for host in hosts],
+        "host_memory_GB": [host.mlperf_memory_bytes / GIB for host in hosts],
         "data_size_per_host_GB": _share_bytes(result, workload, hosts[0]) / GIB,
         "epochs": result.plan.epochs if isinstance(result, Result) else 0,
         "end": timestamp(result.ended_at),
@@ -104,4 +104,4 @@ def _share_bytes(result: Result | CheckpointResult, workload: Workload, host: Ho
 
 
 def _may_cache(result: Result | CheckpointResult, workload: Workload, host: HostFacts) -> int:
-    return int(host.memory_bytes > _share_bytes(result, workload, host))
+    return int(host.mlperf_memory_bytes > _share_bytes(result, workload, host))

@@ -113,7 +113,7 @@ class DlioFolder(ResultsFolder):
             "parameters": parameters,
             "cluster_information": {
                 "num_hosts": len(hosts),
-                "total_memory_bytes": sum(host.memory_bytes for host in hosts),
+                "total_memory_bytes": sum(host.mlperf_memory_bytes for host in hosts),
                 "total_cores": sum(host.cpus for host in hosts),
             }
             if hosts

@@ -21,6 +21,7 @@ from raydlio.compat.mlpstorage.verbs import MODES, refuse_lacking
 from raydlio.compat.request import Request
 from raydlio.config.locations import NULL, checkpoint_location, data_location
 from raydlio.config.presets import is_mlperf, presets
+from raydlio.config.ranges import whole_number
 from raydlio.config.workload import Workload
 from raydlio.dataset.files import default_processes
 from raydlio.errors import UsageError
@@ -86,9 +87,7 @@ def read_command(first: str, words: Sequence[str]) -> tuple[Command, Namespace]:
     for add in (flags.add_benchmark, flags.add_universal, flags.add_job):
         add(parser)
     arguments, rest = flags.parse(parser, words, typed_wins=bool(mode))
-    arguments.loops = 1 if arguments.loops is None else arguments.loops
-    if arguments.loops < 1:
-        raise UsageError(f"--loops is {arguments.loops}", "Give a whole number, 1 or more.")
+    arguments.loops = 1 if arguments.loops is None else whole_number(arguments.loops, "--loops")
     places.fill_from_variables(arguments)
     benchmark = _choice(parser, rest, tuple(VERBS)) if mode else first
     verbs = VERBS[benchmark]
@@ -225,10 +224,12 @@ def _own_settings(command: Command, arguments: Namespace, workload: Workload) ->
                 settings["workflow.checkpoint"] = True
             elif folder is None and command.verb == "run":
                 note("unet3d saves no checkpoint, since --checkpoint-folder is not given.")
-    if folder is not None:
-        if command.protocol == "object" and folder.startswith(("/", "~")):
-            folder = f"file://{folder}"  # A path on a filesystem, and no key in the bucket.
-        settings["checkpoint.checkpoint_folder"] = places.under(folder, model)
+    key = "checkpoint.checkpoint_folder"
+    place = workload.overrides.get(key) if folder is None else places.under(folder, model)
+    if place and command.protocol == "object" and place.startswith(("/", "~")):
+        settings[key] = f"file://{place}"  # A path on a filesystem, and no key in the bucket.
+    elif folder is not None:
+        settings[key] = place
     return settings
 
 

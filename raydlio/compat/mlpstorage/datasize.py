@@ -62,4 +62,4 @@ def _ask_hosts(launch: Launch, ranks: int, hosts: tuple[HostPlan, ...]) -> list[
 
         count = count or max(1, min(ranks, len(usable_nodes(asking))))
         with current.start_ranks(count, checked=False) as group:
-            return [host.memory_bytes for host in group.facts]
+            return [host.mlperf_memory_bytes for host in group.facts]

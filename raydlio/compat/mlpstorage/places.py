@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import re
-import tempfile
 from argparse import Namespace
 from collections.abc import Mapping
 
@@ -15,6 +14,9 @@ from raydlio.config.textfile import read_text
 from raydlio.config.yamltext import parse_yaml
 from raydlio.errors import ConfigError, UsageError
 
+# mlpstorage's is in the temporary folder, which a restart may empty. The working directory would
+# hide runs from a `reports reportgen` typed elsewhere, and may be on the storage under test.
+DEFAULT_RESULTS = "~/mlperf_storage_results"
 ORGANIZATION_FILE = "mlperf-results.yaml"  # What `init` leaves in a results folder.
 _VARIABLE_FLAGS = ("data_dir", "results_dir", "checkpoint_folder", "systemname")
 
@@ -57,8 +59,8 @@ def object_settings(arguments: Namespace) -> dict[str, str]:
 
 
 def results_root(arguments: Namespace) -> str:
-    default = os.path.join(tempfile.gettempdir(), "mlperf_storage_results")
-    return normalize_location(default if arguments.results_dir is None else arguments.results_dir)
+    given = arguments.results_dir
+    return normalize_location(DEFAULT_RESULTS if given is None else given)
 
 
 def results_parent(

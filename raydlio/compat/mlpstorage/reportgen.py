@@ -117,7 +117,7 @@ def _run(saved: Saved) -> Iterator[dict[str, Any]]:
     elif isinstance(result, Result | CheckpointResult):
         training, ranks = isinstance(result, Result), result.plan.ranks
         metrics = dlio_metric(result.to_dict()) if result.status == "completed" else {}
-        memory_bytes = sum(host.memory_bytes for host in result.hosts)
+        memory_bytes = sum(host.mlperf_memory_bytes for host in result.hosts)
         cores, accelerator = sum(host.cpus for host in result.hosts), result.accelerator_type
         category, issues = result.rules.category, list(result.rules.reasons)
     else:

@@ -123,7 +123,7 @@ class Training(Job[Result]):
         self._listed = train if isinstance(train, ListedFiles) else None
         self.plan = plan = self._plan(
             group.hosts,
-            real_memory_bytes=sum(host.memory_bytes for host in group.facts),
+            real_memory_bytes=sum(host.mlperf_memory_bytes for host in group.facts),
             train_files=train.files,
             train_samples=train.samples,
             eval_samples=valid.samples if valid else None,
