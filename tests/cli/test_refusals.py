@@ -2,7 +2,7 @@
 
 import json
 import shutil
-from dataclasses import replace
+from dataclasses import fields, replace
 
 import pytest
 
@@ -13,6 +13,7 @@ from raydlio.commands.suite.result import Suite
 from raydlio.runner.session import Session
 from tests.support.results import STORED, saved
 
+WITH_UNITS = ("SIZE", "SECONDS", "TIME")
 SERVED = "-m llama3.1-8b -na 1"
 SMALL = "-m unet3d -p dataset.record_length_bytes=20000"
 # Seeds and unused flags take any number, -1 skips a checkpoint's phase, and inf is no time limit.
@@ -58,9 +59,7 @@ def test_every_number_has_a_range(call, monkeypatch, line):
     monkeypatch.setattr(Parser, "parse_known_args", noting)
     with pytest.raises(Started):
         call(line)
-    numbers = [
-        a for a in parsers[-1]._actions if a.type or a.metavar in ("SIZE", "SECONDS", "TIME")
-    ]
+    numbers = [each for each in parsers[-1]._actions if each.type or each.metavar in WITH_UNITS]
     flags = [action.option_strings[0] for action in numbers]
     assert "--stall-timeout" in flags
     for flag in set(flags) - UNBOUNDED:
@@ -102,7 +101,7 @@ def test_a_suite_without_its_parts_is_called_damaged(call, tmp_path):
     plan = raydlio.plan_suite(data_dir="s3://b/p")
     blank = dict.fromkeys(("runs", "made_folders", "parts", "hosts", "storage"), ())
     old = raydlio.load_result(STORED / "training")
-    shared = {name: getattr(old, name) for name in Suite.__dataclass_fields__ if hasattr(old, name)}
+    shared = {f.name: getattr(old, f.name) for f in fields(Suite) if hasattr(old, f.name)}
     texts = dict.fromkeys(("data_dir", "work_dir", "command"), "x")
     suite = Suite(**shared | blank | texts | {"elapsed_s": 1, "peak_bytes": 1, "plan": plan})
     folder = saved(replace(suite, kind="suite"), tmp_path)

@@ -34,7 +34,7 @@ def execute(script, **options):
 
 def test_hostname_on_four_ranks(cluster, raydlio_cli):
     done = raydlio_cli("exec", "-n", 4, "--tag-output", "--", "hostname")
-    assert (done.status, done.stderr) == (0, "")
+    assert (done.status, done.messages) == (0, "")
     lines = [f"[1,{rank}]<stdout>:{socket.gethostname()}" for rank in range(4)]
     assert sorted(done.stdout.splitlines()) == lines
 

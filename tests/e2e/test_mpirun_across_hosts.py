@@ -79,7 +79,7 @@ def test_two_c_programs_dealt_to_the_hosts_and_bound(library, lab, mpirun):
     ring, before = compiled_ring(library, lab.folder), bytes_sent(lab, "eth1")
     flags = "--interface eth1 -host a:3,b:2 --map-by node --bind-to hwthread:overload-allowed"
     done = mpirun(*flags.split(), "-np", 1, ring, ":", "-np", 4, ring)
-    assert (done.status, done.stderr) == (0, "using the cluster kept on a, b\n")
+    assert (done.status, done.messages) == (0, "using the cluster kept on a, b\n")
     rows = ring_lines(done.stdout)
     assert is_right(rows, "ababa")
     assert [(row["program"], row["cpus"]) for row in rows] == [(0, 1)] + [(1, 1)] * 4

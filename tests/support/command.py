@@ -20,6 +20,12 @@ class Done:
     def json(self):
         return json.loads(self.stdout)
 
+    @property
+    def messages(self):
+        """Standard error without the lines about waits, which a busy machine can cause."""
+        lines = self.stderr.splitlines(keepends=True)
+        return "".join(line for line in lines if not line.startswith("waiting at "))
+
 
 class Running:
     """Its output goes to files in `folder`, which is also its working directory."""

@@ -44,7 +44,7 @@ def _open(kind, readers, ends):
         reader, writer = pty.openpty()
         tty.setraw(writer)
     elif kind == "full":
-        return ends.enter_context(open("/dev/full", "wb")), bytes  # noqa: SIM115
+        return ends.enter_context(open("/dev/full", "wb")), bytes
     else:
         reader, writer = os.pipe()
     ends.callback(os.close, writer)
