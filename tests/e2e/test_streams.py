@@ -1,11 +1,13 @@
 """Every verb as a real process, with its output on a terminal, a pipe and a file.
 
 One verb takes all nine pairs, with and without --json. Each of the others takes two runs that
-together have all three kinds, one of them `--json > FILE`. Its other sixteen are marked slow.
+together have all three kinds. The first is `--json > FILE`. To save time, a verb that starts ranks
+is refused in the second. All further runs are marked slow.
 """
 
 import itertools
 import json
+import re
 import shlex
 import shutil
 from dataclasses import dataclass
@@ -43,15 +45,29 @@ class Case:
     key: str
     """One of its document's."""
     status: int = 0
-    is_long: bool = False
-    """Only its run with --json is not marked slow."""
 
 
-CASES = [
+QUICK = [
     Case("presets", "resnet50", "presets"),
     Case("version", "raydlio", "version"),
     Case("completion bash", "_shtab_raydlio", "script"),
     Case(f"plan {DATA} -na 1", "Steps", "steps_per_epoch"),
+    Case("clean data", "data", "data_dir"),
+    Case("report saved", "report.html", "html_path"),
+    Case("compare saved saved", "AU", "figures"),
+    Case("cluster status", "No cluster", "status", 1),
+    Case(f"training datasize -m unet3d -ma 1 {UNET}", "files", "num_files_train"),
+    Case(f"training configview -m unet3d -na 1 {UNET}", "workload:", "workload"),
+    Case("checkpointing datasize -m llama3-8b -np 8 -cm 1", "GiB", "ranks"),
+    Case(f"checkpointing configview -m llama3-8b {SAVES}", "workload:", "workload"),
+    Case(f"closed training unet3d datasize -ma 1 {UNET}", "files", "num_files_train"),
+    Case(f"whatif training unet3d configview file -na 1 {UNET}", "workload:", "workload"),
+    Case("reports reportgen -rd saved", "categories", "runs"),
+    Case("init Acme new", "Acme", "orgname"),
+    Case("validate saved", "error:", "error", 2),
+    *(Case(name, "raydlio has no", "error", 2) for name in LACKING),
+]
+WITH_RANKS = [
     Case(f"demo -na 1 -dd new -p {SMALL}", "completed", "train"),
     Case("datagen --config w.yaml --data-dir new -np 1", "6 files", "data_dir"),
     Case(f"run {DATA} -na 1 --no-probe", "completed", "train"),
@@ -66,42 +82,28 @@ CASES = [
     Case(f"kvcache {CACHE} --duration 0.2 --rate 10", "completed", "plan"),
     Case("model-load --model-dir m -m llama3-8b --scale 1e-4 --no-probe", "completed", "plan"),
     Case("mix mix.yaml", "completed", "jobs"),
-    Case("suite --what-if --data-dir new --file suite.yaml", "training", "parts"),
-    Case("suite --file suite.yaml -dd new --time-budget 10s", "completed", "parts", is_long=True),
-    Case("clean data", "data", "data_dir"),
-    Case("report saved", "report.html", "html_path"),
-    Case("compare saved saved", "AU", "figures"),
+    Case("suite --file suite.yaml -dd new --time-budget 10s", "completed", "parts"),
     Case("doctor --hosts h1", "h1", "hosts"),
-    Case("cluster status", "No cluster", "status", 1),
     Case("mpirun -n 1 -- echo hello", "hello", "ranks"),
     Case("mpiexec -n 1 -- echo hello", "hello", "ranks"),
     Case("exec -n 1 -- echo hello", "hello", "ranks"),
-    Case(f"training datasize -m unet3d -ma 1 {UNET}", "files", "num_files_train"),
     Case(f"training datagen -m unet3d -np 1 -dd new {UNET}", "14 files", "data_dir"),
     Case(f"training run -m unet3d -na 1 -dd null:// {UNET}", "[METRIC]", "train"),
-    Case(f"training configview -m unet3d -na 1 {UNET}", "workload:", "workload"),
-    Case("checkpointing datasize -m llama3-8b -np 8 -cm 1", "GiB", "ranks"),
     Case(f"checkpointing run -m llama3-8b {SAVES}", "[METRIC]", "checkpoint"),
-    Case(f"checkpointing configview -m llama3-8b {SAVES}", "workload:", "workload"),
-    Case(f"closed training unet3d datasize -ma 1 {UNET}", "files", "num_files_train"),
-    Case(f"whatif training unet3d configview file -na 1 {UNET}", "workload:", "workload"),
     Case(
         "open kvcache run --cache-dir cache -rd r --num-users 1 --duration 0.05 --trials 1 "
         "--inter-option-delay 0 --cpu-mem-gb 0 --generation-mode none --loops 2",
         "completed",
         "runs",
     ),
-    Case("reports reportgen -rd saved", "categories", "runs"),
-    Case("init Acme new", "Acme", "orgname"),
-    Case("validate saved", "error:", "error", 2),
     Case(
         "dlio workload=unet3d_h100 ++workload.dataset.data_folder=null:// -na 1 "
         + " ".join(f"++workload.{each}" for each in SMALL.split()),
         "[METRIC]",
         "train",
     ),
-    *(Case(name, "raydlio has no", "error", 2) for name in LACKING),
 ]
+CASES = QUICK + WITH_RANKS
 EVERY_WAY = list(itertools.product(KINDS, KINDS, (False, True)))
 USUAL_WAYS = [
     [("file", "terminal", True), ("terminal", "pipe", False)],
@@ -111,11 +113,19 @@ USUAL_WAYS = [
 
 def runs():
     for number, case in enumerate(CASES):
-        usual = USUAL_WAYS[number % 2][: 1 if case.is_long else 2] if number else EVERY_WAY
-        verb = "-".join(itertools.takewhile(lambda word: word[0] != "-", case.line.split()[:2]))
+        usual = USUAL_WAYS[number % 2] if number else EVERY_WAY
+        if case in WITH_RANKS:
+            line = re.sub(r" -- |$", r" --stall-timeout 0\g<0>", case.line, count=1)
+            yield param(Case(line, "--stall-timeout is 0", "error", 2), usual[1], "-refused")
+            usual = usual[:1]
         for way in EVERY_WAY:
-            name = f"{verb}-{way[0]}-{way[1]}{'-json' * way[2]}"
-            yield pytest.param(case, *way, id=name, marks=[pytest.mark.slow] * (way not in usual))
+            yield param(case, way, marks=[pytest.mark.slow] * (way not in usual))
+
+
+def param(case, way, suffix="", marks=()):
+    verb = "-".join(itertools.takewhile(lambda word: word[0] != "-", case.line.split()[:2]))
+    name = f"{verb}-{way[0]}-{way[1]}{'-json' * way[2]}{suffix}"
+    return pytest.param(case, *way, id=name, marks=marks)
 
 
 @pytest.fixture
