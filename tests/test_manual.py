@@ -118,7 +118,7 @@ def _keywords(verb):
     names = set()
     for name, parameter in inspect.signature(verb).parameters.items():
         if parameter.kind is parameter.VAR_KEYWORD:
-            (options,) = typing.get_args(eval(parameter.annotation, verb.__globals__))
+            (options,) = typing.get_args(typing.get_type_hints(verb)[parameter.name])
             names |= options.__optional_keys__
         names.add(name)
     return names
