@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from raydlio.commands.arguments.flags import launch_options
-from raydlio.commands.arguments.parser import Parser
+from raydlio.commands.arguments.parser import Parser, verb_first
 from raydlio.commands.arguments.printing import note
 from raydlio.compat import flags
 from raydlio.compat.dlio.folder import Filing, MlpstorageCall
@@ -21,6 +21,7 @@ from raydlio.compat.mlpstorage.verbs import MODES, refuse_lacking
 from raydlio.compat.request import Request
 from raydlio.config.locations import NULL, checkpoint_location, data_location
 from raydlio.config.presets import is_mlperf, presets
+from raydlio.config.ranges import whole_number
 from raydlio.config.workload import Workload
 from raydlio.dataset.files import default_processes
 from raydlio.errors import UsageError
@@ -30,7 +31,7 @@ from raydlio.launch.options import Launch
 from raydlio.results.rules import Category
 from raydlio.runner.hosts import stated_memory_bytes
 
-_VERBS = {
+VERBS = {
     "training": ("datasize", "datagen", "run", "configview"),
     "checkpointing": ("datasize", "run", "configview"),
 }
@@ -57,10 +58,10 @@ class Command:
 
 
 def main(first: str, words: Sequence[str]) -> int:
-    if first in MODES and "kvcache" in words[:1]:
+    if first in MODES and "kvcache" in verb_first(words)[:1]:
         from raydlio.compat.mlpstorage import kvcache_command
 
-        return kvcache_command.main(first, words[1:])
+        return kvcache_command.main(first, verb_first(words)[1:])
     command, arguments = read_command(first, words)
     if command.verb == "datasize" and command.benchmark == "training":
         _forget_too_few_hosts(arguments)
@@ -81,17 +82,15 @@ def read_command(first: str, words: Sequence[str]) -> tuple[Command, Namespace]:
     mode = first if first in MODES else None
     if mode and words:
         refuse_lacking(words[0])  # Before its flags, which are unknown here.
-    usage = _V3_USAGE if mode else f"%(prog)s {'|'.join(_VERBS[first])} --model MODEL [FLAGS]"
+    usage = _V3_USAGE if mode else f"%(prog)s {'|'.join(VERBS[first])} --model MODEL [FLAGS]"
     parser = flags.new_parser(first, usage, _DESCRIPTION)
     for add in (flags.add_benchmark, flags.add_universal, flags.add_job):
         add(parser)
     arguments, rest = flags.parse(parser, words, typed_wins=bool(mode))
-    arguments.loops = 1 if arguments.loops is None else arguments.loops
-    if arguments.loops < 1:
-        raise UsageError(f"--loops is {arguments.loops}", "Give a whole number, 1 or more.")
+    arguments.loops = 1 if arguments.loops is None else whole_number(arguments.loops, "--loops")
     places.fill_from_variables(arguments)
-    benchmark = _choice(parser, rest, tuple(_VERBS)) if mode else first
-    verbs = _VERBS[benchmark]
+    benchmark = _choice(parser, rest, tuple(VERBS)) if mode else first
+    verbs = VERBS[benchmark]
     if mode and len(rest) > 1 and rest[0] not in verbs and rest[1] not in _PROTOCOLS:
         model = rest.pop(0)
         if arguments.model not in (None, model):
@@ -225,10 +224,12 @@ def _own_settings(command: Command, arguments: Namespace, workload: Workload) ->
                 settings["workflow.checkpoint"] = True
             elif folder is None and command.verb == "run":
                 note("unet3d saves no checkpoint, since --checkpoint-folder is not given.")
-    if folder is not None:
-        if command.protocol == "object" and folder.startswith(("/", "~")):
-            folder = f"file://{folder}"  # A path on a filesystem, and no key in the bucket.
-        settings["checkpoint.checkpoint_folder"] = places.under(folder, model)
+    key = "checkpoint.checkpoint_folder"
+    place = workload.overrides.get(key) if folder is None else places.under(folder, model)
+    if place and command.protocol == "object" and place.startswith(("/", "~")):
+        settings[key] = f"file://{place}"  # A path on a filesystem, and no key in the bucket.
+    elif folder is not None:
+        settings[key] = place
     return settings
 
 

@@ -127,7 +127,7 @@ class Training(Job[Result]):
             self._keep_results_out(group, self._listed)
         self.plan = plan = self._plan(
             group.hosts,
-            real_memory_bytes=sum(host.memory_bytes for host in group.facts),
+            real_memory_bytes=sum(host.mlperf_memory_bytes for host in group.facts),
             train_files=train.files,
             train_samples=train.samples,
             eval_samples=valid.samples if valid else None,
