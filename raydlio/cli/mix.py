@@ -35,7 +35,7 @@ def _mix(arguments: Namespace) -> None:
             arguments.json,
         )
         return
-    jobs = read_mix(arguments.file, Launch(**options))
+    jobs, _ = read_mix(arguments.file, Launch(**options))
     listed = [
         {"name": j.name, "kind": j.kind, "start_s": j.seconds("start", 0), **j.arguments}
         for j in jobs

@@ -8,12 +8,14 @@ has its own, and the run's credentials may be in a .env file that the driver nev
 from __future__ import annotations
 
 import contextlib
+import logging
 import os
 import pickle
 import select
 import signal
 import subprocess
 import sys
+import time
 from collections.abc import Callable
 from typing import Any, Self, TypeVar
 
@@ -27,6 +29,8 @@ Value = TypeVar("Value")
 
 _REQUEST_DEADLINE_S = 12.0  # Of one request to an object store, retries included.
 _PATIENCE_S = 600.0
+_NOTICE_S = 8.0
+_log = logging.getLogger("raydlio")  # Unless a script says otherwise, that is standard error.
 _storages: dict[str, Storage] = {}
 
 
@@ -65,9 +69,16 @@ class StorageProcess:
             child.stdin.flush()
             poller = select.poll()
             poller.register(child.stdout, select.POLLIN)
-            if not poller.poll(timeout_s * 1000):
-                hint = "Check the mount or the server from this machine, or use another folder."
-                raise StorageError(f"{root} has not answered for {timeout_s:.0f} s", hint)
+            began = time.monotonic()
+            while not poller.poll(
+                1000 * max(0, min(_NOTICE_S, began + timeout_s - time.monotonic()))
+            ):
+                waited_s = time.monotonic() - began
+                problem = f"{root} has not answered for {min(waited_s, timeout_s):.0f} s"
+                if waited_s >= timeout_s - 0.01:
+                    hint = "Check the mount or the server from this machine, or use another folder."
+                    raise StorageError(problem, hint)
+                _log.warning("waiting at %s: %s", time.strftime("%H:%M:%S"), problem)
             answer: Value | Exception = pickle.load(child.stdout)
         except BaseException as error:
             self.close()

@@ -7,7 +7,6 @@ the storage. Either keeps its leases until it is closed.
 from __future__ import annotations
 
 import contextlib
-import socket
 import threading
 import time
 from collections.abc import Callable
@@ -18,6 +17,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar
 from raydlio.config.environment import Environment
 from raydlio.errors import RunError
 from raydlio.launch.ranks.watchdog import Watchdog
+from raydlio.launch.waits import WaitLines
 from raydlio.metrics.progress import Progress
 from raydlio.rank.activity import Heartbeat
 from raydlio.rank.context import RankContext
@@ -69,7 +69,7 @@ class Housekeeper:
         current, place = self._session, self._location
         timeout_s = current.launch.stall_timeout
         self._store.run(place, _ANSWER_S, _start, current.environment, timeout_s, task, arguments)
-        watchdog = Watchdog([socket.gethostname()], timeout_s)
+        watchdog, lines = Watchdog([""], timeout_s), WaitLines()
         watchdog.restart(time.monotonic())
         while True:
             beat, values = self._store.run(place, _ANSWER_S, _poll)
@@ -82,10 +82,16 @@ class Housekeeper:
             watchdog.hear(0, beat, now := time.monotonic())
             if stall := watchdog.stall([0], now):
                 raise RunError(
-                    f"raydlio {stall.causes[0]} at {beat.file or place}, in {beat.position()}",
+                    f"stalled: {self._described(stall.causes[0], beat)}",
                     "Check the storage from this machine. If it is only slow, raise "
                     "--stall-timeout.",
                 )
+            cause = watchdog.waits([0], now).get(0, "")
+            lines.tell(current.observer, cause and self._described(cause, beat))
+
+    def _described(self, cause: str, beat: Heartbeat) -> str:
+        place = f"file {beat.file}" if beat.file else f"under {beat.root or self._location}"
+        return f"this machine {cause}, in {beat.position()}, {place}"
 
 
 def _start(

@@ -35,6 +35,7 @@ from raydlio.storage.base import (
     is_partial,
     partial_name,
 )
+from raydlio.storage.folders import make_folders
 from raydlio.storage.memory_file import memory_file
 from raydlio.storage.mounts import COPYING, caching_of, filesystem_of, mount_of
 from raydlio.storage.probe import UNSUPPORTED, probe
@@ -261,7 +262,7 @@ class PosixStorage(Storage):
             try:
                 return os.open(path, flags | os.O_EXCL, 0o666)
             except FileNotFoundError:
-                os.makedirs(os.path.dirname(path), exist_ok=True)
+                make_folders(os.path.dirname(path))
                 return os.open(path, flags | os.O_EXCL, 0o666)
         except FileExistsError:
             self._make_way(path)
@@ -352,7 +353,7 @@ class PosixStorage(Storage):
 
     def make_folder(self, folder: str) -> None:
         with self._explained(folder, "make"):
-            os.makedirs(self.prefix + folder, exist_ok=True)
+            make_folders(self.prefix + folder)
 
     def remove_folder(self, folder: str) -> None:
         with contextlib.suppress(OSError):

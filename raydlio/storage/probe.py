@@ -8,6 +8,7 @@ import os
 from collections.abc import Callable
 
 from raydlio.storage.base import Capabilities, partial_name
+from raydlio.storage.folders import make_folders
 from raydlio.storage.mounts import mount_of
 
 # How filesystems refuse an operation that they lack. Any other error is a failure.
@@ -18,7 +19,7 @@ def probe(folder: str) -> Capabilities:
     """Makes the folder if need be. Raises `OSError` if no file can be written there."""
     mount = mount_of(folder)
     path, renamed = (os.path.join(folder, partial_name()) for _ in range(2))
-    os.makedirs(folder, exist_ok=True)
+    make_folders(folder)
     file = open(path, "xb", buffering=0)  # noqa: SIM115
     try:
         with file:
@@ -32,7 +33,7 @@ def probe(folder: str) -> Capabilities:
             path = renamed
     finally:
         delete = _works(lambda: os.unlink(path))
-    os.makedirs(folder, exist_ok=True)  # On an object store, a folder goes with its last file.
+    make_folders(folder)  # On an object store, a folder goes with its last file.
     return Capabilities(
         rename=rename,
         overwrite=overwrite,

@@ -17,10 +17,18 @@ from raydlio.errors import InUseError, StorageError
 from raydlio.storage.base import Storage
 from raydlio.workspace.process import is_running, this_process
 from raydlio.workspace.recipe import Recipe
-from raydlio.workspace.record import ALL, FOLDER, Holder, Record, Use, load_records, record_key
+from raydlio.workspace.record import (
+    ALL,
+    FOLDER,
+    RENEW_S,
+    TERM_S,
+    Holder,
+    Record,
+    Use,
+    load_records,
+    record_key,
+)
 
-RENEW_S = 10.0
-TERM_S = 60.0
 _TIE_S = 3.0  # For the later of two jobs that start together to give way.
 _TRIES = 3
 
@@ -144,7 +152,10 @@ class Lease:
     def _wait_for_turn(self) -> None:
         give_up_at, own = time.monotonic() + _TIE_S, self.record
         while rivals := self._rivals(records := self._others()):
-            is_first = all(_place(own) < _place(rival) or not rival.holder for rival in rivals)
+            is_first = all(
+                not rival.holder or (rival.recipe is None and _place(own) < _place(rival))
+                for rival in rivals
+            )
             if not is_first or time.monotonic() > give_up_at:
                 raise in_use(self.storage.root, min(rivals, key=_place))
             time.sleep(0.1)

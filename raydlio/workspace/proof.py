@@ -9,9 +9,8 @@ from time import perf_counter
 from raydlio.errors import DatasetError, NotFoundError
 from raydlio.storage.base import Chunk, FileStatus, Lane, Storage, Upload
 from raydlio.workspace.comparison import File, Match
-from raydlio.workspace.lease import RENEW_S
 from raydlio.workspace.recipe import Recipe
-from raydlio.workspace.record import FOLDER, Record
+from raydlio.workspace.record import FOLDER, RENEW_S, Record
 
 Recipes = Collection[type[Recipe]]
 

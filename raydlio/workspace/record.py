@@ -19,11 +19,14 @@ from dataclasses import asdict, dataclass, field, replace
 from datetime import datetime
 from typing import Any, Literal
 
-from raydlio.errors import DatasetError, NotFoundError
-from raydlio.storage.base import Storage, WriteRaceError, is_partial
+from raydlio.errors import DatasetError, NotFoundError, StorageError
+from raydlio.storage.base import Storage, is_partial
 
 FOLDER = ".raydlio"
 FORMAT_VERSION = 1
+RENEW_S = 10.0
+TERM_S = 60.0
+"""A record that is not renewed for this long no longer holds a lease."""
 ALL = "all"
 """What a job uses if it leaves no room for any other in the folder."""
 
@@ -126,7 +129,9 @@ def _latest(storage: Storage, keys: tuple[str, ...]) -> Record | None:
             record = _parsed(storage, key) if status.size_bytes else None
         except NotFoundError:
             continue
-        except WriteRaceError:
+        except StorageError:  # Some mounts bar a file while it is being written.
+            if time.time() - (at or 0) > TERM_S / 2:
+                raise
             record = None
         if record:
             at = at or record.saved_at

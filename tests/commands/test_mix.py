@@ -40,7 +40,7 @@ def test_a_file_gives_typed_arguments_however_it_was_saved(tmp_path):
     changed = MIX.replace("kind: training", "Kind: Training").replace("\n", "\r\n\r\n")
     (tmp_path / "b.yaml").write_text(changed, encoding="utf-8-sig", newline="")
     for name in "ab":
-        train, save = read_mix(tmp_path / f"{name}.yaml", Launch())
+        (train, save), _ = read_mix(tmp_path / f"{name}.yaml", Launch())
         assert train.arguments == {"data_dir": "null://", "num_accelerators": 2, "hosts": "h1,h2"}
         assert (train.workload.train.epochs, save.seconds("start", 0)) == (1, 1.5)
 
@@ -160,3 +160,18 @@ def test_if_one_job_fails_all_end_and_the_records_are_kept(cluster, tmp_path):
         "completed",
     )
     assert all(job.alone and not job.together for job in result.jobs)
+
+
+@pytest.mark.parametrize(
+    "jobs",
+    [
+        ["kind: checkpoint, model: llama3-8b, checkpoint_folder: /x"] * 2,
+        ["kind: model-load, model_dir: /x", "kind: model-load, model: llama3-8b, model_dir: /x/"],
+    ],
+)
+def test_two_jobs_that_would_write_over_each_other_are_refused_at_once(tmp_path, jobs):
+    (file := tmp_path / "mix.yaml").write_text(
+        f"jobs: [{{name: a, {jobs[0]}}}, {{name: b, {jobs[1]}}}]"
+    )
+    with pytest.raises(raydlio.ConfigError, match=r"a and b both use the \w+ in /x"):
+        read_mix(file, Launch())

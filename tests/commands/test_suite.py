@@ -3,6 +3,7 @@
 import json
 import re
 import signal
+import sys
 from functools import partial
 from pathlib import Path
 
@@ -15,6 +16,8 @@ from raydlio.commands.suite.plan import plan_parts, read_suite, space_for
 from raydlio.commands.suite.resuming import command_line
 from raydlio.launch.options import Launch
 from raydlio.units import GIB, MIB
+from tests.support import jobs
+from tests.support.storages import mounted
 
 SUITE = """\
 jobs:
@@ -199,3 +202,45 @@ def test_any_callable_can_be_repeated(cluster):
     verb = partial(raydlio.checkpoint, workload, num_processes=1, num_checkpoints_write=1)
     done = raydlio.repeat(1, verb, checkpoint_folder="ckpt", num_checkpoints_read=0, probe=False)
     assert [run.status for run in done.runs] == ["completed"]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "changes", "again"),
+    [
+        ("", "", {}, []),
+        ("0.00001", "0.00002", {}, ["save"]),
+        ("", "", {"time_budget": "600s", "space_budget": GIB}, []),
+        ("", "", {"time_budget": "11m"}, ["save"]),
+        ("", "", {"space_budget": "2GiB"}, ["save"]),
+        ("", "", {"label": "another array"}, ["save"]),
+    ],
+)
+def test_a_resumed_suite_runs_a_changed_part_again(tmp_path, old, new, changes, again):
+    (file := tmp_path / "suite.yaml").write_text(
+        jobs.SUITE.replace("probe: false}", "strategy: all, concurrency: 999}")
+    )
+    given = {"data_dir": tmp_path / "data", "file": file, "results_dir": tmp_path / "results"}
+    given |= {"time_budget": "10m", "space_budget": "1GiB", "label": "an array"}
+    with jobs.without_ray():
+        with pytest.raises(raydlio.RunError, match="load did not complete") as failed:
+            raydlio.suite(**given)
+        file.write_text(jobs.SUITE.replace(old, new))
+        done = raydlio.suite(resume=True, **given | changes)
+    before = {run.results_path for run in failed.value.result.runs}
+    assert [run.name for run in done.runs if run.results_path not in before] == [*again, "load"]
+    assert [run.name for run in done.runs] == ["save", "load"]
+
+
+def test_a_mount_that_hangs_ends_a_suite_with_the_stall_in_its_result(
+    cluster, raydlio_cli, tmp_path
+):
+    (tmp_path / "files").mkdir()
+    (tmp_path / "s.yaml").write_text(jobs.SUITE)
+    view = (sys.executable, "-m", "tests.support.fuse_views", "hanging", tmp_path / "files")
+    with mounted(*view) as point:
+        words = "--file s.yaml --time-budget 2m --hosts h1 --stall-timeout 3 --json"
+        done = raydlio_cli("suite", "--data-dir", point, *words.split())
+    result = raydlio.load_result(done.json["results_path"])
+    assert (done.status, result.status) == (1, "failed")
+    assert "stalled" in result.error.message + result.parts[0].answer
+    assert f"`raydlio clean {result.work_dir}` removes" in result.warnings[-1].message

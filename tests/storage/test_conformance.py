@@ -148,7 +148,7 @@ def interrupted_datagen(name, roots):
     workload, root = tiny(dataset={"format": "csv", "num_files_train": 4}), roots[0]
     storage = open_storage(root)
 
-    def killed(context):
+    def killed(context, records):
         if not context.rank:
             whole = STORAGES[name][2]  # Only then does a killed write leave nothing.
             storage.write("train/other" if whole else "train/img_0_of_4.csv", [b"1,2"])

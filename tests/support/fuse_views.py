@@ -4,6 +4,7 @@
   does. Mount one folder twice to get two clients.
 - `mountpoint` has the limits that Mountpoint for Amazon S3 documents, with `--allow-delete`.
 - `write-once` has those of its default flags.
+- `hanging` stops for good at the first deletion of a data file.
 - `capped-N` moves N MB/s, reads and writes together.
 """
 
@@ -91,6 +92,13 @@ class Capped(Passthrough):
         time.sleep(max(0.0, self._free_at - now))
 
 
+class Hanging(Passthrough):
+    def unlink(self, path):
+        if path.endswith((".npy", ".pt")):
+            time.sleep(86_400)
+        super().unlink(path)
+
+
 class Mountpoint(Passthrough):
     """New files only, written in order. One appears in the folder at its fsync or close."""
 
@@ -149,6 +157,8 @@ def main(kind, folder, mount_point):
     if kind == "caching":
         view = Passthrough(folder)
         options = dict.fromkeys(("entry_timeout", "attr_timeout", "negative_timeout"), _CACHE_S)
+    elif kind == "hanging":
+        view, options = Hanging(folder), {}
     elif kind.startswith("capped-"):
         view, options = Capped(folder, 1e6 * float(kind.partition("-")[2])), {}
     else:

@@ -11,6 +11,7 @@ from unittest.mock import patch
 import psutil
 
 import raydlio
+from raydlio.output.progress import showing
 from raydlio.storage.registry import storage_class
 from tests.support.checkpoints import small
 from tests.support.command import eventually
@@ -94,7 +95,7 @@ def without_ray():
     stand_ins = {
         "runner.session.Session.start_ranks": start_ranks,
         "runner.session.Session.connect": lambda _: None,
-        "runner.session.showing": lambda given: contextlib.nullcontext(raydlio.Observer()),
+        "runner.session.showing": lambda given: showing(given is not True and given),
         "results.storage_process.StorageProcess.run": lambda _, root, s, call, *given: call(*given),
         "launch.ranks.live_metrics.published": lambda *_: contextlib.nullcontext(),
         "commands.suite.run._MOST_RUNS": 1,

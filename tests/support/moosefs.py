@@ -57,7 +57,8 @@ def _configure(folder):
         "master/metadata.mfs": "MFSM NEW",
         "exports.cfg": f"{_ADDRESS} / rw,alldirs,admin,maproot=0:0\n",
         "disks.cfg": f"{folder}/chunks\n",
-        "master.cfg": f"{user}DATA_PATH = {folder}/master\nEXPORTS_FILENAME = {folder}/exports.cfg\n",
+        "master.cfg": f"{user}DATA_PATH = {folder}/master\n"
+        f"EXPORTS_FILENAME = {folder}/exports.cfg\n",
         "chunks.cfg": f"{user}DATA_PATH = {folder}/server\nHDD_CONF_FILENAME = {folder}/disks.cfg\n"
         f"MASTER_HOST = {_ADDRESS}\nMASTER_RECONNECTION_DELAY = 1\n",
     }

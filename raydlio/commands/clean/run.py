@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Unpack
 
 from raydlio.commands.clean import sweep
-from raydlio.config.locations import Given, normalize_location
+from raydlio.config.locations import Given, is_object_location, normalize_location
 from raydlio.errors import Interrupted, NotFoundError, RunError
 from raydlio.launch.options import Launch, LaunchOptions
 from raydlio.metrics.progress import Progress
@@ -89,7 +89,8 @@ def _check(context: RankContext, location: str) -> None:
     try:
         context.open_storage(location).check(writing=False)
     except NotFoundError as error:
-        raise NotFoundError(error.message, "Check the location: nothing is there.") from None
+        if not is_object_location(location):  # A prefix goes with its last object.
+            raise NotFoundError(error.message, "Check the path, and that it is mounted.") from None
 
 
 def _report(location: str, what_if: bool, swept: sweep.Swept) -> Cleaned:

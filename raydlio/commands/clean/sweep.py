@@ -22,10 +22,18 @@ from raydlio.rank.context import RankContext
 from raydlio.rank.workspace import removal
 from raydlio.storage.base import Storage, is_partial
 from raydlio.workspace.file_list import FileList
-from raydlio.workspace.lease import TERM_S, Lease, in_use, rivals_of
+from raydlio.workspace.lease import Lease, in_use, rivals_of
 from raydlio.workspace.proof import Proof, recover
 from raydlio.workspace.recipe import Recipe
-from raydlio.workspace.record import ALL, FOLDER, Holder, Record, folder_of_record, load_records
+from raydlio.workspace.record import (
+    ALL,
+    FOLDER,
+    TERM_S,
+    Holder,
+    Record,
+    folder_of_record,
+    load_records,
+)
 from raydlio.workspace.removal import Tally
 
 RECIPES = (DatasetRecipe, CheckpointRecipe, ModelRecipe, CacheRecipe, SuiteRecipe, FileList)

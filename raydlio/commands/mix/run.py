@@ -10,7 +10,7 @@ from datetime import datetime
 from typing import TYPE_CHECKING, Any, Unpack
 
 from raydlio.commands.job_file import JobSpec, missing_arguments, read_jobs
-from raydlio.commands.mix.checks import CHECKS, check_job
+from raydlio.commands.mix.checks import CHECKS, check_jobs
 from raydlio.commands.mix.result import Mix, MixedJob
 from raydlio.config.locations import Given
 from raydlio.errors import ConfigError, Interrupted, RaydlioError
@@ -21,6 +21,7 @@ from raydlio.results.base import RecordFields, ResultWarning, RunResult
 from raydlio.results.figures import Figure
 from raydlio.results.folder import ResultsFolder
 from raydlio.results.kinds import find_kind
+from raydlio.results.outside import DataRead
 from raydlio.runner.collection import Named, options_of
 from raydlio.runner.ending import Ending
 from raydlio.runner.run import results_root
@@ -38,17 +39,20 @@ _FOR_EVER = [(-1e9, 1e9)]
 def mix(file: Given, *, results_dir: Given | None = None, **options: Unpack[LaunchOptions]) -> Mix:
     """Run the jobs of a YAML file, each alone and then all together. Raises as `run` does."""
     launch = Launch(**options)
-    jobs = read_mix(file, launch)
+    jobs, read = read_mix(file, launch)
     with session(launch) as current:
         name = launch.folder_name("mix")
-        folder = ResultsFolder(results_root(results_dir, None), name, current.environment)
+        folder = ResultsFolder(
+            results_root(results_dir, None), name, current.environment, read=read
+        )
         mixing, ending = _Mixing(jobs, current, folder.path), Ending(folder, launch)
         with folder.opened(current.environment):
             ending.watch(mixing.work, lambda: not mixing.alone)
             return ending.deliver(ending.save(lambda fields: mixing.result(fields, str(file))))
 
 
-def read_mix(file: Given, launch: Launch) -> list[JobSpec]:
+def read_mix(file: Given, launch: Launch) -> tuple[list[JobSpec], list[DataRead]]:
+    """The jobs, and the data that they read."""
     jobs = read_jobs(file, "mix file", CHECKS, extra=["start"])
     if len(jobs) < 2:
         raise ConfigError(f"{jobs[0].where}: a mix needs a second job", "Add one to `jobs:`.")
@@ -56,8 +60,7 @@ def read_mix(file: Given, launch: Launch) -> list[JobSpec]:
         job.seconds("start", 0)
         if missing := missing_arguments(job):
             raise ConfigError(f"{job.where}: the job {job.name} lacks {', '.join(missing)}")
-        check_job(job, launch)
-    return jobs
+    return jobs, check_jobs(jobs, launch)
 
 
 class _Gate(Observer):

@@ -58,6 +58,7 @@ def aws_session(*, signed: bool) -> Any:
 
     # Without keys to find, a profile that this host lacks must not be an error.
     session = Session(None if signed else {"profile": (None, None, None, None)})
+    session.register_component("data_loader", _data_loader())
     # A key that was pasted, or read from a file, often ends in a line break.
     key, secret, token = (os.environ.get(name, "").strip() or None for name in _KEYS)
     if key and secret:
@@ -65,6 +66,14 @@ def aws_session(*, signed: bool) -> Any:
     if region := os.environ.get("AWS_REGION"):
         session.set_config_variable("region", region)
     return session
+
+
+@functools.cache
+def _data_loader() -> Any:
+    """Reading botocore's description of S3 takes a fifth of a second, so all sessions share it."""
+    from botocore.loaders import create_loader
+
+    return create_loader()
 
 
 def obstore_settings(bucket: str, endpoint: str) -> dict[str, Any]:

@@ -46,8 +46,10 @@ class XmlApi:
 
     def has_objects(self, uri: str) -> bool:
         """Asks for one key. s3dlio would drop the prefix's final `/`, which S3 Express needs."""
-        answer = self._call("list_objects_v2", Prefix=self._key(uri), MaxKeys=1)
-        return bool(answer.get("Contents") or answer.get("IsTruncated"))
+        # SeaweedFS counts an empty folder as that one key, and then says that there is no more.
+        sizes = ({"MaxKeys": 1}, {})
+        answers = (self._call("list_objects_v2", Prefix=self._key(uri), **size) for size in sizes)
+        return any(answer.get("Contents") or answer.get("IsTruncated") for answer in answers)
 
     def page(self, uri: str, recursive: bool, marker: Marker) -> Page:
         level = {} if recursive else {"Delimiter": "/"}
