@@ -117,7 +117,7 @@ def test_what_cannot_be_removed_is_named_and_stays_raydlios(data, monkeypatch):
 @pytest.mark.parametrize("below", ["", "/a", "/a/raydlio-suite-*/load"])
 def test_nothing_is_removed_while_a_job_uses_any_of_it(data, tmp_path, below):
     jobs.datagen(data / "z", None)
-    job = jobs.Stopped(str(data), 18, jobs.suite, str(data / "a"), tmp_path / "results")
+    job = jobs.Stopped(str(data), (1, ".pt"), jobs.suite, str(data / "a"), tmp_path / "results")
     try:
         (work_dir,) = data.glob("a/raydlio-suite-*")
         (work_dir / "load").mkdir(exist_ok=True)

@@ -82,9 +82,7 @@ def test_every_verb_that_reads_refuses(table, tmp_path):
     assert_refused(table, jobs.train, ".", "train/results")
     described = tiny(dataset={"format": "parquet", "num_files_train": 2, "num_samples_per_file": 9})
     assert_refused(table, raydlio.run, described, data_dir=".", num_accelerators=1)
-    text = (
-        "jobs: [{kind: kvcache, model: tiny-1b, cache_dir: /x}, {kind: model-load, model_dir: .}]"
-    )
+    text = "jobs: [{name: a, kind: model-load, model_dir: /x}, {kind: model-load, model_dir: .}]"
     (file := tmp_path / "mix.yaml").write_text(text)
     assert_refused(table, raydlio.mix, file)
 

@@ -224,7 +224,7 @@ def held_at_its_first_file(verb, root, *arguments):
     write = kind.write
 
     def waiting_write(storage, key, chunks, **options):
-        if key.endswith((".npy", ".pt", ".safetensors", ".bin")) and not has_come.is_set():
+        if key.endswith(jobs.DATA) and not has_come.is_set():
             has_come.set()
             may_go.wait(60)
         return write(storage, key, chunks, **options)

@@ -23,6 +23,7 @@ DATASETS = {
     "csv": tiny(dataset={"format": "csv", "num_files_train": 4}),
     "tfrecord": tiny(dataset={"format": "tfrecord", "num_files_train": 4}),
 }
+DATA = (".npy", ".pt", ".safetensors", ".bin")
 SUITE = """jobs:
   - {name: save, kind: checkpoint, model: llama3-8b, num_processes: 1, probe: false,
      num_checkpoints_write: 1, params: {checkpoint.scale: 0.00001}}
@@ -109,17 +110,18 @@ def without_ray():
 
 
 class Stopped:
-    """A verb in a process of its own, which is stopped, and so still lives, after this many steps.
+    """A verb in a process of its own, which is stopped, and so still lives.
 
-    A step is a chunk that it has handed to the storage below `root`, or a file that it has deleted.
+    `moment` is a number of steps, and the endings of the keys that count. A step is a chunk that
+    it has handed to the storage below `root`, or a file that it has deleted there.
     """
 
-    def __init__(self, root, steps, verb, *arguments, **keywords):
+    def __init__(self, root, moment, verb, *arguments, **keywords):
         context = multiprocessing.get_context("forkserver")
         context.set_forkserver_preload(
             [__name__, "raydlio.commands.suite.run", "raydlio.launch.ranks.live_metrics"]
         )
-        order = (dict(os.environ), root, steps, verb, arguments, keywords)
+        order = (dict(os.environ), root, moment, verb, arguments, keywords)
         self._process = context.Process(target=_run_until, args=order, daemon=True)
         self._process.start()
         self.pid = self._process.pid
@@ -143,26 +145,26 @@ class Stopped:
         return True
 
 
-def _run_until(env, root, steps, verb, arguments, keywords):
+def _run_until(env, root, moment, verb, arguments, keywords):
     os.environ.update(env)
     kind, taken = storage_class(root), itertools.count(1)
     write, delete = kind.write, kind.delete
 
-    def step(storage):
-        if storage.root.startswith(root) and next(taken) == steps:
+    def step(storage, key):
+        if storage.root.startswith(root) and key.endswith(moment[1]) and next(taken) == moment[0]:
             os.kill(os.getpid(), signal.SIGSTOP)
 
     def stepping_write(storage, key, chunks, **options):
         def stepping():
             for chunk in chunks:
                 yield chunk
-                step(storage)
+                step(storage, key)
 
         # The stop comes before any check that `chunks` makes at its end.
         return write(storage, key, stepping(), **options)
 
     kind.write = stepping_write
-    kind.delete = lambda storage, key: (delete(storage, key), step(storage))
+    kind.delete = lambda storage, key: (delete(storage, key), step(storage, key))
     try:
         with without_ray():
             verb(*arguments, **keywords)

@@ -71,7 +71,9 @@ def test_a_jobs_own_earlier_attempt_is_no_obstacle(take):
 
 
 def test_a_stopped_job_keeps_its_lease_and_a_killed_one_loses_it_at_once(take, tmp_path):
-    job = jobs.Stopped(str(tmp_path), 4, jobs.checkpoint, str(tmp_path), f"{tmp_path}-results")
+    job = jobs.Stopped(
+        str(tmp_path), (1, ".pt"), jobs.checkpoint, str(tmp_path), f"{tmp_path}-results"
+    )
     try:
         age(tmp_path, 10 * TERM_S)
         with pytest.raises(InUseError, match=f"process {job.pid}"):

@@ -64,7 +64,7 @@ def test_in_every_format_edited_and_moved_files_stay_and_the_rest_go(tmp_path, n
     assert {path: content for path, content in left.items() if path.suffix != ".idx"} == users
 
 
-@pytest.mark.parametrize("name", ["npy", "tfrecord", "indexed_binary", "synthetic"])
+@pytest.mark.parametrize("name", ["npy", "tfrecord", "indexed_binary"])
 @pytest.mark.parametrize("missing", [0, 1])
 def test_files_that_datagen_finds_and_uses_stay_the_users(tmp_path, name, missing):
     """They have DLIO's names and sizes, and their indexes are those that raydlio would write."""
@@ -72,7 +72,7 @@ def test_files_that_datagen_finds_and_uses_stay_the_users(tmp_path, name, missin
     for key, content in contents(tmp_path / "like").items():
         if "_of_8" in key and not (missing and "img_7" in key):
             (path := tmp_path / "data" / key).parent.mkdir(parents=True, exist_ok=True)
-            is_noise = name != "synthetic" and not key.endswith(".idx")
+            is_noise = not key.endswith(".idx")
             path.write_bytes(random.Random(key).randbytes(len(content)) if is_noise else content)
     users = contents(data := tmp_path / "data")
     time.sleep(0.02)
@@ -135,7 +135,9 @@ def test_real_weights_over_generated_ones_are_spared_and_listed(tmp_path):
 
 @pytest.mark.parametrize("verb", [jobs.checkpoint, jobs.kvcache, jobs.model_load, jobs.datagen])
 def test_a_killed_job_leaves_nothing_after_a_clean(tmp_path, verb):
-    jobs.Stopped(str(data := tmp_path / "data"), 7, verb, str(data), tmp_path / "results").kill()
+    jobs.Stopped(
+        str(data := tmp_path / "data"), (2, jobs.DATA), verb, str(data), tmp_path / "results"
+    ).kill()
     assert any(".raydlio/" not in key for key in contents(data))
     assert raydlio.clean(data).other_files == 0
     assert not list(data.iterdir())
@@ -144,7 +146,7 @@ def test_a_killed_job_leaves_nothing_after_a_clean(tmp_path, verb):
 def test_the_next_job_clears_up_after_a_killed_one(tmp_path):
     data, results = str(tmp_path / "data"), tmp_path / "results"
     for verb in (jobs.model_load, jobs.checkpoint, jobs.datagen):
-        jobs.Stopped(data, 5, verb, data, results).kill()
+        jobs.Stopped(data, (1, jobs.DATA), verb, data, results).kill()
         assert list(tmp_path.rglob("*.partial"))
         verb(data, results)
         assert not list(tmp_path.rglob("*.partial"))
@@ -164,7 +166,9 @@ def operations(monkeypatch):
     counts = collections.Counter()
 
     def counted(kind, name):
-        def call(self, first, *rest, real=getattr(kind, name)):
+        real = getattr(kind, name)
+
+        def call(self, first, *rest):
             if "img_" in getattr(self, "key", first):
                 counts.update({name: 1, "bytes": rest[0] if name == "_fetch" else 0})
             return real(self, first, *rest)

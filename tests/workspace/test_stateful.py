@@ -81,7 +81,9 @@ class Machine(RuleBasedStateMachine):
 
     @rule(verb=VERBS, folder=FOLDERS, steps=st.integers(1, 24))
     def start(self, verb, folder, steps):
-        self.stopped.append(jobs.Stopped(self.root, steps, verb, self.root + folder, self.results))
+        self.stopped.append(
+            jobs.Stopped(self.root, (steps, ""), verb, self.root + folder, self.results)
+        )
 
     @rule(choice=CHOICES, is_killed=yes_or_no)
     def end(self, choice, is_killed):

@@ -14,7 +14,7 @@ def test_the_next_job_aborts_a_killed_ones_upload(s3_server, monkeypatch, tmp_pa
         monkeypatch.setenv(name, value)
     storage = open_storage(root := f"s3://{(bucket := s3_server.new_bucket())}/data")
     s3_server.request("POST", f"{bucket}/data/global_epoch1_step1/mine.tar", query="uploads=")
-    jobs.Stopped(root, 6, jobs.checkpoint, root, tmp_path).kill()
+    jobs.Stopped(root, (2, KEY), jobs.checkpoint, root, tmp_path).kill()
     assert {upload.key for upload in storage.uploads()} == {KEY, "global_epoch1_step1/mine.tar"}
     with jobs.without_ray():
         verb(root, tmp_path)

@@ -47,7 +47,7 @@ class XmlApi:
     def has_objects(self, uri: str) -> bool:
         """Asks for one key. s3dlio would drop the prefix's final `/`, which S3 Express needs."""
         # SeaweedFS counts an empty folder as that one key, and then says that there is no more.
-        sizes = ({"MaxKeys": 1}, {})
+        sizes: tuple[dict[str, int], ...] = ({"MaxKeys": 1}, {})
         answers = (self._call("list_objects_v2", Prefix=self._key(uri), **size) for size in sizes)
         return any(answer.get("Contents") or answer.get("IsTruncated") for answer in answers)
 
