@@ -7,7 +7,7 @@ the same names for editors and type checkers.
 from importlib import import_module
 from typing import Any
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 _PUBLIC = {
     "commands.clean.run": ["Cleaned", "clean"],

@@ -55,7 +55,7 @@ def add_commands(commands: Commands) -> None:
     flags.add_data_dir(parser)
     flags.add_num_processes(parser, "writers (default: up to 8 a host)")
     parser.add_argument(
-        "--overwrite", action="store_true", help="replace the dataset that is there already"
+        "--overwrite", action="store_true", help="replace the dataset that raydlio wrote there"
     )
     flags.add_launch(parser)
 

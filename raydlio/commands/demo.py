@@ -8,8 +8,10 @@ import tempfile
 from collections.abc import Mapping
 from typing import Any, Unpack
 
+from raydlio.commands.clean.run import clean
 from raydlio.config.locations import Given
 from raydlio.config.workload import Workload
+from raydlio.errors import RaydlioError
 from raydlio.kinds.training.result import Result
 from raydlio.kinds.training.run import run
 from raydlio.launch.options import LaunchOptions
@@ -40,11 +42,8 @@ def demo(
     here = os.getcwd() if os.access(".", os.W_OK) else tempfile.mkdtemp(prefix="raydlio-")
     with contextlib.ExitStack() as stack:
         if data_dir is None:
-            data_dir = stack.enter_context(
-                tempfile.TemporaryDirectory(
-                    prefix="raydlio-demo-", dir=here, ignore_cleanup_errors=True
-                )
-            )
+            data_dir = tempfile.mkdtemp(prefix="raydlio-demo-", dir=here)
+            stack.callback(_remove, data_dir)
             if not options.get("hosts") and not options.get("hostfile"):
                 options["hosts"] = "localhost"
         return run(
@@ -54,3 +53,9 @@ def demo(
             results_dir=results_dir or os.path.join(here, "results"),
             **options,
         )
+
+
+def _remove(folder: str) -> None:
+    with contextlib.suppress(RaydlioError, OSError):  # It stays if anything else is in it.
+        clean(folder, progress=False)
+        os.rmdir(folder)

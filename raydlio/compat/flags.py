@@ -87,7 +87,7 @@ def add_job(parser: Parser) -> None:
     flags.add_size(parser)
     parser.add_argument("--num-processes", "-np", type=int, metavar="N", help="ranks in all")
     parser.add_argument(
-        "--overwrite", action="store_true", help="datagen: replace a dataset of other parameters"
+        "--overwrite", action="store_true", help="datagen: replace raydlio's own dataset there"
     )
     flags.add_launch(parser)
 

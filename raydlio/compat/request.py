@@ -286,7 +286,7 @@ def _claim(request: Request, current: Session) -> DlioFolder:
     folder = DlioFolder(filing, request.workload, current.environment, read)
     if filing.exact and folder.path != (wanted := normalize_location(filing.parent)):
         current.observer.note(
-            f"warning: two runs never share a folder, and another run may have {wanted}. "
+            f"warning: two runs never share a folder, and another run has or had {wanted}. "
             f"This run's files go to {folder.path}."
         )
     return folder

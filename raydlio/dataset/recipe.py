@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import re
+import threading
 import zlib
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
@@ -13,17 +14,20 @@ from typing import Any
 from raydlio.config.workload import Workload
 from raydlio.dataset.manifest import COMPLETE_KEY, KEY, Manifest, load_manifest, parse_manifest
 from raydlio.dataset.names import SPLITS, Names
+from raydlio.dataset.size import encoding_bytes
 from raydlio.errors import DatasetError
 from raydlio.formats.base import Format, Shape
 from raydlio.formats.common.shapes import ShapeFinder, mean_shape
 from raydlio.formats.noise import Noise
 from raydlio.formats.registry import open_format
 from raydlio.storage.base import Storage
+from raydlio.units import GIB
 from raydlio.workspace.comparison import File, Match, telling_head
 from raydlio.workspace.file_list import clue_named
 from raydlio.workspace.recipe import Recipe
 from raydlio.workspace.record import Record
 
+_MEMORY_BYTES = 2 * GIB
 _INDEX = re.compile(r".*_(\d{1,18})_of_\d+\.", re.DOTALL)
 _CLAIMS = ".raydlio-datagen"  # Where a killed datagen of an earlier release left its claim.
 _CLAIM = re.compile(rf"{re.escape(_CLAIMS)}/\d+_[0-9a-f]{{8}}_\d+_[\w.-]*\.claim")
@@ -61,10 +65,11 @@ class DatasetRecipe(Recipe):
                 return Match.FOREIGN
             content = self._format.sidecars(data_key, shape)[file.key]
             return file.compare([content], len(content), None)
-        size_bytes, head_bytes = self._format.file_bytes(shape), self._head_bytes(shape)
-        encodings = self._format.encodings(shape, self.noise(position))
-        matches = (file.compare(chunks, size_bytes, head_bytes) for chunks in encodings)
-        return next(filter(None, matches), Match.FOREIGN)
+        with self._encoders:
+            size_bytes, head_bytes = self._format.file_bytes(shape), self._head_bytes(shape)
+            encodings = self._format.encodings(shape, self.noise(position))
+            matches = (file.compare(chunks, size_bytes, head_bytes) for chunks in encodings)
+            return next(filter(None, matches), Match.FOREIGN)
 
     def folders(self) -> Sequence[str]:
         indexes = self._sidecar_keys(self._splits[0].key(0))
@@ -107,6 +112,11 @@ class DatasetRecipe(Recipe):
     @cached_property
     def _shapes(self) -> ShapeFinder:
         return ShapeFinder(self._format.dataset)
+
+    @cached_property
+    def _encoders(self) -> threading.Semaphore:
+        held_bytes = 2 * encoding_bytes(self._format.dataset)  # Two seeds are compared.
+        return threading.Semaphore(max(1, _MEMORY_BYTES // max(1, held_bytes)))
 
     @cached_property
     def _last_head(self) -> dict[Shape, int | None]:

@@ -14,6 +14,7 @@ from raydlio.formats.registry import open_format
 from raydlio.units import format_bytes
 
 _SAMPLE_FILES = 1000
+_PARQUET_COPIES = 3  # pyarrow holds a row group about three times while it encodes it.
 _PARQUET_GROWTH = 1.4  # Dictionary encoding makes columns of random floats this much larger.
 _WIDEST_SPREAD = 4  # Times the mean. No side is drawn below 1, so samples then average twice it.
 
@@ -47,3 +48,9 @@ def nominal_bytes(dataset: Dataset, shape: Shape) -> int:
     elif dataset.format == "csv":
         sample_bytes *= 4  # Up to three digits and a comma for a byte.
     return round(sample_bytes * dataset.num_samples_per_file)
+
+
+def encoding_bytes(dataset: Dataset) -> int:
+    """The memory that making one file may take, beyond a few chunks."""
+    rows = min(dataset.num_samples_per_file, dataset.parquet.row_group_size)
+    return round(_PARQUET_COPIES * rows * dataset.sample_bytes) * (dataset.format == "parquet")

@@ -17,7 +17,7 @@ from raydlio.config.workload import Workload
 from raydlio.dataset.manifest import KEY, Manifest, load_manifest, parameters
 from raydlio.dataset.names import SPLITS, Names
 from raydlio.dataset.recipe import DatasetRecipe
-from raydlio.dataset.size import generated_bytes, nominal_bytes
+from raydlio.dataset.size import encoding_bytes, generated_bytes, nominal_bytes
 from raydlio.errors import DatasetError
 from raydlio.formats.base import Shape
 from raydlio.formats.common.shapes import sample_shapes
@@ -43,7 +43,6 @@ _SAMPLE_FILES = 1000
 _LARGE_FILE_BYTES = 4 * MIB  # Sizes vary, so some files of this mean may need several parts.
 _LARGEST_SHARE = 4  # Of the mean file: sizes vary, and as text a byte takes up to four.
 _UPLOAD_BYTES = 128 * MIB  # What one multipart upload may hold in memory.
-_PARQUET_COPIES = 3  # pyarrow holds a row group about three times while it encodes it.
 
 
 class File(NamedTuple):
@@ -258,9 +257,7 @@ def _write_threads(context: RankContext, workload: Workload, objects: bool) -> i
     cores = limits.cores_per_rank(context.local_ranks)
     dataset = workload.dataset
     thread_bytes = min(dataset.num_samples_per_file * dataset.sample_bytes, _UPLOAD_BYTES)
-    if dataset.format == "parquet":
-        rows = min(dataset.num_samples_per_file, dataset.parquet.row_group_size)
-        thread_bytes += _PARQUET_COPIES * rows * dataset.sample_bytes
+    thread_bytes += encoding_bytes(dataset)
     fit = int(limits.memory_bytes() / 2 / context.local_ranks // thread_bytes)
     return max(1, min(_MAX_THREADS, fit, max(12, 3 * cores) if objects else cores))
 

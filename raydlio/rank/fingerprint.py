@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import posixpath
 import zlib
 from collections.abc import Sequence
 
@@ -14,11 +15,15 @@ MISSING = "missing"
 _HEAD_BYTES = 4096  # The same on every host, whatever its page size.
 
 
-def fingerprint(context: RankContext, location: str, keys: Sequence[str]) -> dict[str, str]:
+def fingerprint(
+    context: RankContext, location: str, keys: Sequence[str], afresh: bool
+) -> dict[str, str]:
     """Each file's size, and a checksum of its first bytes."""
     lane, seen = Lane(_HEAD_BYTES), {}
     context.activity.begin("storage check", 0, [lane], location)
     storage = context.open_storage(location)
+    for folder in sorted({"", *map(posixpath.dirname, keys)}) if afresh else ():
+        storage.look_again(folder)
     for key in keys:
         try:
             with storage.open(key, lane) as source:

@@ -36,7 +36,8 @@ def claim(
         shared.release(finished=True)
     lease = leases(context)[location, kind.what] = Lease(storage, holder, kind.what, "writes")
     lease.adopt(recover(storage, lease.earlier, {kind: clues}) if clues else ())
-    removal(context, Proof(storage, lease.earlier, [kind]), lease).remove_unfinished()
+    if lease.earlier:
+        removal(context, Proof(storage, lease.earlier, [kind]), lease).remove_unfinished()
     return list(lease.earlier)
 
 

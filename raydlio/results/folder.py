@@ -17,7 +17,6 @@ from raydlio.config.locations import NULL, is_object_location, normalize_locatio
 from raydlio.errors import StorageError, UsageError
 from raydlio.results import making
 from raydlio.results.base import Record, to_plain
-from raydlio.results.files import MAIN_FILES
 from raydlio.results.outside import DataRead, require_outside
 from raydlio.results.storage_process import StorageProcess
 from raydlio.storage.base import Chunk
@@ -33,8 +32,8 @@ class ResultsFolder:
     """Claimed before the run, so that a folder that cannot be written costs no run.
 
     It may be on an object store. That takes the run's `environment`, here or in `opened`.
-    With `exact`, it is `results_dir` itself, unless another run has that. It is refused inside
-    the data that is to be `read`.
+    With `exact`, it is `results_dir` itself, unless another run has that or it `is_used`.
+    It is refused inside the data that is to be `read`.
     """
 
     def __init__(
@@ -44,6 +43,7 @@ class ResultsFolder:
         environment: Environment | None = None,
         *,
         exact: bool = False,
+        is_used: Callable[[str], bool] = making.has_results,
         read: Iterable[DataRead] = (),
     ) -> None:
         parent = normalize_location(results_dir)
@@ -65,7 +65,7 @@ class ResultsFolder:
             exact
             and not is_object_location(parent)
             and self._store.run(
-                parent, _TIMEOUT_S, making.take_exactly, parent, Holder(command="dlio"), MAIN_FILES
+                parent, _TIMEOUT_S, making.take_exactly, parent, Holder(command="dlio"), is_used
             )
         )
         self.path = parent if self._is_exact else self._claim(stem)

@@ -6,10 +6,11 @@ import contextlib
 import itertools
 import os
 import secrets
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from raydlio.errors import InUseError, StorageError, UsageError
+from raydlio.results.files import MAIN_FILES
 from raydlio.storage.mounts import mount_of
 from raydlio.storage.registry import open_storage
 from raydlio.workspace.lease import Lease
@@ -18,15 +19,19 @@ from raydlio.workspace.record import Holder
 _leases: dict[str, Lease] = {}
 
 
-def take_exactly(folder: str, holder: Holder, taken_by: tuple[str, ...]) -> bool:
-    """False if another run has the folder, or has left one of the files `taken_by` in it."""
+def take_exactly(folder: str, holder: Holder, is_used: Callable[[str], bool]) -> bool:
+    """False if another run has the folder, or if results there could replace a file."""
     try:
         _leases[folder] = Lease(open_storage(folder), holder, "results", "writes")
     except (InUseError, StorageError):
         return False
-    if is_used := any(os.path.lexists(os.path.join(folder, name)) for name in taken_by):
+    if is_used(folder):
         give_up(folder)
-    return not is_used
+    return folder in _leases
+
+
+def has_results(folder: str) -> bool:
+    return any(name in MAIN_FILES or name.endswith(".parquet") for name in os.listdir(folder))
 
 
 def give_up(folder: str) -> None:

@@ -16,7 +16,10 @@ def hosts_apart(group: RankGroup, location: str, keys: Sequence[str]) -> list[st
     """The hosts on which these files are not what they are on the first host."""
     if len(group.hosts) == 1:
         return []
-    seen = group.all(fingerprint, location, keys, ranks=group.leaders)
+    for afresh in (False, True):  # A host may remember an earlier file of the same name.
+        seen = group.all(fingerprint, location, keys, afresh, ranks=group.leaders)
+        if all(each == seen[0] for each in seen):
+            break
     return [host.name for host, each in zip(group.hosts, seen, strict=True) if each != seen[0]]
 
 

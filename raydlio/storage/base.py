@@ -353,6 +353,9 @@ class Storage(ABC):
     def evict(self, key: str, lane: Lane) -> None:  # noqa: B027
         """Drop this file from this host's cache, if there is one."""
 
+    def look_again(self, folder: str) -> None:  # noqa: B027
+        """Forget which files this host takes to be in this folder, if it remembers any."""
+
     def make_folder(self, folder: str) -> None:  # noqa: B027
         """Have this folder exist though it is empty, where the storage has folders."""
 

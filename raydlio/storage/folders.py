@@ -1,17 +1,26 @@
-"""Making folders on a filesystem whose clients remember which names they did not find."""
+"""Folders on a filesystem whose clients remember names, and the lack of them, for a while."""
 
 import os
 
 
 def make_folders(path: str) -> None:
-    """As `os.makedirs`, but it also finds a folder that another host has just made."""
-    if os.path.isdir(path):
-        return
-    make_folders(parent := os.path.dirname(os.path.abspath(path)))
+    """As `os.makedirs`, but also where another host has just made or removed one of them."""
+    parent = os.path.dirname(os.path.abspath(path))
     try:
-        os.mkdir(path)
-    except FileExistsError:
-        with os.scandir(parent) as entries:  # Listing it makes the client look again.
-            next(entries, None)
-        if os.path.lexists(path) and not os.path.isdir(path):
+        try:
+            os.mkdir(path)
+        except FileNotFoundError:
+            make_folders(parent)
+            os.mkdir(path)
+    except OSError as error:
+        if isinstance(error, FileExistsError) and not os.path.lexists(path):
+            look_again(parent)
+        elif not os.path.isdir(path):
             raise
+
+
+def look_again(folder: str) -> None:
+    """Listing a folder makes the client ask its server about the names in it."""
+    with os.scandir(folder) as entries:
+        for _ in entries:
+            pass

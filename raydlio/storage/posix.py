@@ -35,7 +35,7 @@ from raydlio.storage.base import (
     is_partial,
     partial_name,
 )
-from raydlio.storage.folders import make_folders
+from raydlio.storage.folders import look_again, make_folders
 from raydlio.storage.memory_file import memory_file
 from raydlio.storage.mounts import COPYING, caching_of, filesystem_of, mount_of
 from raydlio.storage.probe import UNSUPPORTED, probe
@@ -350,6 +350,10 @@ class PosixStorage(Storage):
     def settle(self) -> None:
         with self._explained("", "flush"):
             page_cache.DROPPER.wait()
+
+    def look_again(self, folder: str) -> None:
+        with contextlib.suppress(OSError):
+            look_again(self.prefix + folder)
 
     def make_folder(self, folder: str) -> None:
         with self._explained(folder, "make"):

@@ -80,10 +80,9 @@ class Removal:
 
     def remove_unfinished(self) -> None:
         """Only the pieces of the files that killed jobs were writing."""
-        if not all(record.finished for _, record in self._proof.entries):
-            if self._storage.capabilities().delete:
-                self._for_each(self._listed(), self._remove_partial)
-            self._abort_uploads()
+        if self._storage.capabilities().delete:
+            self._for_each(self._listed(), self._remove_partial)
+        self._abort_uploads()
 
     def _folders(self) -> Sequence[str]:
         folders = {folder for recipe in self._recipes for folder in recipe.folders()}

@@ -3,7 +3,11 @@ import re
 import pytest
 
 from raydlio import Workload
+from raydlio.compat.dlio.folder import DlioFolder, Filing
+from raydlio.compat.dlio.log import datagen_log
+from raydlio.config.environment import Environment
 from tests.support import field_commands as field
+from tests.support.workloads import tiny
 
 
 def test_the_reported_command_falls_back_on_the_preset(say, tmp_path):
@@ -136,3 +140,19 @@ def test_several_copies_under_mpirun_are_refused(say, monkeypatch, tmp_path):
     done = say(field.DLIO)
     assert done.status == 2 and "raydlio dlio -np 8" in done.stderr
     assert not (tmp_path / "results").exists()
+
+
+@pytest.mark.parametrize("theirs", ["dlio.log", ".hydra/config.yaml", "0_output.json", "a.parquet"])
+def test_an_output_folder_with_another_runs_files_is_not_written_over(tmp_path, theirs):
+    def folder():
+        filing = Filing(parent=str(tmp_path), exact=True, config_name="a", config_folder=".hydra")
+        return DlioFolder(filing, tiny(), Environment())
+
+    for _ in range(2):  # What raydlio's own data generation leaves is no obstacle.
+        assert (own := folder()).path == str(tmp_path)
+        own.describe(1, "completed", log=datagen_log(tiny(), 1, "start", "end", None))
+        own.discard()
+    if theirs.startswith(".hydra"):
+        (tmp_path / "dlio.log").unlink()
+    (tmp_path / theirs).write_text("DLIO's")
+    assert folder().path.startswith(f"{tmp_path}/")

@@ -53,7 +53,7 @@ def test_s3_takes_a_checkpoint_in_parts_and_a_second_run(cluster, s3_server):  #
         assert result.checkpoint.loads[0].bytes == result.plan.checkpoint_bytes
         assert codes(result) == []
         listing = s3_server.request("GET", bucket, query="list-type=2")
-        assert listing.count(b"<Key>") == result.plan.files + 1
+        assert listing.count(b"<Key>") == result.plan.files + 2  # The marker, and a record.
 
 
 @pytest.mark.parametrize(
@@ -76,7 +76,7 @@ def test_training_saves_on_schedule_and_reports_the_cost(cluster, tmp_path, sche
     )
     figures, names = result.checkpoint, [f"global_epoch{name}" for name in saves]
     assert [save.name for save in figures.saves] == names
-    assert sorted(path.parent.name for path in tmp_path.glob("saved/*/*.json")) == names
+    assert sorted(path.parent.name for path in tmp_path.glob("saved/global*/*.json")) == names
     assert {save.bytes for save in figures.saves} == {figures.bytes}
     assert 0 < figures.au_with_pauses_percent < result.train.au_percent
     paused = {row["step"] for row in result.steps.to_pylist() if row["checkpoint_s"]}

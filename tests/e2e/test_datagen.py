@@ -73,9 +73,10 @@ def test_nothing_is_replaced_unasked(tmp_path):
     (data / "train/img_03_of_24.npz").write_text("mine")
     (data / "train/notes.txt").write_text("mine too")
     with pytest.raises(DatasetError, match=r"img_03_of_24\.npz exists, and raydlio did not"):
-        raydlio.datagen(tiny(), **options)
+        raydlio.datagen(tiny(), overwrite=True, **options)
     assert len(contents(data)) == 2
-    raydlio.datagen(tiny(), overwrite=True, **options)
+    (data / "train/img_03_of_24.npz").unlink()
+    raydlio.datagen(tiny(), **options)
 
     smaller = tiny(dataset={"num_files_train": 5})
     with pytest.raises(DatasetError, match="num_files_train is 24 there and 5 here"):
@@ -110,5 +111,6 @@ def test_verify_names_each_missing_or_damaged_file(raydlio_cli, tmp_path):
         (str(empty), "damaged", "h2"),
     ]
     flipped.unlink()
+    empty.unlink()
     assert raydlio.datagen(workload, data_dir=data, num_processes=1).files_written == 4
     assert raydlio.verify(workload, data_dir=data, num_processes=1).ok

@@ -95,7 +95,7 @@ def test_no_rank_starts_that_the_memory_cannot_hold(cluster, monkeypatch, tmp_pa
     monkeypatch.setattr(find_max, "_RANK_BYTES", 1 << 50)
     with pytest.raises(raydlio.UsageError, match="lacks the free memory"):
         raydlio.find_max(SLOW, data_dir="null://", progress=False)
-    assert not list((tmp_path / "results").iterdir())
+    assert not (tmp_path / "results").exists()
 
 
 def test_nodes_of_one_machine_share_its_memory(cluster):

@@ -41,7 +41,7 @@ from tests.support.checkpoints import run_checkpoints
 from tests.support.command import eventually
 from tests.support.moosefs import moosefs
 from tests.support.ranks import ThreadGroup, run_on, train_on_threads
-from tests.support.workloads import tiny
+from tests.support.workloads import tiny, write_dataset
 
 # Each storage's start, the filesystem that results name, and whether its writes are atomic.
 STORAGES = {
@@ -148,10 +148,14 @@ def interrupted_datagen(name, roots):
     workload, root = tiny(dataset={"format": "csv", "num_files_train": 4}), roots[0]
     storage = open_storage(root)
 
+    with tempfile.TemporaryDirectory() as folder:
+        key = "train/img_0_of_4.csv"
+        start = open_storage(write_dataset(workload, folder)).read_bytes(key)[:3]
+
     def killed(context, records):
         if not context.rank:
             whole = STORAGES[name][2]  # Only then does a killed write leave nothing.
-            storage.write("train/other" if whole else "train/img_0_of_4.csv", [b"1,2"])
+            storage.write("train/other" if whole else key, [start])
         raise StorageError("killed")
 
     with patch("raydlio.dataset.writer.write", killed), pytest.raises(RunError):

@@ -26,7 +26,7 @@ def write_dataset(workload, location):
     """With no manifest, as DLIO would leave it."""
     context = RankContext()
     writer.set_up(context, workload, str(location))
-    writer.write(context, [])
+    writer.write(context, [writer.recipe_of(workload).recovered(None)])
     return location
 
 

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import functools
 import json
+import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from pathlib import Path
 from typing import Any
 
 from raydlio.compat.dlio.files import config_files, figure_files, override_texts, stated
-from raydlio.compat.dlio.log import LOG_FILE, run_log
+from raydlio.compat.dlio.log import DATAGEN_END, LOG_FILE, run_log
 from raydlio.config.environment import Environment
 from raydlio.config.workload import Workload
 from raydlio.kinds.checkpoint.result import CheckpointResult
@@ -17,6 +20,7 @@ from raydlio.kinds.training.result import Result
 from raydlio.metrics.hosts import HostFacts
 from raydlio.results.base import Record
 from raydlio.results.folder import ResultsFolder
+from raydlio.results.making import has_results
 from raydlio.results.outside import DataRead
 
 
@@ -51,7 +55,10 @@ class DlioFolder(ResultsFolder):
         environment: Environment,
         read: Iterable[DataRead] = (),
     ) -> None:
-        super().__init__(filing.parent, "", environment, exact=filing.exact, read=read)
+        is_used = functools.partial(_is_used, filing.config_folder)
+        super().__init__(
+            filing.parent, "", environment, exact=filing.exact, is_used=is_used, read=read
+        )
         self._filing, self._workload, self._redact = filing, workload, environment.redact
         self._claimed_at = datetime.now()
 
@@ -126,3 +133,12 @@ class DlioFolder(ResultsFolder):
             if hosts
             else None,
         }
+
+
+def _is_used(config_folder: str | None, folder: str) -> bool:
+    """The log and the config of raydlio's own data generation give way to those of its run."""
+    names, log = set(os.listdir(folder)), Path(folder, LOG_FILE)
+    if LOG_FILE in names and log.is_file() and log.read_bytes().endswith(DATAGEN_END.encode()):
+        names -= {LOG_FILE, config_folder}
+    has_figures = any(name.endswith(("_output.json", "per_epoch_stats.json")) for name in names)
+    return has_results(folder) or has_figures or bool(names & {LOG_FILE, config_folder})

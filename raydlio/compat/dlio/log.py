@@ -14,6 +14,7 @@ from raydlio.kinds.training.result import Result
 from raydlio.units import GIB
 
 LOG_FILE = "dlio.log"
+DATAGEN_END = "[OUTPUT] The next run of raydlio in this folder replaces this log\n"
 
 _Message = tuple[str, str]
 """Its time and its text."""
@@ -47,7 +48,8 @@ def run_log(result: Result | CheckpointResult, workload: Workload) -> str:
 
 def datagen_log(workload: Workload, ranks: int, start: str, end: str, error: str | None) -> str:
     text = _output([(start, _running(workload, ranks)), (start, "Starting data generation")])
-    return text + (f"[ERROR] {end} {error}\n" if error else _output([(end, "Generation done")]))
+    text += f"[ERROR] {end} {error}\n" if error else _output([(end, "Generation done")])
+    return text + DATAGEN_END
 
 
 def _output(messages: list[_Message]) -> str:

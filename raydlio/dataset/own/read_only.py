@@ -14,8 +14,8 @@ from raydlio.results.outside import DataRead
 from raydlio.storage.base import RESTORE, join_key
 
 REPAIR = (
-    "`raydlio datagen` with the same workload writes missing and short files again. Move any other "
-    "damaged file away first."
+    "Move any damaged file away. `raydlio datagen` with the same workload then writes the missing "
+    "ones again."
 )
 _WRITING_ADVICE = "raydlio datagen"
 _INSTEAD = (

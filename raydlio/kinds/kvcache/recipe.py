@@ -35,7 +35,8 @@ class CacheRecipe(Recipe):
         return key.endswith(_ENDINGS)
 
     def match(self, file: File) -> Match:
-        return file.compare(self._pieces(file.key, file.status.size_bytes), None, HEAD_BYTES)
+        size = file.status.size_bytes  # Every word of a file shows its seed.
+        return file.compare(self._pieces(file.key, size), None, min(HEAD_BYTES, max(8, size)))
 
     def makes_folder(self, folder: str) -> bool:
         return not folder or bool(_VLLM_FOLDER.fullmatch(folder))

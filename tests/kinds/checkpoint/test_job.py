@@ -234,7 +234,7 @@ def test_a_second_run_replaces_only_raydlios_own_files(saved):
         (saved / key).write_bytes(data)
     (saved / FIRST / partial_name()).write_text("left by an interrupted run")
     run_checkpoints(saved, writes=1, group=ThreadGroup(1))
-    after = contents(saved)
+    after = {key: data for key, data in contents(saved).items() if not key.startswith(".raydlio/")}
     ours = {NAME, *(file.name for file in Layout.of(small(), 1).files(0))}
     assert after.keys() == others.keys() | {f"{FIRST}/{name}" for name in ours}
     assert others.items() <= after.items()

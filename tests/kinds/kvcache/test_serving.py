@@ -195,7 +195,7 @@ def test_a_race_that_nobody_wins_fails_the_run(tmp_path, monkeypatch):
 
 def test_a_chunk_of_full_size_that_is_still_being_written_is_a_miss(tmp_path, monkeypatch):
     def barred(storage, key, lane):
-        if key.endswith(".pt"):
+        if key.endswith(".pt") and lane.request_bytes:  # Not for the clean-up.
             raise WriteRaceError("it is still being written")
         return PosixSource(storage, key, lane)
 

@@ -35,7 +35,7 @@ LOADERS = [
 @pytest.mark.parametrize("batches", [4, 1], ids=["needed", "only read ahead"])
 def test_a_hung_request_fails_the_epoch_with_its_name(make, batches):
     hangs, release, failed = threading.Event(), threading.Event(), []
-    requests = Requests(Client(None, "", False), 0.2, lambda: None)
+    requests = Requests(Client(None, ""), 0.2, lambda: None)
 
     def get(key):
         if key == "file1":
