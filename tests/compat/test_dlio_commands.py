@@ -149,7 +149,8 @@ def test_an_output_folder_with_another_runs_files_is_not_written_over(tmp_path, 
         return DlioFolder(filing, tiny(), Environment())
 
     for _ in range(2):  # What raydlio's own data generation leaves is no obstacle.
-        assert (own := folder()).path == str(tmp_path)
+        own = folder()
+        assert own.path == str(tmp_path)
         own.describe(1, "completed", log=datagen_log(tiny(), 1, "start", "end", None))
         own.discard()
     if theirs.startswith(".hydra"):

@@ -20,7 +20,7 @@ from raydlio.workspace.recipe import Recipe
 from raydlio.workspace.record import Record
 
 _ENDINGS = (".pt", ".bin")
-_VLLM_FOLDER = re.compile(r"[^/]+_r0(/[0-9a-f]{3}(/[0-9a-f]{2}_g0)?)?")
+_FOLDER = re.compile(r"[^/]+_r0(/[0-9a-f]{3}(/[0-9a-f]{2}_g0)?)?|rank_\d+")  # vLLM's, MLPerf's.
 _LARGEST_PIECE_BYTES = 8 * MIB  # Of release 0.2, which did not note the size.
 
 
@@ -39,7 +39,7 @@ class CacheRecipe(Recipe):
         return file.compare(self._pieces(file.key, size), None, min(HEAD_BYTES, max(8, size)))
 
     def makes_folder(self, folder: str) -> bool:
-        return not folder or bool(_VLLM_FOLDER.fullmatch(folder))
+        return not folder or bool(_FOLDER.fullmatch(folder))
 
     @classmethod
     def clue(cls, key: str) -> tuple[str, str] | None:
