@@ -11,6 +11,7 @@ from raydlio.rank.context import RankContext
 from raydlio.rank.pool import for_each
 from raydlio.storage.base import Lane
 from raydlio.storage.deadline import call_within
+from raydlio.storage.objects.requests import RequestError
 from raydlio.workspace.lease import Lease, in_use, rivals_of
 from raydlio.workspace.proof import Proof, recover
 from raydlio.workspace.recipe import Recipe
@@ -54,8 +55,10 @@ def share(
         found = load_records(storage)
         records = [each for each in found if each.what == kind.what and each.recipe is not None]
         records += recover(storage, records, {kind: clues})
-    except (StorageError, DatasetError):  # The job's own checks say better what is wrong.
-        return []
+    except (StorageError, DatasetError) as error:
+        if isinstance(error, RequestError) and error.cause.transient:
+            raise  # Or the job's own checks would wait for the store as long again.
+        return []  # They say better what is wrong.
     if records and all(record.deletes for record in records):
         with contextlib.suppress(StorageError):  # This user may only read.
             leases(context)[location, kind.what] = Lease(storage, holder, kind.what, "reads")
