@@ -199,3 +199,19 @@ def test_shapes_are_the_same_in_any_order():
     in_order, finder = list(sample_shapes(dataset, range(2000))), ShapeFinder(dataset)
     positions = random.Random(0).sample(range(2000), 2000)
     assert [finder.shape(each) for each in positions] == [in_order[each] for each in positions]
+
+
+@pytest.mark.parametrize(
+    ("verb", "key"),
+    [
+        (jobs.datagen, "train/img_1_of_4.npy"),
+        (jobs.model_load, "model-00002-of-00006.safetensors"),
+        (jobs.checkpoint, "global_epoch1_step1/zero_pp_rank_0_mp_rank_0_optim_states.pt"),
+    ],
+)
+def test_a_file_that_appears_while_one_of_its_name_is_written_stays(tmp_path, verb, key):
+    job = jobs.Stopped(str(data := tmp_path / "data"), (1, key), verb, data, tmp_path / "results")
+    (data / key).write_text("mine")
+    assert job.go_on() != 0
+    raydlio.clean(data)
+    assert contents(data) == {key: b"mine"}
