@@ -152,7 +152,7 @@ def _run_until(env, root, moment, verb, arguments, keywords):
 
     def step(storage, key):
         if storage.root.startswith(root) and key.endswith(moment[1]) and next(taken) == moment[0]:
-            os.kill(os.getpid(), signal.SIGSTOP)
+            signal.raise_signal(signal.SIGSTOP)  # After `os.kill`, this thread would run on.
 
     def stepping_write(storage, key, chunks, **options):
         def stepping():
