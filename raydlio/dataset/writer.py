@@ -34,8 +34,8 @@ from raydlio.workspace.proof import Proof
 from raydlio.workspace.record import Record
 
 MOVE_AWAY = (
-    "raydlio replaces only its own files, even with --overwrite. Use another --data-dir, or move "
-    "such files away."
+    "raydlio replaces only its own files, even with --overwrite. Move such files away, or use "
+    "another folder."
 )
 _FLUSH_PATIENCE = 10  # In stall timeouts: encoding a row group and a flush show no progress.
 _MAX_THREADS = 32

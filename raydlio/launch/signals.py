@@ -9,6 +9,8 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 
 _ENDINGS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+HURRIED_S = 5.0
+"""The stall timeout, at most, of a clean-up that follows one of these signals."""
 _GRACE_S = 10.0  # `timeout` and `uv run` deliver one signal twice; people press twice too.
 
 

@@ -53,7 +53,8 @@ class Housekeeper:
                 raise
         if not self._group:
             self._group = self._stack.enter_context(self._session.start_ranks(1, checked=False))
-        self._group.launch = self._session.launch
+        self._group.launch = launch = self._session.launch
+        self._group.watchdog.timeout_s = launch.stall_timeout
         return self._group.all(task, *arguments, stage=stage)[0]
 
     def close(self) -> None:

@@ -17,6 +17,7 @@ from raydlio.config.workload import Workload
 from raydlio.errors import Interrupted, RaydlioError
 from raydlio.launch.options import Launch
 from raydlio.launch.ranks.failures import LostError
+from raydlio.launch.signals import HURRIED_S
 from raydlio.metrics.hosts import StorageFacts
 from raydlio.metrics.progress import Progress
 from raydlio.results.base import Common, Failure, RecordFields, ResultWarning
@@ -126,6 +127,8 @@ class _Attempt(Generic[ResultT]):
 
     def _clean_up(self, group: RankGroup, ending: Ending) -> None:
         job = self._job
+        if ending.status == "interrupted":
+            group.watchdog.timeout_s = min(group.watchdog.timeout_s, HURRIED_S)
         try:
             with group.uncancelled():
                 try:

@@ -36,7 +36,7 @@ class File:
     is_older: bool
     """It was there before any such job."""
     may_be_stub: bool
-    """Such a job did not finish, and so may have left it empty or nearly so."""
+    """Such a job did not finish, and so may have left it short, or empty."""
     match_other: Callable[[str], Match | None]
     """Of another key. None if that file is missing."""
 
@@ -65,10 +65,11 @@ class File:
                 at, request_bytes = at + length, _REQUEST_BYTES
         if size == size_bytes or (size_bytes is None and (stop < size or not expected.take(1))):
             return Match.WHOLE
-        return Match.CUT if size >= (head_bytes or size + 1) else self.stub()
+        shows_seed = head_bytes is not None and size >= head_bytes
+        return Match.CUT if shows_seed and self.is_untouched else self.stub()
 
     def stub(self) -> Match:
-        """For a file that ends before it could show its seed."""
+        """For a short file. Unless a job was killed while it wrote it, the user has cut it."""
         return Match.CUT if self.may_be_stub else Match.FOREIGN
 
     def head(self, length: int) -> bytes:

@@ -42,7 +42,7 @@ def _names_in(content: bytes) -> list[str] | None:
 class FileList(Recipe):
     """The list itself. It proves nothing of the files that it names."""
 
-    what = "list of files"
+    what = "marker"
 
     def names(self, key: str) -> bool:
         return key == NAME

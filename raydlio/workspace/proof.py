@@ -82,13 +82,13 @@ class Proof:
         """Write the file, unless that would replace one of somebody else's."""
 
         def require_free() -> None:
-            if self.match(key, lane) is Match.FOREIGN:
+            lane.key, lane.busy_since = key, perf_counter()
+            if self.match(key, Lane(0)) is Match.FOREIGN:  # The writer's lane counts its bytes.
                 raise DatasetError(
                     f"{self.storage.uri(key)} has appeared since this job began, and raydlio did "
                     "not write it",
                     "Another program writes there. Move that file away, or use another folder.",
                 )
-            lane.key, lane.busy_since = key, perf_counter()
 
         lane.key, lane.busy_since = key, perf_counter()
         self.storage.write(key, checked_last(self.storage, chunks, require_free))

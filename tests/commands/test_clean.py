@@ -65,6 +65,11 @@ def test_only_raydlios_own_files_go(data, tmp_path):
     assert not raydlio.clean(data).removed
 
 
+def test_a_part_of_a_dataset_points_to_the_whole(data):
+    jobs.datagen(data, None)
+    assert clean_summary(raydlio.clean(data / "train")).endswith(f"that it was given: {data}")
+
+
 def test_a_missing_folder_is_named(data):
     with pytest.raises(raydlio.StorageError, match="no such folder"):
         raydlio.clean(data)

@@ -231,16 +231,21 @@ def test_a_resumed_suite_runs_a_changed_part_again(tmp_path, old, new, changes, 
     assert [run.name for run in done.runs] == ["save", "load"]
 
 
-def test_a_mount_that_hangs_ends_a_suite_with_the_stall_in_its_result(
-    cluster, raydlio_cli, tmp_path
+@pytest.mark.parametrize("is_stopped", [False, True])
+def test_a_mount_that_hangs_ends_a_suite_that_says_what_it_left(
+    cluster, start, tmp_path, is_stopped
 ):
     (tmp_path / "files").mkdir()
     (tmp_path / "s.yaml").write_text(jobs.SUITE)
     view = (sys.executable, "-m", "tests.support.fuse_views", "hanging", tmp_path / "files")
     with mounted(*view) as point:
-        words = "--file s.yaml --time-budget 2m --hosts h1 --stall-timeout 3 --json"
-        done = raydlio_cli("suite", "--data-dir", point, *words.split())
+        words = f"--file s.yaml --time-budget 2m --hosts h1 --json --data-dir {point}"
+        running = start("suite", *words.split(), "--stall-timeout", 900 if is_stopped else 3)
+        if is_stopped:
+            running.wait_for("s for storage")
+            running.process.send_signal(signal.SIGTERM)
+        done = running.finish(100)
     result = raydlio.load_result(done.json["results_path"])
-    assert (done.status, result.status) == (1, "failed")
-    assert "stalled" in result.error.message + result.parts[0].answer
+    assert (done.status, result.status) == ((130, "interrupted") if is_stopped else (1, "failed"))
+    assert is_stopped or "stalled" in result.error.message + result.parts[0].answer
     assert f"`raydlio clean {result.work_dir}` removes" in result.warnings[-1].message

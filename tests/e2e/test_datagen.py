@@ -110,7 +110,7 @@ def test_verify_names_each_missing_or_damaged_file(raydlio_cli, tmp_path):
         (str(flipped), "damaged", "h2"),
         (str(empty), "damaged", "h2"),
     ]
-    flipped.unlink()
-    empty.unlink()
+    for damaged in (short, flipped, empty):
+        damaged.unlink()
     assert raydlio.datagen(workload, data_dir=data, num_processes=1).files_written == 4
     assert raydlio.verify(workload, data_dir=data, num_processes=1).ok

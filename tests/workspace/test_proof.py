@@ -101,12 +101,17 @@ def test_datagen_refuses_a_dataset_whose_files_were_replaced(tmp_path, name, mor
     assert datagen(tmp_path, overwrite, format=name).files_written == (24 if overwrite else 1)
 
 
-def test_datagen_repairs_a_short_file_and_overwrites_around_the_users(tmp_path):
-    datagen(tmp_path, record_length_bytes=40_000)
-    whole = (path := tmp_path / "train/img_03_of_24.npz").read_bytes()
-    later(path, whole[:9000])
-    assert datagen(tmp_path, record_length_bytes=40_000).files_written == 1
-    assert path.read_bytes() == whole
+@pytest.mark.parametrize("name", ["npz", "jsonl", "csv"])
+@pytest.mark.parametrize("size_bytes", [0, 9000])
+def test_a_file_that_the_user_has_shortened_is_theirs(tmp_path, name, size_bytes):
+    datagen(tmp_path, format=name, record_length_bytes=40_000)
+    later(path := tmp_path / f"train/img_03_of_24.{name}", path.read_bytes()[:size_bytes])
+    assert raydlio.clean(tmp_path).spared == (str(path),)
+
+
+def test_overwriting_counts_only_what_it_writes_and_goes_around_the_users(tmp_path):
+    assert datagen(tmp_path).bytes_written == datagen(tmp_path, overwrite=True).bytes_written
+    path = tmp_path / "train/img_03_of_24.npz"
     later(path, b"mine")
     datagen(tmp_path, overwrite=True, num_files_train=2)
     assert sorted(os.listdir(tmp_path / "train")) == [path.name, "img_0_of_2.npz", "img_1_of_2.npz"]

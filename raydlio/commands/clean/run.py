@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass
 from typing import Unpack
 
@@ -24,6 +25,7 @@ from raydlio.workspace.removal import MOST_NAMED
 LOOKING = Progress("looking for raydlio's files", unit="files")
 REMOVING = Progress("removing raydlio's files", unit="files checked")
 _MOST_SHOWN = 10
+_INNER_FOLDER = re.compile(r"(?<=[^/])/((train|valid)(/\d+)?|global_epoch\d+_step\d+)$")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -115,13 +117,16 @@ def _report(location: str, what_if: bool, swept: sweep.Swept) -> Cleaned:
 def clean_summary(done: Cleaned) -> str:
     files = counted(sum(each.files for each in done.removed), "file")
     verb = "Would remove" if done.what_if else "Removed"
-    first = f"{verb} {files}" if done.removed else "No file is raydlio's"
+    first = f"{verb} {files}" if done.removed else "Found nothing to remove"
     lines = [
         f"{first} in {done.data_dir}; {counted(done.other_files, 'other file')} left alone.",
         table(
             [(each.what, counted(each.files, "file"), each.folder) for each in done.removed], "  "
         ),
     ]
+    if not done.removed and (inner := _INNER_FOLDER.search(done.data_dir)):
+        above = done.data_dir[: inner.start()]
+        lines.append(f"If raydlio generated these, give the folder that it was given: {above}")
     if done.aborted_uploads:
         verb = "Would abort" if done.what_if else "Aborted"
         lines.append(f"{verb} {counted(done.aborted_uploads, 'unfinished upload')}.")

@@ -146,7 +146,8 @@ class Training(Part):
 
     def describe(self) -> str:
         goal = "to its most accelerators" if self.job.kind == "find-max" else "training"
-        return f"{self._workload.model.name} {self._workload.accelerator or ''}, {goal}"
+        name = f"{self._workload.model.name} {self._workload.accelerator or ''}"
+        return f"{name.strip()}, {goal}"
 
     def _generate(self, files: int, room: Room, options: dict[str, Any]) -> float:
         self._workload = self._workload.override({"dataset.num_files_train": files})

@@ -78,8 +78,8 @@ def parts_to_keep(
     done = [part for part in earlier.parts if part.status == "completed"]
     if changed := [part.name for part in done if not holds(part.name)]:
         observer.note(
-            f"note: running {', '.join(changed)} again, since the suite's file, budgets, hosts or "
-            f"label have changed. It began as: {earlier.command}"
+            f"note: running {', '.join(changed)} again, since the suite's file or flags "
+            f"have changed. It began as: {earlier.command}"
         )
     return replace(earlier, parts=tuple(part for part in done if holds(part.name)))
 

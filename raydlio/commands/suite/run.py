@@ -138,7 +138,7 @@ class _Running:
     ) -> None:
         self._session, self._ending, self._jobs = current, ending, jobs
         self._plan, self._command, self._began, self._keeps = plan, command, began, keeps_data
-        self._settings = settings
+        self._settings, self._is_resumed = settings, earlier is not None
         done = [part for part in earlier.parts if part.status == "completed"] if earlier else []
         self._summaries = {part.name: part for part in done}
         self._runs: list[Run] = [
@@ -172,7 +172,9 @@ class _Running:
         self.has_begun = True
         waiting = [part for part in parts if part.job.name not in self._summaries]
         planned_s = {each.name: each.seconds for each in self._plan.parts}
-        deadline = self._began + sum(planned_s[part.job.name] for part in waiting)
+        # What a resumed suite has to remove first is no part's fault.
+        began = time.monotonic() if self._is_resumed else self._began
+        deadline = began + sum(planned_s[part.job.name] for part in waiting)
         self._save_so_far()
         while waiting:
             left_s, shares = deadline - time.monotonic(), [share_of(part.job) for part in waiting]
@@ -199,7 +201,7 @@ class _Running:
                 if ending.folder.can_replace():
                     ending.folder.save(self.result(ending.fields()))
         try:
-            self._folder.close(self._kept)
+            self._folder.close(self._kept, hurried=ending.status == "interrupted")
             if self._kept and self.has_begun:
                 self._session.observer.note(f"note: the data stays in {path}")
         except (RaydlioError, KeyboardInterrupt) as error:
@@ -265,13 +267,14 @@ class _Running:
                 )
                 failure = self._failed(job, text, error)
         except RaydlioError as error:
-            failure = self._failed(job, f"{error.message}. {error.hint}".strip(), error)
+            cause = error.message.partition("\nStacks of ")[0]  # The run's own result has them.
+            failure = self._failed(job, f"{cause}. {error.hint}".strip(), error)
         finally:
             self._write_rate = room.write_bytes_per_s
             self._record(part, views, failure)
 
     def _failed(self, job: JobSpec, text: str, error: BaseException) -> Summary:
-        self._session.observer.note(f"{job.name} failed, and the suite goes on: {text}")
+        self._session.observer.note(f"{job.name} failed: {text}")
         if result := getattr(error, "result", None):
             self._runs.append(run_of(view_of(result), job.name))
         return _unfinished(job, "failed", text)

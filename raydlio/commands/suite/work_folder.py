@@ -13,6 +13,7 @@ from raydlio.commands.clean import sweep
 from raydlio.commands.clean.run import REMOVING
 from raydlio.commands.suite.recipe import SuiteRecipe
 from raydlio.errors import RaydlioError, StorageError
+from raydlio.launch.signals import HURRIED_S
 from raydlio.metrics.progress import Progress
 from raydlio.rank import workspace as tasks
 from raydlio.rank.context import RankContext
@@ -59,12 +60,12 @@ class WorkFolder:
         with self._keeping_house() as keeper:
             self._sweep(keeper, ["", *keeping])
 
-    def close(self, keeping: Sequence[str] = ()) -> None:
+    def close(self, keeping: Sequence[str] = (), *, hurried: bool = False) -> None:
         """As `empty`, and then the folder itself goes unless anything is left in it."""
         if not self._keeper:
             return
         try:
-            with self._keeping_house() as keeper:
+            with self._keeping_house(hurried) as keeper:
                 self._sweep(keeper, ["", *keeping])
                 keeper.run(tasks.release, True, self._session.launch.stall_timeout, stage=REMOVING)
                 if not keeping:
@@ -87,13 +88,15 @@ class WorkFolder:
             )
 
     @contextlib.contextmanager
-    def _keeping_house(self) -> Iterator[Housekeeper]:
+    def _keeping_house(self, hurried: bool = False) -> Iterator[Housekeeper]:
         """It goes on though the suite has been cancelled."""
         assert self._keeper
         if self.failure:
             raise self.failure
         current = self._session
-        launch, current.launch = current.launch, replace(current.launch, cancel=Event())
+        launch = current.launch
+        timeout_s = min(launch.stall_timeout, HURRIED_S) if hurried else launch.stall_timeout
+        current.launch = replace(launch, cancel=Event(), stall_timeout=timeout_s)
         try:
             yield self._keeper
         except RaydlioError as error:

@@ -187,8 +187,7 @@ class CheckpointFolder:
             if in_the_way := sorted(key for key in foreign if key.partition("/")[2] in names):
                 raise DatasetError(
                     f"{self._uri(in_the_way[0])} exists, and raydlio did not write it",
-                    "Use another --checkpoint-folder, or move such files away "
-                    f"({len(in_the_way):,} in all).",
+                    f"Move such files away ({len(in_the_way):,} in all), or use another folder.",
                 )
         return [{key: f.size_bytes for key, f in each.items() if f and f.ours} for each in found]
 

@@ -97,8 +97,7 @@ class Saver:
         if exists:
             raise StorageError(
                 f"{self._storage.uri(key)} has appeared since this run began",
-                "Another program writes there. Move that file away, or use another "
-                "--checkpoint-folder.",
+                "Another program writes there. Move that file away, or use another folder.",
             )
 
     def _start(

@@ -35,8 +35,9 @@ class CacheRecipe(Recipe):
         return key.endswith(_ENDINGS)
 
     def match(self, file: File) -> Match:
-        size = file.status.size_bytes  # Every word of a file shows its seed.
-        return file.compare(self._pieces(file.key, size), None, min(HEAD_BYTES, max(8, size)))
+        if (size := file.status.size_bytes) < 8:  # Every whole word of a file shows its seed.
+            return Match.FOREIGN if size else file.stub()
+        return file.compare(self._pieces(file.key, size), size, min(HEAD_BYTES, size))
 
     def makes_folder(self, folder: str) -> bool:
         return not folder or bool(_FOLDER.fullmatch(folder))
@@ -67,7 +68,7 @@ class CacheRecipe(Recipe):
 
     def _pieces(self, key: str, size_bytes: int) -> Iterator[memoryview]:
         """Each piece comes in two parts, so that a look at its head makes no more than that."""
-        for offset in range(0, size_bytes + 1, self.piece_bytes):
+        for offset in range(0, size_bytes, self.piece_bytes):
             mask = mask_of(self.run, key, offset)
             for words in np.split(self._noise, [HEAD_BYTES // 8]):
                 yield (words ^ mask).data

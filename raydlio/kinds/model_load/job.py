@@ -252,7 +252,7 @@ class ModelLoad(Job[ModelLoadResult]):
         if there := [key for key in group.first(files.model_keys, location) if "/" not in key]:
             raise DatasetError(
                 f"{location} holds a model already, with {there[0]}",
-                "Leave out --model to load that one, or use an empty folder.",
+                "Leave out --model and --scale to load that one, or use an empty folder.",
             )
         needed_bytes = self.plan.model_bytes or 0
         need = f"the model needs {format_bytes(needed_bytes)}"

@@ -10,7 +10,7 @@ import textwrap
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from raydlio.errors import BarrierError, RaydlioError, RunError, UsageError
+from raydlio.errors import BarrierError, InUseError, RaydlioError, RunError, UsageError
 from raydlio.launch.ranks.watchdog import RankStatus, Stall
 from raydlio.rank.activity import AT_BARRIER
 from raydlio.rank.context import RankContext
@@ -53,6 +53,8 @@ def culprit(rank: int, status: RankStatus) -> Culprit:
 
 def raised(rank: int, status: RankStatus, error: RaydlioError) -> RaydlioError:
     """Keeps the kind of a usage error: whether timing had begun is for the job to say."""
+    if isinstance(error, InUseError):  # No rank is at fault.
+        return error
     kind = type(error) if isinstance(error, UsageError) else RunError
     if isinstance(error, BarrierError) and status.beat.state != CONNECTING:
         kind = LostError  # A peer's host may vanish well before Ray says so.

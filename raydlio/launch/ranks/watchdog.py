@@ -46,7 +46,7 @@ class Stall:
 class Watchdog:
     def __init__(self, host_of_rank: Sequence[str], timeout_s: float) -> None:
         self.statuses = [RankStatus(host) for host in host_of_rank]
-        self._timeout_s = timeout_s
+        self.timeout_s = timeout_s
 
     def restart(self, now: float) -> None:
         """Time before a task is nobody's stall."""
@@ -73,7 +73,7 @@ class Watchdog:
         status.beat, status.heard_at = beat, now
 
     def stall(self, working: Collection[int], now: float) -> Stall | None:
-        return self._silent(now) or self._held(working, self._timeout_s, RankStatus.stalled_s)
+        return self._silent(now) or self._held(working, self.timeout_s, RankStatus.stalled_s)
 
     def waits(self, working: Collection[int], now: float) -> dict[int, str]:
         """The ranks that hold the job up, each with what it waits for and how long it has."""
@@ -94,7 +94,7 @@ class Watchdog:
             rank: f"has not answered for {s:.0f} s"
             + ("" if status.host in heard else ", nor has any other rank there")
             for rank, (status, s) in enumerate(zip(self.statuses, silence_s, strict=True))
-            if s > max(self._timeout_s, 2) or status.host not in heard
+            if s > max(self.timeout_s, 2) or status.host not in heard
         }
         hint = "Check that the host is up and reachable, and its processes not stopped or swapping."
         host_is_silent = any(self.statuses[rank].host not in heard for rank in causes)
