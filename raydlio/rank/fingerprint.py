@@ -16,7 +16,7 @@ _HEAD_BYTES = 4096  # The same on every host, whatever its page size.
 
 
 def fingerprint(
-    context: RankContext, location: str, keys: Sequence[str], afresh: bool
+    context: RankContext, location: str, keys: Sequence[str], afresh: bool = False
 ) -> dict[str, str]:
     """Each file's size, and a checksum of its first bytes."""
     lane, seen = Lane(_HEAD_BYTES), {}
