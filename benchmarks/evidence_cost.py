@@ -78,7 +78,7 @@ def main():
         with tempfile.TemporaryDirectory() as folder:
             context = RankContext()
             writer.set_up(context, workload, folder)
-            writer.write(context)
+            writer.write(context, [])
             loop.set_up(context, workload, folder, StorageOptions())
             epoch(context, workload, FILES // batch)  # Fills the cache.
             runs = {False: [], True: []}
