@@ -119,26 +119,27 @@ class _Generating:
         """This only reads, so jobs that generate their data can share a finished dataset."""
         if self._overwrite or not (records := self._claim(self._workspace.share)):
             return None
-        manifest = self._group.first(tasks.read_manifest, stage=self._looking.label)
+        target = self._inspect(records)
+        manifest = target.manifest
         if not manifest or not manifest.complete or manifest.differences(self._workload):
             return None
-        survey = self._survey(tasks.Target(manifest, False, records))
+        survey = self._survey(target)
         return None if survey.files_to_write else self._generated(survey)
 
     def write(self) -> Generated:
         group, location, workload = self._group, self._location, self._workload
         records = self._claim(self._workspace.claim)
-        empty = group.first(tasks.is_empty, stage=self._looking.label)
-        old = group.first(tasks.read_manifest)
+        target = self._inspect(records)
+        old = target.manifest
         others = [record for record in records if self._differences(record)]
-        if others and not (empty or self._overwrite):
+        if others and not (target.empty or self._overwrite):
             differences = "; ".join(self._differences(others[0]))
             raise DatasetError(
                 f"{location} holds a dataset of other parameters: {differences}",
                 "Use another --data-dir, or add --overwrite to delete that dataset first.",
             )
         group.first(tasks.require_own_manifest, records)
-        survey = self._survey_with_room(tasks.Target(old, empty, records), others)
+        survey = self._survey_with_room(target, others)
         if not survey.files_to_write and not records:
             return self._generated(survey)  # All are the user's, so raydlio leaves nothing.
         if others:
@@ -167,6 +168,9 @@ class _Generating:
 
     def _claim(self, take: Callable[..., list[Record]]) -> list[Record]:
         return take(self._group, self._location, DatasetRecipe, clues=[KEY])
+
+    def _inspect(self, records: list[Record]) -> tasks.Target:
+        return self._group.first(tasks.inspect_target, records, stage=self._looking.label)
 
     def _differences(self, record: Record) -> list[str]:
         dataset = DatasetRecipe(**record.recipe or {}).dataset

@@ -279,17 +279,13 @@ def present(context: RankContext) -> tuple[int, int]:
     return writer.present()
 
 
-def read_manifest(context: RankContext) -> Manifest | None:
-    """None also if the dataset's files are gone."""
-    storage = context.kept[DatasetWriter].storage
-    return None if is_empty(context) else load_manifest(storage)
-
-
-def is_empty(context: RankContext) -> bool:
+def inspect_target(context: RankContext, records: Sequence[Record]) -> Target:
+    """A manifest whose files are gone counts as none."""
     storage = context.kept[DatasetWriter].storage
     keys = (key for split in SPLITS for key, _ in storage.walk(split))
     is_linked = any(os.path.islink(storage.uri(split)) for split in SPLITS)
-    return not is_linked and all(map(is_partial, keys))
+    empty = not is_linked and all(map(is_partial, keys))
+    return Target(None if empty else load_manifest(storage), empty, records)
 
 
 def require_own_manifest(context: RankContext, records: Sequence[Record]) -> None:

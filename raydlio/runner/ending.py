@@ -65,6 +65,13 @@ class Ending:
             message = f"{context()}unexpected error in the driver: {type(error).__name__}"
             self.status, self.failure, self.error = "failed", Failure(message=message), error
 
+    def clean_up_ended_by(self, error: RaydlioError | KeyboardInterrupt, job: str) -> str:
+        """Why files were left, in a line. An interruption also reaches the caller of the `job`."""
+        if isinstance(error, RaydlioError):
+            return error.message.splitlines()[0]
+        self.error = self.error or Interrupted(f"interrupted after the {job} had completed")
+        return "the clean-up was interrupted"
+
     def fields(self) -> RecordFields:
         return RecordFields(
             status=self.status,

@@ -136,13 +136,7 @@ class _Attempt(Generic[ResultT]):
                 finally:
                     job.workspace.release(group, finished=self._has_measured)
         except (RaydlioError, KeyboardInterrupt) as error:
-            if isinstance(error, RaydlioError):
-                cause = error.message.splitlines()[0]
-            else:
-                cause = "the clean-up was interrupted"
-                ending.error = ending.error or Interrupted(
-                    "interrupted after the run had completed"
-                )
+            cause = ending.clean_up_ended_by(error, "run")
             places = ", ".join(job.locations())
             group.observer.note(
                 f"warning: this run's files may be left in {places}, where `raydlio clean` removes "

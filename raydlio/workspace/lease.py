@@ -84,7 +84,7 @@ class Lease:
     def renew(self) -> None:
         """Raises if the lease has lapsed, and another job has made use of that."""
         with self._lock:
-            if _clock() - self._renewed_at > TERM_S - RENEW_S and self._can.listing:
+            if self._may_have_lapsed() and self._can.listing:
                 last = self.record.keys[-1]
                 self._save()
                 records = load_records(self.storage)
@@ -102,7 +102,7 @@ class Lease:
                 f"another job took over {self.storage.root} while this one was stopped or cut off",
                 "Run the command again once that job has ended.",
             )
-        if _clock() - self._renewed_at > TERM_S - RENEW_S:
+        if self._may_have_lapsed():
             self.renew()
 
     def release(self, *, finished: bool) -> None:
@@ -117,6 +117,9 @@ class Lease:
                 self.storage.remove_folder(FOLDER)
             else:
                 self._save(keeping=1)
+
+    def _may_have_lapsed(self) -> bool:
+        return _clock() - self._renewed_at > TERM_S - RENEW_S
 
     def _keep(self) -> None:
         while not self._released.wait(RENEW_S) and not self._is_lost:

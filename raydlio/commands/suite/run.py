@@ -205,13 +205,7 @@ class _Running:
             if self._kept and self.has_begun:
                 self._session.observer.note(f"note: the data stays in {path}")
         except (RaydlioError, KeyboardInterrupt) as error:
-            cause = "the clean-up was interrupted"
-            if isinstance(error, RaydlioError):
-                cause = error.message.splitlines()[0]
-            else:
-                ending.error = ending.error or Interrupted(
-                    "interrupted after the suite had completed"
-                )
+            cause = ending.clean_up_ended_by(error, "suite")
             text = f"Data may be left, which `raydlio clean {shlex.quote(path)}` removes: {cause}."
             self._warnings.append(ResultWarning("data_left", text))
 

@@ -141,10 +141,10 @@ class KvCache(Job[KvCacheResult]):
 
     def _check_room(self, group: RankGroup, folder: CacheFolder) -> None:
         plan, location = self.plan, self.location
-        if plan.capacity_bytes is None:
+        if (capacity_bytes := plan.capacity_bytes) is None:
             capacity_bytes = max(folder.default_capacity(group, 0.5), plan.least_bytes)
             plan = self.plan = replace(plan, capacity_bytes=capacity_bytes)
-        needed_bytes = min(plan.distinct_bytes + MARKER_BYTES, plan.capacity_bytes or 2**63)
+        needed_bytes = min(plan.distinct_bytes + MARKER_BYTES, capacity_bytes)
         need = f"the cache needs {format_bytes(needed_bytes)}"
         require_room(
             group,
