@@ -17,7 +17,7 @@ from pathlib import Path
 from raydlio import Workload
 from raydlio.config.host_plan import HostPlan
 from raydlio.config.locations import Location
-from raydlio.kinds.checkpoint.job import Checkpointing
+from raydlio.kinds.checkpoint.driver import Checkpointing
 from raydlio.launch.options import Launch
 from raydlio.rank.kernel import peak_memory_bytes
 from raydlio.results.folder import ResultsFolder

@@ -23,7 +23,7 @@ import raydlio
 from benchmarks.memory_guard import memory_guard
 from raydlio.collective.topology import tree_links
 from raydlio.config.locations import Location
-from raydlio.kinds.training.job import Training
+from raydlio.kinds.training.driver import Training
 from raydlio.launch.cluster.placement import Placement
 from raydlio.launch.options import Launch
 from raydlio.launch.ranks.group import RankGroup
@@ -47,11 +47,11 @@ class EchoGroup(RankGroup):
         facts = host_facts(self._context)
         self.facts = [dataclasses.replace(facts, name=h.name, ranks=h.ranks) for h in hosts]
 
-    def all(self, task, *arguments, ranks=None, own=lambda rank: (), **shown):
+    def all(self, task, *arguments, ranks=None, per_rank_args=lambda rank: (), **shown):
         ranks = list(range(self.ranks) if ranks is None else ranks)
         for rank in ranks:
-            pickle.dumps(own(rank))
-        answer = pickle.dumps(task(self._context, *arguments, *own(ranks[0])))
+            pickle.dumps(per_rank_args(rank))
+        answer = pickle.dumps(task(self._context, *arguments, *per_rank_args(ranks[0])))
         return [as_from(rank, pickle.loads(answer)) for rank in ranks]
 
     def collect(self, timeout_s=None):

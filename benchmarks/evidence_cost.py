@@ -13,7 +13,7 @@ from raydlio import Workload
 from raydlio.dataset import writer
 from raydlio.dataset.names import Names
 from raydlio.dataset.shards import PatternFiles
-from raydlio.kinds.training import loop
+from raydlio.kinds.training import rank as loop
 from raydlio.kinds.training.diagnosis.totals import sampled_reads
 from raydlio.kinds.training.epochs import figures_of
 from raydlio.kinds.training.read_plan import plan_reading

@@ -15,8 +15,8 @@ from dataclasses import replace
 from pathlib import Path
 
 import raydlio
-from raydlio.kinds.kvcache.job import KvCache
-from raydlio.kinds.kvcache.mlperf.job import MlperfKvCache
+from raydlio.kinds.kvcache.driver import KvCache
+from raydlio.kinds.kvcache.mlperf.driver import MlperfKvCache
 from raydlio.kinds.kvcache.mlperf.pattern import OPTIONS
 from raydlio.launch.options import Launch
 from raydlio.metrics.intervals import busy_rate

@@ -14,7 +14,7 @@ from concurrent.futures import ThreadPoolExecutor
 from raydlio import Workload
 from raydlio.dataset.names import Names
 from raydlio.dataset.shards import PatternFiles
-from raydlio.kinds.training import loop
+from raydlio.kinds.training import rank as loop
 from raydlio.kinds.training.read_plan import plan_reading
 from raydlio.rank.context import RankContext
 from raydlio.storage.base import StorageOptions

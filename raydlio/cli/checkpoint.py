@@ -6,12 +6,12 @@ from argparse import Namespace
 from typing import TYPE_CHECKING
 
 from raydlio.commands.arguments import flags
-from raydlio.commands.arguments.parser import add_command
-from raydlio.commands.arguments.printing import show_runs
-from raydlio.kinds.checkpoint.job import checkpoint
+from raydlio.config.parser import add_command
+from raydlio.kinds.checkpoint.driver import checkpoint
+from raydlio.output.printing import show_runs
 
 if TYPE_CHECKING:
-    from raydlio.commands.arguments.parser import Commands
+    from raydlio.config.parser import Commands
 
 
 def add_commands(commands: Commands) -> None:

@@ -6,12 +6,12 @@ from argparse import Namespace
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from raydlio.commands.arguments import streams
-from raydlio.commands.arguments.parser import add_command
-from raydlio.commands.arguments.printing import show
+from raydlio.config.parser import add_command
+from raydlio.output import streams
+from raydlio.output.printing import show
 
 if TYPE_CHECKING:
-    from raydlio.commands.arguments.parser import Commands
+    from raydlio.config.parser import Commands
 
 _PATHS = ("D", "R", "FILE", "FILE.yaml", "RESULT", "RESULTS", "A", "B", "C", "DIR")
 

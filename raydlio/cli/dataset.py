@@ -6,18 +6,18 @@ from argparse import Namespace
 from typing import TYPE_CHECKING
 
 from raydlio.commands.arguments import flags
-from raydlio.commands.arguments.parser import add_command
-from raydlio.commands.arguments.printing import show
 from raydlio.config.overrides import parse_params
+from raydlio.config.parser import add_command
 from raydlio.dataset.own.inspection import inspect
 from raydlio.dataset.own.read_only import REPAIR
 from raydlio.dataset.own.report import inspection_summary
 from raydlio.dataset.verify import verify
 from raydlio.errors import DatasetError
+from raydlio.output.printing import show
 from raydlio.units import counted, format_bytes
 
 if TYPE_CHECKING:
-    from raydlio.commands.arguments.parser import Commands
+    from raydlio.config.parser import Commands
 
 
 def add_commands(commands: Commands) -> None:

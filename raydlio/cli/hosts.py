@@ -6,16 +6,16 @@ from argparse import Namespace
 from typing import TYPE_CHECKING
 
 from raydlio.commands.arguments import flags
-from raydlio.commands.arguments.parser import add_command
-from raydlio.commands.arguments.printing import show
 from raydlio.commands.cluster import cluster_down, cluster_status, cluster_up
 from raydlio.commands.doctor.health import health_summary
+from raydlio.config.parser import add_command
+from raydlio.output.printing import show
 from raydlio.output.text import table
 from raydlio.units import counted
 
 if TYPE_CHECKING:
-    from raydlio.commands.arguments.parser import Commands
     from raydlio.commands.cluster import ClusterStatus
+    from raydlio.config.parser import Commands
 
 _STATES = {
     "up": "The cluster is up. Commands use it until `raydlio cluster down`.",

@@ -7,18 +7,18 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from raydlio.commands.arguments import flags
-from raydlio.commands.arguments.parser import add_command
-from raydlio.commands.arguments.printing import show, show_runs
 from raydlio.commands.kind_choice import is_kvcache
 from raydlio.commands.plan import plan_cache
+from raydlio.config.parser import add_command
 from raydlio.errors import UsageError
-from raydlio.kinds.kvcache.job import kvcache
+from raydlio.kinds.kvcache.driver import kvcache
 from raydlio.kinds.kvcache.models import MODELS
 from raydlio.kinds.kvcache.plan import LAYOUTS, KvCacheOptions
 from raydlio.launch.options import Launch
+from raydlio.output.printing import show, show_runs
 
 if TYPE_CHECKING:
-    from raydlio.commands.arguments.parser import Commands
+    from raydlio.config.parser import Commands
 
 _SETTINGS = ("duration", "rate", "speedup", *KvCacheOptions.__annotations__)
 _OF_A_WORKLOAD = (

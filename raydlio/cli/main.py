@@ -11,11 +11,11 @@ from importlib import import_module
 
 import raydlio
 from raydlio.cli.overview import group_by_task
-from raydlio.commands.arguments import streams
-from raydlio.commands.arguments.parser import Parser
-from raydlio.commands.arguments.printing import print_ending
+from raydlio.config.parser import Parser
 from raydlio.errors import Interrupted, RaydlioError
 from raydlio.launch.cluster import monitor
+from raydlio.output import streams
+from raydlio.output.printing import print_ending
 
 _MODULES_AND_VERBS = {
     "cli.training": "demo presets plan datagen run",
@@ -29,7 +29,7 @@ _MODULES_AND_VERBS = {
     "cli.mix": "mix",
     "cli.suite": "suite clean",
     "cli.completion": "",
-    "compat.mpirun.command": "mpirun mpiexec exec",
+    "mpi.cli.command": "mpirun mpiexec exec",
     "cli.other_tools": "",
 }
 """A verb that is listed starts sooner, since it is spared the other modules' imports."""

@@ -6,13 +6,13 @@ from argparse import Namespace
 from typing import TYPE_CHECKING
 
 from raydlio.commands.arguments import flags
-from raydlio.commands.arguments.parser import add_command
-from raydlio.commands.arguments.printing import show, show_result
+from raydlio.config.parser import add_command
 from raydlio.launch.options import Launch
+from raydlio.output.printing import show, show_result
 from raydlio.output.text import table
 
 if TYPE_CHECKING:
-    from raydlio.commands.arguments.parser import Commands
+    from raydlio.config.parser import Commands
 
 
 def add_commands(commands: Commands) -> None:
@@ -26,7 +26,7 @@ def add_commands(commands: Commands) -> None:
 
 
 def _mix(arguments: Namespace) -> None:
-    from raydlio.commands.mix.run import mix, read_mix
+    from raydlio.studies.mix.run import mix, read_mix
 
     options = flags.launch_options(arguments)
     if not arguments.what_if:

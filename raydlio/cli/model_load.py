@@ -6,14 +6,14 @@ from argparse import Namespace
 from typing import TYPE_CHECKING, Any
 
 from raydlio.commands.arguments import flags
-from raydlio.commands.arguments.parser import add_command
-from raydlio.commands.arguments.printing import show, show_runs
-from raydlio.kinds.model_load.job import ModelLoad, model_load
+from raydlio.config.parser import add_command
+from raydlio.kinds.model_load.driver import ModelLoad, model_load
 from raydlio.kinds.model_load.plan import STRATEGIES
 from raydlio.launch.options import Launch
+from raydlio.output.printing import show, show_runs
 
 if TYPE_CHECKING:
-    from raydlio.commands.arguments.parser import Commands
+    from raydlio.config.parser import Commands
 
 _PLANNED = ("model_dir", "replicas", "tensor_parallel", "strategy", "concurrency", "model", "scale")
 

@@ -6,11 +6,11 @@ from argparse import REMAINDER, Namespace
 from typing import TYPE_CHECKING
 
 import raydlio
-from raydlio.commands.arguments.printing import show
 from raydlio.compat.mlpstorage.verbs import LACKING, MODES, refuse_lacking
+from raydlio.output.printing import show
 
 if TYPE_CHECKING:
-    from raydlio.commands.arguments.parser import Commands
+    from raydlio.config.parser import Commands
 
 
 _SUMMARIES = {

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from raydlio.commands.arguments.parser import Commands, Parser
+    from raydlio.config.parser import Commands, Parser
 
 TASKS = {
     "start here": "demo suite inspect",

@@ -5,13 +5,13 @@ from __future__ import annotations
 from argparse import SUPPRESS, ArgumentParser, Namespace
 from typing import TYPE_CHECKING
 
-from raydlio.commands.arguments.parser import add_command
-from raydlio.commands.arguments.printing import BELOW_THE_BAR, note, show
 from raydlio.commands.compare import TOLERANCE_PERCENT, compare
+from raydlio.config.parser import add_command
+from raydlio.output.printing import BELOW_THE_BAR, note, show
 from raydlio.output.text import table
 
 if TYPE_CHECKING:
-    from raydlio.commands.arguments.parser import Commands
+    from raydlio.config.parser import Commands
 
 
 def add_commands(commands: Commands) -> None:

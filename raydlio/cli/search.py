@@ -9,18 +9,18 @@ from typing import TYPE_CHECKING, Any
 
 from raydlio.cli import kvcache
 from raydlio.commands.arguments import flags
-from raydlio.commands.arguments.parser import add_command
-from raydlio.commands.arguments.printing import BELOW_THE_BAR, show_result, show_runs
-from raydlio.commands.search.find_max import find_max
-from raydlio.commands.search.max_rate import find_max_rate
-from raydlio.commands.search.result import ACCELERATORS
-from raydlio.commands.search.sweep import sweep
 from raydlio.config.overrides import parse_params
+from raydlio.config.parser import add_command
 from raydlio.errors import UsageError
 from raydlio.kinds.training.trial import TRIAL_SECONDS
+from raydlio.output.printing import BELOW_THE_BAR, show_result, show_runs
+from raydlio.studies.search.find_max import find_max
+from raydlio.studies.search.max_rate import find_max_rate
+from raydlio.studies.search.result import ACCELERATORS
+from raydlio.studies.search.sweep import sweep
 
 if TYPE_CHECKING:
-    from raydlio.commands.arguments.parser import Commands
+    from raydlio.config.parser import Commands
 
 _VALUE = re.compile(r"(?:\[[^\]]*\]|\{[^}]*\}|[^,])+")  # A list or a mapping keeps its commas.
 

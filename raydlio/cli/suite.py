@@ -6,11 +6,11 @@ from argparse import Namespace
 from typing import TYPE_CHECKING
 
 from raydlio.commands.arguments import flags
-from raydlio.commands.arguments.parser import add_command
-from raydlio.commands.arguments.printing import show, show_result
+from raydlio.config.parser import add_command
+from raydlio.output.printing import show, show_result
 
 if TYPE_CHECKING:
-    from raydlio.commands.arguments.parser import Commands
+    from raydlio.config.parser import Commands
 
 _PLANNED = ("data_dir", "file", "time_budget", "space_budget", "keep_data")
 
@@ -47,8 +47,8 @@ def add_commands(commands: Commands) -> None:
 
 
 def _suite(arguments: Namespace) -> None:
-    from raydlio.commands.suite.plan import plan_summary
-    from raydlio.commands.suite.run import plan_suite, suite
+    from raydlio.studies.suite.plan import plan_summary
+    from raydlio.studies.suite.run import plan_suite, suite
 
     given = {key: value for key in _PLANNED if (value := getattr(arguments, key)) is not None}
     if arguments.what_if:

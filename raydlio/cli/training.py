@@ -8,12 +8,11 @@ from typing import TYPE_CHECKING
 from raydlio.cli import kvcache
 from raydlio.cli.search import add_trial_flags, run_sweep
 from raydlio.commands.arguments import flags
-from raydlio.commands.arguments.parser import add_command
-from raydlio.commands.arguments.printing import BELOW_THE_BAR, note, show, show_result, show_runs
 from raydlio.commands.demo import demo
 from raydlio.commands.plan import plan_workload
 from raydlio.commands.presets import catalogue
 from raydlio.config.overrides import parse_params
+from raydlio.config.parser import add_command
 from raydlio.config.workload import Workload
 from raydlio.dataset.datagen import datagen, datagen_summary
 from raydlio.errors import ConfigError, UsageError
@@ -23,11 +22,12 @@ from raydlio.kinds.training.plan import require_metric_window
 from raydlio.kinds.training.run import run
 from raydlio.kinds.training.view.summary import plan_summary
 from raydlio.launch.options import Launch
+from raydlio.output.printing import BELOW_THE_BAR, note, show, show_result, show_runs
 from raydlio.output.text import table
 from raydlio.units import format_bytes, format_seconds
 
 if TYPE_CHECKING:
-    from raydlio.commands.arguments.parser import Commands
+    from raydlio.config.parser import Commands
 
 
 def add_commands(commands: Commands) -> None:

@@ -17,7 +17,7 @@ _FAILURE = struct.Struct(f"!BQ{SIZE_BYTES - 9}s")  # the cause, the rank, the me
 arrival = _ARRIVAL.pack
 
 
-class Cause(IntEnum):
+class FailureCause(IntEnum):
     GONE = 1
     SILENT = 2
     UNREACHABLE = 3
@@ -26,21 +26,21 @@ class Cause(IntEnum):
 
 
 _HINTS = {
-    Cause.GONE: "That rank failed or was killed. Look at its own error, and at its host's "
+    FailureCause.GONE: "That rank failed or was killed. Look at its own error, and at its host's "
     "kernel log for an out-of-memory kill.",
-    Cause.SILENT: "Check that the host is up, and the network between the two hosts.",
-    Cause.UNREACHABLE: "Check that no firewall blocks TCP between these hosts on ephemeral ports. "
-    "If they have several networks, use --interface to choose one that they share.",
-    Cause.ABORTED: "",
-    Cause.OUT_OF_STEP: "Check that every host has the same version of raydlio.",
+    FailureCause.SILENT: "Check that the host is up, and the network between the two hosts.",
+    FailureCause.UNREACHABLE: "Check that no firewall blocks TCP between these hosts on ephemeral "
+    "ports. If they have several networks, use --interface to choose one that they share.",
+    FailureCause.ABORTED: "",
+    FailureCause.OUT_OF_STEP: "Check that every host has the same version of raydlio.",
 }
 
 
 @dataclass(frozen=True)
-class Failure:
+class BarrierFailure:
     """Why the barrier ended. It travels the tree unchanged, so every rank names the same peer."""
 
-    cause: Cause
+    cause: FailureCause
     rank: int
     message: str
 
@@ -55,9 +55,9 @@ def is_arrival(frame: bytes) -> bool:
     return len(frame) == SIZE_BYTES and not frame[0]
 
 
-def read_failure(frame: bytes) -> Failure | None:
+def read_failure(frame: bytes) -> BarrierFailure | None:
     """The failure that `frame` reports, if it is such a frame."""
     if len(frame) != SIZE_BYTES or frame[0] not in _HINTS:
         return None
     cause, rank, text = _FAILURE.unpack(frame)
-    return Failure(Cause(cause), rank, text.rstrip(b"\0").decode(errors="replace"))
+    return BarrierFailure(FailureCause(cause), rank, text.rstrip(b"\0").decode(errors="replace"))

@@ -6,7 +6,7 @@ import socket
 from contextlib import suppress
 
 from raydlio.collective import frames, shared_page
-from raydlio.collective.frames import Cause, Failure
+from raydlio.collective.frames import BarrierFailure, FailureCause
 from raydlio.collective.membership import Peer
 
 # The peer's kernel answers the probes, so a rank that is only slow, or even stopped, is not lost.
@@ -26,7 +26,9 @@ class Link:
         self._me = me
         self.peer = peer
         self.sock = sock
-        self._told: Failure | None = None  # The peer says it once, and it may be asked for twice.
+        self._told: BarrierFailure | None = (
+            None  # The peer says it once, and it may be asked for twice.
+        )
         ends = shared_page.unshared()
         if sock.family == socket.AF_UNIX and me.endpoint.spin_s and peer.endpoint.spin_s:
             sock.settimeout(_OFFER_TIMEOUT_S)
@@ -43,17 +45,17 @@ class Link:
             for option, value in _TCP_OPTIONS.items():
                 sock.setsockopt(socket.IPPROTO_TCP, option, value)
 
-    def explain_frame(self, frame: bytes) -> Failure:
+    def explain_frame(self, frame: bytes) -> BarrierFailure:
         """Why the peer sent this, when it is not the arrival that was due."""
         if len(frame) < frames.SIZE_BYTES:
             return self.explain_end()
-        return frames.read_failure(frame) or Failure(
-            Cause.OUT_OF_STEP,
+        return frames.read_failure(frame) or BarrierFailure(
+            FailureCause.OUT_OF_STEP,
             self.peer.rank,
             f"The barrier is out of step: {self.peer} sent {self._me} a frame that was not due.",
         )
 
-    def explain_end(self, error: OSError | None = None) -> Failure:
+    def explain_end(self, error: OSError | None = None) -> BarrierFailure:
         """Why the connection ended. A peer that only passed on a failure is not to blame."""
         if self._told:
             return self._told
@@ -67,12 +69,12 @@ class Link:
         except OSError as found:
             error = error or found
         if error is None or isinstance(error, ConnectionError):
-            cause, what = Cause.GONE, f"its connection to {self._me} closed"
+            cause, what = FailureCause.GONE, f"its connection to {self._me} closed"
         else:
-            cause, what = Cause.SILENT, f"it stopped answering {self._me} ({error.strerror})"
-        return Failure(cause, self.peer.rank, f"The barrier lost {self.peer}: {what}.")
+            cause, what = FailureCause.SILENT, f"it stopped answering {self._me} ({error.strerror})"
+        return BarrierFailure(cause, self.peer.rank, f"The barrier lost {self.peer}: {what}.")
 
-    def end(self, failure: Failure) -> None:
+    def end(self, failure: BarrierFailure) -> None:
         """Tell the peer why, and wake any thread that waits on this link. Never blocks."""
         with suppress(OSError):
             self.sock.send(failure.frame(), socket.MSG_DONTWAIT | socket.MSG_NOSIGNAL)

@@ -16,7 +16,7 @@ from typing import NoReturn
 
 from raydlio.collective.admit import admit
 from raydlio.collective.dial import dial
-from raydlio.collective.frames import SIZE_BYTES, Cause, Failure, arrival, is_arrival
+from raydlio.collective.frames import SIZE_BYTES, BarrierFailure, FailureCause, arrival, is_arrival
 from raydlio.collective.link import Link
 from raydlio.collective.listener import Listener
 from raydlio.collective.membership import Membership, Peer
@@ -48,7 +48,7 @@ class SocketTree:
         self._links: dict[int, Link] = {}  # by file descriptor
         self._unheard: dict[int, Link] = {}
         self._sequence = 0
-        self._failure: Failure | None = None
+        self._failure: BarrierFailure | None = None
         self._stepping = threading.Lock()  # held by whoever may read the links
         self._ending = threading.RLock()  # reentrant, since a signal handler may abort
         self._readable: select.epoll | None = None
@@ -176,11 +176,19 @@ class SocketTree:
 
     def abort(self) -> None:
         """Make `barrier()` fail here and on every other rank. Safe from any thread."""
-        self._fail(Failure(Cause.ABORTED, self._me.rank, f"The barrier was aborted by {self._me}."))
+        self._fail(
+            BarrierFailure(
+                FailureCause.ABORTED, self._me.rank, f"The barrier was aborted by {self._me}."
+            )
+        )
 
     def close(self) -> None:
         """Leave. Steps that this rank has passed still complete on the others; later ones fail."""
-        self._fail(Failure(Cause.GONE, self._me.rank, f"The barrier lost {self._me}: it left."))
+        self._fail(
+            BarrierFailure(
+                FailureCause.GONE, self._me.rank, f"The barrier lost {self._me}: it left."
+            )
+        )
         if self._relay:
             self._relay.join()
         with self._stepping, self._ending:
@@ -205,7 +213,7 @@ class SocketTree:
                 f"The barrier did not form: {me}, listening at {me.endpoint}, had no connection "
                 f"from {missing[0]}{others} within {timeout_s:g} s."
             )
-            self._raise(Failure(Cause.UNREACHABLE, missing[0].rank, message))
+            self._raise(BarrierFailure(FailureCause.UNREACHABLE, missing[0].rank, message))
         if parent is None:
             return
         try:
@@ -215,7 +223,7 @@ class SocketTree:
                 f"The barrier did not form: {me} cannot reach {parent} at {parent.endpoint} "
                 f"within {timeout_s:g} s: {reason}."
             )
-            self._raise(Failure(Cause.UNREACHABLE, parent.rank, message))
+            self._raise(BarrierFailure(FailureCause.UNREACHABLE, parent.rank, message))
         # The parent is released first, since most ranks usually lie beyond it.
         self._links = {sock.fileno(): Link(me, parent, sock, to_child=False), **self._links}
 
@@ -238,7 +246,7 @@ class SocketTree:
         with self._stepping:
             self._fail(self._links[fd].explain_end())
 
-    def _fail(self, failure: Failure) -> Failure:
+    def _fail(self, failure: BarrierFailure) -> BarrierFailure:
         """End the barrier. The first failure stands: all later ones follow from it."""
         with self._ending:
             if self._failure is None:
@@ -247,7 +255,7 @@ class SocketTree:
                     link.end(failure)
             return self._failure
 
-    def _raise(self, failure: Failure) -> NoReturn:
+    def _raise(self, failure: BarrierFailure) -> NoReturn:
         raise self._fail(failure).error() from None
 
 
@@ -256,5 +264,5 @@ def _send_or_wake(link: Link, step: int) -> None:
         link.sock.send(arrival(step), _NO_SIGPIPE)
     except ConnectionError as error:
         # The peer may have seen the counter, passed and left. If it died, a later look tells.
-        if not link.is_shared or link.explain_end(error).cause != Cause.GONE:
+        if not link.is_shared or link.explain_end(error).cause != FailureCause.GONE:
             raise

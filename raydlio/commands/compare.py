@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from raydlio.config.locations import Given
+from raydlio.config.locations import PathLike
 from raydlio.errors import UsageError
 from raydlio.results.base import Outcome
 from raydlio.units import counted
@@ -18,14 +18,14 @@ TOLERANCE_PERCENT = 5.0
 
 
 def compare(
-    a: Given | Outcome,
-    b: Given | Outcome | None = None,
-    *others: Given | Outcome,
+    a: PathLike | Outcome,
+    b: PathLike | Outcome | None = None,
+    *others: PathLike | Outcome,
     tolerance: float = TOLERANCE_PERCENT,
-    html: Given | None = None,
-    published: Given | None = None,
+    html: PathLike | None = None,
+    published: PathLike | None = None,
     env: Variables = (),
-    env_file: Given | None = None,
+    env_file: PathLike | None = None,
 ) -> Comparison:
     """Results, or their paths, against the baseline `a`. `tolerance` is in percent of A.
 

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from typing import Any, Unpack
 
 from raydlio.commands.clean.run import clean
-from raydlio.config.locations import Given
+from raydlio.config.locations import PathLike
 from raydlio.config.workload import Workload
 from raydlio.errors import RaydlioError
 from raydlio.kinds.training.result import Result
@@ -30,9 +30,9 @@ _SHRUNK = {
 
 def demo(
     *,
-    data_dir: Given | None = None,
+    data_dir: PathLike | None = None,
     num_accelerators: int = 2,
-    results_dir: Given | None = None,
+    results_dir: PathLike | None = None,
     params: Mapping[str, Any] | None = None,
     **options: Unpack[LaunchOptions],
 ) -> Result:

@@ -7,14 +7,14 @@ from dataclasses import replace
 from typing import Any, Unpack
 
 from raydlio.commands.kind_choice import is_kvcache
-from raydlio.config.locations import Given, data_location, is_object_location, reads_files
+from raydlio.config.locations import PathLike, data_location, is_object_location, reads_files
 from raydlio.config.workload import Workload
 from raydlio.dataset.own.inspection import training_workload
 from raydlio.dataset.size import generated_bytes, require_modest_spread
 from raydlio.errors import UsageError
 from raydlio.formats.registry import open_format
 from raydlio.kinds.checkpoint.plan import CheckpointPlan, full_ranks, plan_checkpoint
-from raydlio.kinds.kvcache.job import cache_location
+from raydlio.kinds.kvcache.driver import cache_location
 from raydlio.kinds.kvcache.models import MODELS
 from raydlio.kinds.kvcache.plan import KvCacheOptions, KvCachePlan, plan_kvcache
 from raydlio.kinds.training.plan import Plan, plan_training
@@ -25,7 +25,7 @@ from raydlio.runner.hosts import local_memory_bytes, planned_hosts, stated_memor
 class CacheSettings(KvCacheOptions, total=False):
     """The settings of `kvcache` that a workload lacks."""
 
-    cache_dir: Given | None
+    cache_dir: PathLike | None
     duration: float | str | None
     rate: float | None
     speedup: float | None
@@ -46,7 +46,7 @@ def plan(
     num_accelerators: int | None = None,
     num_processes: int | None = None,
     client_host_memory_in_gb: float | None = None,
-    data_dir: Given | None = None,
+    data_dir: PathLike | None = None,
     **options: Unpack[PlanOptions],
 ) -> Plan | CheckpointPlan | KvCachePlan:
     """Give a workload, or a `model`: a preset, or a model of `kvcache` with its settings.
@@ -89,7 +89,7 @@ def plan_cache(
     launch: Launch,
     model: str | None,
     num_accelerators: int | None = None,
-    cache_dir: Given | None = None,
+    cache_dir: PathLike | None = None,
     **settings: Any,
 ) -> KvCachePlan:
     if model is None:
@@ -105,7 +105,7 @@ def plan_workload(
     launch: Launch,
     ranks: int | None,
     host_memory_gib: float | None = None,
-    data_dir: Given | None = None,
+    data_dir: PathLike | None = None,
 ) -> Plan | CheckpointPlan:
     if workload.workflow.checkpoint and not workload.workflow.train:
         ranks = launch.ranks(ranks, "--num-processes", full_ranks(workload))

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from raydlio.config.locations import Given
+from raydlio.config.locations import PathLike
 from raydlio.config.presets import presets
 from raydlio.config.workload import Workload
 from raydlio.errors import UsageError
@@ -36,7 +36,7 @@ _CAPTION = (
 
 
 @dataclass(frozen=True, kw_only=True)
-class Entry:
+class Submission:
     model: str
     system: str
     """For a published entry, its place in the folder."""
@@ -51,8 +51,8 @@ class Entry:
 
 
 def beside_published(
-    folder: Given, ours: Sequence[tuple[str, Summary]], notes: list[str]
-) -> tuple[Entry, ...]:
+    folder: PathLike, ours: Sequence[tuple[str, Summary]], notes: list[str]
+) -> tuple[Submission, ...]:
     """By model, the fastest first. `ours` are each system's name and summaries."""
     own = [_entry(name, [summary], "") for name, summary in ours if summary.scores]
     models = {_key(entry.model) for entry in own if entry.model}
@@ -70,7 +70,7 @@ def beside_published(
     )
 
 
-def published_table(entries: Sequence[Entry]) -> Table:
+def published_table(entries: Sequence[Submission]) -> Table:
     shown = [q for q in _SHOWN if any(q.key in entry.figures for entry in entries)]
     rows = [
         (
@@ -88,7 +88,7 @@ def published_table(entries: Sequence[Entry]) -> Table:
     )
 
 
-def _remarks(entry: Entry) -> str:
+def _remarks(entry: Submission) -> str:
     return "; warns: ".join(filter(None, ("not reviewed", ", ".join(entry.warnings))))
 
 
@@ -115,7 +115,7 @@ def _read(root: Path, notes: list[str]) -> Iterator[tuple[str, Summary]]:
         notes.append(f"{len(unread):,} published files were left out, such as: {unread[0]}.")
 
 
-def _entry(system: str, runs: Sequence[Summary], place: str) -> Entry:
+def _entry(system: str, runs: Sequence[Summary], place: str) -> Submission:
     """`place` names the model and the accelerator where DLIO's config is not there."""
     # Runs of one place may differ in size. A submission's score is its largest.
     most = max(run.ranks or 0 for run in runs)
@@ -139,7 +139,7 @@ def _entry(system: str, runs: Sequence[Summary], place: str) -> Entry:
         )
     )
     is_training = AU.key in means or MAX_ACCELERATORS.key in means
-    return Entry(
+    return Submission(
         model=known[0].model if known else str(settings.get("model.name", "")),
         system=system,
         is_published=bool(place),

@@ -11,7 +11,7 @@ from itertools import chain
 from typing import overload
 
 from raydlio.config.environment import collect_environment
-from raydlio.config.locations import Given, normalize_location
+from raydlio.config.locations import PathLike, normalize_location
 from raydlio.errors import UsageError
 from raydlio.output import destination
 from raydlio.output.html import page
@@ -44,12 +44,12 @@ class Report:
 
 
 @dataclass(frozen=True)
-class _Entry:
+class _ListedResult:
     """A result without its tables, so that only one result's are in memory at a time."""
 
     result: Outcome
     saved: Saved | None = None
-    parts: list[_Entry] = field(default_factory=list)
+    parts: list[_ListedResult] = field(default_factory=list)
 
     def view(self) -> View:
         return view_of(self.result)
@@ -60,16 +60,18 @@ class _Entry:
 
 @overload
 def load_result(
-    path: Given, *, expect: type[ResultT], env: Variables = (), env_file: Given | None = None
+    path: PathLike, *, expect: type[ResultT], env: Variables = (), env_file: PathLike | None = None
 ) -> ResultT: ...
 @overload
-def load_result(path: Given, *, env: Variables = (), env_file: Given | None = None) -> Outcome: ...
 def load_result(
-    path: Given,
+    path: PathLike, *, env: Variables = (), env_file: PathLike | None = None
+) -> Outcome: ...
+def load_result(
+    path: PathLike,
     *,
     expect: type[Outcome] = Outcome,
     env: Variables = (),
-    env_file: Given | None = None,
+    env_file: PathLike | None = None,
 ) -> Outcome:
     """What `run`, `checkpoint`, `find_max` or `sweep` returned, or a `DlioResult`.
 
@@ -88,14 +90,14 @@ def load_result(
 
 
 def report(
-    *results: Given | Outcome | Iterable[Given | Outcome],
-    output: Given | None = None,
-    csv: Given | None = None,
-    trace: Given | None = None,
+    *results: PathLike | Outcome | Iterable[PathLike | Outcome],
+    output: PathLike | None = None,
+    csv: PathLike | None = None,
+    trace: PathLike | None = None,
     label: str | None = None,
     kind: str | None = None,
     env: Variables = (),
-    env_file: Given | None = None,
+    env_file: PathLike | None = None,
 ) -> Report:
     """Write one HTML file of results or their paths. A folder stands for all results below it.
 
@@ -135,11 +137,13 @@ def report(
     )
 
 
-def _chosen(entries: list[_Entry], label: str | None, kind: str | None) -> list[_Entry]:
+def _chosen(
+    entries: list[_ListedResult], label: str | None, kind: str | None
+) -> list[_ListedResult]:
     """The runs of a suite or a search count too, where their owner is not chosen."""
     pattern = re.compile(".*".join(map(re.escape, (label or "*").split("*"))), re.I | re.S)
 
-    def matching(entry: _Entry) -> Iterator[_Entry]:
+    def matching(entry: _ListedResult) -> Iterator[_ListedResult]:
         view = entry.view()
         if pattern.fullmatch(view.label or "") and (kind or "").lower() in ("", view.result.kind):
             yield entry
@@ -154,13 +158,13 @@ def _chosen(entries: list[_Entry], label: str | None, kind: str | None) -> list[
     return chosen
 
 
-def _with_parts(entry: _Entry) -> Iterator[_Entry]:
+def _with_parts(entry: _ListedResult) -> Iterator[_ListedResult]:
     yield entry
     for part in entry.parts:
         yield from _with_parts(part)
 
 
-def _listing(entries: list[_Entry]) -> str:
+def _listing(entries: list[_ListedResult]) -> str:
     rows = [("RESULT", "KIND", "LABEL", "")]
     for entry in entries:
         for each in (entry, *entry.parts):
@@ -171,11 +175,11 @@ def _listing(entries: list[_Entry]) -> str:
     return table(rows)
 
 
-def open_store(env: Variables, env_file: Given | None) -> StorageProcess:
+def open_store(env: Variables, env_file: PathLike | None) -> StorageProcess:
     return StorageProcess(collect_environment(exports=env, env_file=env_file))
 
 
-def only_result(path: Given, store: StorageProcess) -> Saved:
+def only_result(path: PathLike, store: StorageProcess) -> Saved:
     """A suite, say, is one result with all those below it."""
     found = find_saved(path, store)
     folders = {saved.folder for saved in found}
@@ -195,7 +199,7 @@ def _owner(path: str, folders: Container[str]) -> str | None:
     return None
 
 
-def _flat(given: Iterable[object]) -> Iterator[Given | Outcome]:
+def _flat(given: Iterable[object]) -> Iterator[PathLike | Outcome]:
     for each in given:
         if isinstance(each, str | os.PathLike | Outcome):
             yield each
@@ -206,15 +210,17 @@ def _flat(given: Iterable[object]) -> Iterator[Given | Outcome]:
             raise UsageError(f"cannot report on a {kind}", "Give results, or their paths.")
 
 
-def _entries(given: Given | Outcome, store: StorageProcess, notes: list[str]) -> list[_Entry]:
+def _entries(
+    given: PathLike | Outcome, store: StorageProcess, notes: list[str]
+) -> list[_ListedResult]:
     """One unreadable result among many is left out, with a note."""
     entries, errors = [], []
     if isinstance(given, Outcome):
-        entries.append(_Entry(given))
+        entries.append(_ListedResult(given))
     else:
         for saved in find_saved(given, store):
             try:
-                entries.append(_Entry(load_to_show(saved), saved))
+                entries.append(_ListedResult(load_to_show(saved), saved))
             except UsageError as error:
                 errors.append(error)
         if not entries:
@@ -230,7 +236,7 @@ def _entries(given: Given | Outcome, store: StorageProcess, notes: list[str]) ->
     return entries
 
 
-def _outermost(entries: list[_Entry], notes: list[str]) -> Iterator[_Entry]:
+def _outermost(entries: list[_ListedResult], notes: list[str]) -> Iterator[_ListedResult]:
     """A suite's folder also has the runs that it stopped, and those from before a `--resume`."""
     parts = {entry.result.results_path: entry.view().parts for entry in entries}
     owned, owners = set(chain(*parts.values())), {path for path in parts if parts[path]}
@@ -249,7 +255,7 @@ def _outermost(entries: list[_Entry], notes: list[str]) -> Iterator[_Entry]:
     )
 
 
-def _page(entries: list[_Entry], notes: list[str], subject: str) -> str:
+def _page(entries: list[_ListedResult], notes: list[str], subject: str) -> str:
     if len(entries) == 1:
         first, below = page.section(entries[0].whole()), entries[0].parts
     else:
@@ -264,7 +270,7 @@ def _page(entries: list[_Entry], notes: list[str], subject: str) -> str:
     return page.page(first, others, notes, subject)
 
 
-def _trace(runs: list[_Entry], notes: list[str]) -> str:
+def _trace(runs: list[_ListedResult], notes: list[str]) -> str:
     shown = runs[-page.MAX_SECTIONS :]
     trace = Trace(len(shown))
     for run in shown:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar, Unpack, overload
 
 import raydlio
 from raydlio.commands.plan import PlanOptions
-from raydlio.config.locations import Given
+from raydlio.config.locations import PathLike
 from raydlio.config.workload import Workload
 from raydlio.kinds.model_load.plan import Strategy
 from raydlio.launch.signals import before_exit
@@ -134,9 +134,9 @@ def _cancel_all() -> None:
 class StartOptions(PlanOptions, total=False):
     """The keyword arguments of the verbs that `start` can run."""
 
-    data_dir: Given | None
-    results_dir: Given | None
-    checkpoint_folder: Given | None
+    data_dir: PathLike | None
+    results_dir: PathLike | None
+    checkpoint_folder: PathLike | None
     batch_size: int | None
     step_time: float | None
     steps: int | None
@@ -157,17 +157,17 @@ class StartOptions(PlanOptions, total=False):
     params: Mapping[str, Any] | None
     model: str | None
     ttft: float | str
-    model_dir: Given
+    model_dir: PathLike
     replicas: int
     tensor_parallel: int
     strategy: Strategy
     keep: bool
     scaling: bool
-    file: Given | None
+    file: PathLike | None
     time_budget: float | str
     space_budget: int | str | None
     keep_data: bool
-    resume: bool | Given
+    resume: bool | PathLike
     what_if: bool
 
 

@@ -6,11 +6,10 @@ import os
 from collections.abc import Callable
 from typing import Any
 
-from raydlio.commands.arguments.printing import BELOW_THE_BAR, note, show, while_failing
 from raydlio.compat.dlio.files import stated
 from raydlio.compat.dlio.metrics import dlio_metric, metric_lines
 from raydlio.compat.mlpstorage.aggregate import aggregate_training, figure_lines
-from raydlio.compat.request import Request, check, foresee, generate_only, measure
+from raydlio.compat.request import ToolRequest, check, foresee, generate_only, measure
 from raydlio.config.locations import normalize_location
 from raydlio.dataset.datagen import Generated, datagen_summary
 from raydlio.dataset.size import generated_bytes
@@ -23,6 +22,7 @@ from raydlio.kinds.training.result import Result
 from raydlio.kinds.training.view.summary import plan_summary
 from raydlio.launch.options import Launch
 from raydlio.output import terminal
+from raydlio.output.printing import BELOW_THE_BAR, note, show, while_failing
 from raydlio.output.text import host_list
 from raydlio.results.base import to_plain
 from raydlio.runner.hosts import planned_hosts
@@ -31,7 +31,7 @@ from raydlio.units import counted, format_bytes
 Outcome = Result | CheckpointResult | MlperfKvCacheResult | Generated
 
 
-def execute(request: Request, as_json: bool, *, loops: int = 1, strict: bool = False) -> int:
+def execute(request: ToolRequest, as_json: bool, *, loops: int = 1, strict: bool = False) -> int:
     _check(request)
     work = measure if request.is_timed else generate_only
     outcomes = looped(lambda: work(request), loops, as_json)
@@ -53,7 +53,7 @@ def looped(run: Callable[[], Outcome], loops: int, as_json: bool) -> list[Outcom
     return outcomes
 
 
-def preview(request: Request, as_json: bool, *, with_config: bool = False) -> None:
+def preview(request: ToolRequest, as_json: bool, *, with_config: bool = False) -> None:
     workload, flow = request.workload, request.workload.workflow
     _check(request)
     for text in workload.notes:
@@ -77,7 +77,7 @@ def preview(request: Request, as_json: bool, *, with_config: bool = False) -> No
     show(document, "\n".join(lines), as_json)
 
 
-def _check(request: Request) -> None:
+def _check(request: ToolRequest) -> None:
     """What a run and its preview both do first."""
     check(request)
     workload, root = request.workload, request.workload.storage.storage_root
@@ -90,7 +90,7 @@ def _check(request: Request) -> None:
             )
 
 
-def _timed_plan(request: Request) -> tuple[dict[str, Any], list[str]]:
+def _timed_plan(request: ToolRequest) -> tuple[dict[str, Any], list[str]]:
     planned, verdict = foresee(request)
     if isinstance(planned, Plan):
         summary = plan_summary(request.workload, planned)
@@ -101,7 +101,7 @@ def _timed_plan(request: Request) -> tuple[dict[str, Any], list[str]]:
     return to_plain(planned) | {"rules": to_plain(verdict)}, lines
 
 
-def _datagen_plan(request: Request) -> tuple[dict[str, Any], list[str]]:
+def _datagen_plan(request: ToolRequest) -> tuple[dict[str, Any], list[str]]:
     dataset = request.workload.dataset
     hosts = planned_hosts(Launch(**request.options), request.ranks)
     files = dataset.num_files_train + dataset.num_files_eval
@@ -144,7 +144,7 @@ def _text(outcome: Outcome) -> str:
     return f"{metric_lines(dlio_metric(outcome.to_dict()), outcome.plan.ranks)}\n{text}"
 
 
-def _falls_short(request: Request, outcome: Outcome) -> bool:
+def _falls_short(request: ToolRequest, outcome: Outcome) -> bool:
     if isinstance(outcome, Generated):
         return False
     is_slow = isinstance(outcome, Result) and not outcome.train.meets_au_bar

@@ -8,15 +8,15 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NoReturn
 
 from raydlio.commands.arguments import flags
-from raydlio.commands.arguments.parser import Parser
-from raydlio.commands.arguments.printing import note
 from raydlio.compat import mpi_params
 from raydlio.compat.mlpstorage.places import DEFAULT_RESULTS
 from raydlio.config.overrides import parse_params
+from raydlio.config.parser import Parser
 from raydlio.config.parsing.values import BadValue, convert
 from raydlio.config.textfile import read_text
 from raydlio.config.yamltext import parse_yaml
 from raydlio.errors import ConfigError, UsageError
+from raydlio.output.printing import note
 from raydlio.results.view import flatten
 
 # Accepted and not used, each with the number of its values.

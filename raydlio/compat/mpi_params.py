@@ -6,7 +6,7 @@ import os
 import shlex
 from collections.abc import Iterator, Sequence
 
-from raydlio.commands.arguments.printing import note
+from raydlio.output.printing import note
 
 FLAG = "--mpi-params"
 

@@ -27,11 +27,11 @@ from raydlio.dataset.files import require_dataset, require_known
 from raydlio.dataset.own.read_only import data_read
 from raydlio.dataset.size import require_modest_spread
 from raydlio.errors import ConfigError, Interrupted, UsageError
-from raydlio.kinds.checkpoint.job import Checkpointing
+from raydlio.kinds.checkpoint.driver import Checkpointing
 from raydlio.kinds.checkpoint.plan import CheckpointPlan
 from raydlio.kinds.checkpoint.result import CheckpointResult
 from raydlio.kinds.checkpoint.rules import judge_checkpoint
-from raydlio.kinds.training.job import Training
+from raydlio.kinds.training.driver import Training
 from raydlio.kinds.training.plan import Plan
 from raydlio.kinds.training.result import Result
 from raydlio.kinds.training.rules import judge_training
@@ -39,7 +39,7 @@ from raydlio.kinds.training.sizing import min_num_files_train
 from raydlio.launch.cluster.discovery import is_this_machine
 from raydlio.launch.options import Launch
 from raydlio.results.base import Common
-from raydlio.results.rules import CATEGORIES, Category, Verdict
+from raydlio.results.rules import CATEGORIES, Category, RulesVerdict
 from raydlio.runner.ending import Ending
 from raydlio.runner.ephemeral import ephemeral_data
 from raydlio.runner.hosts import planned_hosts, stated_memory_bytes
@@ -56,7 +56,7 @@ _UNDERSTATED = 0.9  # A figure that is merely rounded down is not worth a warnin
 
 
 @dataclass(frozen=True, kw_only=True)
-class Request:
+class ToolRequest:
     """A command of the other tools. As in DLIO, the workload names the phases and the places."""
 
     workload: Workload
@@ -95,18 +95,18 @@ class Request:
     def tested(self) -> Location:
         return self.data if self.workload.workflow.train else self.checkpoints
 
-    def allows(self, verdict: Verdict) -> bool:
+    def allows(self, verdict: RulesVerdict) -> bool:
         return CATEGORIES.index(verdict.category) <= CATEGORIES.index(self.required)
 
 
-def foresee(request: Request) -> tuple[Plan | CheckpointPlan, Verdict]:
+def foresee(request: ToolRequest) -> tuple[Plan | CheckpointPlan, RulesVerdict]:
     """The plan of a timed request, and its verdict if all goes well. Starts nothing."""
     launch = Launch(**request.options)
     planned = plan_workload(request.workload, launch, request.ranks, request.host_memory_gib)
     return planned, _foreseen(request, planned)
 
 
-def check(request: Request) -> None:
+def check(request: ToolRequest) -> None:
     """Refuse all that can be refused without a cluster."""
     workload, launch = request.workload, Launch(**request.options)
     collect_environment(exports=launch.env, env_file=launch.env_file, workload=workload)
@@ -126,7 +126,7 @@ def check(request: Request) -> None:
         storage_class(location)
 
 
-def measure(request: Request) -> Result | CheckpointResult:
+def measure(request: ToolRequest) -> Result | CheckpointResult:
     """Raises as `run` does."""
     workload, launch = request.workload, Launch(**request.options)
     job = _job(request, launch)
@@ -138,7 +138,7 @@ def measure(request: Request) -> Result | CheckpointResult:
         return cast(Result | CheckpointResult, run_in_session(job, current, folder))
 
 
-def generate_only(request: Request) -> Generated:
+def generate_only(request: ToolRequest) -> Generated:
     workload = request.workload
     with session(Launch(**request.options), workload) as current:
         folder, done = _claim(request, current), []
@@ -159,7 +159,7 @@ def generate_only(request: Request) -> Generated:
         return done[0]
 
 
-def _job(request: Request, launch: Launch) -> Job[Any]:
+def _job(request: ToolRequest, launch: Launch) -> Job[Any]:
     kind = _JudgedTraining if request.workload.workflow.train else _JudgedCheckpointing
     return kind(request, launch)
 
@@ -167,7 +167,7 @@ def _job(request: Request, launch: Launch) -> Job[Any]:
 class _JudgedTraining(Training):
     """Judged once the hosts have told their memory, and before any timing."""
 
-    def __init__(self, request: Request, launch: Launch) -> None:
+    def __init__(self, request: ToolRequest, launch: Launch) -> None:
         hosts = planned_hosts(launch, request.ranks)
         saves = request.checkpoints if request.workload.workflow.checkpoint else None
         super().__init__(request.workload, hosts, request.data, request.host_memory_gib, saves)
@@ -198,7 +198,7 @@ class _JudgedTraining(Training):
 class _JudgedCheckpointing(Checkpointing):
     """Judged once the ranks have their hosts, and before any file is replaced."""
 
-    def __init__(self, request: Request, launch: Launch) -> None:
+    def __init__(self, request: ToolRequest, launch: Launch) -> None:
         super().__init__(
             request.workload, planned_hosts(launch, request.ranks), request.checkpoints
         )
@@ -214,12 +214,12 @@ class _JudgedCheckpointing(Checkpointing):
 
 
 def _foreseen(
-    request: Request,
+    request: ToolRequest,
     planned: Plan | CheckpointPlan,
     group: RankGroup | None = None,
     *,
     is_gate: bool = False,
-) -> Verdict:
+) -> RulesVerdict:
     """`is_gate` says that the verdict decides whether --strict lets the run start."""
     workload, place = request.workload, request.tested
     if isinstance(planned, Plan):
@@ -238,21 +238,21 @@ def _foreseen(
 
 
 def _of_result(
-    request: Request, result: Result | CheckpointResult, group: RankGroup | None
-) -> Verdict:
+    request: ToolRequest, result: Result | CheckpointResult, group: RankGroup | None
+) -> RulesVerdict:
     # A run that did not finish is INVALID already, and its storage may hang.
     completed = result.status == "completed"
     return _by_edition(request, result.rules, result.plan, group, with_filesystems=completed)
 
 
 def _by_edition(
-    request: Request,
-    verdict: Verdict,
+    request: ToolRequest,
+    verdict: RulesVerdict,
     planned: Plan | CheckpointPlan,
     group: RankGroup | None,
     *,
     with_filesystems: bool,
-) -> Verdict:
+) -> RulesVerdict:
     if not (edition := request.edition):
         return verdict
     memory_bytes = sum(host.mlperf_memory_bytes for host in group.facts) if group else 0
@@ -264,14 +264,14 @@ def _by_edition(
     return verdict.amended(found)
 
 
-def _heed(request: Request, planned: Plan | CheckpointPlan, group: RankGroup) -> None:
+def _heed(request: ToolRequest, planned: Plan | CheckpointPlan, group: RankGroup) -> None:
     _require(request, _foreseen(request, planned, group, is_gate=True))
     if request.edition:
         for objection in _foreseen(request, planned, group).objections:
             group.observer.note(f"MLPerf rules: {objection}")
 
 
-def _require(request: Request, verdict: Verdict) -> None:
+def _require(request: ToolRequest, verdict: RulesVerdict) -> None:
     if not request.allows(verdict):
         raise UsageError(
             "\n".join([f"this run cannot be {request.required}:", *verdict.objections]),
@@ -279,7 +279,7 @@ def _require(request: Request, verdict: Verdict) -> None:
         )
 
 
-def _claim(request: Request, current: Session) -> DlioFolder:
+def _claim(request: ToolRequest, current: Session) -> DlioFolder:
     filing = request.filing
     flow = request.workload.workflow
     read = data_read(request.workload, request.data.uri) if flow.train or flow.generate_data else []
@@ -292,7 +292,7 @@ def _claim(request: Request, current: Session) -> DlioFolder:
     return folder
 
 
-def _generate(request: Request, current: Session) -> Generated:
+def _generate(request: ToolRequest, current: Session) -> Generated:
     location = request.data.uri
     if warning := ephemeral_data(location):
         current.observer.note(f"warning: {warning.message}")

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from urllib.parse import quote, unquote
 
 from raydlio.config.masking import MASK, strip_userinfo, userinfo_in
-from raydlio.config.schema import Settings
+from raydlio.config.schema import WorkloadKeys
 from raydlio.config.textfile import read_text
 from raydlio.errors import ConfigError
 
@@ -122,7 +122,7 @@ def collect_environment(
     *,
     exports: Sequence[str] | Mapping[str, str] = (),
     env_file: str | os.PathLike[str] | None = None,
-    workload: Settings | None = None,
+    workload: WorkloadKeys | None = None,
 ) -> Environment:
     """Weakest first: the `.env`, this process's variables, `exports`, the storage options."""
     if env_file is None and os.path.isfile(".env"):

@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass, field
 
 from raydlio.config.masking import has_userinfo
-from raydlio.config.schema import Storage
+from raydlio.config.schema import StorageSection
 from raydlio.config.workload import Workload
 from raydlio.errors import ConfigError
 
@@ -18,7 +18,7 @@ _URI = re.compile(r"([a-z][a-z0-9+.-]*)://(.*)", re.IGNORECASE)
 _BROKEN_URI = re.compile(r"[a-z][a-z0-9+.-]+:/|(s3|gs|az|file|direct)(:|//)", re.IGNORECASE)
 _FORMS = "Give a path, file:///path, s3://bucket/prefix or null://."
 
-Given = str | os.PathLike[str]
+PathLike = str | os.PathLike[str]
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ class Location:
         return is_object_location(self.uri)
 
 
-def data_location(workload: Workload, data_dir: Given | None = None) -> Location:
+def data_location(workload: Workload, data_dir: PathLike | None = None) -> Location:
     folder = workload.dataset.data_folder
     spelt = data_dir or (folder if "://" in folder else workload.storage.storage_root)
     uri = _data_uri(workload, data_dir)
@@ -46,13 +46,13 @@ def data_location(workload: Workload, data_dir: Given | None = None) -> Location
     return Location(uri, workload.reader.odirect or _is_direct(workload, spelt))
 
 
-def checkpoint_location(workload: Workload, folder: Given | None = None) -> Location:
+def checkpoint_location(workload: Workload, folder: PathLike | None = None) -> Location:
     spelt = folder or workload.checkpoint.checkpoint_folder
     direct = _is_direct(workload, spelt)
     return Location(_checkpoint_uri(workload, folder), direct or workload.reader.odirect, direct)
 
 
-def normalize_location(text: Given) -> str:
+def normalize_location(text: PathLike) -> str:
     text = os.fspath(text).strip()
     if not text:
         raise ConfigError("The location is empty", _FORMS)
@@ -91,7 +91,7 @@ def is_object_location(location: str) -> bool:
     return "://" in location and location != NULL
 
 
-def _is_direct(workload: Workload, spelt: Given) -> bool:
+def _is_direct(workload: Workload, spelt: PathLike) -> bool:
     storage = workload.storage
     if storage.storage_type == "direct_fs":
         return True
@@ -100,7 +100,7 @@ def _is_direct(workload: Workload, spelt: Given) -> bool:
     return os.fspath(spelt).strip().lower().startswith("direct://")
 
 
-def _data_uri(workload: Workload, data_dir: Given | None) -> str:
+def _data_uri(workload: Workload, data_dir: PathLike | None) -> str:
     if data_dir is not None:
         return normalize_location(data_dir)
     storage, folder = workload.storage, workload.dataset.data_folder
@@ -117,7 +117,7 @@ def _data_uri(workload: Workload, data_dir: Given | None) -> str:
     return _local(workload, path, {"dataset.data_folder", "storage.storage_root"})
 
 
-def _checkpoint_uri(workload: Workload, folder: Given | None) -> str:
+def _checkpoint_uri(workload: Workload, folder: PathLike | None) -> str:
     """On a filesystem `storage_root` plays no part, as in DLIO. On a store it is the bucket."""
     if folder is not None:
         return normalize_location(folder)
@@ -144,23 +144,23 @@ def _absolute(path: str) -> str:
     return "/" + os.path.abspath(expanded).lstrip("/")
 
 
-def _root(storage: Storage) -> str:
+def _root(storage: StorageSection) -> str:
     return "" if storage.storage_root in (".", "./") else storage.storage_root
 
 
-def _is_remote(storage: Storage) -> bool:
+def _is_remote(storage: StorageSection) -> bool:
     is_local = storage.storage_options.uri_scheme in _LOCAL_SCHEMES
     return storage.storage_type in _OBJECT_TYPES and not is_local
 
 
-def _needs_bucket(storage: Storage) -> ConfigError:
+def _needs_bucket(storage: StorageSection) -> ConfigError:
     return ConfigError(
         f"storage.storage_type is {storage.storage_type}, and the workload names no bucket",
         "Set storage.storage_root to the bucket, or give the location as s3://bucket/prefix.",
     )
 
 
-def _under_root(storage: Storage, root: str, name: str) -> str:
+def _under_root(storage: StorageSection, root: str, name: str) -> str:
     if not _is_uri(root):
         if root.startswith(("/", ".", "~")):
             raise _needs_bucket(storage)

@@ -57,7 +57,7 @@ class Transformer:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Model:
+class ModelSection:
     name: FileName = "default"
     """Names the results."""
     type: Word | None = None
@@ -89,7 +89,7 @@ class Workflow:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Hdf5:
+class Hdf5Section:
     chunk_dims: tuple[Positive, ...] = ()
     """The chunk shape, sample axis included; empty is contiguous."""
     max_shape: tuple[Positive, ...] = ()
@@ -115,7 +115,7 @@ class ParquetColumn:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Parquet:
+class ParquetSection:
     columns: tuple[ParquetColumn, ...] = ()
     """Empty gives one column, `data`, of the record's length."""
     row_group_size: Positive = 1024
@@ -178,8 +178,8 @@ class Dataset:
     """`num_samples_per_file` is only the mean of listed files."""
     read_only: bool = False
     """The files are the user's own, so datagen is neither allowed nor advised."""
-    hdf5: Hdf5 = Hdf5()
-    parquet: Parquet = Parquet()
+    hdf5: Hdf5Section = Hdf5Section()
+    parquet: ParquetSection = ParquetSection()
 
     @property
     def extension(self) -> str:
@@ -297,7 +297,7 @@ class Checkpoint:
 
 
 @dataclass(frozen=True, kw_only=True)
-class StorageOptions:
+class StorageOptionsSection:
     endpoint_url: Place | None = None
     """Becomes AWS_ENDPOINT_URL."""
     endpoint_uris: tuple[Place, ...] | None = None
@@ -325,7 +325,7 @@ class StorageOptions:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Storage:
+class StorageSection:
     storage_type: Literal["local_fs", "parallel_fs", "direct_fs", "s3", "s3dlio", "aistore"] = (
         "local_fs"
     )
@@ -334,7 +334,7 @@ class Storage:
     """A folder or a bucket."""
     storage_library: Literal["s3dlio", "minio", "s3torchconnector", "direct"] | None = None
     """The library of DLIO's whose pattern of reads is followed; s3dlio makes the requests."""
-    storage_options: StorageOptions = StorageOptions()
+    storage_options: StorageOptionsSection = StorageOptionsSection()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -361,17 +361,17 @@ class Output:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Settings:
+class WorkloadKeys:
     """The fields of a `Workload`. Two are equal when their keys are, wherever they came from."""
 
-    model: Model = Model()
+    model: ModelSection = ModelSection()
     workflow: Workflow = Workflow()
     dataset: Dataset = Dataset()
     reader: Reader = Reader()
     train: Train = Train()
     evaluation: Evaluation = Evaluation()
     checkpoint: Checkpoint = Checkpoint()
-    storage: Storage = Storage()
+    storage: StorageSection = StorageSection()
     metric: Metric = Metric()
     output: Output = Output()
 

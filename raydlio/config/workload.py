@@ -7,12 +7,12 @@ import os
 from collections.abc import Mapping
 from typing import Any, Self
 
-from raydlio.config.schema import Settings
+from raydlio.config.schema import WorkloadKeys
 from raydlio.errors import UsageError
 from raydlio.units import LONGEST_S
 
 
-class Workload(Settings):
+class Workload(WorkloadKeys):
     """DLIO's keys as frozen sections, such as `workload.reader.batch_size`."""
 
     @classmethod

@@ -90,7 +90,7 @@ class _Counter:
             self._workload,
             self._location,
             counting,
-            own=lambda rank: [PackedKeys.of(self._keys, shares[rank])],
+            per_rank_args=lambda rank: [PackedKeys.of(self._keys, shares[rank])],
             stage=Progress("counting samples", total=len(indices), unit="files"),
         )
         return np.concatenate(rows)

@@ -34,7 +34,7 @@ from raydlio.runner.shared_storage import hosts_not_sharing
 from raydlio.runner.storage import free_room, require_room, share_capabilities
 from raydlio.runner.workspace import Workspace
 from raydlio.units import counted, format_bytes, format_rate, format_seconds
-from raydlio.workspace.record import Record
+from raydlio.workspace.record import LeaseRecord
 
 if TYPE_CHECKING:
     from raydlio.launch.ranks.group import RankGroup
@@ -166,19 +166,19 @@ class _Generating:
             raise RunError(error.message, f"{error.hint} {again}".strip()) from None
         return self._generated(survey, sum(written), duration_s)
 
-    def _claim(self, take: Callable[..., list[Record]]) -> list[Record]:
+    def _claim(self, take: Callable[..., list[LeaseRecord]]) -> list[LeaseRecord]:
         return take(self._group, self._location, DatasetRecipe, clues=[KEY])
 
-    def _inspect(self, records: list[Record]) -> tasks.Target:
+    def _inspect(self, records: list[LeaseRecord]) -> tasks.TargetFolder:
         return self._group.first(tasks.inspect_target, records, stage=self._looking.label)
 
-    def _differences(self, record: Record) -> list[str]:
+    def _differences(self, record: LeaseRecord) -> list[str]:
         dataset = DatasetRecipe(**record.recipe or {}).dataset
         return Manifest(id="", complete=False, dataset=dataset).differences(self._workload)
 
-    def _survey(self, target: tasks.Target) -> tasks.Survey:
+    def _survey(self, target: tasks.TargetFolder) -> tasks.WorkToDo:
         surveys = self._group.all(tasks.survey, target, self._overwrite, stage=self._looking)
-        survey = functools.reduce(tasks.Survey.add, surveys)
+        survey = functools.reduce(tasks.WorkToDo.add, surveys)
         if target.records and survey.found_files > max(r.found_files for r in target.records):
             raise DatasetError(
                 f"files of the dataset in {self._location} have been replaced since raydlio "
@@ -187,7 +187,9 @@ class _Generating:
             )
         return survey
 
-    def _survey_with_room(self, target: tasks.Target, others: list[Record]) -> tasks.Survey:
+    def _survey_with_room(
+        self, target: tasks.TargetFolder, others: list[LeaseRecord]
+    ) -> tasks.WorkToDo:
         """The dataset of `others` stays unless the new one will fit in its place."""
         group, location, old_bytes = self._group, self._location, 0
         if others and not target.empty and free_room(group, location)[0] is not None:
@@ -200,7 +202,7 @@ class _Generating:
         _require_room(group, location, needed_bytes, survey.files_to_write if target.empty else 0)
         return survey
 
-    def _remove(self, records: list[Record]) -> None:
+    def _remove(self, records: list[LeaseRecord]) -> None:
         """All ranks share the files. One then removes what is left: folders, and the records."""
         group, location = self._group, self._location
         group.first(remove_files, location, DatasetRecipe, records, [KEY, COMPLETE_KEY])
@@ -209,7 +211,7 @@ class _Generating:
         self._workspace.remove(group, location, DatasetRecipe)
 
     def _generated(
-        self, survey: tasks.Survey, written_bytes: int = 0, duration_s: float = 0.0
+        self, survey: tasks.WorkToDo, written_bytes: int = 0, duration_s: float = 0.0
     ) -> Generated:
         return Generated(
             data_dir=self._location,

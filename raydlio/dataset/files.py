@@ -125,4 +125,4 @@ def check_hosts_see(
             mine = slice((rank + 1) * every, None, group.ranks * every)
             return [[files.key(i) for files in splits for i in range(files.files)[mine]]]
 
-        group.all(discovery.look_at, location, options, own=sample, stage=stage)
+        group.all(discovery.look_at, location, options, per_rank_args=sample, stage=stage)

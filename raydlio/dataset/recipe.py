@@ -25,7 +25,7 @@ from raydlio.units import GIB
 from raydlio.workspace.comparison import File, Match, telling_head
 from raydlio.workspace.file_list import clue_named
 from raydlio.workspace.recipe import Recipe
-from raydlio.workspace.record import Record
+from raydlio.workspace.record import LeaseRecord
 
 _MEMORY_BYTES = 2 * GIB
 _INDEX = re.compile(r".*_(\d{1,18})_of_\d+\.", re.DOTALL)
@@ -87,7 +87,7 @@ class DatasetRecipe(Recipe):
         return clue_named(KEY, key)
 
     @classmethod
-    def recover(cls, storage: Storage, clues: Collection[str]) -> Iterator[Record]:
+    def recover(cls, storage: Storage, clues: Collection[str]) -> Iterator[LeaseRecord]:
         try:
             manifest, status = load_manifest(storage), storage.status(KEY)
         except DatasetError:  # What cannot be read is no clue.

@@ -97,7 +97,9 @@ def _verify(
 
     stage = Progress(f"verifying {split}", total=found.used, unit="files")
     thorough = _thorough(workload)
-    return found.used, group.all(verify_files, thorough, location, options, own=share, stage=stage)
+    return found.used, group.all(
+        verify_files, thorough, location, options, per_rank_args=share, stage=stage
+    )
 
 
 def _thorough(workload: Workload) -> Workload:

@@ -31,7 +31,7 @@ from raydlio.storage.heap import reuse_large_buffers
 from raydlio.units import MIB
 from raydlio.workspace.comparison import Match
 from raydlio.workspace.proof import Proof
-from raydlio.workspace.record import Record
+from raydlio.workspace.record import LeaseRecord
 
 MOVE_AWAY = (
     "raydlio replaces only its own files, even with --overwrite. Move such files away, or use "
@@ -45,7 +45,7 @@ _LARGEST_SHARE = 4  # Of the mean file: sizes vary, and as text a byte takes up 
 _UPLOAD_BYTES = 128 * MIB  # What one multipart upload may hold in memory.
 
 
-class File(NamedTuple):
+class PlannedFile(NamedTuple):
     position: int
     key: str
     shape: Shape
@@ -62,23 +62,23 @@ class State(Enum):
 
 
 @dataclass(frozen=True)
-class Target:
+class TargetFolder:
     """The folder before datagen touches it."""
 
     manifest: Manifest | None
     empty: bool
-    records: Sequence[Record]
+    records: Sequence[LeaseRecord]
 
 
 @dataclass
-class Survey:
+class WorkToDo:
     files_to_write: int = 0
     bytes_to_write: int = 0
     bytes_replaced: int = 0
     found_files: int = 0
     found_example: str = ""
 
-    def add(self, other: Survey) -> Survey:
+    def add(self, other: WorkToDo) -> WorkToDo:
         self.files_to_write += other.files_to_write
         self.bytes_to_write += other.bytes_to_write
         self.bytes_replaced += other.bytes_replaced
@@ -124,10 +124,10 @@ class DatasetWriter:
             self.context.activity.done += 1
         return files, self._bytes_of(sample) * files // max(1, len(sample))
 
-    def survey(self, target: Target, overwrite: bool) -> Survey:
+    def survey(self, target: TargetFolder, overwrite: bool) -> WorkToDo:
         """Decide which files to write. Refuses if one of the user's would have to be replaced."""
         self._begin("checking files")
-        surveys = {lane: Survey() for lane in self.context.activity.lanes}
+        surveys = {lane: WorkToDo() for lane in self.context.activity.lanes}
         wanted, manifest = self._wanted, target.manifest
         proof = Proof(self.storage, target.records, [DatasetRecipe])
         # Where files are written in place, an interrupted datagen may have left short ones.
@@ -150,7 +150,7 @@ class DatasetWriter:
             surveys[lane].bytes_replaced += status.size_bytes
             return State.TO_REPLACE
 
-        def look(file: File, lane: Lane) -> None:
+        def look(file: PlannedFile, lane: Lane) -> None:
             expected, survey = self._format.file_bytes(file.shape), surveys[lane]
             sidecars = {} if target.empty else self._format.sidecars(file.key, file.shape)
             sizes = {file.key: expected} | {key: len(each) for key, each in sidecars.items()}
@@ -161,21 +161,23 @@ class DatasetWriter:
                 if writes and state in (State.FOUND, State.IN_THE_WAY):
                     raise in_the_way(self.storage.uri(key))
             if writes:
-                survey.add(Survey(1, expected or nominal_bytes(self._workload.dataset, file.shape)))
+                survey.add(
+                    WorkToDo(1, expected or nominal_bytes(self._workload.dataset, file.shape))
+                )
             elif states[file.key] is State.FOUND:
-                survey.add(Survey(found_files=1, found_example=self.storage.uri(file.key)))
+                survey.add(WorkToDo(found_files=1, found_example=self.storage.uri(file.key)))
 
         for_each(self._files(), look, self.context.activity)
-        return functools.reduce(Survey.add, surveys.values())
+        return functools.reduce(WorkToDo.add, surveys.values())
 
-    def write(self, records: Sequence[Record]) -> int:
+    def write(self, records: Sequence[LeaseRecord]) -> int:
         self._begin("datagen")
         reuse_large_buffers()
         for split in SPLITS if self.context.rank == 0 else ():
             self.storage.make_folder(split)  # DLIO lists both, even with nothing to evaluate.
         recipe, proof = recipe_of(self._workload), Proof(self.storage, records, [DatasetRecipe])
 
-        def write(file: File, lane: Lane) -> None:
+        def write(file: PlannedFile, lane: Lane) -> None:
             # Indexes go first, so that a file under its final name has them.
             for key, content in self._format.sidecars(file.key, file.shape).items():
                 proof.write(key, self._watched([content], lane), lane)
@@ -200,14 +202,14 @@ class DatasetWriter:
         for_each(keys, look, self.context.activity)
         return sum(sizes.values())
 
-    def _files(self) -> Iterator[File]:
+    def _files(self) -> Iterator[PlannedFile]:
         train, valid = self._names
         shapes = sample_shapes(self._workload.dataset, self._positions)
         for position, shape in zip(self._positions, shapes, strict=True):
             key = (
                 train.key(position) if position < train.count else valid.key(position - train.count)
             )
-            yield File(position, key, shape)
+            yield PlannedFile(position, key, shape)
 
     def _size(self, key: str, lane: Lane) -> int | None:
         lane.key, lane.busy_since = key, perf_counter()
@@ -264,38 +266,38 @@ def _write_threads(context: RankContext, workload: Workload, objects: bool) -> i
 
 def set_up(context: RankContext, workload: Workload, location: str) -> None:
     context.activity.begin("storage check")
-    context.kept[DatasetWriter] = writer = DatasetWriter(context, workload, location)
+    context.state[DatasetWriter] = writer = DatasetWriter(context, workload, location)
     if context.local_rank == 0:
         writer.storage.check(writing=True)
 
 
 def estimate(context: RankContext) -> int:
-    writer: DatasetWriter = context.kept[DatasetWriter]
+    writer: DatasetWriter = context.state[DatasetWriter]
     return writer.estimate()
 
 
 def present(context: RankContext) -> tuple[int, int]:
-    writer: DatasetWriter = context.kept[DatasetWriter]
+    writer: DatasetWriter = context.state[DatasetWriter]
     return writer.present()
 
 
-def inspect_target(context: RankContext, records: Sequence[Record]) -> Target:
+def inspect_target(context: RankContext, records: Sequence[LeaseRecord]) -> TargetFolder:
     """A manifest whose files are gone counts as none."""
-    storage = context.kept[DatasetWriter].storage
+    storage = context.state[DatasetWriter].storage
     keys = (key for split in SPLITS for key, _ in storage.walk(split))
     is_linked = any(os.path.islink(storage.uri(split)) for split in SPLITS)
     empty = not is_linked and all(map(is_partial, keys))
-    return Target(None if empty else load_manifest(storage), empty, records)
+    return TargetFolder(None if empty else load_manifest(storage), empty, records)
 
 
-def require_own_manifest(context: RankContext, records: Sequence[Record]) -> None:
-    storage = context.kept[DatasetWriter].storage
+def require_own_manifest(context: RankContext, records: Sequence[LeaseRecord]) -> None:
+    storage = context.state[DatasetWriter].storage
     if Proof(storage, records, [DatasetRecipe]).match(KEY, Lane(0)) is Match.FOREIGN:
         raise in_the_way(storage.uri(KEY))
 
 
 def remove_old(
-    context: RankContext, location: str, records: Sequence[Record], what_if: bool
+    context: RankContext, location: str, records: Sequence[LeaseRecord], what_if: bool
 ) -> int:
     """This rank's share of these datasets' files. Returns their bytes."""
     recipes = {json.dumps(each.recipe): DatasetRecipe(**each.recipe or {}) for each in records}
@@ -303,16 +305,16 @@ def remove_old(
     return remove_files(context, location, DatasetRecipe, records, keys, what_if).removed_bytes
 
 
-def survey(context: RankContext, target: Target, overwrite: bool) -> Survey:
-    writer: DatasetWriter = context.kept[DatasetWriter]
+def survey(context: RankContext, target: TargetFolder, overwrite: bool) -> WorkToDo:
+    writer: DatasetWriter = context.state[DatasetWriter]
     return writer.survey(target, overwrite)
 
 
-def save_manifest(context: RankContext, manifest: Manifest, records: Sequence[Record]) -> None:
+def save_manifest(context: RankContext, manifest: Manifest, records: Sequence[LeaseRecord]) -> None:
     require_own_manifest(context, records)
-    manifest.save(context.kept[DatasetWriter].storage)
+    manifest.save(context.state[DatasetWriter].storage)
 
 
-def write(context: RankContext, records: Sequence[Record]) -> int:
-    writer: DatasetWriter = context.kept[DatasetWriter]
+def write(context: RankContext, records: Sequence[LeaseRecord]) -> int:
+    writer: DatasetWriter = context.state[DatasetWriter]
     return writer.write(records)

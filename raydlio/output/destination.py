@@ -7,7 +7,7 @@ import itertools
 import os
 from collections.abc import Collection, Mapping, Sequence
 
-from raydlio.config.locations import NULL, Given, is_object_location, normalize_location
+from raydlio.config.locations import NULL, PathLike, is_object_location, normalize_location
 from raydlio.errors import UsageError
 from raydlio.results.files import MAIN_FILES
 from raydlio.results.storage_process import StorageProcess
@@ -31,7 +31,7 @@ def default_page(locations: Sequence[str]) -> str:
     return next(path for path in paths if _is_free(path, subject_of(locations)))
 
 
-def checked(wanted: Mapping[str, Given | None], inputs: Collection[str]) -> dict[str, str]:
+def checked(wanted: Mapping[str, PathLike | None], inputs: Collection[str]) -> dict[str, str]:
     """The location for each flag that was given."""
     paths = {flag: normalize_location(path) for flag, path in wanted.items() if path is not None}
     taken = {_real(path): "a result" for path in inputs}

@@ -16,7 +16,7 @@ from raydlio.rank.pool import for_each
 from raydlio.storage.base import Lane, Storage, StorageOptions
 
 
-class Range(NamedTuple):
+class ByteRange(NamedTuple):
     key: str
     start: int
     stop: int
@@ -48,9 +48,9 @@ def drop_from_cache(context: RankContext, location: str, keys: Sequence[str]) ->
 def read_ranges(
     context: RankContext,
     order: BulkRead,
-    ranges: Sequence[Range],
+    ranges: Sequence[ByteRange],
     log: Callable[[tuple[object, ...]], None] | None = None,
-    first: Sequence[Sequence[Range]] = (),
+    first: Sequence[Sequence[ByteRange]] = (),
 ) -> RankTransfer:
     """All ranks start together, and read the ranges in order.
 
@@ -62,7 +62,7 @@ def read_ranges(
         lane.reset(log)
     context.activity.begin(order.name or "reading", 0, lanes, order.location)
     meter, retries = StorageMeter(storage), storage.retries
-    runs: Sequence[Iterable[Range]]
+    runs: Sequence[Iterable[ByteRange]]
     if order.shares_requests:  # Threads may share a list's iterator, but not a generator.
         runs = [iter(list(_requests(ranges, order.request_bytes)))] * order.threads
     else:
@@ -89,22 +89,24 @@ def read_ranges(
     )
 
 
-def _requests(ranges: Sequence[Range], request_bytes: int) -> Iterator[Range]:
+def _requests(ranges: Sequence[ByteRange], request_bytes: int) -> Iterator[ByteRange]:
     for key, start, stop in ranges:
         for at in range(start, stop, request_bytes):
-            yield Range(key, at, min(at + request_bytes, stop))
+            yield ByteRange(key, at, min(at + request_bytes, stop))
 
 
-def _runs(ranges: Sequence[Range], threads: int, request_bytes: int) -> Iterator[list[Range]]:
+def _runs(
+    ranges: Sequence[ByteRange], threads: int, request_bytes: int
+) -> Iterator[list[ByteRange]]:
     """Equal shares of the bytes, none smaller than a request."""
     total = sum(each.stop - each.start for each in ranges)
     share = -(-total // (threads * request_bytes)) * request_bytes
-    run: list[Range] = []
+    run: list[ByteRange] = []
     room = share
     for key, start, stop in ranges:
         while start < stop:
             size = min(room, stop - start)
-            run.append(Range(key, start, start + size))
+            run.append(ByteRange(key, start, start + size))
             start, room = start + size, room - size
             if not room:
                 yield run
@@ -113,7 +115,7 @@ def _runs(ranges: Sequence[Range], threads: int, request_bytes: int) -> Iterator
         yield run
 
 
-def _read_run(storage: Storage, run: Iterable[Range], lane: Lane, until: float) -> None:
+def _read_run(storage: Storage, run: Iterable[ByteRange], lane: Lane, until: float) -> None:
     for key, ranges in groupby(run, lambda each: each.key):
         lane.opened_at = perf_counter()
         with storage.open(key, lane) as source:

@@ -31,7 +31,7 @@ class RankContext:
     save_checkpoint: Callable[[int, int], None] = lambda epoch, step: None
     activity: Activity = field(default_factory=Activity)
     steps: StepLog = field(default_factory=StepLog)
-    kept: dict[type, Any] = field(default_factory=dict)
+    state: dict[type, Any] = field(default_factory=dict)
     """What one task leaves for the next, by its class."""
 
     def open_storage(self, location: str, options: StorageOptions | None = None) -> Storage:

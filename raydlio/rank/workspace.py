@@ -15,7 +15,7 @@ from raydlio.storage.objects.requests import RequestError
 from raydlio.workspace.lease import Lease, in_use, rivals_of
 from raydlio.workspace.proof import Proof, recover
 from raydlio.workspace.recipe import Recipe
-from raydlio.workspace.record import Holder, Record, load_records
+from raydlio.workspace.record import Holder, LeaseRecord, load_records
 from raydlio.workspace.removal import Removal, Tally
 
 _THREADS = 16
@@ -23,13 +23,13 @@ _THREADS = 16
 
 def leases(context: RankContext) -> dict[tuple[str, str], Lease]:
     """Those that this rank holds, by location and by what they cover."""
-    held: dict[tuple[str, str], Lease] = context.kept.setdefault(Lease, {})
+    held: dict[tuple[str, str], Lease] = context.state.setdefault(Lease, {})
     return held
 
 
 def claim(
     context: RankContext, holder: Holder, location: str, kind: type[Recipe], clues: Collection[str]
-) -> list[Record]:
+) -> list[LeaseRecord]:
     """Take the lease for writing, and clear up after killed jobs. Returns the records there."""
     context.activity.begin("taking the lease", root=location)
     storage = context.open_storage(location)
@@ -44,7 +44,7 @@ def claim(
 
 def share(
     context: RankContext, holder: Holder, location: str, kind: type[Recipe], clues: Collection[str]
-) -> list[Record]:
+) -> list[LeaseRecord]:
     """Take a lease for reading if the data is raydlio's: nothing is written beside anybody else's,
     and nothing would remove it. Returns the records there."""
     context.activity.begin("taking the lease", root=location)
@@ -63,18 +63,20 @@ def share(
         with contextlib.suppress(StorageError):  # This user may only read.
             leases(context)[location, kind.what] = Lease(storage, holder, kind.what, "reads")
             return records
-    if rivals := rivals_of(Record(what=kind.what, use="reads", holder=holder), found):
+    if rivals := rivals_of(LeaseRecord(what=kind.what, use="reads", holder=holder), found):
         raise in_use(location, rivals[0])
     return records
 
 
-def declare(context: RankContext, location: str, recipe: Recipe, found_files: int) -> Record:
+def declare(context: RankContext, location: str, recipe: Recipe, found_files: int) -> LeaseRecord:
     lease = leases(context)[location, recipe.what]
     lease.declare(recipe, found_files)
     return lease.record
 
 
-def forget(context: RankContext, location: str, kind: type[Recipe], gone: Sequence[Record]) -> None:
+def forget(
+    context: RankContext, location: str, kind: type[Recipe], gone: Sequence[LeaseRecord]
+) -> None:
     leases(context)[location, kind.what].forget(gone)
 
 
@@ -82,7 +84,7 @@ def remove_files(
     context: RankContext,
     location: str,
     kind: type[Recipe],
-    records: Sequence[Record],
+    records: Sequence[LeaseRecord],
     keys: Iterable[str],
     what_if: bool = False,
 ) -> Tally:

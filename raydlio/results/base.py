@@ -8,7 +8,7 @@ from importlib import import_module
 from typing import Any, ClassVar, Literal, Self, TypedDict
 
 from raydlio.metrics.hosts import HostFacts, StorageFacts
-from raydlio.results.rules import Verdict
+from raydlio.results.rules import RulesVerdict
 
 FORMAT_VERSION = 1
 RESULT_FILE = "result.json"
@@ -121,7 +121,7 @@ class WorkloadResult(RunResult):
 
     accelerator_type: str | None
     workload: dict[str, Any]
-    rules: Verdict
+    rules: RulesVerdict
 
 
 class RecordFields(TypedDict):

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from raydlio.config.locations import NULL, Given, is_object_location, normalize_location
+from raydlio.config.locations import NULL, PathLike, is_object_location, normalize_location
 from raydlio.errors import UsageError
 from raydlio.results.base import RESULT_FILE, SEARCH_FILE
 from raydlio.results.storage_process import StorageProcess
@@ -77,7 +77,7 @@ class Saved:
         return UsageError(f"{self.beside(name)} is damaged: {problem}", _RESTORE)
 
 
-def find_saved(path: Given, store: StorageProcess) -> list[Saved]:
+def find_saved(path: PathLike, store: StorageProcess) -> list[Saved]:
     """The result that the path names and all results below it, in the order of their names."""
     location = normalize_location(path)
     if location == NULL:

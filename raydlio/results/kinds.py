@@ -35,12 +35,12 @@ BUILT_IN = {
     "kvcache": "raydlio.kinds.kvcache.view:KVCACHE",
     "mlperf-kvcache": "raydlio.kinds.kvcache.mlperf.result:MLPERF_KVCACHE",
     "model-load": "raydlio.kinds.model_load.view:MODEL_LOAD",
-    "find-max": "raydlio.commands.search.view:FIND_MAX",
-    "find-max-rate": "raydlio.commands.search.rate_result:FIND_MAX_RATE",
-    "sweep": "raydlio.commands.search.view:SWEEP",
-    "repeat": "raydlio.commands.repeat.view:REPEAT",
-    "suite": "raydlio.commands.suite.view:SUITE",
-    "mix": "raydlio.commands.mix.view:MIX",
+    "find-max": "raydlio.studies.search.view:FIND_MAX",
+    "find-max-rate": "raydlio.studies.search.rate_result:FIND_MAX_RATE",
+    "sweep": "raydlio.studies.search.view:SWEEP",
+    "repeat": "raydlio.studies.repeat.view:REPEAT",
+    "suite": "raydlio.studies.suite.view:SUITE",
+    "mix": "raydlio.studies.mix.view:MIX",
     "dlio": "raydlio.compat.dlio.view:DLIO",
 }
 _LISTED_RANKS = 8

@@ -46,7 +46,7 @@ _NOT_COUNTED = (
 
 
 @dataclass(frozen=True, kw_only=True)
-class Verdict:
+class RulesVerdict:
     category: Category
     reasons: tuple[str, ...]
     """The gravest first. Each begins with the category that it allows, as in `[OPEN] ...`."""
@@ -57,7 +57,7 @@ class Verdict:
         """The reasons that keep the run from being CLOSED."""
         return tuple(reason for reason in self.reasons if not reason.startswith("[CLOSED]"))
 
-    def amended(self, found: Iterable[Finding]) -> Verdict:
+    def amended(self, found: Iterable[Finding]) -> RulesVerdict:
         """With an edition's own findings added."""
         parts = (reason[1:].partition("] ") for reason in self.reasons)
         return verdict_of([*((cast(Category, each[0]), each[2]) for each in parts), *found])
@@ -70,10 +70,10 @@ class Verdict:
         return f"{self.category}: {first.partition('] ')[2]}{more} ({self.disclaimer})"
 
 
-def verdict_of(found: Iterable[Finding]) -> Verdict:
+def verdict_of(found: Iterable[Finding]) -> RulesVerdict:
     ordered = sorted(found, key=lambda finding: -CATEGORIES.index(finding[0]))
     reasons = tuple(f"[{category}] {text}" for category, text in ordered)
-    return Verdict(category=ordered[0][0], reasons=reasons)
+    return RulesVerdict(category=ordered[0][0], reasons=reasons)
 
 
 def preset_of(workload: Workload) -> Workload | None:

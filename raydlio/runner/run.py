@@ -12,7 +12,7 @@ from importlib import import_module
 from importlib.metadata import version
 from typing import TYPE_CHECKING, Any, Generic
 
-from raydlio.config.locations import Given
+from raydlio.config.locations import PathLike
 from raydlio.config.workload import Workload
 from raydlio.errors import Interrupted, RaydlioError
 from raydlio.launch.options import Launch
@@ -36,7 +36,7 @@ _LAST_RECORDS_S = 0.8  # `ray job stop` leaves three seconds in all.
 _KILLED = Failure(message="unfinished: the run is still going, or its driver was killed")
 
 
-def run_job(job: Job[ResultT], launch: Launch, results_dir: Given | None = None) -> ResultT:
+def run_job(job: Job[ResultT], launch: Launch, results_dir: PathLike | None = None) -> ResultT:
     """Find or start a cluster, run the job on it, and save its result in a new folder.
 
     A run that fails raises `RunError`, and Ctrl-C raises `Interrupted`; each holds the saved
@@ -48,7 +48,7 @@ def run_job(job: Job[ResultT], launch: Launch, results_dir: Given | None = None)
         return run_in_session(job, current, folder)
 
 
-def results_root(results_dir: Given | None, workload: Workload | None) -> Given:
+def results_root(results_dir: PathLike | None, workload: Workload | None) -> PathLike:
     return results_dir or (workload and workload.output.folder) or "results"
 
 
@@ -68,7 +68,7 @@ def run_in_session(job: Job[ResultT], current: Session, folder: ResultsFolder) -
                 except LostError as error:
                     warnings.append(_retried(retry, error))
                     current.observer.note(f"warning: {warnings[-1].message}")
-                    _await_verdict(current, error)
+                    _wait_for_dead_nodes(current, error)
                 job.__dict__ = fresh
                 fresh = _state_of(job)
                 folder.renew(retry)
@@ -187,13 +187,13 @@ def _retried(attempt: int, error: LostError) -> ResultWarning:
     )
 
 
-def _await_verdict(current: Session, error: LostError) -> None:
+def _wait_for_dead_nodes(current: Session, error: LostError) -> None:
     """Otherwise the next attempt could be placed on a node that Ray has yet to declare dead."""
-    from raydlio.launch.cluster.placement import await_verdict
+    from raydlio.launch.cluster.placement import wait_for_dead_nodes
 
     current.observer.progress(Progress("waiting for Ray to find out which nodes are left"))
     try:
-        await_verdict(error.node_ids, current.launch, current.observer)
+        wait_for_dead_nodes(error.node_ids, current.launch, current.observer)
     except KeyboardInterrupt:
         interrupted = Interrupted("interrupted before the run was repeated")
         interrupted.result = error.result

@@ -42,7 +42,7 @@ def share_capabilities(group: RankGroup, location: str) -> None:
             f"note: {location} does not allow deleting, so small test files named "
             ".raydlio-*.partial stay there"
         )
-    group.all(tasks.adopt, location, own=lambda rank: [found[group.host_index[rank]]])
+    group.all(tasks.adopt, location, per_rank_args=lambda rank: [found[group.host_index[rank]]])
 
 
 def free_room(group: RankGroup, location: str, rank: int = 0) -> tuple[int | None, int | None]:

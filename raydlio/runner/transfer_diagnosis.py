@@ -16,7 +16,7 @@ from raydlio.metrics.hosts import HostFacts
 from raydlio.metrics.progress import Progress
 from raydlio.metrics.transfers import RankTransfer
 from raydlio.metrics.usage import MAX_CACHED_SHARE
-from raydlio.rank.bulk_reading import BulkRead, Range, drop_from_cache, read_ranges
+from raydlio.rank.bulk_reading import BulkRead, ByteRange, drop_from_cache, read_ranges
 from raydlio.results.base import Diagnosis
 from raydlio.units import format_rate, format_seconds
 
@@ -39,7 +39,7 @@ class DepthProbe:
 
 
 def probe_depths(
-    group: RankGroup, order: BulkRead, ranges_of: Callable[[int], Sequence[Range]]
+    group: RankGroup, order: BulkRead, ranges_of: Callable[[int], Sequence[ByteRange]]
 ) -> DepthProbe | None:
     """None if the clients' memory served the probe, which then shows nothing."""
     keys = sorted({each.key for rank in range(group.ranks) for each in ranges_of(rank)})
@@ -48,7 +48,9 @@ def probe_depths(
         stage = Progress(f"probing the storage with {threads} in flight a rank")
         group.all(drop_from_cache, order.location, keys, ranks=group.leaders, stage=stage)
         burst = replace(order, threads=threads, seconds=_PROBE_S, name="probe")
-        parts = group.all(read_ranges, burst, own=lambda rank: [ranges_of(rank)], stage=stage)
+        parts = group.all(
+            read_ranges, burst, per_rank_args=lambda rank: [ranges_of(rank)], stage=stage
+        )
         if (cached_share(parts) or 0) > MAX_CACHED_SHARE:
             return None
         rates.append(sum(part.bytes for part in parts) / max(part.own_s for part in parts))

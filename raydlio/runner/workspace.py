@@ -14,7 +14,7 @@ from raydlio.rank import workspace as tasks
 from raydlio.runner.shared_storage import hosts_not_sharing
 from raydlio.units import counted
 from raydlio.workspace.recipe import Recipe
-from raydlio.workspace.record import Holder, Record
+from raydlio.workspace.record import Holder, LeaseRecord
 from raydlio.workspace.removal import Tally
 
 if TYPE_CHECKING:
@@ -41,7 +41,7 @@ class Workspace:
         *,
         sites: Sites | None = None,
         clues: Collection[str] = (),
-    ) -> list[Record]:
+    ) -> list[LeaseRecord]:
         """Before writing. Raises `InUseError`, or returns the records of earlier jobs' files.
 
         `clues` are files that would show data with no record, as in `Recipe.recover`.
@@ -54,20 +54,20 @@ class Workspace:
 
     def share(
         self, group: RankGroup, location: str, kind: type[Recipe], clues: Collection[str] = ()
-    ) -> list[Record]:
+    ) -> list[LeaseRecord]:
         """Before reading. As `claim`, but other readers are no obstacle."""
         self._holding.add(0)
         return group.first(tasks.share, self._holder, location, kind, clues)
 
     def declare(
         self, group: RankGroup, location: str, recipe: Recipe, found_files: int = 0
-    ) -> list[Record]:
+    ) -> list[LeaseRecord]:
         """After `claim`, and before the first of the recipe's files is written."""
         stewards = self._stewards(location, type(recipe))
         return group.all(tasks.declare, location, recipe, found_files, ranks=stewards)
 
     def forget(
-        self, group: RankGroup, location: str, kind: type[Recipe], gone: Sequence[Record]
+        self, group: RankGroup, location: str, kind: type[Recipe], gone: Sequence[LeaseRecord]
     ) -> None:
         """Drop the records of files that have been removed."""
         group.all(tasks.forget, location, kind, gone, ranks=self._stewards(location, kind))

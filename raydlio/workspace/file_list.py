@@ -10,7 +10,7 @@ from raydlio.errors import NotFoundError
 from raydlio.storage.base import Storage
 from raydlio.workspace.comparison import File, Match
 from raydlio.workspace.recipe import Recipe
-from raydlio.workspace.record import Record
+from raydlio.workspace.record import LeaseRecord
 
 NAME = "raydlio-files.json"
 
@@ -61,6 +61,6 @@ class FileList(Recipe):
         return clue_named(NAME, key)
 
     @classmethod
-    def recover(cls, storage: Storage, clues: Collection[str]) -> Iterator[Record]:
+    def recover(cls, storage: Storage, clues: Collection[str]) -> Iterator[LeaseRecord]:
         if listed_names(storage) is not None:
             yield cls().recovered(None)

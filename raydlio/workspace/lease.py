@@ -23,7 +23,7 @@ from raydlio.workspace.record import (
     RENEW_S,
     TERM_S,
     Holder,
-    Record,
+    LeaseRecord,
     Use,
     load_records,
     record_key,
@@ -38,10 +38,10 @@ class Lease:
         """Raises `InUseError` if a live job stands in the way."""
         self.storage, self._name, self._version = storage, secrets.token_hex(8), 0
         self._can = storage.capabilities()
-        self.record = Record(
+        self.record = LeaseRecord(
             what=what, use=use, holder=holder, process=this_process(), deletes=self._can.delete
         )
-        self.earlier: list[Record] = []
+        self.earlier: list[LeaseRecord] = []
         """The records of the files that jobs before this one left."""
         self._lock, self._released = threading.RLock(), threading.Event()
         self._renewed_at, self._is_lost = _clock(), False
@@ -61,18 +61,18 @@ class Lease:
             self.record = replace(self.record, recipe=asdict(recipe), found_files=found_files)
             self.renew()
 
-    def adopt(self, records: Iterable[Record]) -> None:
+    def adopt(self, records: Iterable[LeaseRecord]) -> None:
         """Store records that were recovered, since the clues to them may be replaced or removed."""
         for record in records:
             key = record_key(secrets.token_hex(8), 0)
             (record := replace(record, deletes=self._can.delete)).save(self.storage, key)
             self.earlier.append(replace(record, keys=(key,)))
 
-    def records(self) -> list[Record]:
+    def records(self) -> list[LeaseRecord]:
         """Of all of raydlio's files that the lease covers, this job's included."""
         return [*self.earlier, *([self.record] if self.record.recipe is not None else [])]
 
-    def forget(self, records: Sequence[Record]) -> None:
+    def forget(self, records: Sequence[LeaseRecord]) -> None:
         """For when their files are gone."""
         with self._lock:
             for record in records:
@@ -168,15 +168,17 @@ class Lease:
             elif record.recipe is None and not is_live(record, own.ended_at):
                 self._delete(record.keys)
 
-    def _others(self) -> list[Record]:
+    def _others(self) -> list[LeaseRecord]:
         records = load_records(self.storage) if self._can.listing else []
         return [record for record in records if self._name not in record.keys[0]]
 
-    def _rivals(self, records: Iterable[Record]) -> list[Record]:
+    def _rivals(self, records: Iterable[LeaseRecord]) -> list[LeaseRecord]:
         return rivals_of(self.record, records, self.record.ended_at)
 
 
-def rivals_of(own: Record, records: Iterable[Record], now: float | None = None) -> list[Record]:
+def rivals_of(
+    own: LeaseRecord, records: Iterable[LeaseRecord], now: float | None = None
+) -> list[LeaseRecord]:
     """The live jobs that leave no room for this one."""
     return [
         other
@@ -188,7 +190,7 @@ def rivals_of(own: Record, records: Iterable[Record], now: float | None = None) 
     ]
 
 
-def is_live(record: Record, now: float | None = None) -> bool:
+def is_live(record: LeaseRecord, now: float | None = None) -> bool:
     """`now` is by the storage's clock. Without it, this host's stands in."""
     if record.use == "ended":
         return False
@@ -197,7 +199,7 @@ def is_live(record: Record, now: float | None = None) -> bool:
     return (now or time.time()) - (record.ended_at or 0) < TERM_S
 
 
-def in_use(folder: str, rival: Record) -> InUseError:
+def in_use(folder: str, rival: LeaseRecord) -> InUseError:
     doing = "" if rival.what == ALL else f", which {rival.use} the {rival.what} there"
     hint = "Wait for it to end, or stop it."
     if not is_running(rival.process):
@@ -207,7 +209,7 @@ def in_use(folder: str, rival: Record) -> InUseError:
     )
 
 
-def _place(record: Record) -> tuple[float, str]:
+def _place(record: LeaseRecord) -> tuple[float, str]:
     return record.began_at or 0.0, record.keys[-1]
 
 

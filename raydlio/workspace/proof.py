@@ -10,7 +10,7 @@ from raydlio.errors import DatasetError, NotFoundError
 from raydlio.storage.base import Chunk, FileStatus, Lane, Storage, Upload
 from raydlio.workspace.comparison import File, Match
 from raydlio.workspace.recipe import Recipe
-from raydlio.workspace.record import FOLDER, RENEW_S, Record
+from raydlio.workspace.record import FOLDER, RENEW_S, LeaseRecord
 
 Recipes = Collection[type[Recipe]]
 
@@ -18,7 +18,7 @@ Recipes = Collection[type[Recipe]]
 class Proof:
     """Threads may share one."""
 
-    def __init__(self, storage: Storage, records: Iterable[Record], recipes: Recipes) -> None:
+    def __init__(self, storage: Storage, records: Iterable[LeaseRecord], recipes: Recipes) -> None:
         """Records of other things than these recipes make are left out."""
         self.storage = storage
         by_what = {recipe.what: recipe for recipe in recipes}
@@ -104,7 +104,7 @@ class Proof:
             for _, record in self._naming(upload.key)
         )
 
-    def _naming(self, key: str) -> Iterator[tuple[Recipe, Record]]:
+    def _naming(self, key: str) -> Iterator[tuple[Recipe, LeaseRecord]]:
         return (entry for entry in self.entries if entry[0].names(key))
 
 
@@ -124,8 +124,8 @@ def checked_last(
 
 
 def recover(
-    storage: Storage, known: Sequence[Record], clues: Mapping[type[Recipe], Collection[str]]
-) -> list[Record]:
+    storage: Storage, known: Sequence[LeaseRecord], clues: Mapping[type[Recipe], Collection[str]]
+) -> list[LeaseRecord]:
     """Records for the data that these files show, and that the known records do not cover."""
     recipes = [recipe for recipe, _ in Proof(storage, known, clues).entries]
     found = [record for kind, keys in clues.items() for record in kind.recover(storage, keys)]
@@ -136,7 +136,7 @@ def recover(
     ]
 
 
-def _recipe_of(record: Record, kind: type[Recipe], storage: Storage) -> Recipe:
+def _recipe_of(record: LeaseRecord, kind: type[Recipe], storage: Storage) -> Recipe:
     try:
         return kind(**record.recipe or {})
     except (TypeError, ValueError, KeyError) as error:

@@ -9,7 +9,7 @@ from typing import ClassVar
 
 from raydlio.storage.base import Storage
 from raydlio.workspace.comparison import File, Match
-from raydlio.workspace.record import Record
+from raydlio.workspace.record import LeaseRecord
 
 
 @dataclass(frozen=True)
@@ -48,13 +48,13 @@ class Recipe(ABC):
         return None
 
     @classmethod
-    def recover(cls, storage: Storage, clues: Collection[str]) -> Iterator[Record]:
+    def recover(cls, storage: Storage, clues: Collection[str]) -> Iterator[LeaseRecord]:
         """The records that such data would have."""
         return iter(())
 
-    def recovered(self, ended_at: float | None, *, finished: bool = True) -> Record:
+    def recovered(self, ended_at: float | None, *, finished: bool = True) -> LeaseRecord:
         """For `recover`: of files that were written by this time."""
-        return Record(
+        return LeaseRecord(
             what=self.what,
             recipe=asdict(self),
             began_at=0.0,

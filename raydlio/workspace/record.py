@@ -54,7 +54,7 @@ class Holder:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Record:
+class LeaseRecord:
     """Its times are Unix times by the storage's own clock."""
 
     format_version: int = FORMAT_VERSION
@@ -98,7 +98,7 @@ def folder_of_record(key: str) -> str | None:
     )
 
 
-def load_records(storage: Storage) -> list[Record]:
+def load_records(storage: Storage) -> list[LeaseRecord]:
     """One that cannot be read yet, or was cut short, counts as a writer of `ALL` with no holder."""
     versions = _versions(storage)
     while True:
@@ -118,7 +118,7 @@ def _versions(storage: Storage) -> list[tuple[str, ...]]:
     return sorted(tuple(key for _, key in sorted(each.items())) for each in found.values())
 
 
-def _latest(storage: Storage, keys: tuple[str, ...]) -> Record | None:
+def _latest(storage: Storage, keys: tuple[str, ...]) -> LeaseRecord | None:
     """None if its files have gone since they were listed."""
     unreadable = None
     for key in reversed(keys):
@@ -138,20 +138,22 @@ def _latest(storage: Storage, keys: tuple[str, ...]) -> Record | None:
             began_at = at if record.began_at is None else record.began_at
             ended_at = at if record.ended_at is None else record.ended_at
             return replace(record, began_at=began_at, ended_at=ended_at, keys=keys)
-        unreadable = unreadable or Record(
+        unreadable = unreadable or LeaseRecord(
             what=ALL, use="writes", began_at=at, ended_at=at, keys=keys
         )
     return unreadable
 
 
-def _parsed(storage: Storage, key: str) -> Record | None:
+def _parsed(storage: Storage, key: str) -> LeaseRecord | None:
     with contextlib.suppress(ValueError, KeyError, TypeError, RecursionError):
         content = json.loads(storage.read_bytes(key))
         if content["format_version"] > FORMAT_VERSION:
             raise DatasetError(
                 f"{storage.uri(key)} was written by a later raydlio", "Upgrade raydlio."
             )
-        return Record(**content | {"holder": content["holder"] and Holder(**content["holder"])})
+        return LeaseRecord(
+            **content | {"holder": content["holder"] and Holder(**content["holder"])}
+        )
     return None
 
 

@@ -94,7 +94,7 @@ def test_planning_loads_no_ray_and_a_rank_loads_nothing_heavy():
     launcher = loaded("import raydlio.cli.main as m; m.build_parser('mpirun')")
     assert launcher & {"numpy", "pydantic"} == set()
     in_rank = loaded(
-        "import raydlio.launch.ranks.actor, raydlio.kinds.training.loop, raydlio.dataset.listing"
+        "import raydlio.launch.ranks.actor, raydlio.kinds.training.rank, raydlio.dataset.listing"
     )
     assert in_rank & {"pydantic", "pyarrow", "rich", "h5py", "PIL", "s3dlio", "plotly"} == set()
 

@@ -8,9 +8,9 @@ import pytest
 
 import raydlio
 from raydlio.cli.main import main
-from raydlio.commands.arguments.parser import Parser
-from raydlio.commands.suite.result import Suite
+from raydlio.config.parser import Parser
 from raydlio.runner.session import Session
+from raydlio.studies.suite.result import Suite
 from tests.support.results import STORED, saved
 
 WITH_UNITS = ("SIZE", "SECONDS", "TIME")

@@ -156,7 +156,7 @@ def test_a_frame_that_is_not_due_is_an_error(make_world, shape, frame):
 
 
 def test_a_very_long_host_name_still_fits_a_frame():
-    frame = frames.Failure(frames.Cause.GONE, 99_999, "lost " + "é" * 500).frame()
+    frame = frames.BarrierFailure(frames.FailureCause.GONE, 99_999, "lost " + "é" * 500).frame()
     assert len(frame) == frames.SIZE_BYTES
     error = frames.read_failure(frame).error()
     assert (error.peer, error.message[:8]) == (99_999, "lost ééé")

@@ -11,7 +11,7 @@ import pytest
 
 import raydlio
 from raydlio.cli.main import main
-from raydlio.kinds.kvcache.mlperf.job import MlperfKvCache
+from raydlio.kinds.kvcache.mlperf.driver import MlperfKvCache
 from raydlio.kinds.kvcache.mlperf.pattern import OPTIONS, turns
 from raydlio.storage.posix import PosixStorage
 from raydlio.units import MIB

@@ -3,8 +3,8 @@
 import pytest
 
 import raydlio
-from raydlio.commands.programs.relay import NotesOnly
 from raydlio.launch.options import Launch
+from raydlio.mpi.driver.relay import NotesOnly
 from raydlio.runner.session import session
 from tests.support.workloads import tiny, write_dataset
 

@@ -7,7 +7,7 @@ import pytest
 import yaml
 
 import raydlio
-from raydlio.commands.search import find_max
+from raydlio.studies.search import find_max
 from tests.support.faulty_proxy import FaultyProxy
 from tests.support.s3 import s3_server  # noqa: F401
 from tests.support.slow_storage import BYTES_PER_ACCELERATOR_S, SLOW, uploaded

@@ -8,11 +8,11 @@ import pytest
 
 from raydlio import Observer
 from raydlio.commands.cluster import cluster_down, cluster_status
-from raydlio.commands.programs.execute import execute
 from raydlio.errors import ClusterError
 from raydlio.launch.cluster.discovery import _kept_for
 from raydlio.launch.ssh import state as ssh_state
 from raydlio.launch.ssh.state import Kept, KeptHost
+from raydlio.mpi.driver.execute import execute
 
 KEPT = Kept(
     address="127.0.0.1:9",

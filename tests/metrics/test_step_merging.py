@@ -9,8 +9,8 @@ import raydlio
 from raydlio.config.host_plan import HostPlan
 from raydlio.config.locations import Location
 from raydlio.kinds.training.diagnosis.losses import idle_time
+from raydlio.kinds.training.driver import Training
 from raydlio.kinds.training.figures import phase_figures
-from raydlio.kinds.training.job import Training
 from raydlio.kinds.training.view import binning
 from raydlio.metrics.records import StepLog, joined, split_merged, steps_table
 from raydlio.metrics.step_merging import Merging, block_steps

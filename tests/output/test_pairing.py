@@ -8,7 +8,6 @@ import pytest
 
 import raydlio
 from raydlio.cli.main import main
-from raydlio.commands.repeat.result import Repeated
 from raydlio.metrics.confidence import margin
 from raydlio.output.pairing import judge
 from raydlio.output.scorecard import card_of
@@ -16,6 +15,7 @@ from raydlio.output.side_by_side import system_names
 from raydlio.results.base import Diagnosis, ResultWarning
 from raydlio.results.kinds import view_of
 from raydlio.results.summary import Score
+from raydlio.studies.repeat.result import Repeated
 from tests.support.results import saved, stored, suite_of, summary, with_figures
 
 

@@ -6,8 +6,8 @@ import pytest
 
 import raydlio
 from raydlio import UsageError, load_result
-from raydlio.commands.search.result import MaxSearch
 from raydlio.kinds.checkpoint.result import CheckpointResult
+from raydlio.studies.search.result import MaxSearch
 from tests.support.results import STORED, saved, stored, unfinished
 from tests.support.s3 import s3_server  # noqa: F401
 

@@ -29,7 +29,7 @@ class Outcome(RunResult):
 
 @pytest.fixture
 def execute(tmp_path, monkeypatch):
-    monkeypatch.setattr("raydlio.launch.cluster.placement.await_verdict", lambda *_: None)
+    monkeypatch.setattr("raydlio.launch.cluster.placement.wait_for_dead_nodes", lambda *_: None)
 
     def execute(*endings, folder=None, **options):
         endings = list(endings)

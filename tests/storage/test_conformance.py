@@ -25,8 +25,8 @@ from raydlio.config.environment import collect_environment
 from raydlio.dataset.datagen import generate
 from raydlio.dataset.own.inspection import inspect_on, with_glob
 from raydlio.errors import DatasetError, InUseError, NotFoundError, RunError, StorageError
-from raydlio.kinds.kvcache.job import KvCache
-from raydlio.kinds.model_load.job import ModelLoad
+from raydlio.kinds.kvcache.driver import KvCache
+from raydlio.kinds.model_load.driver import ModelLoad
 from raydlio.launch.options import Launch
 from raydlio.rank.context import RankContext
 from raydlio.results.folder import ResultsFolder

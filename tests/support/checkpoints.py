@@ -2,7 +2,7 @@
 
 from raydlio import Workload
 from raydlio.config.locations import checkpoint_location
-from raydlio.kinds.checkpoint.job import Checkpointing, configured
+from raydlio.kinds.checkpoint.driver import Checkpointing, configured
 from tests.support.ranks import ThreadGroup, run_on
 
 # With 2 ranks, each saves a model file of about 1.6 MB and an optimizer file of about 9.4 MB.

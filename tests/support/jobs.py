@@ -100,7 +100,7 @@ def without_ray():
         "runner.session.showing": lambda given: showing(given is not True and given),
         "results.storage_process.StorageProcess.run": lambda _, root, s, call, *given: call(*given),
         "launch.ranks.live_metrics.published": lambda *_: contextlib.nullcontext(),
-        "commands.suite.run._MOST_RUNS": 1,
+        "studies.suite.run._MOST_RUNS": 1,
         "dataset.writer._write_threads": lambda *_: 1,
         "rank.workspace._THREADS": 1,
     }
@@ -120,7 +120,7 @@ class Stopped:
     def __init__(self, root, moment, verb, *arguments, **keywords):
         context = multiprocessing.get_context("forkserver")
         context.set_forkserver_preload(
-            [__name__, "raydlio.commands.suite.run", "raydlio.launch.ranks.live_metrics"]
+            [__name__, "raydlio.studies.suite.run", "raydlio.launch.ranks.live_metrics"]
         )
         order = (dict(os.environ), root, moment, verb, arguments, keywords)
         self._process = context.Process(target=_run_until, args=order, daemon=True)

@@ -3,9 +3,9 @@
 import shlex
 
 from raydlio.cli.main import build_parser
-from raydlio.commands.programs.hosts import HostChoice
-from raydlio.compat.mpirun.translation import CommandLine
 from raydlio.launch.options import Launch
+from raydlio.mpi.cli.translation import CommandLine
+from raydlio.mpi.driver.hosts import HostChoice
 from raydlio.rank.topology import cpu_groups
 
 

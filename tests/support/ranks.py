@@ -9,7 +9,7 @@ from raydlio import Observer
 from raydlio.config.environment import Environment
 from raydlio.config.host_plan import HostPlan
 from raydlio.config.locations import data_location
-from raydlio.kinds.training.job import Training
+from raydlio.kinds.training.driver import Training
 from raydlio.launch.options import Launch
 from raydlio.launch.ranks.watchdog import Watchdog
 from raydlio.rank.context import RankContext
@@ -57,10 +57,12 @@ class ThreadGroup:
         for rows, context in zip(self.step_rows, self.contexts, strict=True):
             rows += context.steps.take()
 
-    def all(self, task, *arguments, ranks=None, own=lambda rank: (), stage=None, in_step=False):
+    def all(
+        self, task, *arguments, ranks=None, per_rank_args=lambda rank: (), stage=None, in_step=False
+    ):
         def call(rank):
             try:
-                return task(self.contexts[rank], *arguments, *own(rank))
+                return task(self.contexts[rank], *arguments, *per_rank_args(rank))
             except BaseException:
                 self._barrier.abort()
                 raise

@@ -7,12 +7,12 @@ import numpy as np
 import pyarrow as pa
 
 import raydlio
-from raydlio.commands.suite.plan import PlannedPart, SuitePlan
 from raydlio.config.host_plan import HostPlan
 from raydlio.metrics.records import steps_table
 from raydlio.results.base import Failure
 from raydlio.results.folder import ResultsFolder
 from raydlio.results.summary import Score, Summary
+from raydlio.studies.suite.plan import PlannedPart, SuitePlan
 
 STORED = Path(__file__).resolve().parents[1] / "results" / "format_1"
 

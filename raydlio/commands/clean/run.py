@@ -6,12 +6,12 @@ import re
 from dataclasses import dataclass
 from typing import Unpack
 
-from raydlio.commands.clean import sweep
-from raydlio.config.locations import Given, is_object_location, normalize_location
+from raydlio.config.locations import PathLike, is_object_location, normalize_location
 from raydlio.errors import Interrupted, NotFoundError, RunError
 from raydlio.launch.options import Launch, LaunchOptions
 from raydlio.metrics.progress import Progress
 from raydlio.output.text import table
+from raydlio.rank import cleaning as sweep
 from raydlio.rank.context import RankContext
 from raydlio.results.base import Document
 from raydlio.runner.housekeeper import Housekeeper
@@ -51,7 +51,9 @@ class Cleaned(Document):
     """With `what_if`, the jobs for which a real `clean` would be refused."""
 
 
-def clean(data_dir: Given, *, what_if: bool = False, **options: Unpack[LaunchOptions]) -> Cleaned:
+def clean(
+    data_dir: PathLike, *, what_if: bool = False, **options: Unpack[LaunchOptions]
+) -> Cleaned:
     """Remove the datasets, checkpoints, models and caches that raydlio made below `data_dir`.
 
     It works from this machine, unless `hosts`, `hostfile` or `address` is given. It raises

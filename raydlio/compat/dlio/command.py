@@ -10,13 +10,13 @@ from datetime import datetime
 from typing import Any
 
 from raydlio.commands.arguments.flags import launch_options
-from raydlio.commands.arguments.parser import Parser
 from raydlio.compat import flags
 from raydlio.compat.dlio.folder import Filing
 from raydlio.compat.dlio.workloads import named_workload
 from raydlio.compat.execution import execute, preview
-from raydlio.compat.request import Request
+from raydlio.compat.request import ToolRequest
 from raydlio.config.overrides import parse_params
+from raydlio.config.parser import Parser
 from raydlio.config.workload import Workload
 from raydlio.errors import ConfigError, UsageError
 from raydlio.launch.options import BINDINGS, Launch
@@ -53,7 +53,7 @@ def main(words: Sequence[str]) -> int:
     return execute(request, arguments.json, strict=arguments.strict)
 
 
-def translate(arguments: Namespace, overrides: Sequence[str]) -> Request:
+def translate(arguments: Namespace, overrides: Sequence[str]) -> ToolRequest:
     if any(word.startswith("~") and not _HYDRA_GROUP.match(word) for word in overrides):
         raise ConfigError("Hydra's ~KEY, which deletes a key, is not supported", "Set its value.")
     params = parse_params([word for word in overrides if not _HYDRA_GROUP.match(word)])
@@ -68,7 +68,7 @@ def translate(arguments: Namespace, overrides: Sequence[str]) -> Request:
     asked = arguments.num_accelerators
     ranks = Launch(**options).ranks(arguments.num_processes if asked is None else asked, "-np", 1)
     workload = named_workload(name, arguments.config_dir, ranks).override(params)
-    return Request(
+    return ToolRequest(
         workload=workload,
         ranks=ranks,
         options=options,

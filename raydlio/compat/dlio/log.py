@@ -7,7 +7,12 @@ from collections.abc import Iterator
 import numpy as np
 
 from raydlio.compat.dlio.metrics import dlio_metric, metric_lines
-from raydlio.compat.dlio.rank_files import RankRecord, checkpoint_entries, rank_records, timestamp
+from raydlio.compat.dlio.rank_files import (
+    DlioRankRecord,
+    checkpoint_entries,
+    rank_records,
+    timestamp,
+)
 from raydlio.config.workload import Workload
 from raydlio.kinds.checkpoint.result import CheckpointResult
 from raydlio.kinds.training.result import Result
@@ -68,7 +73,7 @@ def _running(workload: Workload, ranks: int) -> str:
     return f"Running DLIO [{names}] with {ranks} process(es)"
 
 
-def _epoch(result: Result, record: RankRecord, epoch: str) -> Iterator[_Message]:
+def _epoch(result: Result, record: DlioRankRecord, epoch: str) -> Iterator[_Message]:
     """AU and throughput are those of all ranks, where DLIO logs rank 0's."""
     stats, compute_s = record.stats[epoch], record.series[epoch]["compute"]["block1"]
     steps, block = result.plan.steps_per_epoch, stats["block1"]

@@ -29,7 +29,7 @@ _SERIES = ("load", "proc", "throughput", "au", "compute")
 
 
 @dataclass(frozen=True)
-class RankRecord:
+class DlioRankRecord:
     rank: int
     host: HostFacts
     stats: dict[str, dict[str, Any]] = field(default_factory=dict)
@@ -53,7 +53,7 @@ def timestamp(moment: datetime | str, later_s: float = 0.0) -> str:
     return f"{(moment + timedelta(seconds=later_s)).astimezone():%Y-%m-%dT%H:%M:%S.%f}"
 
 
-def rank_records(result: Result | CheckpointResult, workload: Workload) -> Iterator[RankRecord]:
+def rank_records(result: Result | CheckpointResult, workload: Workload) -> Iterator[DlioRankRecord]:
     """Of a completed run, one rank at a time, since a long run's records are large."""
     hosts = [host for host in result.hosts for _ in range(host.ranks)]
     if isinstance(result, Result):
@@ -61,7 +61,7 @@ def rank_records(result: Result | CheckpointResult, workload: Workload) -> Itera
         edges = np.searchsorted(steps["rank"].to_numpy(), np.arange(len(hosts) + 1))
     transfers = list(checkpoint_entries(result))
     for rank, host in enumerate(hosts):
-        record = RankRecord(rank, host)
+        record = DlioRankRecord(rank, host)
         if isinstance(result, Result):
             own = steps.slice(edges[rank], edges[rank + 1] - edges[rank])
             for phase in PHASES if result.eval else PHASES[:1]:
@@ -85,7 +85,7 @@ def rank_records(result: Result | CheckpointResult, workload: Workload) -> Itera
 
 
 def _add_phase(
-    record: RankRecord, steps: pa.Table, phase: Phase, result: Result, workload: Workload
+    record: DlioRankRecord, steps: pa.Table, phase: Phase, result: Result, workload: Workload
 ) -> None:
     import pyarrow.compute as pc
 

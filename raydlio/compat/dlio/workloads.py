@@ -8,12 +8,12 @@ from dataclasses import replace
 from importlib.resources import files
 from typing import Any
 
-from raydlio.commands.arguments.printing import note
 from raydlio.config.parsing.layers import apply
 from raydlio.config.presets import presets
 from raydlio.config.workload import Workload
 from raydlio.config.yamltext import parse_yaml
 from raydlio.errors import ConfigError
+from raydlio.output.printing import note
 
 # DLIO's names for MLPerf's checkpoint models. Its files leave the number of copies to the ranks.
 _SIZED_BY_RANKS = ("llama_8b_zero3", "llama_70b_zero3", "llama_405b", "llama_1t")

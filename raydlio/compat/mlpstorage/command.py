@@ -8,8 +8,6 @@ from dataclasses import dataclass
 from typing import Any
 
 from raydlio.commands.arguments.flags import launch_options
-from raydlio.commands.arguments.parser import Parser, verb_first
-from raydlio.commands.arguments.printing import note
 from raydlio.compat import flags
 from raydlio.compat.dlio.folder import Filing, MlpstorageCall
 from raydlio.compat.execution import execute, preview
@@ -18,16 +16,18 @@ from raydlio.compat.mlpstorage.datasize import named_host_count
 from raydlio.compat.mlpstorage.datasize_command import show_checkpoint_size, show_dataset_size
 from raydlio.compat.mlpstorage.rules import Edition
 from raydlio.compat.mlpstorage.verbs import MODES, refuse_lacking
-from raydlio.compat.request import Request
+from raydlio.compat.request import ToolRequest
 from raydlio.config.locations import NULL, checkpoint_location, data_location
+from raydlio.config.parser import Parser, verb_first
 from raydlio.config.presets import is_mlperf, presets
 from raydlio.config.ranges import whole_number
 from raydlio.config.workload import Workload
 from raydlio.dataset.files import default_processes
 from raydlio.errors import UsageError
-from raydlio.kinds.checkpoint.job import configured
+from raydlio.kinds.checkpoint.driver import configured
 from raydlio.kinds.checkpoint.plan import full_ranks
 from raydlio.launch.options import Launch
+from raydlio.output.printing import note
 from raydlio.results.rules import Category
 from raydlio.runner.hosts import stated_memory_bytes
 
@@ -112,7 +112,7 @@ def read_command(first: str, words: Sequence[str]) -> tuple[Command, Namespace]:
     return Command(mode=mode, benchmark=benchmark, verb=verb, protocol=protocol), arguments
 
 
-def translate(command: Command, arguments: Namespace) -> Request:
+def translate(command: Command, arguments: Namespace) -> ToolRequest:
     preset = _preset(command, arguments)
     model, options = str(preset.preset_name), launch_options(arguments)
     settings = _storage_settings(command, arguments)
@@ -125,7 +125,7 @@ def translate(command: Command, arguments: Namespace) -> Request:
     suffix = "datagen" if command.verb == "datagen" else preset.accelerator
     recorded = {name: each for name, each in vars(arguments).items() if name not in _NOT_RECORDED}
     recorded |= {"mode": command.mode, "program": command.benchmark, "command": command.verb}
-    return Request(
+    return ToolRequest(
         workload=workload,
         ranks=_ranks(command, arguments, Launch(**options), workload),
         options=options,

@@ -7,11 +7,10 @@ from argparse import Namespace
 from dataclasses import replace
 from typing import Any
 
-from raydlio.commands.arguments.printing import note, show
 from raydlio.compat.dlio.files import override_texts
 from raydlio.compat.dlio.folder import DlioFolder
 from raydlio.compat.mlpstorage.datasize import datasize
-from raydlio.compat.request import Request, foresee
+from raydlio.compat.request import ToolRequest, foresee
 from raydlio.config.environment import collect_environment
 from raydlio.config.locations import is_object_location, normalize_location
 from raydlio.config.masking import MASK
@@ -19,6 +18,7 @@ from raydlio.errors import UsageError
 from raydlio.kinds.checkpoint.plan import CheckpointPlan, Layout
 from raydlio.kinds.training.sizing import MEMORY_MULTIPLE, MIN_STEPS_PER_EPOCH
 from raydlio.launch.options import Launch
+from raydlio.output.printing import note, show
 from raydlio.results.base import to_plain
 from raydlio.runner.hosts import local_memory_bytes, planned_hosts
 from raydlio.units import GIB, counted, format_bytes
@@ -44,7 +44,7 @@ _CARRIED = (
 
 
 def show_dataset_size(
-    request: Request, mode: str | None, protocol: str | None, arguments: Namespace
+    request: ToolRequest, mode: str | None, protocol: str | None, arguments: Namespace
 ) -> None:
     launch, memory_gib = Launch(**request.options), request.host_memory_gib
     hosts = planned_hosts(launch, request.ranks)
@@ -95,7 +95,7 @@ def show_dataset_size(
 
 
 def show_checkpoint_size(
-    request: Request, mode: str | None, protocol: str | None, arguments: Namespace
+    request: ToolRequest, mode: str | None, protocol: str | None, arguments: Namespace
 ) -> None:
     planned, verdict = foresee(request)
     assert isinstance(planned, CheckpointPlan)
@@ -122,7 +122,7 @@ def show_checkpoint_size(
 
 
 def _command(
-    request: Request,
+    request: ToolRequest,
     mode: str | None,
     verb: str,
     protocol: str | None,

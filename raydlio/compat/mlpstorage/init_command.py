@@ -10,11 +10,11 @@ from datetime import UTC, datetime
 import yaml
 
 import raydlio
-from raydlio.commands.arguments.parser import Parser
-from raydlio.commands.arguments.printing import show
 from raydlio.compat.mlpstorage.places import ORGANIZATION_FILE, organization_of
 from raydlio.config.locations import normalize_location
+from raydlio.config.parser import Parser
 from raydlio.errors import UsageError
+from raydlio.output.printing import show
 
 
 def main(words: Sequence[str]) -> int:

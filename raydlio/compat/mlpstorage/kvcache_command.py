@@ -10,22 +10,22 @@ from pathlib import Path
 from typing import Any
 
 from raydlio.commands.arguments.flags import add_launch, launch_options
-from raydlio.commands.arguments.parser import Parser
-from raydlio.commands.arguments.printing import note, show
 from raydlio.compat import flags
 from raydlio.compat.execution import looped
 from raydlio.compat.mlpstorage import places
 from raydlio.compat.mlpstorage.datasize import named_host_count
 from raydlio.compat.mlpstorage.kvcache_files import KvCacheFolder
 from raydlio.config.locations import normalize_location
+from raydlio.config.parser import Parser
 from raydlio.config.ranges import positive_seconds
 from raydlio.errors import UsageError
-from raydlio.kinds.kvcache.mlperf.job import MlperfKvCache
+from raydlio.kinds.kvcache.mlperf.driver import MlperfKvCache
 from raydlio.kinds.kvcache.mlperf.pattern import GENERATION_S, LONGEST_TOKENS, OPTIONS, Option
 from raydlio.kinds.kvcache.mlperf.result import MlperfKvCacheResult
 from raydlio.kinds.kvcache.models import find_model
 from raydlio.kinds.kvcache.plan import size_in_bytes
 from raydlio.launch.options import Launch
+from raydlio.output.printing import note, show
 from raydlio.output.text import table
 from raydlio.results.rules import Finding
 from raydlio.runner.run import run_in_session

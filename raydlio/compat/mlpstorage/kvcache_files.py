@@ -7,8 +7,8 @@ from datetime import datetime
 from typing import Any
 
 from raydlio.config.environment import Environment
+from raydlio.kinds.kvcache.mlperf.rank import RankTrial
 from raydlio.kinds.kvcache.mlperf.result import MlperfKvCacheResult, OptionFigures
-from raydlio.kinds.kvcache.mlperf.trial import RankTrial
 from raydlio.results.base import Record
 from raydlio.results.folder import ResultsFolder, to_json
 from raydlio.units import GIB

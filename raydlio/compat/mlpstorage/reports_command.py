@@ -6,12 +6,12 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from raydlio.commands.arguments.flags import add_launch
-from raydlio.commands.arguments.printing import note, show
 from raydlio.compat import flags
 from raydlio.compat.mlpstorage import places
 from raydlio.compat.mlpstorage.aggregate import figure_lines
 from raydlio.compat.mlpstorage.reportgen import reportgen
 from raydlio.config.environment import collect_environment
+from raydlio.output.printing import note, show
 from raydlio.results.rules import CATEGORIES, DISCLAIMER
 
 _DESCRIPTION = """\

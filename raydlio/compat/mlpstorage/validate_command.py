@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from pathlib import Path
 
-from raydlio.commands.arguments.printing import show
 from raydlio.compat import flags
 from raydlio.compat.mlpstorage.aggregate import figure_lines
 from raydlio.compat.mlpstorage.reportgen import csv_text
 from raydlio.compat.mlpstorage.validate import validate
 from raydlio.config.locations import normalize_location
 from raydlio.errors import UsageError
+from raydlio.output.printing import show
 from raydlio.results.rules import DISCLAIMER
 
 _DESCRIPTION = """\

@@ -7,7 +7,7 @@ from typing import Any, get_type_hints
 
 from raydlio.config.distribution import Distribution
 from raydlio.config.masking import MASK
-from raydlio.config.schema import Settings
+from raydlio.config.schema import WorkloadKeys
 
 
 def key_fields(section: Any) -> list[Field[Any]]:
@@ -25,7 +25,7 @@ def declared_keys(section: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
             yield prefix + field.name, hint
 
 
-_DECLARED = dict(declared_keys(Settings))
+_DECLARED = dict(declared_keys(WorkloadKeys))
 _PARAMETERS = dict(declared_keys(Distribution))
 
 TIMES = tuple(key for key, hint in _DECLARED.items() if hint is Distribution)

@@ -12,12 +12,12 @@ from raydlio.config.masking import MASK
 from raydlio.config.parsing import keys
 from raydlio.config.parsing.entries import Entry, read_entries
 from raydlio.config.parsing.values import is_secret
-from raydlio.config.schema import Settings
+from raydlio.config.schema import WorkloadKeys
 from raydlio.config.textfile import read_text
 from raydlio.config.yamltext import parse_yaml
 from raydlio.errors import ConfigError
 
-SettingsT = TypeVar("SettingsT", bound=Settings)
+SettingsT = TypeVar("SettingsT", bound=WorkloadKeys)
 
 _IGNORED_NOTE = "These DLIO keys have no meaning here and are ignored: "
 
@@ -92,7 +92,7 @@ def _merge_time(
     return merged
 
 
-def _check_dataset(workload: Settings, entries: Mapping[str, Entry]) -> None:
+def _check_dataset(workload: WorkloadKeys, entries: Mapping[str, Entry]) -> None:
     def error(cause: str, hint: str, *involved: str) -> ConfigError:
         found = [entries[key] for key in involved if key in entries]
         return found[0].error(cause, hint) if found else ConfigError(cause, hint)

@@ -11,14 +11,14 @@ from pathlib import Path
 from statistics import fmean, median, pstdev
 from typing import TYPE_CHECKING, Any, Unpack
 
-from raydlio.config.locations import NULL, Given, data_location
+from raydlio.config.locations import NULL, PathLike, data_location
 from raydlio.config.masking import MASK
 from raydlio.config.workload import Workload
 from raydlio.dataset.listing import SAMPLE_FILES
 from raydlio.dataset.own.globs import split_glob
 from raydlio.dataset.own.read_only import no_advice_to_write
 from raydlio.dataset.own.report import Inspection, SplitSize, Spread, size_text
-from raydlio.dataset.own.sampling import SampledSplit, Survey, survey
+from raydlio.dataset.own.sampling import DatasetSurvey, SampledSplit, survey
 from raydlio.dataset.own.trouble import assumptions, layout_warnings
 from raydlio.errors import DatasetError, UsageError
 from raydlio.launch.cluster.discovery import cluster
@@ -37,9 +37,9 @@ _SAVED_HEADER = "# Written by `raydlio inspect`.\n"
 
 
 def inspect(
-    data_dir: Given,
+    data_dir: PathLike,
     *,
-    save: Given | None = None,
+    save: PathLike | None = None,
     num_accelerators: int | None = None,
     batch_size: int | None = None,
     step_time: float | None = None,
@@ -66,7 +66,7 @@ def inspect(
 
 def training_workload(
     workload: Workload | None,
-    data_dir: Given | None,
+    data_dir: PathLike | None,
     launch: Launch,
     *,
     batch_size: int | None = None,
@@ -107,14 +107,14 @@ def training_workload(
     return replace(own, notes=(*own.notes, *notes))
 
 
-def with_glob(workload: Workload, data_dir: Given | None) -> Workload:
+def with_glob(workload: Workload, data_dir: PathLike | None) -> Workload:
     """If `data_dir` is a glob, the workload holds its pattern."""
     pattern = data_dir is not None and split_glob(data_location(workload, data_dir).uri)[1]
     return workload.override({"dataset.file_pattern": pattern}) if pattern else workload
 
 
 def inspect_on(
-    group: RankGroup, given: Workload, data_dir: Given, ranks: int | None = None
+    group: RankGroup, given: Workload, data_dir: PathLike, ranks: int | None = None
 ) -> Inspection:
     data, stage = data_location(given, data_dir), Progress("inspecting", unit="files")
     with no_advice_to_write():
@@ -148,7 +148,7 @@ def inspect_on(
 
 def _inspect(
     given: Workload,
-    data_dir: Given,
+    data_dir: PathLike,
     launch: Launch,
     ranks: int | None,
     keep_cluster: contextlib.ExitStack | None = None,
@@ -192,7 +192,7 @@ def _spread(values: Iterable[float]) -> Spread:
     return Spread(min=round(sizes[0]), median=round(median(sizes)), max=round(sizes[-1]))
 
 
-def _keys(found: Survey) -> dict[str, Any]:
+def _keys(found: DatasetSurvey) -> dict[str, Any]:
     split, name = found.splits[found.training], found.settings["format"]
     size, files = _size(split), [file for file in split.sample if file.samples]
     dataset = {"data_folder": found.root, "read_only": True, **found.settings}

@@ -58,7 +58,7 @@ class SampledSplit:
 
 
 @dataclass(frozen=True)
-class Survey:
+class DatasetSurvey:
     root: str
     settings: dict[str, Any]
     """The keys of `dataset` that were found or assumed before any file was opened."""
@@ -70,7 +70,7 @@ class Survey:
     """The first axis of a file that counts as one sample."""
 
 
-def survey(context: RankContext, workload: Workload, location: str) -> Survey | DatasetError:
+def survey(context: RankContext, workload: Workload, location: str) -> DatasetSurvey | DatasetError:
     """What is wrong with the layout is an answer, and no failure of this rank."""
     try:
         return _survey(context, workload, location)
@@ -78,7 +78,7 @@ def survey(context: RankContext, workload: Workload, location: str) -> Survey | 
         return error
 
 
-def _survey(context: RankContext, workload: Workload, location: str) -> Survey:
+def _survey(context: RankContext, workload: Workload, location: str) -> DatasetSurvey:
     settings: dict[str, Any] = {}
     if not (pattern := workload.dataset.file_pattern) and _is_file(context, location):
         location, _, pattern = location.rpartition("/")
@@ -114,7 +114,7 @@ def _survey(context: RankContext, workload: Workload, location: str) -> Survey:
     if name in ARRAY_FORMATS and looking_inside != probing:
         first = [file.key for file in splits[title].sample[:1]]
         rows = sum(file.samples for file in _look(context, looking_inside, location, first)[0])
-    return Survey(location, settings, bool(manifest), splits, title, catalog.skipped(), rows)
+    return DatasetSurvey(location, settings, bool(manifest), splits, title, catalog.skipped(), rows)
 
 
 def _with(workload: Workload, settings: dict[str, Any]) -> Workload:

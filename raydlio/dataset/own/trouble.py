@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from statistics import median
 
 from raydlio.config.workload import Workload
-from raydlio.dataset.own.sampling import Survey
+from raydlio.dataset.own.sampling import DatasetSurvey
 from raydlio.results.base import ResultWarning
 from raydlio.units import KIB, MIB, counted, format_bytes
 
@@ -19,7 +19,7 @@ _READ_BY_POSITION = ("tokens", "indexed_binary", "mmap_indexed_binary", "hdf5")
 
 
 def layout_warnings(
-    found: Survey, workload: Workload, ranks: int | None
+    found: DatasetSurvey, workload: Workload, ranks: int | None
 ) -> Iterator[ResultWarning]:
     split, dataset = found.splits[found.training], workload.dataset
     files = [file for file in split.sample if file.samples]
@@ -65,7 +65,9 @@ def layout_warnings(
             )
 
 
-def assumptions(found: Survey, workload: Workload, given: Workload) -> Iterator[ResultWarning]:
+def assumptions(
+    found: DatasetSurvey, workload: Workload, given: Workload
+) -> Iterator[ResultWarning]:
     dataset = workload.dataset
     if found.is_generated:
         return

@@ -89,7 +89,7 @@ def _read_share(source: Source, first: int, count: int, total: int) -> Iterator[
     )
 
 
-class Content:
+class FileContent:
     """A file's bytes, decompressed if need be."""
 
     def __init__(self, source: Source, chunks: Iterator[Chunk], may_be_packed: bool = True) -> None:

@@ -18,7 +18,7 @@ from raydlio.formats.base import Count, Shape, cut_short, too_few
 from raydlio.formats.common.cache import Cache
 from raydlio.formats.common.compression import compressed, decompressed, method_of, sniffed
 from raydlio.formats.common.reading import SourceFile
-from raydlio.formats.common.streams import Content, Mark, StreamFormat, is_generated
+from raydlio.formats.common.streams import FileContent, Mark, StreamFormat, is_generated
 from raydlio.formats.common.varint import varint
 from raydlio.formats.noise import CHUNK_BYTES, Noise
 from raydlio.formats.records import frames
@@ -81,7 +81,7 @@ class TfRecord(StreamFormat):
 
     def walk(self, source: Source, counting: bool) -> Iterator[Mark]:
         header, chunks = sniffed(source.chunks())
-        content = Content(source, chunks, may_be_packed=bool(header) and _is_gzip(header))
+        content = FileContent(source, chunks, may_be_packed=bool(header) and _is_gzip(header))
         found = offset = 0
 
         def slices() -> Iterator[Chunk]:

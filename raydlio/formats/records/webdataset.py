@@ -9,7 +9,7 @@ from collections.abc import Iterator
 
 from raydlio.formats.base import Shape
 from raydlio.formats.common.compression import compressed
-from raydlio.formats.common.streams import Content, Mark, StreamFormat
+from raydlio.formats.common.streams import FileContent, Mark, StreamFormat
 from raydlio.formats.common.writing import gathered
 from raydlio.formats.noise import Noise
 from raydlio.storage.base import ALIGNMENT, Chunk, Source
@@ -80,7 +80,9 @@ class _Tar:
         self._source = source
         self._rest, self._at, self._needed_to = memoryview(b""), 0, 0
         is_small = _SMALL_REQUEST_BYTES == source.lane.request_bytes < source.size
-        self.content = Content(source, self._as_tarfile_reads() if is_small else source.chunks())
+        self.content = FileContent(
+            source, self._as_tarfile_reads() if is_small else source.chunks()
+        )
 
     def files(self) -> Iterator[tuple[bytes, int]]:
         """Each regular file's name and the offset of its headers, once its data has been read."""

@@ -40,7 +40,7 @@ class _Message(NamedTuple):
     """The offset in the body and the length of each part of each column."""
 
 
-class _Layout:
+class _BatchLayout:
     """Where a file's record batches keep their columns."""
 
     def __init__(self, batches: Iterable[tuple[int, _Message]]) -> None:
@@ -74,7 +74,7 @@ class Arrow(StreamFormat):
 
     def __init__(self, workload: Workload) -> None:
         super().__init__(workload)
-        self._layouts: Cache[_Layout] = Cache()
+        self._layouts: Cache[_BatchLayout] = Cache()
 
     def encode(self, shape: Shape, noise: Noise) -> Iterator[Chunk]:
         import pyarrow as pa
@@ -103,7 +103,7 @@ class Arrow(StreamFormat):
 
     def sample_spans(self, source: Source, index: int, total: int) -> list[tuple[int, int]]:
         """Like `load_from_disk`, it first reads every batch's header."""
-        layout = self._layouts.get(source.uri, lambda: _Layout(_batches(source, False)))
+        layout = self._layouts.get(source.uri, lambda: _BatchLayout(_batches(source, False)))
         if not layout.rows:
             raise source.damaged("the file holds no samples")
         # The files of a user's dataset differ, and `total` may be their mean.

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from raydlio.errors import DatasetError
 from raydlio.formats.base import Shape
 from raydlio.formats.common.compression import compressed, sniffed
-from raydlio.formats.common.streams import Content, Mark, StreamFormat
+from raydlio.formats.common.streams import FileContent, Mark, StreamFormat
 from raydlio.formats.common.writing import gathered
 from raydlio.formats.noise import CHUNK_BYTES, Noise
 from raydlio.storage.base import Chunk, Source
@@ -43,7 +43,7 @@ class JsonLines(StreamFormat):
         return line_bytes * self.dataset.num_samples_per_file
 
     def walk(self, source: Source, counting: bool) -> Iterator[Mark]:
-        content = Content(source, source.chunks())
+        content = FileContent(source, source.chunks())
         found = offset = 0
         for text in _whole_lines(source, content.chunks):
             offset += len(text)

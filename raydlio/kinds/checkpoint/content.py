@@ -32,14 +32,14 @@ def signature(key: str) -> bytes:
     return blake2b(f"raydlio {key}".encode(errors="replace"), digest_size=SIGNATURE_BYTES).digest()
 
 
-class Content:
+class CheckpointContent:
     def __init__(self, seed: str, key: str, size_bytes: int) -> None:
         self.key, self.size_bytes = key, size_bytes
         self._tag = int.from_bytes(blake2b(f"{seed} {key}".encode(), digest_size=8).digest())
         self._whole_bytes = size_bytes - size_bytes % SECTOR_BYTES
 
     @classmethod
-    def beginning_with(cls, sector: bytes, key: str, size_bytes: int) -> Content:
+    def beginning_with(cls, sector: bytes, key: str, size_bytes: int) -> CheckpointContent:
         """That of the file whose first sector this is, whatever its run's seed was."""
         content = cls("", key, size_bytes)
         content._tag = int(_add_up(_sectors(memoryview(sector)))[0])
@@ -77,7 +77,7 @@ class Content:
         return (start + bytes(noise))[: self.size_bytes % SECTOR_BYTES]
 
 
-def blocks(files: Iterable[Content], threads: int) -> Generator[memoryview, None, None]:
+def blocks(files: Iterable[CheckpointContent], threads: int) -> Generator[memoryview, None, None]:
     """The files' blocks in order, generated a few ahead while the caller writes."""
     pending: deque[Future[memoryview]] = deque()
     pool = ThreadPoolExecutor(threads, "checkpoint content")

@@ -26,7 +26,7 @@ from raydlio.runner.workspace import Workspace, sites_of
 from raydlio.storage.base import join_key
 from raydlio.storage.registry import storage_class
 from raydlio.units import MIB, counted, format_bytes
-from raydlio.workspace.record import Record
+from raydlio.workspace.record import LeaseRecord
 
 if TYPE_CHECKING:
     from raydlio.launch.ranks.group import RankGroup
@@ -70,7 +70,7 @@ class CheckpointFolder:
             direct,
             writing,
             direct_writes,
-            own=lambda rank: [
+            per_rank_args=lambda rank: [
                 max((file.size_bytes for file in self.layout.files(rank)), default=0)
             ],
             stage=_PREPARING,
@@ -105,7 +105,7 @@ class CheckpointFolder:
             order = (remove_files, self.location, CheckpointRecipe, records)
             # The markers go first, so that no checkpoint looks finished while it is being removed.
             group.all(*order, recipe.markers(), ranks=stewards, stage=removing)
-            group.all(*order, own=lambda rank: [list(old[rank])], stage=removing)
+            group.all(*order, per_rank_args=lambda rank: [list(old[rank])], stage=removing)
             # Or the filesystem would free their blocks while the first save is timed.
             group.all(tasks.flush, ranks=stewards, stage=removing)
         gone = [
@@ -123,7 +123,7 @@ class CheckpointFolder:
             fsync=plan.fsync,
             layout=describe(self.layout),
         )
-        group.all(saver.set_up, self.layout, marker, own=lambda r: [r in stewards])
+        group.all(saver.set_up, self.layout, marker, per_rank_args=lambda r: [r in stewards])
 
     def find(self, group: RankGroup, checkpoints: Sequence[str], rank_shift: int) -> list[Loadable]:
         """Refuses a checkpoint that is unfinished, or has other files than this run would save."""
@@ -169,7 +169,7 @@ class CheckpointFolder:
         group: RankGroup,
         sites: Sequence[Sequence[int]],
         checkpoints: Sequence[str],
-        records: Sequence[Record],
+        records: Sequence[LeaseRecord],
     ) -> list[dict[str, int]]:
         """The sizes of the files that earlier runs left, dealt to ranks that can reach them."""
         stewards = [site[0] for site in sites]
@@ -180,7 +180,9 @@ class CheckpointFolder:
             writers = {file.name: rank for rank in site for file in self.layout.files(rank)}
             for place, key in enumerate(keys):
                 shares[writers.get(key.partition("/")[2], site[place % len(site)])].append(key)
-        found = group.all(tasks.prove, records, own=lambda rank: [shares[rank]], stage=_PREPARING)
+        found = group.all(
+            tasks.prove, records, per_rank_args=lambda rank: [shares[rank]], stage=_PREPARING
+        )
         if foreign := [key for each in found for key, f in each.items() if f and not f.ours]:
             names = {file.name for rank in range(group.ranks) for file in self.layout.files(rank)}
             names.add(NAME)
@@ -220,7 +222,9 @@ class CheckpointFolder:
             )
         savers = [(rank + rank_shift) % group.ranks for rank in range(group.ranks)]
         wanted = [{f"{name}/{f.name}": f.size_bytes for f in self.layout.files(r)} for r in savers]
-        found = group.all(tasks.inspect, own=lambda rank: [list(wanted[rank])], stage=stage)
+        found = group.all(
+            tasks.inspect, per_rank_args=lambda rank: [list(wanted[rank])], stage=stage
+        )
         present = [file for each in found for file in each.values() if file]
         if not marker and (not present or any(file.ours for file in present)):
             state = "is unfinished: not every rank saved its part" if present else "is missing"

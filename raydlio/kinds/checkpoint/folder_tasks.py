@@ -16,7 +16,7 @@ from raydlio.rank.context import RankContext
 from raydlio.rank.pool import for_each
 from raydlio.storage.base import Caching, Lane, Storage, StorageOptions, partial_name
 from raydlio.workspace.proof import Proof
-from raydlio.workspace.record import Record
+from raydlio.workspace.record import LeaseRecord
 
 Value = TypeVar("Value")
 
@@ -24,7 +24,7 @@ FLUSH_PATIENCE = 10  # In stall timeouts: writing back the page cache shows no p
 _THREADS = 8
 
 
-class Found(NamedTuple):
+class FoundFile(NamedTuple):
     size_bytes: int
     ours: bool
 
@@ -42,7 +42,7 @@ class Place:
 
 
 def storage_of(context: RankContext) -> Storage:
-    place: Place = context.kept[Place]
+    place: Place = context.state[Place]
     return place.storage
 
 
@@ -63,7 +63,7 @@ def set_up(
         largest_file_bytes=largest_bytes,
     )
     storage = context.open_storage(location, options)
-    context.kept[Place] = Place(storage)
+    context.state[Place] = Place(storage)
     if context.local_rank == 0:
         try:
             storage.check(writing=writing)
@@ -98,30 +98,32 @@ def list_files(context: RankContext, checkpoints: Sequence[str]) -> list[str]:
 
 
 def prove(
-    context: RankContext, records: Sequence[Record], keys: Sequence[str]
-) -> dict[str, Found | None]:
+    context: RankContext, records: Sequence[LeaseRecord], keys: Sequence[str]
+) -> dict[str, FoundFile | None]:
     proof = Proof(storage_of(context), records, [CheckpointRecipe])
 
-    def look(storage: Storage, key: str, lane: Lane) -> Found | None:
+    def look(storage: Storage, key: str, lane: Lane) -> FoundFile | None:
         status = proof.status(key, lane)
         match = proof.match(key, lane, status) if status else None
-        return Found(status.size_bytes, ours=bool(match)) if status and match is not None else None
+        return (
+            FoundFile(status.size_bytes, ours=bool(match)) if status and match is not None else None
+        )
 
     return _each(context, keys, look)
 
 
-def inspect(context: RankContext, keys: Sequence[str]) -> dict[str, Found | None]:
+def inspect(context: RankContext, keys: Sequence[str]) -> dict[str, FoundFile | None]:
     """For loading, which needs only a sign of whose a file is."""
 
-    def look(storage: Storage, key: str, lane: Lane) -> Found | None:
+    def look(storage: Storage, key: str, lane: Lane) -> FoundFile | None:
         try:  # Opening a file makes an NFS client ask its server again, and `stat` does not.
             with storage.open(key, lane) as source:
                 if not (size := source.size):
-                    return Found(0, ours=False)
+                    return FoundFile(0, ours=False)
                 start = bytes(source.read(0, min(size, SIGNATURE_BYTES)))
         except NotFoundError:
             return None
-        return Found(size, ours=signature(key).startswith(start))
+        return FoundFile(size, ours=signature(key).startswith(start))
 
     return _each(context, keys, look)
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from time import perf_counter
 
 from raydlio.errors import DatasetError, NotFoundError
-from raydlio.kinds.checkpoint.content import Content
+from raydlio.kinds.checkpoint.content import CheckpointContent
 from raydlio.kinds.checkpoint.folder_tasks import storage_of
 from raydlio.metrics.transfers import RankTransfer
 from raydlio.rank.context import RankContext
@@ -47,7 +47,7 @@ def _load(context: RankContext, order: Load, sizes: Mapping[str, int]) -> RankTr
     lanes = [Lane(order.request_bytes) for _ in range(order.threads)]
     checking_s = dict.fromkeys(lanes, 0.0)
 
-    def read(part: tuple[Content, int, int], lane: Lane) -> None:
+    def read(part: tuple[CheckpointContent, int, int], lane: Lane) -> None:
         content, offset, stop = part
         with storage.open(content.key, lane) as source:
             for view in source.chunks(offset, stop):
@@ -88,10 +88,10 @@ def _load(context: RankContext, order: Load, sizes: Mapping[str, int]) -> RankTr
     )
 
 
-def _ranges(order: Load, sizes: Mapping[str, int]) -> Iterator[tuple[Content, int, int]]:
+def _ranges(order: Load, sizes: Mapping[str, int]) -> Iterator[tuple[CheckpointContent, int, int]]:
     """Each thread takes one contiguous share of each file, as in DLIO."""
     for key, size in sizes.items():
-        content = Content(order.seed or "", key, size)
+        content = CheckpointContent(order.seed or "", key, size)
         share = -(-size // (order.threads * order.request_bytes)) * order.request_bytes
         for start in range(0, size, share):
             yield content, start, min(size, start + share)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from raydlio.config.host_plan import HostPlan
-from raydlio.config.schema import Model
+from raydlio.config.schema import ModelSection
 from raydlio.config.workload import Workload
 from raydlio.errors import ConfigError
 from raydlio.units import KIB, MIB, counted
@@ -53,7 +53,7 @@ class CheckpointPlan:
 class Layout:
     """All that decides the names and sizes of a checkpoint's files."""
 
-    model: Model
+    model: ModelSection
     ranks: int
     data: int
     """Copies of the model in the full job."""

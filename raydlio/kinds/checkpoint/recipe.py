@@ -8,12 +8,12 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from raydlio.kinds.checkpoint.content import BLOCK_BYTES, SECTOR_BYTES, Content, signature
+from raydlio.kinds.checkpoint.content import BLOCK_BYTES, SECTOR_BYTES, CheckpointContent, signature
 from raydlio.kinds.checkpoint.marker import NAME, parse_marker
 from raydlio.storage.base import Lane, Storage
 from raydlio.workspace.comparison import HEAD_BYTES, File, Match
 from raydlio.workspace.recipe import Recipe
-from raydlio.workspace.record import Record
+from raydlio.workspace.record import LeaseRecord
 
 _KEY = re.compile(rf"(?:(.*)/)?(global_epoch\d+_step\d+/(?:[^/]+\.pt|{NAME}))", re.DOTALL)
 
@@ -38,7 +38,7 @@ class CheckpointRecipe(Recipe):
             return Match.WHOLE if size >= len(start) or file.is_untouched else file.stub()
         # The bytes after the last whole sector depend on whether the file was to end there.
         for size_bytes in dict.fromkeys((size, size + -size % SECTOR_BYTES)):
-            content = Content.beginning_with(sector, file.key, size_bytes)
+            content = CheckpointContent.beginning_with(sector, file.key, size_bytes)
             blocks = map(content.block, range(0, size_bytes, BLOCK_BYTES))
             if match := file.compare(blocks, size_bytes, min(size, HEAD_BYTES)):
                 return match
@@ -61,7 +61,7 @@ class CheckpointRecipe(Recipe):
         return (match[1] or "", match[2]) if (match := _KEY.fullmatch(key)) else None
 
     @classmethod
-    def recover(cls, storage: Storage, clues: Collection[str]) -> Iterator[Record]:
+    def recover(cls, storage: Storage, clues: Collection[str]) -> Iterator[LeaseRecord]:
         """DeepSpeed's and DLIO's own checkpoints have the same names."""
         found: set[str] = set()
         for key in sorted(clues, key=lambda key: not key.endswith(NAME)):

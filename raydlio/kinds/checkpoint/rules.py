@@ -8,7 +8,7 @@ from raydlio.config.workload import Workload
 from raydlio.results.rules import (
     CLOSED_PLACES,
     Finding,
-    Verdict,
+    RulesVerdict,
     changed_keys,
     of_any_run,
     preset_of,
@@ -25,7 +25,9 @@ _SUBSET_RANKS = 8
 _CHECKPOINTS = 10
 
 
-def judge_checkpoint(workload: Workload, ranks: int, *, location: str, completed: bool) -> Verdict:
+def judge_checkpoint(
+    workload: Workload, ranks: int, *, location: str, completed: bool
+) -> RulesVerdict:
     found = list(of_any_run(workload, location, completed))
     preset = preset_of(workload)
     if preset and preset.workflow.train:

@@ -11,7 +11,7 @@ from time import perf_counter
 
 from raydlio.dataset.writer import watched
 from raydlio.errors import StorageError
-from raydlio.kinds.checkpoint.content import Content, blocks
+from raydlio.kinds.checkpoint.content import CheckpointContent, blocks
 from raydlio.kinds.checkpoint.figures import Overlap
 from raydlio.kinds.checkpoint.folder_tasks import FLUSH_PATIENCE, storage_of
 from raydlio.kinds.checkpoint.marker import NAME, Marker
@@ -29,7 +29,7 @@ _AFTER_EVERY_STEP = 2**31
 
 
 @dataclass(frozen=True, kw_only=True)
-class Saved:
+class FinishedSaves:
     """What a rank hands over of the checkpoints that all ranks have finished since it last did."""
 
     records: list[RankTransfer]
@@ -51,7 +51,7 @@ class Saver:
         self._thread: threading.Thread | None = None
         self._error: BaseException | None = None
         self._written: tuple[RankTransfer, Overlap] | None = None
-        self._saved = Saved(records=[], overlaps=[])
+        self._saved = FinishedSaves(records=[], overlaps=[])
 
     def save(self, epoch: int, step: int) -> None:
         """Return once every rank has finished."""
@@ -77,16 +77,18 @@ class Saver:
         self._context.meet()
         self._mark(self._count())
 
-    def hand_over(self, pause_s: float = 0.0) -> Saved:
+    def hand_over(self, pause_s: float = 0.0) -> FinishedSaves:
         self._raise_error()
-        saved, self._saved = self._saved, Saved(records=[], overlaps=[])
+        saved, self._saved = self._saved, FinishedSaves(records=[], overlaps=[])
         return replace(saved, pause_s=pause_s)
 
-    def _contents(self, epoch: int, step: int) -> list[Content]:
+    def _contents(self, epoch: int, step: int) -> list[CheckpointContent]:
         name, seed = checkpoint_name(epoch, step), self._marker.seed
-        return [Content(seed, f"{name}/{file.name}", file.size_bytes) for file in self._files]
+        return [
+            CheckpointContent(seed, f"{name}/{file.name}", file.size_bytes) for file in self._files
+        ]
 
-    def _require_absent(self, contents: list[Content]) -> None:
+    def _require_absent(self, contents: list[CheckpointContent]) -> None:
         """The folder was cleared before the run, which may be hours ago."""
         for content in contents:
             with self._busy(content.key):
@@ -101,7 +103,12 @@ class Saver:
             )
 
     def _start(
-        self, epoch: int, step: int, contents: list[Content], check: bool = False, done: str = ""
+        self,
+        epoch: int,
+        step: int,
+        contents: list[CheckpointContent],
+        check: bool = False,
+        done: str = "",
     ) -> None:
         def work() -> None:
             try:
@@ -131,7 +138,7 @@ class Saver:
             self.lane.busy_since = perf_counter()  # So that the report names the lane's file.
             raise self._error
 
-    def _write(self, name: str, contents: list[Content]) -> RankTransfer:
+    def _write(self, name: str, contents: list[CheckpointContent]) -> RankTransfer:
         started_unix_s, began, retries = time.time(), perf_counter(), self._storage.retries
         client_s, cpu_before_s = 0.0, time.process_time()
 
@@ -144,7 +151,7 @@ class Saver:
                 size_bytes -= len(block)
                 yield block
 
-        def patiently(content: Content) -> Iterator[Chunk]:
+        def patiently(content: CheckpointContent) -> Iterator[Chunk]:
             yield from watched(chunks(size_bytes := content.size_bytes), self.lane)
             if not self._storage.writes_in_place:  # It is about to take its name.
                 self._refuse_if(self._storage.size(content.key) is not None, content.key)
@@ -203,12 +210,12 @@ class Saver:
 
 
 def set_up(context: RankContext, layout: Layout, marker: Marker, marks: bool) -> None:
-    context.kept[Saver] = Saver(context, layout, marker, marks)
+    context.state[Saver] = Saver(context, layout, marker, marks)
 
 
-def save(context: RankContext, number: int, after_s: float) -> Saved:
+def save(context: RankContext, number: int, after_s: float) -> FinishedSaves:
     """One checkpoint of a run without training."""
-    saver: Saver = context.kept[Saver]
+    saver: Saver = context.state[Saver]
     saver.lane.reset()
     context.activity.begin("checkpoint save", 0, [saver.lane], storage_of(context).root)
     context.activity.step = number
@@ -219,14 +226,14 @@ def save(context: RankContext, number: int, after_s: float) -> Saved:
 
 
 def join_training(context: RankContext, background: bool) -> None:
-    saver: Saver = context.kept[Saver]
+    saver: Saver = context.state[Saver]
     context.activity.side_lanes = [(storage_of(context).root, saver.lane)]
     context.save_checkpoint = saver.save_in_background if background else saver.save
 
 
-def after_epoch(context: RankContext, epoch: int, step: int | None) -> Saved:
+def after_epoch(context: RankContext, epoch: int, step: int | None) -> FinishedSaves:
     """Save, if a step is given to name the checkpoint by, and hand over the records."""
-    saver: Saver = context.kept[Saver]
+    saver: Saver = context.state[Saver]
     saver.epochs_trained = epoch
     if step is None:
         return saver.hand_over()
@@ -235,8 +242,8 @@ def after_epoch(context: RankContext, epoch: int, step: int | None) -> Saved:
     return saver.hand_over(perf_counter() - began)
 
 
-def finish(context: RankContext) -> Saved:
-    saver: Saver = context.kept[Saver]
+def finish(context: RankContext) -> FinishedSaves:
+    saver: Saver = context.state[Saver]
     began = perf_counter()
     saver.finish()
     return saver.hand_over(perf_counter() - began)

@@ -19,7 +19,7 @@ class WrongBytesError(StorageError):
     """The storage returned something other than what was written."""
 
 
-class Content:
+class CacheContent:
     """Each piece of a file is the same noise, XORed with a hash of its name and offset."""
 
     def __init__(self, storage: Storage, piece_bytes: int) -> None:

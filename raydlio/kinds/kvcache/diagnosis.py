@@ -8,8 +8,8 @@ from statistics import median_low
 
 from raydlio.kinds.kvcache.figures import STAGES
 from raydlio.kinds.kvcache.plan import KvCachePlan
+from raydlio.kinds.kvcache.rank import RankRecord
 from raydlio.kinds.kvcache.result import KvCacheFigures
-from raydlio.kinds.kvcache.server import RankRecord
 from raydlio.metrics.hosts import HostFacts
 from raydlio.metrics.latency import Histogram
 from raydlio.metrics.usage import MAX_CACHED_SHARE

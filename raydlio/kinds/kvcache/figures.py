@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from raydlio.kinds.kvcache.plan import KvCachePlan
+from raydlio.kinds.kvcache.rank import RankRecord, Served
 from raydlio.kinds.kvcache.requests import CHUNK_TOKENS, Schedule
 from raydlio.kinds.kvcache.result import KvCacheFigures, Reuse, TimeToFirstToken
-from raydlio.kinds.kvcache.server import RankRecord, Served
 from raydlio.kinds.kvcache.traces import BLOCK_TOKENS
 from raydlio.metrics.latency import Histogram
 from raydlio.metrics.reads import reads_table

@@ -67,5 +67,5 @@ def _check(context: RankContext, folder: str) -> tuple[bool, bool]:
 
 
 def _stop_writing(context: RankContext) -> None:
-    if workers := context.kept.pop(Workers, None):
+    if workers := context.state.pop(Workers, None):
         workers.stop(context.stall_timeout_s / 2)

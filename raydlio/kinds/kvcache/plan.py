@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Literal, TypedDict, get_args
 
 from raydlio.config.host_plan import HostPlan
-from raydlio.config.locations import Given
+from raydlio.config.locations import PathLike
 from raydlio.config.ranges import positive, positive_seconds
 from raydlio.errors import UsageError
 from raydlio.kinds.kvcache.models import find_model
@@ -39,7 +39,7 @@ _LEAST_PATIENCE_S = 10.0
 class KvCacheOptions(TypedDict, total=False):
     """The settings of `kvcache` that a search for the highest rate passes on."""
 
-    trace: Given | None
+    trace: PathLike | None
     capacity: int | str | None
     memory: int | str
     layout: Layout
@@ -112,7 +112,7 @@ def plan_kvcache(
     objects: bool = False,
     duration: float | str | None = None,
     rate: float | None = None,
-    trace: Given | None = None,
+    trace: PathLike | None = None,
     speedup: float | None = None,
     capacity: int | str | None = None,
     memory: int | str = 0,

@@ -17,7 +17,7 @@ from raydlio.units import MIB
 from raydlio.workspace.comparison import HEAD_BYTES, File, Match
 from raydlio.workspace.file_list import NAME, clue_named, listed_names
 from raydlio.workspace.recipe import Recipe
-from raydlio.workspace.record import Record
+from raydlio.workspace.record import LeaseRecord
 
 _ENDINGS = (".pt", ".bin")
 _FOLDER = re.compile(r"[^/]+_r0(/[0-9a-f]{3}(/[0-9a-f]{2}_g0)?)?|rank_\d+")  # vLLM's, MLPerf's.
@@ -47,7 +47,7 @@ class CacheRecipe(Recipe):
         return clue_named(NAME, key)
 
     @classmethod
-    def recover(cls, storage: Storage, clues: Collection[str]) -> Iterator[Record]:
+    def recover(cls, storage: Storage, clues: Collection[str]) -> Iterator[LeaseRecord]:
         if listed_names(storage) not in (["*.pt", "*.bin"], ["rank_*.bin"]):
             return
         run = storage.root.rpartition("/")[2]

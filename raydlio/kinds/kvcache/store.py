@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from time import perf_counter
 
 from raydlio.errors import DatasetError, NotFoundError, StorageError
-from raydlio.kinds.kvcache.content import Content, WrongBytesError
+from raydlio.kinds.kvcache.content import CacheContent, WrongBytesError
 from raydlio.kinds.kvcache.plan import KvCachePlan
 from raydlio.kinds.kvcache.workers import Workers
 from raydlio.metrics.reads import ReadLog
@@ -46,7 +46,7 @@ class ChunkStore:
         logs: tuple[ReadLog, ReadLog],
     ) -> None:
         self._storage, self._plan, self._workers = storage, plan, workers
-        self._content = Content(storage, plan.request_bytes)
+        self._content = CacheContent(storage, plan.request_bytes)
         self._read_log, self._write_log = logs
         # Where files are written in place, a short one is just another rank's work in progress.
         self._is_atomic = storage.capabilities().atomic_writes

@@ -12,7 +12,7 @@ from datetime import UTC, datetime
 from itertools import chain, dropwhile
 from typing import NamedTuple
 
-from raydlio.config.locations import Given
+from raydlio.config.locations import PathLike
 from raydlio.config.textfile import read_lines
 from raydlio.errors import ConfigError
 from raydlio.kinds.kvcache.requests import CHUNK_TOKENS, Request, Schedule, extend, schedule_of
@@ -32,7 +32,7 @@ class _Row(NamedTuple):
     blocks: list[int] | None
 
 
-def read_trace(path: Given, speedup: float, duration_s: float | None) -> Schedule:
+def read_trace(path: PathLike, speedup: float, duration_s: float | None) -> Schedule:
     """The requests that arrive within the duration, after the speed-up. The first is at 0."""
     seen: set[int] = set()
     blocks, goes_on = 0, False
@@ -65,7 +65,7 @@ def read_trace(path: Given, speedup: float, duration_s: float | None) -> Schedul
     return schedule
 
 
-def _rows(path: Given) -> Iterator[_Row]:
+def _rows(path: PathLike) -> Iterator[_Row]:
     number = 0
 
     def filled() -> Iterator[str]:

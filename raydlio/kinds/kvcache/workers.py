@@ -27,10 +27,10 @@ class Workers:
         self._over = threading.Event()
         self._errors: list[BaseException] = []
         self._threads: list[threading.Thread] = []
-        self._pools: list[Pool] = []
+        self._pools: list[LanePool] = []
 
-    def pool(self, name: str, threads: int, request_bytes: int = 0) -> Pool:
-        self._pools.append(pool := Pool(threads))
+    def pool(self, name: str, threads: int, request_bytes: int = 0) -> LanePool:
+        self._pools.append(pool := LanePool(threads))
         for number in range(threads):
             self.lanes.append(lane := Lane(request_bytes, len(self.lanes)))
             thread = threading.Thread(
@@ -74,7 +74,7 @@ class Workers:
             thread.join(max(0.0, deadline - time.monotonic()))
         return not any(thread.is_alive() for thread in self._threads)
 
-    def _work(self, pool: Pool, lane: Lane) -> None:
+    def _work(self, pool: LanePool, lane: Lane) -> None:
         while (task := pool.tasks.get()) and not self._over.is_set():
             future, work, arguments = task
             try:
@@ -87,7 +87,7 @@ class Workers:
             lane.busy_since = 0.0
 
 
-class Pool:
+class LanePool:
     """Runs `work(lane, *arguments)` in order of submission."""
 
     def __init__(self, threads: int) -> None:

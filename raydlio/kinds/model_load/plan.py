@@ -9,7 +9,7 @@ from typing import Literal, get_args
 from raydlio.config.host_plan import HostPlan
 from raydlio.formats.safetensors_header import LENGTH_BYTES
 from raydlio.kinds.model_load.files import ModelFile
-from raydlio.rank.bulk_reading import Range
+from raydlio.rank.bulk_reading import ByteRange
 from raydlio.units import KIB
 
 Strategy = Literal["slices", "files", "all"]
@@ -34,30 +34,31 @@ class ModelLoadPlan:
     """Whether the ranks read with O_DIRECT."""
 
 
-def headers_of(files: Sequence[ModelFile]) -> list[list[Range]]:
+def headers_of(files: Sequence[ModelFile]) -> list[list[ByteRange]]:
     """What every rank must read to find its tensors: each header's length, and then the header."""
     ends = {file.key: file.tensors[0].start if file.tensors else file.size_bytes for file in files}
     return [
-        [Range(key, 0, LENGTH_BYTES), Range(key, LENGTH_BYTES, end)] for key, end in ends.items()
+        [ByteRange(key, 0, LENGTH_BYTES), ByteRange(key, LENGTH_BYTES, end)]
+        for key, end in ends.items()
     ]
 
 
 def ranges_of(
     files: Sequence[ModelFile], strategy: Strategy, place: int, ranks: int, request_bytes: int
-) -> list[Range]:
+) -> list[ByteRange]:
     """The tensors' bytes, for the rank at this place among a replica's ranks.
 
     Neighbours are joined only if they fit in one request, so that no request ends inside a small
     tensor or goes on from a large one into the next.
     """
-    ranges: list[Range] = []
+    ranges: list[ByteRange] = []
 
     def add(key: str, start: int, stop: int) -> None:
         last = ranges[-1] if ranges else None
         if last and (last.key, last.stop) == (key, start) and stop - last.start <= request_bytes:
             start = ranges.pop().start
         if start < stop:
-            ranges.append(Range(key, start, stop))
+            ranges.append(ByteRange(key, start, stop))
 
     for number, file in enumerate(files):
         for tensor in file.tensors:

@@ -17,7 +17,7 @@ from raydlio.kinds.model_load.recipe import ModelRecipe, digest, index_text, sha
 from raydlio.rank.context import RankContext
 from raydlio.storage.base import Lane, StorageOptions
 from raydlio.workspace.proof import Proof
-from raydlio.workspace.record import Record
+from raydlio.workspace.record import LeaseRecord
 
 _SHARD_BYTES = 5_000_000_000  # The default of Hugging Face's `save_pretrained`.
 _DTYPE, _ITEM_BYTES = "BF16", 2
@@ -93,7 +93,7 @@ def recipe_of(shards: Sequence[Shard]) -> ModelRecipe:
 
 
 def write_shards(
-    context: RankContext, location: str, records: Sequence[Record], shards: Sequence[Shard]
+    context: RankContext, location: str, records: Sequence[LeaseRecord], shards: Sequence[Shard]
 ) -> None:
     """This rank's share of them."""
     largest_bytes = max(shard.size_bytes for shard in shards)
@@ -107,7 +107,7 @@ def write_shards(
 
 
 def write_index(
-    context: RankContext, location: str, records: Sequence[Record], shards: Sequence[Shard]
+    context: RankContext, location: str, records: Sequence[LeaseRecord], shards: Sequence[Shard]
 ) -> None:
     proof = Proof(context.open_storage(location), records, [ModelRecipe])
     proof.write(INDEX, [_index(shards)], Lane(0))

@@ -18,7 +18,7 @@ from raydlio.units import MIB
 from raydlio.workspace.comparison import HEAD_BYTES, File, Match
 from raydlio.workspace.file_list import NAME, clue_named, listed_names
 from raydlio.workspace.recipe import Recipe
-from raydlio.workspace.record import Record
+from raydlio.workspace.record import LeaseRecord
 
 _LARGEST_HEADER_BYTES = MIB
 
@@ -70,7 +70,7 @@ class ModelRecipe(Recipe):
         return clue_named(NAME, key)
 
     @classmethod
-    def recover(cls, storage: Storage, clues: Collection[str]) -> Iterator[Record]:
+    def recover(cls, storage: Storage, clues: Collection[str]) -> Iterator[LeaseRecord]:
         if INDEX not in (names := listed_names(storage) or []):
             return
         sizes = {key: storage.size(key) or 0 for key in names if key != INDEX}

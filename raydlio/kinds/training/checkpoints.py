@@ -91,7 +91,7 @@ class TrainingCheckpoints:
             return [warnings.NO_CHECKPOINT]
         return [*warnings.of_plan(self._plan), *self._folder.save_warnings(self._plan)]
 
-    def _take(self, saved: Sequence[tasks.Saved]) -> float:
+    def _take(self, saved: Sequence[tasks.FinishedSaves]) -> float:
         """Keep what the ranks handed over, and return how long they paused for it."""
         self._records += [record for each in saved for record in each.records]
         # A step is as slow as its slowest rank, so a save counts until the last rank ends it.

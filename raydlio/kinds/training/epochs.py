@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 from raydlio.config.workload import Workload
 from raydlio.dataset.shards import Shard
-from raydlio.kinds.training import loop as tasks
+from raydlio.kinds.training import rank as tasks
 from raydlio.kinds.training.figures import Figures, phase_figures
 from raydlio.kinds.training.plan import au_bar_percent, metric_window
 from raydlio.metrics.progress import Progress
@@ -25,7 +25,7 @@ def prepare_epoch(
     group: RankGroup, epoch: tasks.Epoch, shard: Callable[[int], Shard], label: str
 ) -> None:
     preparing = Progress(f"{label}: preparing")
-    group.all(tasks.prepare_epoch, epoch, own=lambda rank: [shard(rank)], stage=preparing)
+    group.all(tasks.prepare_epoch, epoch, per_rank_args=lambda rank: [shard(rank)], stage=preparing)
 
 
 def run_epoch(group: RankGroup, steps: int, label: str) -> tuple[list[EpochCounters], pa.Table]:

@@ -10,7 +10,7 @@ from raydlio.kinds.training.sizing import MEMORY_MULTIPLE, MIN_STEPS_PER_EPOCH, 
 from raydlio.results.rules import (
     CLOSED_PLACES,
     Finding,
-    Verdict,
+    RulesVerdict,
     changed_keys,
     of_any_run,
     preset_of,
@@ -50,7 +50,7 @@ def judge_training(
     direct: bool,
     completed: bool,
     meets_au_bar: bool | None,
-) -> Verdict:
+) -> RulesVerdict:
     """To judge a run beforehand, pass `completed=True` and `meets_au_bar=None`."""
     found = list(of_any_run(workload, location, completed))
     if meets_au_bar is False:

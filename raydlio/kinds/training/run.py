@@ -6,16 +6,16 @@ import contextlib
 from typing import Unpack
 
 from raydlio.config.locations import (
-    Given,
+    PathLike,
     checkpoint_location,
     data_location,
 )
 from raydlio.config.workload import Workload
 from raydlio.dataset.own.inspection import training_workload, with_glob
 from raydlio.errors import UsageError
-from raydlio.kinds.training.job import Training
+from raydlio.kinds.training.driver import Training
 from raydlio.kinds.training.result import Result
-from raydlio.kinds.training.user_loader.job import LoaderTraining
+from raydlio.kinds.training.user_loader.driver import LoaderTraining
 from raydlio.kinds.training.user_loader.sources import LoaderFunction
 from raydlio.launch.options import Launch, LaunchOptions
 from raydlio.runner.hosts import planned_hosts
@@ -25,15 +25,15 @@ from raydlio.runner.run import run_job
 def run(
     workload: Workload | None = None,
     *,
-    data_dir: Given | None = None,
+    data_dir: PathLike | None = None,
     batch_size: int | None = None,
     step_time: float | None = None,
     steps: int | None = None,
     loader: str | LoaderFunction | None = None,
     num_accelerators: int | None = None,
-    results_dir: Given | None = None,
+    results_dir: PathLike | None = None,
     client_host_memory_in_gb: float | None = None,
-    checkpoint_folder: Given | None = None,
+    checkpoint_folder: PathLike | None = None,
     calibrate: bool = False,
     probe: bool = True,
     **options: Unpack[LaunchOptions],

@@ -12,7 +12,7 @@ from raydlio.config.ranges import positive_seconds
 from raydlio.config.value_types import LARGEST
 from raydlio.config.workload import Workload
 from raydlio.dataset.shards import Files, Shard
-from raydlio.kinds.training.job import Training
+from raydlio.kinds.training.driver import Training
 from raydlio.kinds.training.plan import Plan, shuffle_seed
 
 TRIAL_SECONDS = 10.0

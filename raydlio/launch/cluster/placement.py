@@ -179,7 +179,7 @@ def placed(launch: Launch, ranks: int, observer: Observer) -> Iterator[Placement
         tell_ray(lambda: ray.util.remove_placement_group(group))
 
 
-def await_verdict(node_ids: Collection[str], launch: Launch, observer: Observer) -> None:
+def wait_for_dead_nodes(node_ids: Collection[str], launch: Launch, observer: Observer) -> None:
     """Wait until each of these nodes answers or Ray gives it up, which may take it a minute."""
     ping: Any = ray.remote(num_cpus=0, max_retries=0)(lambda: None)
     pings = ask_ray(

@@ -77,7 +77,7 @@ def set_up_process(
     arguments and a runtime_env, but a call goes straight to the actor."""
     set_up_alone(context, environment, interface, bind_to)
     load_backend()  # Now, so that a slow import does not count against the barrier's deadline.
-    context.kept[Listener] = listener = Listener(context.address, context.spin_s)
+    context.state[Listener] = listener = Listener(context.address, context.spin_s)
     return listener.endpoint, os.getpid()
 
 
@@ -97,7 +97,7 @@ def join(context: RankContext, name: str, membership: Membership, timeout_s: flo
 
     context.activity.state = CONNECTING
     context.activity.rest(2 * timeout_s)
-    listener = context.kept.pop(Listener)
+    listener = context.state.pop(Listener)
     group = join_group(name, context.ranks, membership, listener, timeout_s)
     context.barrier = group.barrier
     context.rehearse = group.tree.rehearse

@@ -78,11 +78,11 @@ class RankGroup:
         task: Callable[..., Value],
         *arguments: Any,
         ranks: Iterable[int] | None = None,
-        own: Callable[[int], Sequence[Any]] = lambda rank: (),
+        per_rank_args: Callable[[int], Sequence[Any]] = lambda rank: (),
         stage: Progress | None = None,
         in_step: bool = False,
     ) -> list[Value]:
-        """Run `task(context, *arguments, *own(rank))` on these ranks, by default on all.
+        """Run `task(context, *arguments, *per_rank_args(rank))` on these ranks, by default on all.
 
         `stage` is shown with the sum of what the ranks have done, or, if they move `in_step`, with
         what the slowest has. A rank that raises, dies or stalls raises here.
@@ -90,7 +90,9 @@ class RankGroup:
         ranks = list(range(self.ranks) if ranks is None else ranks)
         self._calls += 1
         packed = Packed(task, arguments)
-        calls = self.send(ranks, lambda r: self.actors[r].call.remote(self._calls, packed, *own(r)))
+        calls = self.send(
+            ranks, lambda r: self.actors[r].call.remote(self._calls, packed, *per_rank_args(r))
+        )
         for rank in ranks:
             status = self.watchdog.statuses[rank]
             status.beat = replace(
@@ -291,7 +293,7 @@ class RankGroup:
 
     def _raise(self, error: RaydlioError, ranks: Sequence[int]) -> NoReturn:
         if isinstance(error, failures.LostError):
-            error = self._with_rays_part(error, ranks)
+            error = self._prefer_ray_failure(error, ranks)
         redact = self.environment.redact
         error = type(error)(redact(error.message), redact(error.hint))
         error.culprits = tuple(
@@ -301,7 +303,7 @@ class RankGroup:
             error.node_ids = frozenset(self.nodes[self.host_index[rank]].id for rank in ranks)
         raise error from None
 
-    def _with_rays_part(self, error: RaydlioError, ranks: Sequence[int]) -> RaydlioError:
+    def _prefer_ray_failure(self, error: RaydlioError, ranks: Sequence[int]) -> RaydlioError:
         """Ranks die soon after their raylet, which is then the better explanation."""
         if fault := head_fault():
             return ClusterError(fault, HINT)

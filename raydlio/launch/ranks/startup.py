@@ -157,4 +157,4 @@ def _connect(group: RankGroup) -> None:
         parent_peer = None if parent is None else peers[parent]
         return Membership(peers[rank], parent_peer, children, token), timeout_s
 
-    group.all(actor.join, f"raydlio-{secrets.token_hex(4)}", own=membership)
+    group.all(actor.join, f"raydlio-{secrets.token_hex(4)}", per_rank_args=membership)

@@ -40,7 +40,7 @@ _SHARED_MODULES = (
     "raydlio.formats.registry",
     "raydlio.rank.health",
     "raydlio.dataset.listing",
-    "raydlio.kinds.training.loop",
+    "raydlio.kinds.training.rank",
 )
 _OLDEST_RAY = (2, 61)  # 2.56 reads its job's id as it is imported, which is before the fork.
 _ARROW_ALLOCATOR = "JE_ARROW_MALLOC_CONF"

@@ -23,7 +23,7 @@ from raydlio.launch.ssh import messages as messages
 from raydlio.launch.ssh import state as ssh_state
 from raydlio.launch.ssh.addresses import Machine, choose_addresses
 from raydlio.launch.ssh.agent import Agent
-from raydlio.launch.ssh.link import Link
+from raydlio.launch.ssh.link import SshLink
 from raydlio.launch.ssh.state import Kept, KeptHost, node_name
 from raydlio.metrics.health import HostCheck
 from raydlio.rank.limits import raise_open_files
@@ -51,13 +51,13 @@ class Controller:
     def __init__(self, spec: ClusterSpec) -> None:
         self._spec = spec
         self._head = Agent()
-        self._links = {h: Link(h, spec.ports.get(h)) for h in spec.hosts if h != spec.here}
+        self._links = {h: SshLink(h, spec.ports.get(h)) for h in spec.hosts if h != spec.here}
         self._met: dict[str, Machine] = {}
 
     async def start(self) -> Kept:
         spec, logins = self._spec, asyncio.Semaphore(_LOGINS_AT_ONCE)
 
-        async def meet(link: Link) -> Machine:
+        async def meet(link: SshLink) -> Machine:
             async with logins:
                 await link.log_in(spec.timeout_s)
             told = await link.ask({"describe": spec.interface})

@@ -20,7 +20,7 @@ _SILENT_S = 5.0  # Nobody waits for the farewell of a host that has missed this 
 _FAREWELL_S = 10.0
 
 
-class Link:
+class SshLink:
     def __init__(self, host: str, port: int | None) -> None:
         self.host, self._port = host, port
         self.client_address = self.server_address = ""

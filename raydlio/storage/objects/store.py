@@ -30,7 +30,7 @@ from raydlio.storage.objects.client import connect
 from raydlio.storage.objects.errors import DENIED, MISSING, NO_UPLOAD, PAST_THE_END
 from raydlio.storage.objects.requests import RequestError, Requests
 from raydlio.storage.objects.upload import Uploader
-from raydlio.storage.objects.xml_api import Marker, Page, XmlApi, unix_time
+from raydlio.storage.objects.xml_api import ListingPage, Marker, XmlApi, unix_time
 
 T = TypeVar("T")
 
@@ -272,7 +272,7 @@ class ObjectStorage(Storage):
         keys = [self._key(uri) for uri in uris if not uri.endswith("/")]
         return [key for key in keys if not is_partial(key)], subfolders
 
-    def _pages(self, xml: XmlApi, folder: str, recursive: bool) -> Iterator[Page]:
+    def _pages(self, xml: XmlApi, folder: str, recursive: bool) -> Iterator[ListingPage]:
         marker: Marker | None = {}
         while marker is not None:
             yield (page := self._listing(folder, xml.page, recursive, marker))

@@ -26,7 +26,7 @@ Marker = dict[str, str]
 """Where a page begins. The first page's is empty."""
 
 
-class Page(NamedTuple):
+class ListingPage(NamedTuple):
     objects: list[tuple[str, FileStatus]]
     """By URI, and without the placeholders of folders."""
     folders: list[str]
@@ -51,7 +51,7 @@ class XmlApi:
         answers = (self._call("list_objects_v2", Prefix=self._key(uri), **size) for size in sizes)
         return any(answer.get("Contents") or answer.get("IsTruncated") for answer in answers)
 
-    def page(self, uri: str, recursive: bool, marker: Marker) -> Page:
+    def page(self, uri: str, recursive: bool, marker: Marker) -> ListingPage:
         level = {} if recursive else {"Delimiter": "/"}
         answer = self._call("list_objects_v2", Prefix=self._key(uri), **level, **marker)
         objects = [
@@ -60,7 +60,7 @@ class XmlApi:
             if not each["Key"].endswith("/")
         ]
         folders = [self._base + each["Prefix"] for each in answer.get("CommonPrefixes", ())]
-        return Page(objects, folders, _next(answer, marker, "ContinuationToken"))
+        return ListingPage(objects, folders, _next(answer, marker, "ContinuationToken"))
 
     def uploads(self, uri: str, marker: Marker) -> tuple[list[Upload], Marker | None]:
         """A page of those below this folder, by URI."""

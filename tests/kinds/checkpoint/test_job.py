@@ -12,7 +12,7 @@ import pytest
 
 import raydlio
 from raydlio import ConfigError, DatasetError, StorageError, UsageError, Workload
-from raydlio.kinds.checkpoint.job import configured
+from raydlio.kinds.checkpoint.driver import configured
 from raydlio.kinds.checkpoint.marker import NAME
 from raydlio.kinds.checkpoint.plan import Layout
 from raydlio.output.terminal import summary

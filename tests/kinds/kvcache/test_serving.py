@@ -12,7 +12,7 @@ import pytest
 
 import raydlio
 from raydlio.errors import RaydlioError, StorageError, UsageError
-from raydlio.kinds.kvcache.job import KvCache
+from raydlio.kinds.kvcache.driver import KvCache
 from raydlio.kinds.kvcache.view import _plan_rows, during
 from raydlio.launch.options import Launch
 from raydlio.output.terminal import summary

@@ -12,8 +12,8 @@ from safetensors.numpy import save_file
 import raydlio
 from raydlio.formats.safetensors_header import Tensor
 from raydlio.kinds.model_load import presets
+from raydlio.kinds.model_load.driver import ModelLoad
 from raydlio.kinds.model_load.files import INDEX, ModelFile
-from raydlio.kinds.model_load.job import ModelLoad
 from raydlio.kinds.model_load.plan import ranges_of, smaller_counts
 from raydlio.launch.options import Launch
 from raydlio.output.terminal import summary

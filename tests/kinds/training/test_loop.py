@@ -7,7 +7,7 @@ import pytest
 
 from raydlio.dataset.names import Names
 from raydlio.dataset.shards import PatternFiles
-from raydlio.kinds.training import loop
+from raydlio.kinds.training import rank as loop
 from raydlio.kinds.training.figures import phase_figures
 from raydlio.kinds.training.read_plan import plan_reading
 from raydlio.metrics.records import steps_table

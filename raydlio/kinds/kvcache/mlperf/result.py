@@ -7,12 +7,12 @@ from dataclasses import asdict, dataclass
 from typing import Literal
 
 from raydlio.kinds.kvcache.mlperf.pattern import Option
-from raydlio.kinds.kvcache.mlperf.trial import RankTrial
+from raydlio.kinds.kvcache.mlperf.rank import RankTrial
 from raydlio.output.text import table
 from raydlio.results.base import RunResult
 from raydlio.results.figures import RATE, Figure, Quantity
 from raydlio.results.kinds import Kind
-from raydlio.results.rules import Verdict as RulesVerdict
+from raydlio.results.rules import RulesVerdict
 from raydlio.results.view import Table, Verdict, View
 from raydlio.units import format_rate, format_seconds
 

@@ -10,7 +10,7 @@ from time import perf_counter
 
 import numpy as np
 
-from raydlio.kinds.kvcache.content import Content
+from raydlio.kinds.kvcache.content import CacheContent
 from raydlio.kinds.kvcache.mlperf.pattern import Option
 from raydlio.kinds.kvcache.workers import Workers
 from raydlio.storage.base import Lane, Storage
@@ -33,7 +33,7 @@ class _Entry:
 class Tiers:
     def __init__(self, storage: Storage, option: Option, room_bytes: int, workers: Workers) -> None:
         self._storage, self._room_bytes, self._workers = storage, room_bytes, workers
-        self._content = Content(storage, PIECE_BYTES)
+        self._content = CacheContent(storage, PIECE_BYTES)
         self._memory_bytes = option.cpu_memory_gib * GIB
         self._copy_bytes_per_s = _copy_rate() if self._memory_bytes else 0.0
         self._writing = threading.Semaphore(option.writes_at_once or option.users)

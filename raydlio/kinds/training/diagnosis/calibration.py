@@ -9,7 +9,7 @@ from raydlio.config.locations import NULL
 from raydlio.config.workload import Workload
 from raydlio.dataset.names import Names
 from raydlio.dataset.shards import PatternFiles
-from raydlio.kinds.training import loop as tasks
+from raydlio.kinds.training import rank as tasks
 from raydlio.kinds.training.diagnosis.evidence import Calibration
 from raydlio.kinds.training.epochs import figures_of, prepare_epoch, run_epoch
 from raydlio.kinds.training.plan import Plan, metric_window

@@ -63,7 +63,7 @@ def probe(group: RankGroup, case: Case, files: Files) -> Probe | None:
     has_records = dataset.format == "tfrecord" and dataset.compression == "none"
     can_cut = has_records or narrow.fetching in ("samples", "row-groups", "mapped")
     parts = narrow.reads_in_flight + wide.reads_in_flight if can_cut else 1
-    group.all(begin_probe, parts, own=lambda rank: [shard(rank)], stage=stage)
+    group.all(begin_probe, parts, per_rank_args=lambda rank: [shard(rank)], stage=stage)
 
     def point(reading: Reading) -> ProbePoint | None:
         stage = Progress(f"probing the storage with {reading.reads_in_flight} in flight a rank")

@@ -9,7 +9,7 @@ from time import perf_counter
 from raydlio.dataset.shards import Piece, Shard
 from raydlio.kinds.training.loaders.dealing import cut
 from raydlio.kinds.training.loaders.reader import PieceReader
-from raydlio.kinds.training.loop import Trainer
+from raydlio.kinds.training.rank import Trainer
 from raydlio.kinds.training.read_plan import Reading
 from raydlio.metrics.usage import CpuCounters
 from raydlio.rank.context import RankContext
@@ -52,12 +52,12 @@ class _Rounds:
 
 def begin_probe(context: RankContext, parts: int, shard: Shard) -> None:
     """Few files are cut into this many parts, so that no two lanes read the same bytes."""
-    context.kept[_Rounds] = _Rounds(context.kept[Trainer].reader, shard, parts)
+    context.state[_Rounds] = _Rounds(context.state[Trainer].reader, shard, parts)
 
 
 def read_flat_out(context: RankContext, reading: Reading, seconds: float) -> Burst:
     """Start reads for this long, then let those under way arrive. A burst may end inside a file."""
-    reader: PieceReader = context.kept[Trainer].reader
+    reader: PieceReader = context.state[Trainer].reader
 
     def read(piece: Piece, lane: Lane, deadline: float) -> None:
         for _ in reader.fetch(piece, lane):
@@ -69,7 +69,7 @@ def read_flat_out(context: RankContext, reading: Reading, seconds: float) -> Bur
 
 def look_up_flat_out(context: RankContext, reading: Reading, seconds: float) -> Burst:
     """The same with no data to move: open each file, or ask for the first byte of each object."""
-    storage = context.kept[Trainer].reader.storage
+    storage = context.state[Trainer].reader.storage
 
     def look_up(piece: Piece, lane: Lane, deadline: float) -> None:
         with storage.open(piece.key, lane) as source:
@@ -85,8 +85,8 @@ def _burst(
     seconds: float,
     work: Callable[[Piece, Lane, float], None],
 ) -> Burst:
-    reader: PieceReader = context.kept[Trainer].reader
-    rounds: _Rounds = context.kept[_Rounds]
+    reader: PieceReader = context.state[Trainer].reader
+    rounds: _Rounds = context.state[_Rounds]
     lanes = [Lane(reading.request_bytes) for _ in range(reading.reads_in_flight)]
     context.activity.begin("probe", lanes=lanes, root=reader.storage.root)
     reader.begin_epoch()

@@ -1,0 +1,334 @@
+"""`model-load`: replicas of a served model start at once, and read its safetensors files."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from time import perf_counter
+from typing import TYPE_CHECKING, Unpack
+
+from raydlio.config.locations import NULL, PathLike, is_object_location, normalize_location
+from raydlio.dataset.own.read_only import no_advice_to_write
+from raydlio.errors import DatasetError, UsageError
+from raydlio.kinds.model_load import files, presets
+from raydlio.kinds.model_load.plan import (
+    STRATEGIES,
+    ModelLoadPlan,
+    Strategy,
+    headers_of,
+    ranges_of,
+    smaller_counts,
+)
+from raydlio.kinds.model_load.recipe import ModelRecipe
+from raydlio.kinds.model_load.result import ModelLoadFigures, ModelLoadResult, Round
+from raydlio.launch.options import Launch, LaunchOptions
+from raydlio.metrics.latency import Histogram
+from raydlio.metrics.progress import Progress
+from raydlio.metrics.reads import ReadCounters, ReadLog, reads_table
+from raydlio.metrics.transfers import RankTransfer, transfers_table
+from raydlio.metrics.usage import MAX_CACHED_SHARE
+from raydlio.rank.bulk_reading import BulkRead, ByteRange, drop_from_cache, read_ranges
+from raydlio.rank.context import RankContext
+from raydlio.rank.recorder import Recorder
+from raydlio.results.base import Common, ResultWarning
+from raydlio.results.outside import DataRead
+from raydlio.runner import transfer_diagnosis
+from raydlio.runner.hosts import planned_hosts
+from raydlio.runner.job import Job
+from raydlio.runner.run import run_job
+from raydlio.runner.shared_storage import hosts_apart
+from raydlio.runner.storage import require_room
+from raydlio.storage.mounts import WHERE_DIRECT_IS_UNCACHED
+from raydlio.storage.registry import storage_class
+from raydlio.units import MIB, counted, format_bytes, format_rate, format_seconds
+from raydlio.workspace.file_list import NAME as FILE_LIST
+
+if TYPE_CHECKING:
+    from raydlio.launch.ranks.group import RankGroup
+
+_SAMPLED_READS = 50_000
+_MAX_CONCURRENCY = 256
+
+
+def model_load(
+    *,
+    model_dir: PathLike,
+    replicas: int = 1,
+    tensor_parallel: int = 1,
+    strategy: Strategy = "slices",
+    concurrency: int | None = None,
+    model: str | None = None,
+    scale: float = 1.0,
+    keep: bool = False,
+    scaling: bool = True,
+    probe: bool = True,
+    results_dir: PathLike | None = None,
+    **options: Unpack[LaunchOptions],
+) -> ModelLoadResult:
+    """Time `replicas` of the model in `model_dir` until each has read its weights.
+
+    `model` names a preset whose files are generated there, at `scale` of their size, and removed
+    afterwards unless `keep` is set. `scaling` also times 1, 2, 4 ... replicas.
+    Raises as `run` does.
+    """
+    launch = Launch(**options)
+    job = ModelLoad(
+        model_dir, launch, replicas, tensor_parallel, strategy, concurrency, model, scale
+    )
+    job.keeps, job.scales, job.probes = keep, scaling, probe
+    return run_job(job, launch, results_dir)
+
+
+def load(
+    context: RankContext,
+    order: BulkRead,
+    sampled: int,
+    headers: Sequence[Sequence[ByteRange]],
+    ranges: Sequence[ByteRange],
+) -> tuple[RankTransfer, ReadCounters]:
+    log = ReadLog(sampled, (context.rank,))
+    recorder = Recorder(log, samples_host=False)
+    recorder.start()
+    try:
+        part = read_ranges(context, order, ranges, log.append, first=headers)
+    finally:
+        recorder.stop()
+    return part, log.counters(perf_counter() - (time.time() - part.started_unix_s))
+
+
+class ModelLoad(Job[ModelLoadResult]):
+    command = "model-load"
+    keeps, scales, probes = False, True, True
+
+    def __init__(
+        self,
+        model_dir: PathLike,
+        launch: Launch,
+        replicas: int = 1,
+        tensor_parallel: int = 1,
+        strategy: Strategy = "slices",
+        concurrency: int | None = None,
+        model: str | None = None,
+        scale: float = 1.0,
+    ) -> None:
+        self.location = location = normalize_location(model_dir)
+        storage_class(location)
+        ranks = launch.ranks(replicas, "--replicas") * launch.ranks(
+            tensor_parallel, "--tensor-parallel"
+        )
+        # As Run:ai's Model Streamer, which vLLM can load with.
+        threads, request_bytes = 8 if is_object_location(location) else 16, 8 * MIB
+        threads = launch.ranks(concurrency, "--concurrency") if concurrency is not None else threads
+        if threads > _MAX_CONCURRENCY:
+            raise UsageError(f"--concurrency is {threads}", f"Give at most {_MAX_CONCURRENCY}.")
+        if strategy not in STRATEGIES:
+            raise UsageError(f"--strategy is {strategy!r}", f"Use {', '.join(STRATEGIES)}.")
+        if location == NULL:
+            raise UsageError("null:// keeps no model to load", "Use a real storage.")
+        if scale != 1 and not model:
+            raise UsageError("--scale shrinks a generated model", "Add --model, or leave it out.")
+        self.model, self._scale = model or location.rstrip("/").rpartition("/")[2], scale
+        super().__init__(f"{self.model[:40]}-load", ranks)
+        self._shards = presets.preset_shards(model, scale) if model else []
+        self.plan = ModelLoadPlan(
+            ranks=ranks,
+            hosts=planned_hosts(launch, ranks),
+            replicas=replicas,
+            tensor_parallel=tensor_parallel,
+            strategy=strategy,
+            concurrency=threads,
+            request_bytes=request_bytes,
+            files=len(self._shards) or None,
+            model_bytes=sum(shard.size_bytes for shard in self._shards) or None,
+        )
+        self._removes = False
+        self._files: list[files.ModelFile] = []
+        self._ranges: list[list[ByteRange]] = []
+        self._rounds: dict[int, list[RankTransfer]] = {}
+        self._reads: list[ReadCounters] = []
+        self._probe: transfer_diagnosis.DepthProbe | None = None
+
+    def locations(self) -> list[str]:
+        return [self.location]
+
+    def data_read(self) -> list[DataRead]:
+        return [DataRead(self.location)]
+
+    def prepare(self, group: RankGroup) -> None:
+        location, plan = self.location, self.plan
+        if self._shards:
+            self._generate(group)
+        self.workspace.share(group, location, ModelRecipe, [FILE_LIST])
+        with no_advice_to_write(instead="Check --model-dir, and that every host can read it."):
+            found = self._files = group.first(
+                files.find_model, location, stage="checking the model"
+            )
+        if apart := hosts_apart(group, location, [found[0].key, found[-1].key]):
+            raise DatasetError(
+                f"{apart[0]} and {group.host_of(0)} do not see the same model in {location}",
+                "Mount the same storage at that path on every host.",
+            )
+        size = plan.tensor_parallel
+        self._ranges = [
+            ranges_of(found, plan.strategy, place, size, plan.request_bytes)
+            for place in range(size)
+        ]
+        # The page cache has a part only where the ranks of one replica read the same bytes.
+        # Replicas that share a host would share it too, as separate servers cannot.
+        pairs = {(host, rank // size) for rank, host in enumerate(group.host_index)}
+        shares_cache = plan.strategy == "all" and len(pairs) == len(group.hosts)
+        direct = not shares_cache and all(
+            group.all(files.allows_direct, location, found[0].key, ranks=group.leaders)
+        )
+        sizes = {"files": len(found), "model_bytes": sum(file.size_bytes for file in found)}
+        self.plan = replace(plan, hosts=tuple(group.hosts), direct=direct, **sizes)  # type: ignore[arg-type]
+        group.all(presets.flush, location, ranks=group.leaders, stage=Progress("flushing"))
+        self._evict(group)
+
+    def measure(self, group: RankGroup) -> None:
+        self._reads = self._round(group, self.plan.replicas)
+
+    def follow_up(self, group: RankGroup) -> None:
+        """Fewer replicas come after all of them, so that the main figure meets no warm cache."""
+        for replicas in smaller_counts(self.plan.replicas) if self.scales else ():
+            self._evict(group)
+            self._round(group, replicas)
+        if self.probes and transfer_diagnosis.wants_probe(self._parts, group.facts):
+            self._probe = transfer_diagnosis.probe_depths(group, self._order(""), self._ranges_of)
+
+    def clean_up(self, group: RankGroup) -> None:
+        if self._removes:
+            self.workspace.remove(group, self.location, ModelRecipe)
+
+    def result(self, group: RankGroup | None, common: Common) -> ModelLoadResult:
+        parts, size = self._parts, self.plan.tensor_parallel
+        figures, diagnosis = ModelLoadFigures(bytes_read=sum(part.bytes for part in parts)), None
+        if parts and common["status"] == "completed":
+            rounds = tuple(_round_of(count, self._rounds[count]) for count in sorted(self._rounds))
+            cached = transfer_diagnosis.cached_share(parts)
+            figures = replace(
+                figures,
+                ready_s=rounds[-1].ready_s,
+                bytes_per_s=rounds[-1].bytes_per_s,
+                replica_ready_s=tuple(
+                    max(part.own_s for part in parts[first : first + size])
+                    for first in range(0, len(parts), size)
+                ),
+                latency=Histogram.merged(reads.histogram for reads in self._reads).latency(),
+                cached_percent=None if cached is None else 100 * cached,
+                scaling=rounds,
+            )
+            deeper = f"Keep more reads in flight, with --concurrency {4 * self.plan.concurrency}."
+            diagnosis = transfer_diagnosis.diagnose_transfers(
+                parts, common["hosts"], self._probe, deeper
+            )
+        records = [part for each in self._rounds.values() for part in each]
+        return ModelLoadResult(
+            **common,
+            model=self.model,
+            model_dir=self.location,
+            plan=self.plan,
+            model_load=figures,
+            diagnosis=diagnosis,
+            warnings=tuple(self._warnings(figures)),
+            retries=sum(part.retries for part in records),
+            transfers=transfers_table(records),
+            reads=reads_table(
+                [(r, read) for r, own in enumerate(self._reads) for read in own.sample]
+            ),
+        )
+
+    @property
+    def _parts(self) -> list[RankTransfer]:
+        return self._rounds.get(self.plan.replicas, [])
+
+    def _generate(self, group: RankGroup) -> None:
+        location, shards = self.location, self._shards
+        group.first(presets.check_folder, location, stage="checking the folder")
+        earlier = self.workspace.claim(group, location, ModelRecipe)
+        if earlier and not any(record.finished for record in earlier):  # Its job was killed.
+            self.workspace.remove(group, location, ModelRecipe)
+        if there := [key for key in group.first(files.model_keys, location) if "/" not in key]:
+            raise DatasetError(
+                f"{location} holds a model already, with {there[0]}",
+                "Leave out --model and --scale to load that one, or use an empty folder.",
+            )
+        needed_bytes = self.plan.model_bytes or 0
+        need = f"the model needs {format_bytes(needed_bytes)}"
+        require_room(
+            group,
+            location,
+            needed_bytes,
+            lambda room: f"{need}, and {location} has {room} free",
+            "Free some space, use another --model-dir, or shrink the model with --scale.",
+        )
+        self._removes = True
+        records = self.workspace.declare(group, location, presets.recipe_of(shards))
+        stage = Progress("generating the model", total=len(shards), unit="files")
+        group.all(presets.write_shards, location, records, shards, stage=stage)
+        group.first(presets.write_index, location, records, shards)
+        if self.keeps:  # From now on it only reads, and others may too.
+            self._removes = False
+            self.workspace.release(group, finished=True)
+
+    def _evict(self, group: RankGroup) -> None:
+        keys = [file.key for file in self._files]
+        group.all(drop_from_cache, self.location, keys, ranks=group.leaders)
+
+    def _order(self, name: str) -> BulkRead:
+        return BulkRead(
+            location=self.location,
+            direct=self.plan.direct,
+            threads=self.plan.concurrency,
+            request_bytes=self.plan.request_bytes,
+            shares_requests=True,
+            name=name,
+        )
+
+    def _ranges_of(self, rank: int) -> list[ByteRange]:
+        return self._ranges[rank % self.plan.tensor_parallel]
+
+    def _round(self, group: RankGroup, replicas: int) -> list[ReadCounters]:
+        name, busy = f"loading {counted(replicas, 'replica')}", replicas * self.plan.tensor_parallel
+        headers = headers_of(self._files)
+        answers = group.all(
+            load,
+            self._order(name),
+            _SAMPLED_READS // self.ranks,
+            per_rank_args=lambda rank: (
+                [headers, self._ranges_of(rank)] if rank < busy else [[], []]
+            ),
+            stage=Progress(name),
+        )[:busy]
+        self._rounds[replicas] = parts = [part for part, _ in answers]
+        done = _round_of(replicas, parts)
+        group.observer.note(
+            f"{name}: {format_seconds(done.ready_s)}, {format_rate(done.bytes_per_s)}"
+        )
+        return [reads for _, reads in answers]
+
+    def _warnings(self, figures: ModelLoadFigures) -> Iterator[ResultWarning]:
+        if self._scale < 1:
+            text = f"--scale shrank the model to {self._scale:g} of its size, and its time with it."
+            yield ResultWarning("scaled", text)
+        if (figures.cached_percent or 0) > 100 * MAX_CACHED_SHARE:
+            yield ResultWarning(
+                "page_cache",
+                f"{figures.cached_percent:.0f}% of the bytes came from the clients' memory, not "
+                "from storage. Keep the model on a real device, and give each replica a host.",
+            )
+        elif figures.ready_s and figures.cached_percent is None:
+            yield ResultWarning(
+                "cache_unknown",
+                "This filesystem does not tell which bytes came from the clients' cache. On "
+                f"{WHERE_DIRECT_IS_UNCACHED}, use a --strategy that reads with O_DIRECT. If it is "
+                "a mounted bucket, give the bucket's URI instead.",
+            )
+
+
+def _round_of(replicas: int, parts: Sequence[RankTransfer]) -> Round:
+    ready_s, size_bytes = max(part.own_s for part in parts), sum(part.bytes for part in parts)
+    return Round(
+        replicas=replicas, ready_s=ready_s, bytes_read=size_bytes, bytes_per_s=size_bytes / ready_s
+    )

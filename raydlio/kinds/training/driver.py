@@ -1,0 +1,317 @@
+"""The driver's side of a training run with raydlio's own readers."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from raydlio.config.host_plan import HostPlan
+from raydlio.config.locations import (
+    Location,
+    reads_files,
+)
+from raydlio.config.workload import Workload
+from raydlio.dataset.datagen import generate
+from raydlio.dataset.files import check_hosts_see, find_files, require_known, share_dataset
+from raydlio.dataset.listing import stated_samples, wanted_files
+from raydlio.dataset.own.read_only import advice_to_repair, data_read, no_advice_to_write
+from raydlio.dataset.shards import Files, ListedFiles, Shard
+from raydlio.errors import ConfigError
+from raydlio.kinds.training import rank as tasks
+from raydlio.kinds.training.checkpoints import TrainingCheckpoints
+from raydlio.kinds.training.diagnosis import warnings
+from raydlio.kinds.training.diagnosis.bottleneck import INCOMPLETE
+from raydlio.kinds.training.diagnosis.checks import PostRunChecks
+from raydlio.kinds.training.diagnosis.totals import sampled_reads
+from raydlio.kinds.training.epochs import figures_of, prepare_epoch, run_epoch
+from raydlio.kinds.training.figures import Figures
+from raydlio.kinds.training.plan import (
+    Plan,
+    au_bar_percent,
+    plan_training,
+    require_metric_window,
+    shuffle_seed,
+    step_block,
+)
+from raydlio.kinds.training.read_plan import replan, unmodelled_loader
+from raydlio.kinds.training.result import Result
+from raydlio.kinds.training.rules import judge_training
+from raydlio.metrics.records import Phase, split_merged, steps_table
+from raydlio.results.base import Common, ResultWarning
+from raydlio.results.outside import DataRead, require_outside
+from raydlio.results.storage_process import StorageProcess
+from raydlio.runner.ending import timestamp
+from raydlio.runner.hosts import stated_memory_bytes
+from raydlio.runner.job import Job
+from raydlio.storage.base import StorageOptions
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+    from raydlio.launch.ranks.group import RankGroup
+
+
+class Training(Job[Result]):
+    workload: Workload
+    calibrates = False
+    probes = True
+    is_trial = False
+    _is_generated = False
+    _lowest_au_percent = 100.0
+    _listed: ListedFiles | None = None
+
+    def __init__(
+        self,
+        workload: Workload,
+        hosts: Sequence[HostPlan],
+        data: Location,
+        host_memory_gib: float | None = None,
+        checkpoints: Location | None = None,
+    ) -> None:
+        """`checkpoints` is where to save them, for a workload that does."""
+        super().__init__(workload.model.name, sum(host.ranks for host in hosts))
+        self.workload, self.data = workload, data
+        if not workload.workflow.train:
+            raise ConfigError(
+                "this workload does not train: workflow.train is false",
+                "Use `raydlio checkpoint`."
+                if workload.workflow.checkpoint
+                else "Use `raydlio datagen`, or set workflow.train=true.",
+            )
+        require_known(workload, data.uri)
+        self._files: dict[Phase, Files] = {}
+        self._host_memory_gib = host_memory_gib
+        self._checks: PostRunChecks | None = None
+        self._first_step_at: str | None = None
+        self._checkpoints: TrainingCheckpoints | None = None
+        if checkpoints:
+            self._checkpoints = TrainingCheckpoints(
+                workload, self.ranks, checkpoints, self.workspace
+            )
+        try:
+            self.plan = self._plan(hosts)
+        except ConfigError:
+            if not self._counts_may_be_unknown():
+                raise
+            # Until the files are counted, stand in enough samples for the steps asked for.
+            enough = self.ranks * workload.reader.batch_size * 2**32
+            plan = self._plan(hosts, train_samples=enough, eval_samples=enough)
+            dataset_bytes = round(workload.dataset.num_files_train * workload.dataset.sample_bytes)
+            self.plan = replace(
+                plan,
+                steps_per_epoch=0,
+                eval_steps=0,
+                samples_left_out=0,
+                dataset_bytes=dataset_bytes,
+            )
+
+    def locations(self) -> list[str]:
+        return [self.data.uri, *([self._checkpoints.location] if self._checkpoints else [])]
+
+    def data_read(self) -> list[DataRead]:
+        return data_read(self.workload, self.data.uri)
+
+    def prepare(self, group: RankGroup) -> None:
+        workload, location = self.workload, self.data.uri
+        if workload.workflow.generate_data:
+            generate(group, workload, location, self.workspace)
+        self._is_generated = share_dataset(group, self.workspace, workload, location)
+        with no_advice_to_write(workload.dataset.read_only):
+            train = find_files(group, workload, location, "train")
+            evaluates = workload.workflow.evaluation
+            valid = find_files(group, workload, location, "valid") if evaluates else None
+        self._listed = train if isinstance(train, ListedFiles) else None
+        if self._listed:
+            self._keep_results_out(group, self._listed)
+        self.plan = plan = self._plan(
+            group.hosts,
+            real_memory_bytes=sum(host.mlperf_memory_bytes for host in group.facts),
+            train_files=train.files,
+            train_samples=train.samples,
+            eval_samples=valid.samples if valid else None,
+        )
+        options = StorageOptions(direct=self.data.direct, whole_reads=plan.reading.whole_files)
+        splits = [train, valid] if valid else [train]
+        with no_advice_to_write(self._listed is not None), advice_to_repair(self._is_generated):
+            check_hosts_see(group, workload, location, options, splits)
+        group.all(tasks.set_up, workload, location, options)
+        if self._checkpoints:
+            self._checkpoints.set_up(group, plan)
+        self._checks = PostRunChecks(self.workload, plan, must_sustain=self.is_trial)
+        self._files = {"train": train, "eval": valid} if valid else {"train": train}
+        self._prepare_epoch(group, "train", 1)
+
+    def measure(self, group: RankGroup) -> None:
+        from raydlio.launch.ranks.live_metrics import published
+
+        plan, self._first_step_at = self.plan, timestamp()
+        with (
+            published(group, plan.required_bytes_per_s, os.path.basename(self.results_path)),
+            no_advice_to_write(self._listed is not None),
+            advice_to_repair(self._is_generated),
+        ):
+            for number in range(1, plan.epochs + 1):
+                if number > 1:
+                    self._prepare_epoch(group, "train", number)
+                self._run_epoch(group, "train", number)
+                if self._checkpoints:
+                    self._checkpoints.after_epoch(group, number)
+                if number in plan.eval_epochs:
+                    self._prepare_epoch(group, "eval", number)
+                    self._run_epoch(group, "eval", number)
+
+    def follow_up(self, group: RankGroup) -> None:
+        assert self._checks
+        if self.probes and (
+            self.is_trial or self._lowest_au_percent < au_bar_percent(self.workload)
+        ):
+            steps, files = steps_table(group.step_rows), self._files["train"]
+            train = self._figures(steps, "train", completed=True)
+            self._checks.probe(group, steps, train, files)
+        if self.calibrates:
+            self._checks.calibrate(group)
+
+    def result(self, group: RankGroup | None, common: Common) -> Result:
+        steps = steps_table(group.step_rows if group else [])
+        completed = common["status"] == "completed"
+        train = self._figures(steps, "train", completed)
+        evaluation = self._figures(steps, "eval", completed) if self.plan.eval_epochs else None
+        found = self._warnings(group, steps, train, evaluation) if group and completed else ()
+        findings = self._checks.findings(steps, train) if self._checks else {}
+        counters = self._checks.totals.counters if self._checks else ()
+        singles, sums = split_merged(steps)
+        return Result(
+            **common,
+            accelerator_type=self.workload.accelerator,
+            workload=self.workload.to_dict(),
+            **{"diagnosis": INCOMPLETE, **findings},
+            first_step_at=self._first_step_at,
+            data_dir=self.data.uri,
+            plan=self.plan,
+            train=train,
+            eval=evaluation,
+            warnings=tuple(filter(None, found)),
+            checkpoint=self._checkpoints.figures(steps, train) if self._checkpoints else None,
+            rules=judge_training(
+                self.workload,
+                self.plan,
+                location=self.data.uri,
+                direct=self.data.direct,
+                completed=completed,
+                meets_au_bar=train.meets_au_bar,
+            ),
+            retries=sum(counter.retries for counter in counters),
+            steps=singles,
+            step_sums=sums,
+            steps_are_sampled=sums is not None,
+        )
+
+    def _keep_results_out(self, group: RankGroup, files: ListedFiles) -> None:
+        """Only the listing has shown whether the data lies outside DLIO's folders."""
+        is_in_split = all(files.key(end).startswith("train/") for end in (0, files.files - 1))
+        if self.results_path and not (is_in_split or self.workload.dataset.read_only):
+            with StorageProcess(group.environment) as store:
+                read = data_read(self.workload, self.data.uri, is_listed=True)
+                require_outside(self.results_path.rpartition("/")[0], read, store)
+
+    def _counts_may_be_unknown(self) -> bool:
+        """A user's own files may be more, and hold more samples, than the defaults."""
+        workload = self.workload
+        stated = (
+            stated_samples(workload)
+            and wanted_files(workload, "train") is not None
+            and (wanted_files(workload, "valid") is not None or not workload.workflow.evaluation)
+        )
+        return not stated and reads_files(workload, self.data.uri)
+
+    def _plan(
+        self, hosts: Sequence[HostPlan], real_memory_bytes: int | None = None, **samples: int | None
+    ) -> Plan:
+        memory_bytes = stated_memory_bytes(self._host_memory_gib, len(hosts)) or real_memory_bytes
+        plan = plan_training(
+            self.workload,
+            hosts,
+            objects=self.data.is_object,
+            direct=self.data.direct,
+            total_memory_bytes=memory_bytes,
+            **samples,
+        )
+        require_metric_window(self.workload, plan)
+        return plan
+
+    def _deal(self, files: Files, samples_per_rank: int, epoch: int) -> Callable[[int], Shard]:
+        return files.deal(samples_per_rank, shuffle_seed(self.workload, epoch))
+
+    def _prepare_epoch(self, group: RankGroup, phase: Phase, number: int) -> None:
+        workload, steps = self.workload, self._steps(phase)
+        training = phase == "train"
+        batch_size = workload.reader.batch_size if training else workload.reader.batch_size_eval
+        reading = replan(workload, self.plan.reading, batch_size)
+        epoch = tasks.Epoch(
+            phase=phase,
+            number=number,
+            steps=steps,
+            batch_size=batch_size,
+            reading=reading,
+            checkpoint_steps=self._checkpoints.steps(number)
+            if training and self._checkpoints
+            else range(0),
+            sampled_reads=sampled_reads(self.ranks, self.plan.epochs) if training else 0,
+            step_block=step_block(workload, self.plan),
+            warm_up=self.is_trial and number == 1,
+        )
+        shard = self._deal(self._files[phase], steps * batch_size, number)
+        prepare_epoch(group, epoch, shard, self._label(phase, number))
+
+    def _label(self, phase: Phase, number: int) -> str:
+        what = "epoch" if phase == "train" else "evaluation after epoch"
+        return f"{what} {number}/{self.plan.epochs}"
+
+    def _run_epoch(self, group: RankGroup, phase: Phase, number: int) -> None:
+        assert self._checks
+        steps, label = self._steps(phase), self._label(phase, number)
+        counters, table = run_epoch(group, steps, label)
+        self._checks.totals.enter(counters)
+        (figures,) = self._figures(table, phase, completed=True).epochs
+        if phase == "train":
+            self._lowest_au_percent = min(self._lowest_au_percent, figures.au_percent or 0.0)
+        au = "" if figures.au_percent is None else f"AU {figures.au_percent:.2f}%, "
+        group.observer.note(f"{label}: {steps:,} steps, {au}{figures.samples_per_s:,.1f} samples/s")
+
+    def _steps(self, phase: Phase) -> int:
+        return self.plan.steps_per_epoch if phase == "train" else self.plan.eval_steps
+
+    def _figures(self, steps: pa.Table, phase: Phase, completed: bool) -> Figures:
+        count = self._steps(phase)
+        return figures_of(self.workload, steps, phase, self.ranks, count, completed=completed)
+
+    def _warnings(
+        self, group: RankGroup, steps: pa.Table, train: Figures, evaluation: Figures | None
+    ) -> Iterator[ResultWarning | None]:
+        assert self._checks
+        dataset, plan, counters = self.workload.dataset, self.plan, self._checks.totals.counters
+        if reads_files(self.workload, self.data.uri):
+            yield warnings.page_cache(counters, self.data.direct)
+            memory_bytes = sum(host.memory_bytes for host in group.facts)
+            yield warnings.cache_unknown(counters, memory_bytes)
+            if self._listed:
+                yield warnings.metadata_warmed(self._listed.opened)
+                yield warnings.sample_count(self._listed.miscounted, dataset.num_samples_per_file)
+            yield warnings.loader_not_modelled(
+                unmodelled_loader(self.workload), plan.reading.loader
+            )
+            samples = sum(train.steps_by_rank) * plan.batch_size
+            yield warnings.sample_size(
+                train.bytes_read, samples, dataset.sample_bytes, dataset.record_length_bytes_stdev
+            )
+        else:
+            yield warnings.NULL_STORAGE
+        yield from self._checks.warnings(steps, train)
+        if not self.workload.train.computation_time.mean_s:
+            yield warnings.NO_COMPUTE
+        if evaluation and evaluation.au_percent is None:
+            yield warnings.EMPTY_EVAL_WINDOW
+        if self._checkpoints:
+            yield from self._checkpoints.warnings()

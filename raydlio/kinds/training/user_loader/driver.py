@@ -1,0 +1,279 @@
+"""The driver's side of a training run on the user's own loader."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from raydlio.config.host_plan import HostPlan
+from raydlio.config.locations import Location
+from raydlio.config.workload import Workload
+from raydlio.dataset.files import share_dataset
+from raydlio.dataset.own.inspection import inspect_on
+from raydlio.dataset.own.read_only import data_read
+from raydlio.errors import ConfigError, UsageError
+from raydlio.kinds.training.diagnosis.bottleneck import INCOMPLETE
+from raydlio.kinds.training.driver import Training
+from raydlio.kinds.training.epochs import figures_of, run_steps
+from raydlio.kinds.training.figures import Figures
+from raydlio.kinds.training.plan import Plan, plan_training, require_metric_window, step_block
+from raydlio.kinds.training.result import Result
+from raydlio.kinds.training.steps import Epoch
+from raydlio.kinds.training.user_loader import rank as feeding
+from raydlio.kinds.training.user_loader.figures import LoaderFigures, OwnReaders, diagnose
+from raydlio.kinds.training.user_loader.sources import LoaderFunction, find_sources
+from raydlio.metrics.progress import Progress
+from raydlio.metrics.records import split_merged, steps_table
+from raydlio.metrics.usage import MAX_CACHED_SHARE
+from raydlio.results.base import Common, ResultWarning
+from raydlio.results.outside import DataRead
+from raydlio.results.rules import verdict_of
+from raydlio.runner.ending import timestamp
+from raydlio.runner.job import Job
+from raydlio.runner.storage import describe_storage
+from raydlio.storage.mounts import caching_of
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+    from raydlio.launch.ranks.group import RankGroup
+
+_OTHER_PHASES = ("generate_data", "evaluation", "checkpoint")
+_OF_CACHES = ("page_cache", "cache_unknown")
+
+
+class LoaderTraining(Job[Result]):
+    workload: Workload
+    probes = True
+
+    def __init__(
+        self,
+        loader: str | LoaderFunction,
+        workload: Workload,
+        hosts: Sequence[HostPlan],
+        data: Location | None,
+    ) -> None:
+        """`data` is for raydlio's own readers. It is inspected unless the workload describes it."""
+        self._sources = find_sources(loader)
+        self._function = None if isinstance(loader, str) else loader
+        super().__init__(self._sources.module.strip("_"), sum(host.ranks for host in hosts))
+        if "train.computation_time" not in workload.given_keys and not workload.preset_name:
+            raise UsageError("--loader needs --step-time", "Give the seconds of one training step.")
+        self._own_workload, self._data = workload, data
+        self.workload = workload.override({"model.name": self._sources.name})
+        self.plan = self._plan(hosts, max(0, workload.train.total_training_steps))
+        self._used: list[feeding.EpochUsage] = []
+        self._first_step_at: str | None = None
+        self._own: tuple[Training, list[bytearray]] | None = None
+        self._own_warnings: list[ResultWarning] = []
+        self._cachings: set[str] = set()
+
+    def locations(self) -> list[str]:
+        return [self._data.uri] if self._data else []
+
+    def data_read(self) -> list[DataRead]:
+        return data_read(self.workload, self._data.uri, is_listed=True) if self._data else []
+
+    def prepare(self, group: RankGroup) -> None:
+        from raydlio.launch.ranks.actor import ship_by_value
+
+        self._cachings = {
+            caching_of(f.filesystem) for f in describe_storage(group, self.locations())
+        }
+        if self._data:
+            share_dataset(group, self.workspace, self.workload, self._data.uri)
+        group.all(feeding.install, self._sources, self._data and self._data.uri)
+        arguments = (self._sources, self._function, self.workload, group.pids, ship_by_value)
+        group.all(feeding.load, *arguments, stage=Progress("importing the loader"))
+        lengths, steps = self._open(group, 1), self.plan.steps_per_epoch
+        if not steps and not all(lengths):
+            raise UsageError("the loader does not tell its length, or is empty", "Add --steps K.")
+        if not steps:  # A rank with fewer is then named, where a real job would hang.
+            steps = max(filter(None, lengths))
+        self.plan = self._plan(group.hosts, steps)
+
+    def measure(self, group: RankGroup) -> None:
+        plan, self._first_step_at = self.plan, timestamp()
+        for number in range(1, plan.epochs + 1):
+            if number > 1:
+                self._open(group, number)
+            epoch = Epoch(
+                phase="train",
+                number=number,
+                steps=plan.steps_per_epoch,
+                batch_size=plan.batch_size,
+                reading=plan.reading,
+                step_block=step_block(self.workload, plan),
+            )
+            task, label = (
+                functools.partial(feeding.run_epoch, epoch=epoch),
+                f"epoch {number}/{plan.epochs}",
+            )
+            used, table = run_steps(group, task, epoch.steps, label)
+            self._used += used
+            au_percent = self._figures(table, completed=True).au_percent
+            group.observer.note(f"{label}: {epoch.steps:,} steps, AU {au_percent:.2f}%")
+
+    def follow_up(self, group: RankGroup) -> None:
+        group.all(feeding.end_workers)
+        if not self._data:
+            return
+        group.observer.note("reading the same data with raydlio's own readers")
+        rows, group.step_rows = group.step_rows, [bytearray() for _ in group.step_rows]
+        try:
+            own = _SameSteps(self._matching_workload(group, self._data), group.hosts, self._data)
+            own.most_steps, own.probes = self.plan.steps_per_epoch, self.probes
+            own.results_path, own.workspace = self.results_path, self.workspace
+            own.prepare(group)
+            own.measure(group)
+            own.follow_up(group)
+            self._own = own, group.step_rows
+        except UsageError as error:
+            cause = error.message.splitlines()[0]
+            text = f"raydlio's own readers could not read the data: {cause}."
+            self._own_warnings = [ResultWarning("no_comparison", text)]
+        finally:
+            group.step_rows = rows
+
+    def result(self, group: RankGroup | None, common: Common) -> Result:
+        steps = steps_table(group.step_rows if group else [])
+        completed = common["status"] == "completed"
+        train, loader = self._figures(steps, completed), LoaderFigures(name=self._sources.name)
+        diagnosis = INCOMPLETE
+        if completed and group:
+            loader = self._loader_figures(train, self._own_readers(group, common))
+            cores = sum(host.cpus for host in common["hosts"]) / self.ranks
+            diagnosis = diagnose(train, loader, self.workload.train.computation_time.mean_s, cores)
+        singles, sums = split_merged(steps)
+        return Result(
+            **common,
+            accelerator_type=self.workload.accelerator,
+            workload=self.workload.to_dict(),
+            first_step_at=self._first_step_at,
+            data_dir=self._data.uri if self._data else "",
+            plan=self.plan,
+            train=replace(train, bytes_per_s=None),
+            eval=None,
+            checkpoint=None,
+            loader=loader,
+            diagnosis=diagnosis,
+            warnings=tuple(self._warnings()) if completed else (),
+            rules=verdict_of([("INVALID", "the data came from a loader of the user's own")]),
+            retries=0,
+            steps=singles,
+            step_sums=sums,
+            steps_are_sampled=sums is not None,
+        )
+
+    def _plan(self, hosts: Sequence[HostPlan], steps: int) -> Plan:
+        """0 steps stand for a number that is not known yet."""
+        workload = self.workload.override(
+            {"workflow.evaluation": False, "train.total_training_steps": steps or -1}
+        )
+        plan = plan_training(workload, hosts, train_samples=2**62)
+        try:
+            require_metric_window(workload, plan)
+        except ConfigError as error:
+            raise ConfigError(error.message, "Raise --steps.") from None
+        return replace(
+            plan,
+            steps_per_epoch=steps,
+            num_files_train=0,
+            samples_left_out=0,
+            dataset_bytes=0,
+            required_bytes_per_s=None,
+            reading=replace(plan.reading, loader=self._sources.name),
+        )
+
+    def _open(self, group: RankGroup, number: int) -> list[int | None]:
+        return group.all(feeding.open_epoch, number, stage=Progress("calling the loader"))
+
+    def _figures(self, table: pa.Table, completed: bool) -> Figures:
+        steps = self.plan.steps_per_epoch
+        return figures_of(self.workload, table, "train", self.ranks, steps, completed=completed)
+
+    def _matching_workload(self, group: RankGroup, data: Location) -> Workload:
+        """At least as many readers as the loader had, and a batch of the bytes that it read."""
+        given = workload = self._own_workload
+        if (
+            not given.preset_name
+            and "dataset.format" not in given.given_keys - given.overrides.keys()
+        ):
+            workload = Workload.from_dict(inspect_on(group, given, data.uri, self.ranks).workload)
+        plan = self.plan
+        workers = max(each.workers for each in self._used)
+        changes = {
+            "train.epochs": 1,
+            "reader.read_threads": max(workers, workload.reader.read_threads),
+        }
+        if "reader.batch_size" not in given.given_keys and not given.preset_name:
+            step_bytes = (
+                sum(u.bytes_read for u in self._used) / len(self._used) / plan.steps_per_epoch
+            )
+            changes["reader.batch_size"] = max(1, round(step_bytes / workload.dataset.sample_bytes))
+        only_reading = {f"workflow.{key}": False for key in _OTHER_PHASES}
+        return workload.override({**changes, **only_reading, "train.total_training_steps": -1})
+
+    def _own_readers(self, group: RankGroup, common: Common) -> OwnReaders | None:
+        if not self._own:
+            return None
+        rows, (own, group.step_rows) = group.step_rows, self._own
+        result, group.step_rows = own.result(group, common), rows
+        self._own_warnings = [
+            ResultWarning(warning.code, f"In the run of raydlio's own readers: {warning.message}")
+            for warning in result.warnings
+            if warning.code in _OF_CACHES
+        ]
+        return OwnReaders(
+            au_percent=result.train.au_percent or 0.0,
+            read_bytes_per_s=result.train.read_bytes_per_s or 0.0,
+            steps=result.plan.steps_per_epoch,
+            diagnosis=result.diagnosis,
+        )
+
+    def _loader_figures(self, train: Figures, own: OwnReaders | None) -> LoaderFigures:
+        cpu_s = sum(each.usage.cpu_s for each in self._used)
+        compute_s = sum(train.steps_by_rank) * self.workload.train.computation_time.mean_s
+        rank_s = self.ranks * sum(epoch.duration_s for epoch in train.epochs)
+        return LoaderFigures(
+            name=self._sources.name,
+            workers=max(each.workers for each in self._used),
+            cpu_s=cpu_s,
+            cores_used=cpu_s / rank_s,
+            cores_queued=sum(each.queued_s for each in self._used) / rank_s,
+            cores_needed=cpu_s / compute_s if compute_s else None,
+            own_readers=own,
+        )
+
+    def _warnings(self) -> Iterator[ResultWarning]:
+        yield from self._own_warnings
+        read = sum(each.bytes_read for each in self._used)
+        cached = 1 - sum(each.usage.fetched_bytes for each in self._used) / read if read else 1
+        if cached <= MAX_CACHED_SHARE or (self._data and self._data.is_object):
+            return
+        cure = "Use data that these hosts have not read lately, or more than their memory holds."
+        if read and self._cachings and self._cachings <= {"counted", "memory"}:
+            text = f"{cached:.0%} of the loader's bytes came from the clients' memory. {cure}"
+            yield ResultWarning("page_cache", text)
+        else:
+            text = (
+                "raydlio cannot tell if the clients' memory served this loader, whatever the "
+                "settings. It did not if these hosts had not read the data lately, and the run "
+                "read no sample twice."
+            )
+            yield ResultWarning("cache_unknown", text)
+
+
+class _SameSteps(Training):
+    """As many steps as the loader took, or as the data gives."""
+
+    is_trial = True
+    most_steps = 2**62
+
+    def _plan(
+        self, hosts: Sequence[HostPlan], real_memory_bytes: int | None = None, **samples: int | None
+    ) -> Plan:
+        plan = super()._plan(hosts, real_memory_bytes, **samples)
+        return replace(plan, steps_per_epoch=min(plan.steps_per_epoch, self.most_steps))

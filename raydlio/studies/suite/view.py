@@ -1,0 +1,114 @@
+"""How a suite is shown."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from raydlio.output.scorecard import card_of, score_charts
+from raydlio.output.text import table
+from raydlio.results.figures import Figure, Quantity
+from raydlio.results.kinds import Kind
+from raydlio.results.view import Row, Table, Verdict, View
+from raydlio.studies.suite.result import Suite
+from raydlio.units import counted, format_bytes, format_seconds
+
+_LISTED_HOSTS = 8
+
+
+def view(result: Suite) -> View:
+    cards = [(part.name, card_of(part)) for part in result.parts]
+    rows = [
+        row
+        for name, card in cards
+        for row in (
+            (name, card.answer),
+            *(("", f"{label}: {text}") for label, text in card.figures),
+            *(("", text) for text in (card.detail, card.limit_line, card.trust_line) if text),
+        )
+    ]
+    return View(
+        result=result,
+        title="storage evaluation" if result.label else "Storage evaluation",
+        verdict=_verdict(result),
+        figures=[
+            Figure(_named(part.name, score.quantity), score.mean, score.figure().stdev)
+            for part in result.parts
+            for score in part.scores
+        ],
+        settings={"data_dir": result.data_dir}
+        | {key: getattr(result.plan, key) for key in ("time_budget_s", "space_budget_bytes")},
+        place=result.data_dir,
+        num_hosts=len(result.hosts) or None,
+        preface=f"{table(rows, '  ')}\n",
+        footer=[("Used", _used(result)), ("Page", f"raydlio report {result.results_path}")],
+        tiles=(),
+        charts=score_charts([("", result.parts)]),
+        system=list(_system(result)),
+        tables=[Table("Method", ("Part", "How it was measured"), list(_method(result)))],
+        commands=[result.command],
+        parts=[run.results_path for run in result.runs],
+        summaries=result.parts,
+    )
+
+
+SUITE = Kind("suite", Suite, view)
+
+
+def _named(part: str, quantity: Quantity) -> Quantity:
+    return Quantity(
+        f"{part}.{quantity.key}", f"{part}: {quantity.label}", quantity.show, quantity.better
+    )
+
+
+def _verdict(result: Suite) -> Verdict:
+    done = [part for part in result.parts if part.status == "completed"]
+    if result.status != "completed":
+        headline = f"Unfinished: {len(done)} of {len(result.parts)} parts completed"
+        return Verdict("broken", headline, ["Add --resume to the same command to run the rest."])
+    if poor := [part for part in done if part.tone == "poor"]:
+        starved = [part.name for part in poor if part.diagnosis and part.diagnosis.blames_storage]
+        unclear = [part.name for part in poor if part.name not in starved]
+        said = [f"Too slow for: {', '.join(starved)}"] * bool(starved)
+        said += [f"Fell short, perhaps on the clients: {', '.join(unclear)}"] * bool(unclear)
+        return Verdict("poor", ". ".join(said))
+    headline = f"Serves {'all ' * (len(done) > 1)}{counted(len(done), 'workload')}"
+    if doubtful := [part.name for part in done if card_of(part).trust == "Low"]:
+        return Verdict("plain", f"{headline}, but trust is low for: {', '.join(doubtful)}")
+    return Verdict("good", headline)
+
+
+def _used(result: Suite) -> str:
+    plan = result.plan
+    return (
+        f"{format_seconds(result.elapsed_s)} of {format_seconds(plan.time_budget_s)}; at most "
+        f"{format_bytes(result.peak_bytes)} of {format_bytes(plan.space_budget_bytes)}"
+    )
+
+
+def _system(result: Suite) -> Iterator[Row]:
+    yield "Storage", result.data_dir
+    for facts in result.storage[:1]:
+        known = (facts.filesystem, facts.source, facts.mount_options, *facts.endpoints)
+        yield "Reached as", ", ".join(filter(None, known))
+    described = [
+        f"{host.name}: {counted(host.cpus, 'CPU')}, {format_bytes(host.memory_bytes)}, "
+        f"Linux {host.kernel}"
+        for host in result.hosts[:_LISTED_HOSTS]
+    ]
+    more = len(result.hosts) - len(described)
+    yield "Clients", "; ".join(described) + (f"; and {more:,} more" if more else "")
+    yield "Budget used", _used(result)
+
+
+def _method(result: Suite) -> Iterator[Row]:
+    for planned, part in zip(result.plan.parts, result.parts, strict=True):
+        facts = [planned.description, part.method]
+        if part.data_bytes:
+            facts.append(f"{counted(part.runs, 'run')} on {format_bytes(part.data_bytes)} of data")
+        yield part.name, "; ".join(filter(None, facts)) + "."
+    yield (
+        "All",
+        "A simulated accelerator reads what a real one would, and sleeps for its compute time. It "
+        "is fed if it stays busy for the workload's share of the time (the AU bar). A figure with "
+        "± is the mean of several runs, and its 95% interval.",
+    )
