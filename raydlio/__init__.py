@@ -5,34 +5,21 @@ the same names for editors and type checkers.
 """
 
 from importlib import import_module
+from importlib.util import find_spec
 from typing import Any
 
 __version__ = "0.3.0"
 
 _PUBLIC = {
-    "commands.clean.run": ["Cleaned", "clean"],
+    "api.background": ["Handle", "start"],
+    "api.demo": ["demo"],
+    "api.studies": ["plan", "repeat", "find_max", "find_max_rate", "sweep"],
+    "commands.clean": ["Cleaned", "clean"],
     "commands.cluster": ["ClusterStatus", "cluster_down", "cluster_status", "cluster_up"],
     "commands.compare": ["compare"],
-    "commands.demo": ["demo"],
     "commands.doctor.checks": ["doctor"],
     "commands.doctor.health": ["Health"],
-    "studies.mix.result": ["Mix"],
-    "studies.mix.run": ["mix"],
-    "commands.plan": ["plan"],
-    "mpi.driver.execute": ["execute", "mpiexec", "mpirun"],
-    "mpi.driver.request": ["Execution", "Program"],
-    "studies.repeat.result": ["Repeated"],
-    "studies.repeat.run": ["repeat"],
     "commands.report": ["Report", "load_result", "report"],
-    "studies.search.find_max": ["find_max"],
-    "studies.search.max_rate": ["find_max_rate"],
-    "studies.search.rate_result": ["MaxRateSearch"],
-    "studies.search.result": ["MaxSearch", "Sweep"],
-    "studies.search.sweep": ["sweep"],
-    "commands.start": ["Handle", "start"],
-    "studies.suite.plan": ["SuitePlan"],
-    "studies.suite.result": ["Suite"],
-    "studies.suite.run": ["plan_suite", "suite"],
     "compat.dlio.result": ["DlioResult"],
     "config.presets": ["presets"],
     "config.workload": ["Workload"],
@@ -44,39 +31,52 @@ _PUBLIC = {
         "ClusterError",
         "ConfigError",
         "DatasetError",
-        "InUseError",
         "Interrupted",
+        "InUseError",
         "RaydlioError",
         "RunError",
         "StorageError",
         "UsageError",
     ],
-    "kinds.checkpoint.driver": ["checkpoint"],
+    "kinds.checkpoint.kind": ["checkpoint"],
     "kinds.checkpoint.plan": ["CheckpointPlan"],
     "kinds.checkpoint.result": ["CheckpointResult"],
-    "kinds.kvcache.driver": ["kvcache"],
+    "kinds.kvcache.kind": ["kvcache"],
     "kinds.kvcache.plan": ["KvCachePlan"],
     "kinds.kvcache.result": ["KvCacheResult"],
-    "kinds.model_load.driver": ["model_load"],
+    "kinds.kvcache.search_result": ["MaxRateSearch"],
+    "kinds.model_load.kind": ["model_load"],
     "kinds.model_load.result": ["ModelLoadResult"],
-    "kinds.training.run": ["run"],
+    "kinds.training.kind": ["run"],
     "kinds.training.plan": ["Plan"],
     "kinds.training.result": ["Result"],
+    "kinds.training.search_result": ["MaxSearch", "Sweep"],
     "metrics.progress": ["Observer", "Progress"],
+    "mpi.driver.execute": ["execute", "mpiexec", "mpirun"],
+    "mpi.driver.request": ["Execution", "Program"],
     "output.comparison": ["Comparison"],
     "results.base": ["Outcome", "ResultWarning"],
+    "results.search": ["LoadSearch", "SettingSweep"],
+    "studies.mix.result": ["Mix"],
+    "studies.mix.run": ["mix"],
+    "studies.repeat": ["Repeated"],
+    "studies.suite.plan": ["SuitePlan"],
+    "studies.suite.result": ["Suite"],
+    "studies.suite.run": ["plan_suite", "suite"],
 }
 _HOME = {name: module for module, names in _PUBLIC.items() for name in names}
 __all__ = sorted(_HOME)
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOME:
-        raise AttributeError(f"module 'raydlio' has no attribute {name!r}")
-    found = getattr(import_module(f"raydlio.{_HOME[name]}"), name)
-    if name.islower() and name != "start":  # A verb. `start` passes any keyword on to its job.
-        return import_module("raydlio.commands.arguments.keywords").checked(found)
-    return found
+    if name in _HOME:
+        found = getattr(import_module(f"raydlio.{_HOME[name]}"), name)
+        return import_module("raydlio.api.checking").checked(found) if name.islower() else found
+    if name.islower() and not name.startswith("_") and not find_spec(f"raydlio.{name}"):
+        kind = import_module("raydlio.runner.benchmark").find_benchmark(name)
+        if kind and kind.command == name.replace("_", "-"):  # That of another package.
+            return kind.function()
+    raise AttributeError(f"module 'raydlio' has no attribute {name!r}")
 
 
 def __dir__() -> list[str]:

@@ -41,26 +41,37 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
-def parse_seconds(text: str | float) -> float:
+def parse_seconds(text: str) -> float:
     """`90`, `90s`, `500ms`, `1.5m` or `2h`."""
-    units = {"": 1, "ms": 1e-3, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600}
-    if (seconds := _parse(text, units, "90s, 30m or 2h")) > LONGEST_S:
-        raise ValueError(f"must be at most {LONGEST_S:,} s, not {text!r}")
-    return seconds
+    return _parse(text, {"": 1, "ms": 1e-3, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600})
 
 
-def parse_bytes(text: str | float) -> int:
+def parse_bytes(text: str) -> int:
     """`500GiB` or `500G`, which are binary, or `500GB`, which is decimal."""
     units = {"": 1, "b": 1}
     for power, letter in enumerate("kmgtp", 1):
         units |= {letter: KIB**power, f"{letter}ib": KIB**power, f"{letter}b": 1000**power}
-    if (size_bytes := round(_parse(text, units, "500GiB or 2TB"))) >= 2**63:
-        raise ValueError(f"must be under 8192PiB, not {text!r}")
-    return size_bytes
+    return round(_parse(text, units))
 
 
-def _parse(text: str | float, units: Mapping[str, float], examples: str) -> float:
-    match = re.fullmatch(r"(\d{1,20}(?:\.\d*)?|\.\d+)\s*([a-z]*)", str(text).strip().lower())
+def spell_seconds(seconds: float) -> str:
+    """As a user would write it, and exactly."""
+    for unit, size in (("h", 3600), ("m", 60)):
+        if not seconds % size:
+            return f"{seconds / size:.0f}{unit}"
+    return f"{seconds:.15g}s"
+
+
+def spell_bytes(size_bytes: int) -> str:
+    """As a user would write it, and exactly."""
+    for unit, size in (("TiB", 1024 * GIB), ("GiB", GIB), ("MiB", MIB), ("GB", 10**9)):
+        if not size_bytes % size:
+            return f"{size_bytes // size}{unit}"
+    return str(size_bytes)
+
+
+def _parse(text: str, units: Mapping[str, float]) -> float:
+    match = re.fullmatch(r"(\d{1,20}(?:\.\d*)?|\.\d+)\s*([a-z]*)", text.strip().lower())
     if not match or match[2] not in units:
-        raise ValueError(f"must be such as {examples}, not {str(text)[:40]!r}")
+        raise ValueError(f"not a number with a known unit: {text[:40]!r}")
     return float(match[1]) * units[match[2]]

@@ -3,51 +3,57 @@
 from __future__ import annotations
 
 from argparse import REMAINDER, Namespace
-from typing import TYPE_CHECKING
+from pkgutil import resolve_name
 
 import raydlio
+from raydlio.cli.command import Task, command
 from raydlio.compat.mlpstorage.verbs import LACKING, MODES, refuse_lacking
+from raydlio.config.parser import Handler, Parser
 from raydlio.output.printing import show
 
-if TYPE_CHECKING:
-    from raydlio.config.parser import Commands
+
+@command("version", "print the version", Task.ABOUT, passes_words_on=True)
+def _version(parser: Parser) -> Handler:
+    parser.add_argument("words", nargs=REMAINDER)
+    document, text = {"version": raydlio.__version__}, f"raydlio {raydlio.__version__}"
+    return lambda arguments: show(document, text, "--json" in arguments.words)
 
 
-_SUMMARIES = {
-    "training": "mlpstorage v2: datasize, datagen, run, configview",
-    "checkpointing": "mlpstorage v2: datasize, run, configview",
-    **dict.fromkeys(MODES, "mlpstorage v3: training, checkpointing or kvcache"),
-    "reports": "mlpstorage: reportgen",
-    "init": "mlpstorage: set up a results folder",
-    "validate": "mlpstorage: check a results folder against the rules",
-    "version": "print the version",
-    "dlio": "dlio_benchmark: workload=NAME ++workload.KEY=VALUE",
-}
+def _imitate(name: str, summary: str, main: str, *first_words: str) -> None:
+    """`main` is the function that takes the words, after any `first_words`."""
 
+    def dispatch(arguments: Namespace) -> int:
+        refuse_lacking(name)
+        return int(resolve_name(main)(*first_words, arguments.words))
 
-def add_commands(commands: Commands) -> None:
-    for name in (*_SUMMARIES, *LACKING):
-        listed = {"help": _SUMMARIES[name]} if name in _SUMMARIES else {}
-        # With no flags of its own, this parser passes every word on, --help too.
-        parser = commands.add_parser(name, add_help=False, prefix_chars="\0", **listed)  # type: ignore[arg-type]
+    def build(parser: Parser) -> Handler:
         parser.add_argument("words", nargs=REMAINDER)
-        parser.set_defaults(handler=_dispatch, first_word=name)
+        return dispatch
+
+    command(name, summary, Task.OTHER_TOOLS, passes_words_on=True)(build)
 
 
-def _dispatch(arguments: Namespace) -> int:
-    name, words = arguments.first_word, arguments.words
-    refuse_lacking(name)
-    if name == "version":
-        show({"version": raydlio.__version__}, f"raydlio {raydlio.__version__}", "--json" in words)
-        return 0
+def _mlpstorage(name: str, summary: str) -> None:
+    _imitate(name, summary, "raydlio.compat.mlpstorage.command:main", name)
 
-    from raydlio.compat.dlio import command as dlio
-    from raydlio.compat.mlpstorage import command, init_command, reports_command, validate_command
 
-    mains = {
-        "dlio": dlio.main,
-        "init": init_command.main,
-        "reports": reports_command.main,
-        "validate": validate_command.main,
-    }
-    return mains[name](words) if name in mains else command.main(name, words)
+_mlpstorage("training", "mlpstorage v2: datasize, datagen, run, configview")
+_mlpstorage("checkpointing", "mlpstorage v2: datasize, run, configview")
+for _mode in MODES:
+    _mlpstorage(_mode, "mlpstorage v3: training, checkpointing or kvcache")
+for _name in LACKING:
+    _mlpstorage(_name, "")
+_imitate("reports", "mlpstorage: reportgen", "raydlio.compat.mlpstorage.reports_command:main")
+_imitate(
+    "init", "mlpstorage: set up a results folder", "raydlio.compat.mlpstorage.init_command:main"
+)
+_imitate(
+    "validate",
+    "mlpstorage: check a results folder against the rules",
+    "raydlio.compat.mlpstorage.validate_command:main",
+)
+_imitate(
+    "dlio",
+    "dlio_benchmark: workload=NAME ++workload.KEY=VALUE",
+    "raydlio.compat.dlio.command:main",
+)

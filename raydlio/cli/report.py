@@ -3,21 +3,16 @@
 from __future__ import annotations
 
 from argparse import SUPPRESS, ArgumentParser, Namespace
-from typing import TYPE_CHECKING
 
-from raydlio.commands.compare import TOLERANCE_PERCENT, compare
-from raydlio.config.parser import add_command
+from raydlio.cli.command import Task, command
+from raydlio.config.flags import add_json
+from raydlio.config.parser import Handler, Parser
 from raydlio.output.printing import BELOW_THE_BAR, note, show
 from raydlio.output.text import table
 
-if TYPE_CHECKING:
-    from raydlio.config.parser import Commands
 
-
-def add_commands(commands: Commands) -> None:
-    parser = add_command(
-        commands, "report", _report, "list results, and make a page of charts from them"
-    )
+@command("report", "list results, and make a page of charts from them", Task.READ)
+def _build_report(parser: Parser) -> Handler:
     parser.add_argument(
         "results",
         nargs="+",
@@ -34,8 +29,13 @@ def add_commands(commands: Commands) -> None:
     )
     parser.add_argument("--kind", help="only results of this kind, such as training or suite")
     _add_shared(parser)
+    return _report
 
-    parser = add_command(commands, "compare", _compare, "set runs or suites side by side")
+
+@command("compare", "set runs or suites side by side", Task.READ)
+def _build_compare(parser: Parser) -> Handler:
+    from raydlio.commands.compare import TOLERANCE_PERCENT
+
     parser.add_argument("a", metavar="A", help="the baseline")
     parser.add_argument("others", nargs="*", metavar="B", help="the results to judge")
     parser.add_argument("--html", metavar="FILE", help="also write a page")
@@ -53,6 +53,7 @@ def add_commands(commands: Commands) -> None:
         help="exit 3 if a figure fell by more than this (default: %(default)g)",
     )
     _add_shared(parser)
+    return _compare
 
 
 def percentage(text: str) -> float:
@@ -69,7 +70,7 @@ def _add_shared(parser: ArgumentParser) -> None:
         help="set a variable for results in an object store",
     )
     parser.add_argument("--env-file", metavar="FILE", help="such variables (default: .env)")
-    parser.add_argument("--json", action="store_true", help="print one JSON document")
+    add_json(parser)
     for unused in ("--address", "--stall-timeout"):  # A script may pass them to every command.
         parser.add_argument(unused, help=SUPPRESS)
 
@@ -95,6 +96,7 @@ def _report(arguments: Namespace) -> None:
 
 
 def _compare(arguments: Namespace) -> int:
+    from raydlio.commands.compare import compare
     from raydlio.output.comparison import comparison_summary
 
     comparison = compare(

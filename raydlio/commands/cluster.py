@@ -7,16 +7,26 @@ import os
 import signal
 import time
 from dataclasses import dataclass, replace
-from typing import Literal, Unpack
+from typing import Literal
 
+from raydlio.config.settings import verb
 from raydlio.errors import ClusterError, Interrupted, UsageError
 from raydlio.launch.cluster.discovery import is_this_machine, start_over_ssh
-from raydlio.launch.options import Launch, LaunchOptions
+from raydlio.launch.options import Launch
 from raydlio.launch.signals import interruptible
 from raydlio.launch.ssh import state as ssh_state
 from raydlio.launch.ssh.state import KeptHost
 from raydlio.metrics.health import named
 from raydlio.output.progress import showing
+from raydlio.output.text import table
+from raydlio.units import counted
+
+_STATES = {
+    "up": "The cluster is up. Commands use it until `raydlio cluster down`.",
+    "degraded": "The cluster has lost hosts. Run `raydlio cluster down`, then `cluster up` again.",
+    "dead": "The cluster is no longer running. Forget it with `raydlio cluster down`.",
+    "down": "No cluster is kept.",
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,9 +37,9 @@ class ClusterStatus:
     hosts: tuple[KeptHost, ...] = ()
 
 
-def cluster_up(**options: Unpack[LaunchOptions]) -> ClusterStatus:
+@verb(Launch)
+def cluster_up(launch: Launch) -> ClusterStatus:
     """Start Ray on `hosts` or those of `hostfile`."""
-    launch = Launch(**options)
     names = [host.name for host in launch.named_hosts]
     if launch.address:
         raise UsageError("`cluster up` starts a cluster of its own", "Leave --address out.")
@@ -92,3 +102,11 @@ def cluster_down() -> ClusterStatus:
             time.sleep(0.05)
     ssh_state.forget()
     return ClusterStatus(status="down", hosts=tuple(replace(h, up=False) for h in kept.hosts))
+
+
+def cluster_summary(state: ClusterStatus) -> str:
+    if state.status == "down" and state.hosts:
+        return f"Removed the cluster from {counted(len(state.hosts), 'host')}."
+    rows = [(host.name, host.address, "up" if host.up else "lost") for host in state.hosts]
+    parts = [table([("HOST", "ADDRESS", "STATE"), *rows])] if rows else []
+    return "\n\n".join([*parts, _STATES[state.status]])

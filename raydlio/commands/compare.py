@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
+from raydlio.commands.published import beside_published, published_table
+from raydlio.commands.report import only_result
 from raydlio.config.locations import PathLike
 from raydlio.errors import UsageError
+from raydlio.output import comparison, destination, side_by_side
+from raydlio.output.comparison import Comparison
+from raydlio.output.html import page
+from raydlio.output.pairing import pair
 from raydlio.results.base import Outcome
+from raydlio.results.kinds import view_of
+from raydlio.results.loading import Variables, load_to_show, open_store
+from raydlio.results.summary import summaries_of
 from raydlio.units import counted
-
-if TYPE_CHECKING:
-    from raydlio.commands.report import Variables
-    from raydlio.output.comparison import Comparison
 
 TOLERANCE_PERCENT = 5.0
 
@@ -31,16 +35,6 @@ def compare(
 
     `html` is a page to write. `published` is a folder of MLPerf Storage results to set beside them.
     """
-    # Every command imports this module, for the default that its help shows.
-    from raydlio.commands.published import beside_published, published_table
-    from raydlio.commands.report import only_result, open_store
-    from raydlio.output import comparison, destination, side_by_side
-    from raydlio.output.html import page
-    from raydlio.output.pairing import pair
-    from raydlio.results.kinds import view_of
-    from raydlio.results.loading import load_to_show
-    from raydlio.results.summary import summaries_of
-
     if not (isinstance(tolerance, int | float) and 0 <= tolerance <= 100):
         raise UsageError(f"--tolerance is {tolerance!r}", "Give a percentage from 0 to 100.")
     given = [each for each in (a, b, *others) if each is not None]

@@ -5,12 +5,11 @@ from __future__ import annotations
 import os
 import re
 from collections import Counter
-from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import chain
 from typing import overload
 
-from raydlio.config.environment import collect_environment
 from raydlio.config.locations import PathLike, normalize_location
 from raydlio.errors import UsageError
 from raydlio.output import destination
@@ -22,12 +21,10 @@ from raydlio.output.trace import Trace
 from raydlio.results.base import Outcome
 from raydlio.results.files import Saved, find_saved
 from raydlio.results.kinds import ResultT, view_of
-from raydlio.results.loading import load, load_to_show
+from raydlio.results.loading import Variables, load, load_to_show, open_store
 from raydlio.results.storage_process import StorageProcess
 from raydlio.results.view import View
 from raydlio.units import counted
-
-Variables = Sequence[str] | Mapping[str, str]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -173,10 +170,6 @@ def _listing(entries: list[_ListedResult]) -> str:
             name = view.name if each is entry else below
             rows.append((name, view.result.kind, view.label or "", view.verdict.headline))
     return table(rows)
-
-
-def open_store(env: Variables, env_file: PathLike | None) -> StorageProcess:
-    return StorageProcess(collect_environment(exports=env, env_file=env_file))
 
 
 def only_result(path: PathLike, store: StorageProcess) -> Saved:

@@ -7,15 +7,18 @@ from argparse import SUPPRESS, Action, Namespace, RawDescriptionHelpFormatter
 from collections.abc import Mapping, Sequence
 from typing import Any, NoReturn
 
-from raydlio.commands.arguments import flags
 from raydlio.compat import mpi_params
 from raydlio.compat.mlpstorage.places import DEFAULT_RESULTS
+from raydlio.config.flags import add_flags, add_json
 from raydlio.config.overrides import parse_params
 from raydlio.config.parser import Parser
 from raydlio.config.parsing.values import BadValue, convert
 from raydlio.config.textfile import read_text
+from raydlio.config.workload_settings import ParamSettings
 from raydlio.config.yamltext import parse_yaml
 from raydlio.errors import ConfigError, UsageError
+from raydlio.kinds.training.settings import TrainingSettings
+from raydlio.launch.options import Launch
 from raydlio.output.printing import note
 from raydlio.results.view import flatten
 
@@ -84,12 +87,13 @@ def add_unused(parser: Parser, unused: Mapping[tuple[str, ...], int]) -> None:
 
 
 def add_job(parser: Parser) -> None:
-    flags.add_size(parser)
+    add_flags(parser, TrainingSettings, only=("num_accelerators", "client_host_memory_in_gb"))
     parser.add_argument("--num-processes", "-np", type=int, metavar="N", help="ranks in all")
     parser.add_argument(
         "--overwrite", action="store_true", help="datagen: replace raydlio's own dataset there"
     )
-    flags.add_launch(parser)
+    add_flags(parser, Launch)
+    add_json(parser)
 
 
 def add_universal(parser: Parser) -> None:
@@ -124,7 +128,8 @@ def add_benchmark(parser: Parser) -> None:
         action="store_true",
         help="refuse a run that cannot be CLOSED or OPEN as aimed for; exit 3 below the AU bar",
     )
-    flags.add_params(parser)
+    add_flags(parser, ParamSettings)
+    parser.set_defaults(params=[])
 
 
 def parse(

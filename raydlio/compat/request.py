@@ -8,7 +8,6 @@ from datetime import datetime
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, cast
 
-from raydlio.commands.plan import plan_workload
 from raydlio.compat.dlio.folder import DlioFolder, Filing
 from raydlio.compat.dlio.log import datagen_log
 from raydlio.compat.dlio.rank_files import timestamp
@@ -28,13 +27,15 @@ from raydlio.dataset.own.read_only import data_read
 from raydlio.dataset.size import require_modest_spread
 from raydlio.errors import ConfigError, Interrupted, UsageError
 from raydlio.kinds.checkpoint.driver import Checkpointing
-from raydlio.kinds.checkpoint.plan import CheckpointPlan
+from raydlio.kinds.checkpoint.plan import CheckpointPlan, plan_checkpoint
 from raydlio.kinds.checkpoint.result import CheckpointResult
 from raydlio.kinds.checkpoint.rules import judge_checkpoint
 from raydlio.kinds.training.driver import Training
+from raydlio.kinds.training.kind import TRAINING
 from raydlio.kinds.training.plan import Plan
 from raydlio.kinds.training.result import Result
 from raydlio.kinds.training.rules import judge_training
+from raydlio.kinds.training.settings import TrainingSettings
 from raydlio.kinds.training.sizing import min_num_files_train
 from raydlio.launch.cluster.discovery import is_this_machine
 from raydlio.launch.options import Launch
@@ -44,8 +45,9 @@ from raydlio.runner.ending import Ending
 from raydlio.runner.ephemeral import ephemeral_data
 from raydlio.runner.hosts import planned_hosts, stated_memory_bytes
 from raydlio.runner.job import Job
-from raydlio.runner.run import run_in_session
+from raydlio.runner.run import Run
 from raydlio.runner.session import Session, session
+from raydlio.runner.settings import RunSettings
 from raydlio.storage.registry import storage_class
 from raydlio.units import format_bytes
 
@@ -101,8 +103,16 @@ class ToolRequest:
 
 def foresee(request: ToolRequest) -> tuple[Plan | CheckpointPlan, RulesVerdict]:
     """The plan of a timed request, and its verdict if all goes well. Starts nothing."""
-    launch = Launch(**request.options)
-    planned = plan_workload(request.workload, launch, request.ranks, request.host_memory_gib)
+    settings = TrainingSettings(
+        request.workload,
+        num_accelerators=request.ranks,
+        client_host_memory_in_gb=request.host_memory_gib,
+        **request.options,
+    )
+    if request.workload.only_checkpoints:
+        planned = plan_checkpoint(request.workload, settings.planned_hosts())
+    else:
+        planned = TRAINING.planned(settings).plan
     return planned, _foreseen(request, planned)
 
 
@@ -128,14 +138,14 @@ def check(request: ToolRequest) -> None:
 
 def measure(request: ToolRequest) -> Result | CheckpointResult:
     """Raises as `run` does."""
-    workload, launch = request.workload, Launch(**request.options)
-    job = _job(request, launch)
+    workload, launch = request.workload, RunSettings(**request.options)
+    run = Run(launch, lambda: _job(request, launch))
     with session(launch, workload) as current:
         # Training generates its own data, but would not replace any.
         if workload.workflow.generate_data and (request.overwrite or not workload.workflow.train):
             _generate(request, current)
         folder = _claim(request, current)
-        return cast(Result | CheckpointResult, run_in_session(job, current, folder))
+        return cast(Result | CheckpointResult, run.run_in(current, folder))
 
 
 def generate_only(request: ToolRequest) -> Generated:
@@ -145,7 +155,7 @@ def generate_only(request: ToolRequest) -> Generated:
         ending = Ending(folder, current.launch)
         try:
             with folder.opened(current.environment):
-                ending.watch(lambda: done.append(_generate(request, current)), lambda: True)
+                ending.capture(lambda: done.append(_generate(request, current)), lambda: True)
                 times = timestamp(ending.started_at), timestamp(datetime.now())
                 error = ending.failure.message if ending.failure else None
                 log = datagen_log(workload, request.ranks, *times, error)
@@ -171,7 +181,7 @@ class _JudgedTraining(Training):
         hosts = planned_hosts(launch, request.ranks)
         saves = request.checkpoints if request.workload.workflow.checkpoint else None
         super().__init__(request.workload, hosts, request.data, request.host_memory_gib, saves)
-        self._request = replace(request, options={})
+        self._request = request
 
     def prepare(self, group: RankGroup) -> None:
         real_bytes = sum(host.mlperf_memory_bytes for host in group.facts)
@@ -202,7 +212,7 @@ class _JudgedCheckpointing(Checkpointing):
         super().__init__(
             request.workload, planned_hosts(launch, request.ranks), request.checkpoints
         )
-        self._request = replace(request, options={})
+        self._request = request
 
     def prepare(self, group: RankGroup) -> None:
         _heed(self._request, replace(self.plan, hosts=tuple(group.hosts)), group)

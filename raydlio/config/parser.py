@@ -5,12 +5,9 @@ from __future__ import annotations
 import argparse
 import difflib
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, NoReturn, cast
+from typing import Any, NoReturn, cast
 
 from raydlio.errors import UsageError
-
-if TYPE_CHECKING:
-    Commands = argparse._SubParsersAction["Parser"]
 
 Handler = Callable[[argparse.Namespace], int | None]
 
@@ -48,9 +45,3 @@ def verb_first(words: Sequence[str]) -> Sequence[str]:
     while start < len(words) and (flag := words[start].partition("=")[0]) in _ANYWHERE:
         start += _ANYWHERE[flag] if flag == words[start] else 1
     return [words[start], *words[:start], *words[start + 1 :]] if start < len(words) else words
-
-
-def add_command(commands: Commands, name: str, handler: Handler, summary: str) -> Parser:
-    parser = commands.add_parser(name, help=summary, description=f"{summary.capitalize()}.")
-    parser.set_defaults(handler=handler, parser=parser)
-    return parser

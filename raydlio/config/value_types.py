@@ -1,9 +1,10 @@
-"""The types of value that a workload key can hold. `parsing.values` makes validators of them."""
+"""The types of value that a setting or a workload key can hold, with their ranges and units."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Generic, Literal, TypeVar
 
-from raydlio.units import LONGEST_S
+from raydlio.units import GIB, LONGEST_S, parse_bytes, parse_seconds
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,8 +31,34 @@ class Text:
     lower: bool = False
 
 
-class Bytes:
-    """Marks a size, which may be written with a unit."""
+@dataclass(frozen=True)
+class Unit:
+    """Marks a number that may be written with a unit; `described` follows the words "a number"."""
+
+    parse: Callable[[str], float]
+    described: str
+    metavar: str
+
+
+Bytes = Unit(parse_bytes, "of bytes, or a size such as 4MiB", "SIZE")
+Time = Unit(parse_seconds, "of seconds, or a time such as 90s, 30m or 2h", "TIME")
+InGib = Unit(lambda text: parse_bytes(text) / GIB, "of GiB, or a size such as 64GiB", "G")
+
+Parsed = TypeVar("Parsed")
+
+if TYPE_CHECKING:
+
+    class WithUnit(Generic[Parsed]):
+        """For type checkers: a setting that is given as a number or as text, and is a number."""
+
+        def __get__(self, instance: object, owner: type) -> Parsed: ...
+        def __set__(self, instance: object, value: Parsed | str) -> None: ...
+
+else:
+
+    class WithUnit:
+        def __class_getitem__(cls, parsed):
+            return parsed
 
 
 class Secret:
@@ -49,6 +76,14 @@ Amount = Annotated[float, Range(ge=0, le=LARGEST)]
 Seconds = Annotated[float, Range(ge=0, le=LONGEST_S)]
 Size = Annotated[Count, Bytes]
 Fraction = Annotated[float, Range(gt=0, le=1)]
+HowMany = Annotated[int, Range(ge=1, le=10**9)]
+"""Of ranks, steps, runs and the like."""
+NoneOrMore = Annotated[int, Range(ge=0, le=10**9)]
+Factor = Annotated[float, Range(gt=0, le=10**9)]
+Duration = Annotated[float, Range(gt=0, le=LONGEST_S), Time]
+Delay = Annotated[Seconds, Time]
+Gibibytes = Annotated[Factor, InGib]
+InFlight = Annotated[int, Range(ge=1, le=256)]
 Word = Annotated[
     str, Text(r"[a-z0-9]+([_.+-]+[a-z0-9]+)*", "a name of letters and digits", lower=True)
 ]

@@ -8,8 +8,6 @@ from collections.abc import Mapping
 from typing import Any, Self
 
 from raydlio.config.schema import WorkloadKeys
-from raydlio.errors import UsageError
-from raydlio.units import LONGEST_S
 
 
 class Workload(WorkloadKeys):
@@ -39,15 +37,9 @@ class Workload(WorkloadKeys):
 
         return apply(self, mapping, is_override=True)
 
-    def with_step(self, batch_size: int | None = None, step_time: float | None = None) -> Self:
-        """A copy with this batch size and compute time in seconds. None changes nothing."""
-        if batch_size is not None and batch_size < 1:
-            raise UsageError(f"--batch-size is {batch_size}", "Give a whole number above 0.")
-        if step_time is not None and not 0 <= step_time <= LONGEST_S:
-            raise UsageError(f"--step-time is {step_time}", "Give seconds, such as 0.25.")
-        given = {"reader.batch_size": batch_size, "train.computation_time": step_time}
-        changes = {key: value for key, value in given.items() if value is not None}
-        return self.override(changes) if changes else self
+    @property
+    def only_checkpoints(self) -> bool:
+        return self.workflow.checkpoint and not self.workflow.train
 
     def to_dict(self) -> dict[str, Any]:
         """Every key as plain data that `from_dict` accepts, with secrets masked."""

@@ -3,20 +3,22 @@
 from __future__ import annotations
 
 import functools
-import os
 import secrets
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Unpack
+from typing import TYPE_CHECKING
 
 from raydlio.config.locations import data_location
+from raydlio.config.settings import option, verb
+from raydlio.config.value_types import HowMany
 from raydlio.config.workload import Workload
 from raydlio.dataset import writer as tasks
 from raydlio.dataset.files import default_processes, require_dataset, require_known
 from raydlio.dataset.manifest import COMPLETE_KEY, KEY, Manifest
 from raydlio.dataset.own.read_only import require_writable
 from raydlio.dataset.recipe import DatasetRecipe
+from raydlio.dataset.settings import DatasetSettings
 from raydlio.dataset.size import require_modest_spread
 from raydlio.errors import (
     DatasetError,
@@ -25,7 +27,7 @@ from raydlio.errors import (
     RunError,
     StorageError,
 )
-from raydlio.launch.options import Launch, LaunchOptions
+from raydlio.launch.options import Launch
 from raydlio.metrics.progress import Progress
 from raydlio.rank.workspace import remove_files
 from raydlio.runner.ephemeral import ephemeral_data
@@ -59,24 +61,27 @@ class Generated:
     bytes_per_s: float
 
 
-def datagen(
-    workload: Workload,
-    *,
-    data_dir: str | os.PathLike[str] | None = None,
-    num_processes: int | None = None,
-    overwrite: bool = False,
-    **options: Unpack[LaunchOptions],
-) -> Generated:
-    """`overwrite` replaces the dataset that raydlio generated there, whatever its parameters."""
-    launch = Launch(**options)
+class DatagenSettings(DatasetSettings, Launch, group="writing"):
+    num_processes: HowMany | None = option(
+        "writers (default: up to 8 a host)", default=None, flags="--* -np"
+    )
+    overwrite: bool = option(
+        "replace the dataset that raydlio wrote there, whatever its parameters", default=False
+    )
+
+
+@verb(DatagenSettings)
+def datagen(settings: DatagenSettings) -> Generated:
+    """Write the workload's dataset, or the files that it still lacks."""
+    workload, overwrite = settings.required_workload(), settings.overwrite
     require_dataset(workload)
-    location = data_location(workload, data_dir).uri
+    location = data_location(workload, settings.data_dir).uri
     require_known(workload, location)
     require_modest_spread(workload.dataset)
     require_writable(workload, location)
-    ranks = launch.ranks(num_processes, "--num-processes", default_processes(launch))
+    ranks = settings.ranks(settings.num_processes, "--num-processes", default_processes(settings))
     try:
-        with session(launch, workload) as current, current.start_ranks(ranks) as group:
+        with session(settings, workload) as current, current.start_ranks(ranks) as group:
             if warning := ephemeral_data(location):
                 current.observer.note(f"warning: {warning.message}")
             return generate(group, workload, location, overwrite=overwrite)

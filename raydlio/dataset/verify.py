@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-import os
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import TYPE_CHECKING, Any
 
 from raydlio.config.locations import data_location, reads_files
+from raydlio.config.settings import option, verb
+from raydlio.config.value_types import HowMany
 from raydlio.config.workload import Workload
 from raydlio.dataset import listing
 from raydlio.dataset.files import (
@@ -18,15 +19,17 @@ from raydlio.dataset.files import (
 )
 from raydlio.dataset.names import SPLITS, EveryNth, Names, Split
 from raydlio.dataset.own.inspection import with_glob
-from raydlio.dataset.own.read_only import no_advice_to_write
+from raydlio.dataset.own.read_only import REPAIR, no_advice_to_write
+from raydlio.dataset.settings import DatasetSettings
 from raydlio.dataset.shards import PatternFiles
 from raydlio.dataset.verifier import Problem, verify_files
 from raydlio.errors import UsageError
-from raydlio.launch.options import Launch, LaunchOptions
+from raydlio.launch.options import Launch
 from raydlio.metrics.progress import Progress
 from raydlio.runner.session import session
 from raydlio.runner.workspace import Workspace
 from raydlio.storage.base import StorageOptions
+from raydlio.units import counted, format_bytes
 
 if TYPE_CHECKING:
     from raydlio.launch.ranks.group import RankGroup
@@ -43,26 +46,27 @@ class Verified:
     """Whether datagen wrote the dataset, and so can repair it."""
 
 
-def verify(
-    workload: Workload,
-    *,
-    data_dir: str | os.PathLike[str] | None = None,
-    num_processes: int | None = None,
-    **options: Unpack[LaunchOptions],
-) -> Verified:
-    """The hosts share the files, and read each whole."""
-    launch, workload = Launch(**options), with_glob(workload, data_dir)
+class VerifySettings(DatasetSettings, Launch, group="reading"):
+    num_processes: HowMany | None = option(
+        "readers (default: up to 8 a host)", default=None, flags="--* -np"
+    )
+
+
+@verb(VerifySettings)
+def verify(settings: VerifySettings) -> Verified:
+    """Name each missing or damaged file. The hosts share the files, and read each whole."""
+    workload = with_glob(settings.required_workload(), settings.data_dir)
     require_dataset(workload)
-    data = data_location(workload, data_dir)
+    data = data_location(workload, settings.data_dir)
     location = data.uri
     require_known(workload, location)
     if not reads_files(workload, location):
         raise UsageError("this workload reads no files", "Name a real format and --data-dir.")
     direct = StorageOptions(direct=data.direct)
-    ranks = launch.ranks(num_processes, "--num-processes", default_processes(launch))
+    ranks = settings.ranks(settings.num_processes, "--num-processes", default_processes(settings))
     splits = [split for split in SPLITS if Names.of(workload, split).count]
     with (
-        session(launch, workload) as current,
+        session(settings, workload) as current,
         current.start_ranks(ranks) as group,
         Workspace("verify").releasing(group) as workspace,
         no_advice_to_write(workload.dataset.read_only),
@@ -109,4 +113,18 @@ def _thorough(workload: Workload) -> Workload:
         workload,
         reader=replace(workload.reader, verify=True),
         storage=replace(workload.storage, storage_options=options),
+    )
+
+
+def verify_summary(found: Verified, is_read_only: bool) -> str:
+    files = f"{counted(found.files, 'file')} in {found.data_dir}"
+    if found.ok:
+        return f"{files}: all whole ({format_bytes(found.bytes_read)} read)"
+    advice = REPAIR if found.is_generated else "Restore them from their source."
+    return "\n".join(
+        [
+            *(f"{each.kind}: {each.message} (on {each.host})" for each in found.problems),
+            f"{files}: {len(found.problems):,} missing or damaged.",
+            "A glob as --data-dir can leave them out of a run." if is_read_only else advice,
+        ]
     )

@@ -1,18 +1,19 @@
-"""Where and how ranks are started: the keyword arguments that every job takes."""
+"""Where and how ranks are started: the settings that every job has."""
 
 from __future__ import annotations
 
-import os
 import threading
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import cached_property
 from itertools import chain
-from typing import TypedDict
+from typing import Annotated, Any, Literal
 
 from raydlio.config.hosts import HostSlots, parse_hosts, read_hostfile
+from raydlio.config.locations import PathLike
 from raydlio.config.masking import has_userinfo
-from raydlio.config.ranges import positive_seconds, whole_number
+from raydlio.config.settings import Settings, option, read_value
+from raydlio.config.value_types import Duration, HowMany, NoneOrMore, Range, WithUnit
 from raydlio.errors import UsageError
 from raydlio.launch.selector import Selector, parse_selector
 from raydlio.metrics.progress import Observer
@@ -20,78 +21,94 @@ from raydlio.units import counted
 
 _LONGEST_TEXT = 1000
 _MOST_OF_HOSTS = 100_000  # Hosts, or ranks on one. A plan lists each host.
-BINDINGS = ("none", "core", "numa")
+
+HostCount = Annotated[int, Range(ge=1, le=_MOST_OF_HOSTS)]
+Binding = Literal["none", "core", "numa"]
 
 
-class LaunchOptions(TypedDict, total=False):
-    """The fields of `Launch`, as the keyword arguments of every verb that starts ranks."""
+class Launch(Settings, group="cluster"):
+    address: str | None = option(
+        "a running Ray cluster (default: RAY_ADDRESS, or else start one)", default=None, shared=True
+    )
+    hosts: str | Sequence[str] | None = option(
+        "the hosts, by name, address or label: a,b or, with their ranks, a:5,b:4",
+        default=None,
+        flags="--* -s",
+        nargs="+",
+        action="extend",
+        metavar="H",
+    )
+    hostfile: PathLike | None = option(
+        "a host a line, with Open MPI's slots=N", default=None, metavar="FILE"
+    )
+    num_client_hosts: HostCount | None = option(
+        "use this many hosts, or ask the autoscaler for them",
+        default=None,
+        flags="--* -nc",
+        metavar="H",
+    )
+    accelerators_per_host: HostCount | None = option(
+        "fill each host with this many ranks", default=None, metavar="K"
+    )
+    node_selector: Selector | None = option(
+        "use only Ray nodes with this label; KEY!=VALUE for those without",
+        default=None,
+        action="append",
+        metavar="KEY=VALUE",
+    )
+    retries: NoneOrMore = option("repeat a run that loses a rank or a node", default=0)
+    env: Sequence[str] | Mapping[str, str] = option(
+        "send the ranks a variable",
+        default=(),
+        flags="-x",
+        shared=True,
+        action="append",
+        metavar="NAME[=VALUE]",
+    )
+    env_file: PathLike | None = option(
+        "send the ranks these variables (default: .env)", default=None, metavar="FILE"
+    )
+    interface: str | None = option(
+        "the network interface or subnet for the barrier", default=None, metavar="NAME"
+    )
+    bind_to: Binding = option("pin each rank", default="none")
+    stall_timeout: WithUnit[Duration] = option(
+        "how long to wait for a rank's progress", default=60.0
+    )
+    startup_timeout: WithUnit[Duration] = option(
+        "how long to wait for the cluster, its hosts, and each next rank", default=120.0
+    )
+    label: str | None = option(
+        "a name for the system under test, kept in the result",
+        default=None,
+        shared=True,
+        metavar="TEXT",
+    )
+    meta: Sequence[str] | Mapping[str, str] = option(
+        "a fact about that system, also kept",
+        default=(),
+        shared=True,
+        action="append",
+        metavar="KEY=VALUE",
+    )
+    skip_space_check: bool = option(
+        "write even where the storage reports too little free space", default=False
+    )
+    progress: bool | Observer = option(
+        "False for silence, or an `Observer` that receives the progress",
+        default=True,
+        flags="",
+        shared=True,
+    )
+    cancel: threading.Event = option(
+        "an event that interrupts the job when any thread sets it",
+        default_factory=threading.Event,
+        flags="",
+        shared=True,
+    )
 
-    address: str | None
-    hosts: str | Sequence[str] | None
-    hostfile: str | os.PathLike[str] | None
-    num_client_hosts: int | None
-    accelerators_per_host: int | None
-    node_selector: Selector | None
-    retries: int
-    env: Sequence[str] | Mapping[str, str]
-    env_file: str | os.PathLike[str] | None
-    interface: str | None
-    bind_to: str
-    stall_timeout: float
-    startup_timeout: float
-    skip_space_check: bool
-    progress: bool | Observer
-    cancel: threading.Event
-    label: str | None
-    meta: Sequence[str] | Mapping[str, str]
-
-
-@dataclass(frozen=True, kw_only=True)
-class Launch:
-    address: str | None = None
-    """A running Ray cluster. By default RAY_ADDRESS, unless Ray is connected already."""
-    hosts: str | Sequence[str] | None = None
-    """`a,b` or `a:5,b:4`: Ray nodes by name, address or label."""
-    hostfile: str | os.PathLike[str] | None = None
-    num_client_hosts: int | None = None
-    """Use this many hosts: the first of `hosts`, or of the cluster, which may have to grow."""
-    accelerators_per_host: int | None = None
-    """Fill each host with this many ranks, and use as many hosts as that takes."""
-    node_selector: Selector | None = None
-    """`key=value,key!=value`: the labels of the Ray nodes that may run ranks."""
-    retries: int = 0
-    """How often to repeat a whole timed run that has lost a rank or a node."""
-    env: Sequence[str] | Mapping[str, str] = field(default=(), repr=False)
-    """More variables for the ranks: `NAME`, `NAME=VALUE` or a mapping."""
-    env_file: str | os.PathLike[str] | None = None
-    interface: str | None = None
-    """The network interface, or the subnet, for the barrier."""
-    bind_to: str = "none"
-    stall_timeout: float = 60.0
-    """Seconds without progress after which a rank counts as stalled."""
-    startup_timeout: float = 120.0
-    """Seconds to wait for the cluster, for its hosts, and for each next rank to start."""
-    skip_space_check: bool = False
-    """Write even where the storage reports too little free space."""
-    progress: bool | Observer = True
-    """True shows progress on standard error."""
-    cancel: threading.Event = field(default_factory=threading.Event)
-    """Setting it, from any thread, interrupts the job."""
-    label: str | None = None
-    """A name for the system under test. It goes into the result and its folder's name."""
-    meta: Sequence[str] | Mapping[str, str] = ()
-    """A description of that system: `KEY=VALUE` words, or a mapping."""
-
-    def __post_init__(self) -> None:
-        for name in ("stall_timeout", "startup_timeout", "retries"):
-            if getattr(self, name) is None:  # As a script passes on a flag that it was not given.
-                object.__setattr__(self, name, getattr(Launch, name))
-        for name in ("stall_timeout", "startup_timeout"):
-            positive_seconds(getattr(self, name), f"--{name.replace('_', '-')}")
-        for name in ("num_client_hosts", "accelerators_per_host"):
-            if (value := getattr(self, name)) is not None:
-                whole_number(value, f"--{name.replace('_', '-')}", most=_MOST_OF_HOSTS)
-        whole_number(self.retries, "--retries", 0)
+    def check(self) -> None:
+        super().check()
         parse_selector(self.node_selector)
         for text in (self.label or "", *chain.from_iterable(self.meta_pairs.items())):
             if not isinstance(text, str) or len(text) > _LONGEST_TEXT or has_userinfo(text):
@@ -99,8 +116,6 @@ class Launch:
                     "--label or --meta is too long, or has a URL with a password in it",
                     f"Give text of up to {_LONGEST_TEXT:,} characters. It is shown on every page.",
                 )
-        if self.bind_to not in BINDINGS:
-            raise UsageError(f"--bind-to is {self.bind_to!r}", f"Use {', '.join(BINDINGS)}.")
         if self.hosts and self.hostfile:
             raise UsageError("both --hosts and --hostfile are given", "Use one of them.")
 
@@ -169,4 +184,10 @@ class Launch:
             asked = sum(filter(None, slots)) if slots and None not in slots else default
         if asked is None:
             raise UsageError(f"{flag} is missing", f"Add {flag} N, or give each host a count.")
-        return whole_number(asked, flag)
+        return int(read_value(HowMany, asked, flag))
+
+
+def overridden(general: Mapping[str, Any], own: Mapping[str, Any]) -> dict[str, Any]:
+    """Keywords with a job's own on top. Its hosts replace the others, however either is given."""
+    places = dict.fromkeys(("hosts", "hostfile"))
+    return {**general, **(places if places.keys() & own.keys() else {}), **own}

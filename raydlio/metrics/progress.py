@@ -22,11 +22,5 @@ class Observer:
     def progress(self, progress: Progress) -> None:
         """Called when a stage begins, about once a second during it, and when it ends."""
 
-    def timing_begins(self) -> None:
-        """Called when a run is prepared. The timing waits until this returns."""
-
-    def timing_ends(self) -> None:
-        """Called after a complete measurement. The untimed checks wait until this returns."""
-
     def note(self, text: str) -> None:
         """One line that the user should know. It may come from any thread."""

@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import sys
-from argparse import Namespace
 from collections.abc import Callable
 from shutil import get_terminal_size
 from typing import TYPE_CHECKING, Any, TextIO, TypeVar
@@ -15,10 +13,9 @@ from raydlio.output import streams
 from raydlio.output.text import printable, wrapped
 
 if TYPE_CHECKING:
-    from raydlio.results.base import Outcome, Record
+    from raydlio.results.base import Outcome
 
 Value = TypeVar("Value", bound="Outcome")
-Saved = TypeVar("Saved", bound="Record")
 
 BELOW_THE_BAR = 3
 """The exit status of a job that finished, but fell short."""
@@ -65,25 +62,6 @@ def show_result(job: Callable[[], Value], as_json: bool) -> Value:
         raise
     show(result, summary(result), as_json)
     return result
-
-
-def show_runs(
-    parsed: Namespace, verb: Callable[..., Saved], /, *arguments: Any, **keywords: Any
-) -> list[Saved]:
-    """Call the verb, as often as --repeat says. Returns each run's result."""
-    if parsed.repeat is None:
-        return [show_result(lambda: verb(*arguments, **keywords), parsed.json)]
-    from raydlio.studies.repeat.run import repeat
-
-    results: list[Saved] = []
-
-    @functools.wraps(verb)
-    def keeping(*arguments: Any, **keywords: Any) -> Saved:
-        results.append(verb(*arguments, **keywords))
-        return results[-1]
-
-    show_result(lambda: repeat(parsed.repeat, keeping, *arguments, **keywords), parsed.json)
-    return results
 
 
 def print_ending(ending: RaydlioError | Interrupted, as_json: bool) -> None:

@@ -9,19 +9,14 @@ import contextlib
 import posixpath
 import time
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 
-from raydlio.dataset.recipe import DatasetRecipe
 from raydlio.errors import DatasetError, RaydlioError, StorageError, UsageError
-from raydlio.kinds.checkpoint.recipe import CheckpointRecipe
-from raydlio.kinds.kvcache.recipe import CacheRecipe
-from raydlio.kinds.model_load.recipe import ModelRecipe
+from raydlio.metrics.progress import Progress
 from raydlio.rank.context import RankContext
 from raydlio.rank.workspace import removal
 from raydlio.storage.base import Storage, is_partial
-from raydlio.studies.suite.recipe import SuiteRecipe
-from raydlio.workspace.file_list import FileList
 from raydlio.workspace.lease import Lease, in_use, rivals_of
 from raydlio.workspace.proof import Proof, recover
 from raydlio.workspace.recipe import Recipe
@@ -36,13 +31,15 @@ from raydlio.workspace.record import (
 )
 from raydlio.workspace.removal import Tally
 
-RECIPES = (DatasetRecipe, CheckpointRecipe, ModelRecipe, CacheRecipe, SuiteRecipe, FileList)
+REMOVING = Progress("removing raydlio's files", unit="files checked")
+SUITES_DATA = "suite's data"
 
 Clues = dict[type[Recipe], set[str]]
 
 
 @dataclass
 class Findings:
+    recipes: Sequence[type[Recipe]]
     folders: dict[str, Clues] = field(default_factory=dict)
     """Those that have a record, or may hold data with none."""
     recorded: set[str] = field(default_factory=set)
@@ -61,10 +58,15 @@ class Swept:
     failures: list[RaydlioError] = field(default_factory=list)
 
 
-def find(context: RankContext, location: str, skipping: Collection[str] = ()) -> None:
+def find(
+    context: RankContext,
+    location: str,
+    recipes: Sequence[type[Recipe]],
+    skipping: Collection[str] = (),
+) -> None:
     """`skipping` are folders at the top, or "" for the location's own files."""
     context.activity.begin("listing", root=location)
-    found = context.state[Findings] = Findings()
+    found = context.state[Findings] = Findings(recipes)
     for key, _ in context.open_storage(location).walk():
         context.activity.done += 1
         if (folder := folder_of_record(key)) is not None:
@@ -74,7 +76,7 @@ def find(context: RankContext, location: str, skipping: Collection[str] = ()) ->
             found.partials.append(key)
         elif folder is None:
             found.files += 1
-            for kind in RECIPES:
+            for kind in recipes:
                 if clue := kind.clue(key):
                     found.folders.setdefault(clue[0], defaultdict(set))[kind].add(clue[1])
     found.folders = {f: c for f, c in found.folders.items() if f.partition("/")[0] not in skipping}
@@ -108,7 +110,7 @@ def sweep(context: RankContext, holder: Holder, location: str, what_if: bool) ->
             raise busy[0]
         for folder, storage, records, held in work:
             with _noting_failure(swept):
-                swept.tallies[folder] = _empty(context, storage, records, held)
+                swept.tallies[folder] = _empty(context, storage, found.recipes, records, held)
     if not what_if:
         with _noting_failure(swept):
             _remove_strays(context, root, found.partials, swept.tallies)
@@ -122,13 +124,17 @@ def sweep(context: RankContext, holder: Holder, location: str, what_if: bool) ->
 
 
 def _empty(
-    context: RankContext, storage: Storage, records: list[LeaseRecord], lease: Lease | None
+    context: RankContext,
+    storage: Storage,
+    recipes: Sequence[type[Recipe]],
+    records: list[LeaseRecord],
+    lease: Lease | None,
 ) -> Tally:
     """With a lease, `records` are those that it does not know yet. Without, nothing is removed."""
     if lease:
         lease.adopt(records)
         records = lease.records()
-    proof = Proof(storage, records, RECIPES)
+    proof = Proof(storage, records, recipes)
     removing = removal(context, proof, lease, what_if=not lease)
     removing.remove_all()
     if lease:
@@ -158,7 +164,7 @@ def _suites_above(context: RankContext, location: str, own: LeaseRecord) -> Iter
     parent = location.rpartition("/")[0]
     with contextlib.suppress(UsageError):  # There may be none, or it may be closed to this user.
         for rival in rivals_of(own, load_records(context.open_storage(parent or "/"))):
-            if rival.what == SuiteRecipe.what:
+            if rival.what == SUITES_DATA:
                 yield in_use(parent, rival)
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 from dataclasses import dataclass, field
 from importlib import import_module
-from typing import Any, ClassVar, Literal, Self, TypedDict
+from typing import Any, ClassVar, Literal, Self, TypedDict, TypeVar
 
 from raydlio.metrics.hosts import HostFacts, StorageFacts
 from raydlio.results.rules import RulesVerdict
@@ -101,6 +101,9 @@ class Record(Outcome):
         return dataclasses.replace(self, results_path=folder)
 
 
+RecordT = TypeVar("RecordT", bound=Record)
+
+
 @dataclass(frozen=True, kw_only=True)
 class RunResult(Record):
     """The base class of every kind's result."""
@@ -151,6 +154,11 @@ def table_field(columns: str = "") -> Any:
     """
     metadata = {"json": False, "columns": columns.split()}
     return field(default=None, repr=False, compare=False, metadata=metadata)
+
+
+def without_tables(result: RecordT) -> RecordT:
+    tables: Any = {f.name: None for f in dataclasses.fields(result) if "columns" in f.metadata}
+    return dataclasses.replace(result, **tables)
 
 
 def to_plain(value: Any) -> Any:

@@ -46,6 +46,11 @@ class Figure(NamedTuple):
         return show(self.value) + ("" if self.stdev is None else f" ± {show(self.stdev)}")
 
 
+def quantity_of(key: str) -> Quantity:
+    """A saved figure's quantity. It is a plain number if its kind is not installed."""
+    return KNOWN.get(key) or Quantity(key, key, "{:,.4g}".format, None)
+
+
 PERCENT, RATE = ("%", 1.0), ("MiB/s", float(MIB))
 
 MAX_ACCELERATORS = Quantity(

@@ -1,10 +1,13 @@
 """The kinds of result, each found by the `kind` in its JSON file.
 
-Other packages add kinds under the entry-point group `raydlio.kinds`, or call `register`.
+A kind is named under the entry-point group `raydlio.kinds` of its package, as raydlio's own are in
+`pyproject.toml`, or is handed to `register`.
 """
 
 from __future__ import annotations
 
+import contextlib
+import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from importlib.metadata import EntryPoint, entry_points
@@ -12,7 +15,7 @@ from itertools import chain
 from typing import Any, Generic, TypeVar
 
 from raydlio.config.host_plan import HostPlan
-from raydlio.metrics.intervals import Intervals
+from raydlio.errors import UsageError
 from raydlio.results.base import (
     Diagnosis,
     Outcome,
@@ -21,57 +24,63 @@ from raydlio.results.base import (
     RunResult,
     WorkloadResult,
 )
-from raydlio.results.figures import Figure
 from raydlio.results.files import Saved
 from raydlio.results.view import Table, Verdict, View, flatten
 from raydlio.units import counted
 
 ResultT = TypeVar("ResultT", bound=Outcome)
+KindT = TypeVar("KindT", bound="Kind[Any]")
 
 GROUP = "raydlio.kinds"
-BUILT_IN = {
-    "training": "raydlio.kinds.training.view.kind:TRAINING",
-    "checkpoint": "raydlio.kinds.checkpoint.view:CHECKPOINT",
-    "kvcache": "raydlio.kinds.kvcache.view:KVCACHE",
-    "mlperf-kvcache": "raydlio.kinds.kvcache.mlperf.result:MLPERF_KVCACHE",
-    "model-load": "raydlio.kinds.model_load.view:MODEL_LOAD",
-    "find-max": "raydlio.studies.search.view:FIND_MAX",
-    "find-max-rate": "raydlio.studies.search.rate_result:FIND_MAX_RATE",
-    "sweep": "raydlio.studies.search.view:SWEEP",
-    "repeat": "raydlio.studies.repeat.view:REPEAT",
-    "suite": "raydlio.studies.suite.view:SUITE",
-    "mix": "raydlio.studies.mix.view:MIX",
-    "dlio": "raydlio.compat.dlio.view:DLIO",
-}
+"""Kinds of benchmark: raydlio's own and those of other packages."""
+_OTHER_RESULTS = "raydlio.results"
+"""Results that no kind's verb gives, such as a study's or another tool's."""
 _LISTED_RANKS = 8
 
 
 @dataclass(frozen=True)
 class Kind(Generic[ResultT]):
+    """How results of one `kind` are opened and shown. A `Benchmark` can also be run."""
+
     name: str
     result_type: type[ResultT]
     view: Callable[[ResultT], View]
-    load: Callable[[Saved, dict[str, Any], bool], ResultT] | None = None
+    read: Callable[[Saved, dict[str, Any], bool], ResultT] | None = None
     """For another tool's files: reads a result from its main document, with or without tables."""
-    during: Callable[[ResultT, Intervals], list[Figure]] | None = None
-    """For `mix`: the figures of only some of the time, in seconds since `timed_from`."""
 
 
 _registered: dict[str, Kind[Any]] = {}
 
 
-def register(kind: Kind[ResultT]) -> Kind[ResultT]:
+def register(kind: KindT) -> KindT:
     _registered[kind.name] = kind
     return kind
 
 
 def find_kind(name: str) -> Kind[Any] | None:
-    if name not in _registered:
-        if name in BUILT_IN:
-            register(EntryPoint(name, BUILT_IN[name], GROUP).load())
-        elif name in (plugins := entry_points(group=GROUP)).names:
-            register(plugins[name].load())
+    if name not in _registered and (entry := _entries(GROUP, _OTHER_RESULTS).get(name)):
+        try:
+            kind: Kind[Any] = entry.load()
+            return register(kind)
+        except Exception as error:  # Whatever another package raises as it is imported.
+            raise UsageError(
+                f"the kind {name} cannot be loaded from {entry.value}: {error!r}",
+                "Install the package that has it again, or remove that package.",
+            ) from error
     return _registered.get(name)
+
+
+def all_kinds() -> list[Kind[Any]]:
+    """By name. A plug-in that cannot be loaded is left out, so that the others still work."""
+    for name in _entries(GROUP):
+        with contextlib.suppress(UsageError):
+            find_kind(name)
+    return [_registered[name] for name in sorted(_registered)]
+
+
+@functools.cache
+def _entries(*groups: str) -> dict[str, EntryPoint]:
+    return {entry.name: entry for group in groups for entry in entry_points(group=group)}
 
 
 def view_of(result: Outcome) -> View:

@@ -4,20 +4,29 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+from raydlio.config.environment import collect_environment
+from raydlio.config.locations import PathLike
 from raydlio.errors import UsageError
 from raydlio.results.base import FORMAT_VERSION, Outcome, Record
 from raydlio.results.files import UNFINISHED_FILE, Saved
 from raydlio.results.kinds import Kind, find_kind, view_of
 from raydlio.results.step_journal import read_steps
+from raydlio.results.storage_process import StorageProcess
 
 if TYPE_CHECKING:
     import pyarrow as pa
     from pydantic import TypeAdapter
 
+Variables = Sequence[str] | Mapping[str, str]
+
 _UPGRADE = "Open it with the release of raydlio that wrote it, or a later one."
+
+
+def open_store(env: Variables, env_file: PathLike | None) -> StorageProcess:
+    return StorageProcess(collect_environment(exports=env, env_file=env_file))
 
 
 def load(saved: Saved, *, tables: bool = True) -> Outcome:
@@ -28,8 +37,8 @@ def load(saved: Saved, *, tables: bool = True) -> Outcome:
     if document is None:
         raise UsageError(f"{saved.path}: no such file", "Check the name.")
     kind = _kind_of(saved, document)
-    if kind.load:
-        return kind.load(saved, document, tables)
+    if kind.read:
+        return kind.read(saved, document, tables)
     result_type: type = kind.result_type
     try:
         result: Record = _adapter(result_type).validate_python(document)

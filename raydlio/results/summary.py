@@ -9,7 +9,7 @@ from typing import Any
 
 from raydlio.metrics.confidence import margin
 from raydlio.results.base import Diagnosis, ResultWarning, Status
-from raydlio.results.figures import KNOWN, Figure, Quantity
+from raydlio.results.figures import Figure, Quantity, quantity_of
 from raydlio.results.kinds import find_kind
 from raydlio.results.view import Tone, View
 
@@ -32,7 +32,7 @@ class Score:
 
     @property
     def quantity(self) -> Quantity:
-        return KNOWN.get(self.key) or Quantity(self.key, self.key, "{:,.4g}".format, None)
+        return quantity_of(self.key)
 
     @property
     def margin(self) -> float | None:

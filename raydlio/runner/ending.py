@@ -10,16 +10,13 @@ import tempfile
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field, replace
 from datetime import datetime
-from typing import TypeVar
 
 from raydlio.errors import Interrupted, RaydlioError, RunError, StorageError, UsageError
 from raydlio.launch.options import Launch
 from raydlio.launch.ranks.failures import LostError
 from raydlio.launch.signals import deferred
-from raydlio.results.base import Failure, Record, RecordFields, Status
+from raydlio.results.base import Failure, RecordFields, RecordT, Status
 from raydlio.results.folder import ResultsFolder
-
-RecordT = TypeVar("RecordT", bound=Record)
 
 
 def timestamp() -> str:
@@ -36,13 +33,8 @@ class Ending:
     error: BaseException | None = None
     """What the caller gets in place of a return value."""
 
-    def watch(
-        self,
-        work: Callable[[], object],
-        may_refuse: Callable[[], bool],
-        context: Callable[[], str] = lambda: "",
-    ) -> None:
-        """Do the work, and record how it ended. `context` begins the message of a failure.
+    def capture(self, work: Callable[[], object], may_refuse: Callable[[], bool]) -> None:
+        """Do the work, and record how it ended.
 
         While `may_refuse()` holds, a usage error is raised as it is and leaves no result.
         """
@@ -58,11 +50,11 @@ class Ending:
             if isinstance(error, UsageError) and may_refuse():
                 self.folder.discard()
                 raise
-            message, culprits = context() + error.message, tuple(map(asdict, error.culprits))
+            message, culprits = error.message, tuple(map(asdict, error.culprits))
             self.status, self.error = "failed", _as_run_error(message, error)
             self.failure = Failure(message=message, hint=error.hint, ranks=culprits)
         except Exception as error:  # Its traceback follows, once the result is saved.
-            message = f"{context()}unexpected error in the driver: {type(error).__name__}"
+            message = f"unexpected error in the driver: {type(error).__name__}"
             self.status, self.failure, self.error = "failed", Failure(message=message), error
 
     def clean_up_ended_by(self, error: RaydlioError | KeyboardInterrupt, job: str) -> str:

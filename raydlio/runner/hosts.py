@@ -11,7 +11,6 @@ import psutil
 
 from raydlio.config.host_plan import HostPlan, spread
 from raydlio.config.hosts import HostSlots
-from raydlio.config.ranges import positive
 from raydlio.launch.cluster.discovery import is_this_machine
 from raydlio.launch.options import Launch
 from raydlio.launch.ssh import state as ssh_state
@@ -33,9 +32,7 @@ def planned_hosts(launch: Launch, ranks: int) -> tuple[HostPlan, ...]:
 
 
 def stated_memory_bytes(each_gib: float | None, hosts: int) -> float | None:
-    if each_gib is None:
-        return None
-    return positive(each_gib, "--client-host-memory-in-gb") * GIB * hosts
+    return None if each_gib is None else each_gib * GIB * hosts
 
 
 def local_memory_bytes(launch: Launch, hosts: Sequence[HostPlan]) -> int | None:

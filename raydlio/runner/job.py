@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Generic, TypeVar
+from typing import TYPE_CHECKING, Generic, NamedTuple, TypeVar
 
 from raydlio.config.workload import Workload
 from raydlio.results.base import Common, RunResult
@@ -17,11 +17,16 @@ if TYPE_CHECKING:
 ResultT = TypeVar("ResultT", bound=RunResult)
 
 
-class Job(ABC, Generic[ResultT]):
-    """A constructor should refuse whatever can be refused without a cluster.
+class Claim(NamedTuple):
+    """A lease that a job will take."""
 
-    For `--retries` the runner keeps a deep copy of the job as it was before `prepare`.
-    """
+    what: str
+    location: str
+    writes: bool
+
+
+class Job(ABC, Generic[ResultT]):
+    """One attempt at a run. Its constructor refuses whatever can be refused without a cluster."""
 
     workload: Workload | None = None
     """Set by the kinds that run a DLIO workload, for its notes and its storage options."""
@@ -42,6 +47,10 @@ class Job(ABC, Generic[ResultT]):
 
     def data_read(self) -> Iterable[DataRead]:
         """Results are refused there."""
+        return ()
+
+    def claims(self) -> Iterable[Claim]:
+        """A mix refuses jobs whose claims clash, before any has run."""
         return ()
 
     def prepare(self, group: RankGroup) -> None:

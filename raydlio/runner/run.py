@@ -5,12 +5,14 @@ from __future__ import annotations
 import contextlib
 import copy
 import functools
+import itertools
 import platform
-from collections.abc import Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from importlib import import_module
 from importlib.metadata import version
-from typing import TYPE_CHECKING, Any, Generic
+from typing import TYPE_CHECKING, Generic
 
 from raydlio.config.locations import PathLike
 from raydlio.config.workload import Workload
@@ -20,13 +22,15 @@ from raydlio.launch.ranks.failures import LostError
 from raydlio.launch.signals import HURRIED_S
 from raydlio.metrics.hosts import StorageFacts
 from raydlio.metrics.progress import Progress
-from raydlio.results.base import Common, Failure, RecordFields, ResultWarning
+from raydlio.results.base import Common, Failure, RecordFields, RecordT, ResultWarning
 from raydlio.results.folder import ResultsFolder
+from raydlio.results.outside import DataRead
 from raydlio.runner.ending import Ending, timestamp
 from raydlio.runner.ephemeral import ephemeral_data, ephemeral_results
 from raydlio.runner.job import Job, ResultT
 from raydlio.runner.journal import Journal
 from raydlio.runner.session import Session, session
+from raydlio.runner.settings import RunSettings
 from raydlio.runner.storage import describe_storage
 
 if TYPE_CHECKING:
@@ -36,45 +40,79 @@ _LAST_RECORDS_S = 0.8  # `ray job stop` leaves three seconds in all.
 _KILLED = Failure(message="unfinished: the run is still going, or its driver was killed")
 
 
-def run_job(job: Job[ResultT], launch: Launch, results_dir: PathLike | None = None) -> ResultT:
-    """Find or start a cluster, run the job on it, and save its result in a new folder.
+class Work(ABC, Generic[RecordT]):
+    """One run, or a study of many. It is made once it has been checked, and runs once."""
 
-    A run that fails raises `RunError`, and Ctrl-C raises `Interrupted`; each holds the saved
-    `result`. A `UsageError` means that no timing began.
-    """
-    with session(launch, job.workload) as current:
-        root = results_root(results_dir, job.workload)
-        folder = ResultsFolder(root, launch.folder_name(job.name), read=job.data_read())
-        return run_in_session(job, current, folder)
+    def __init__(self, settings: RunSettings, name: str, workload: Workload | None = None) -> None:
+        """`name` begins the name of its folder."""
+        self.settings, self.name, self.workload = settings, name, workload
+
+    def data_read(self) -> Iterable[DataRead]:
+        """Results are refused there."""
+        return ()
+
+    def run(self) -> RecordT:
+        """Find or start a cluster, do the work on it, and save the result in a new folder.
+
+        Work that fails raises `RunError`, and Ctrl-C raises `Interrupted`; each holds the saved
+        `result`. A `UsageError` means that no timing began.
+        """
+        with session(self.settings, self.workload) as current:
+            name = self.settings.folder_name(self.name)
+            return self.run_below(current, self.results_root, name)
+
+    @property
+    def results_root(self) -> PathLike:
+        of_workload = self.workload and self.workload.output.folder
+        return self.settings.results_dir or of_workload or "results"
+
+    def new_folder(self, current: Session, root: PathLike, name: str) -> ResultsFolder:
+        return ResultsFolder(root, name, current.environment, read=self.data_read())
+
+    @abstractmethod
+    def run_below(self, current: Session, root: PathLike, name: str) -> RecordT:
+        """In a new folder in `root`, whose name begins with `name`."""
 
 
-def results_root(results_dir: PathLike | None, workload: Workload | None) -> PathLike:
-    return results_dir or (workload and workload.output.folder) or "results"
+class Run(Work[ResultT]):
+    """A job, which `new_job` makes again for each further attempt."""
 
+    def __init__(self, settings: RunSettings, new_job: Callable[[], Job[ResultT]]) -> None:
+        self.job, self._new_job = new_job(), new_job
+        super().__init__(settings, self.job.name, self.job.workload)
 
-def run_in_session(job: Job[ResultT], current: Session, folder: ResultsFolder) -> ResultT:
-    """After a retry, the job and the folder are those of the last attempt."""
-    found = [ephemeral_results(folder.path), *map(ephemeral_data, job.locations())]
-    warnings = list(filter(None, found))
-    for warning in warnings:
-        current.observer.note(f"warning: {warning.message}")
-    launch = current.launch
-    fresh = _state_of(job) if launch.retries else {}
-    try:
+    def data_read(self) -> Iterable[DataRead]:
+        return self.job.data_read()
+
+    def run_below(self, current: Session, root: PathLike, name: str) -> ResultT:
+        return self.run_in(current, self.new_folder(current, root, name))
+
+    def run_in(self, current: Session, folder: ResultsFolder) -> ResultT:
+        """After a retry, the job and the folder are those of the last attempt."""
+        found = [ephemeral_results(folder.path), *map(ephemeral_data, self.job.locations())]
+        warnings = list(filter(None, found))
+        for warning in warnings:
+            current.observer.note(f"warning: {warning.message}")
+        retries = current.launch.retries
         with folder.opened(current.environment):
-            for retry in range(1, launch.retries + 1):
+            for retry in range(1, retries + 1):
                 try:
-                    return _Attempt(job, current, is_first=retry == 1).run(folder, warnings)
+                    return _Attempt(self.job, current, is_first=retry == 1).run(folder, warnings)
                 except LostError as error:
                     warnings.append(_retried(retry, error))
                     current.observer.note(f"warning: {warnings[-1].message}")
                     _wait_for_dead_nodes(current, error)
-                job.__dict__ = fresh
-                fresh = _state_of(job)
+                self.job = self._new_job()
                 folder.renew(retry)
-            return _Attempt(job, current, is_first=not launch.retries).run(folder, warnings)
-    finally:
-        current.launch = launch
+            return _Attempt(self.job, current, is_first=not retries).run(folder, warnings)
+
+
+def run_job(job: Job[ResultT], launch: Launch, results_dir: PathLike | None = None) -> ResultT:
+    """Runs a job that was made by hand, as `Work.run` does. Each retry gets a copy of it."""
+    unused = copy.deepcopy(job) if launch.retries else None
+    jobs = itertools.chain([job], (copy.deepcopy(unused or job) for _ in itertools.count()))
+    settings = RunSettings.among(launch.as_keywords() | {"results_dir": results_dir})
+    return Run(settings, jobs.__next__).run()
 
 
 class _Attempt(Generic[ResultT]):
@@ -91,7 +129,7 @@ class _Attempt(Generic[ResultT]):
         self._job.results_path = folder.path
         # The result is saved before the ranks and the cluster are taken down.
         with contextlib.ExitStack() as stack:
-            ending.watch(lambda: self._work(stack, ending), lambda: self._may_refuse)
+            ending.capture(lambda: self._work(stack, ending), lambda: self._may_refuse)
             if self._group and ending.failure:
                 with contextlib.suppress(RaydlioError):
                     self._group.collect(_LAST_RECORDS_S)
@@ -113,14 +151,14 @@ class _Attempt(Generic[ResultT]):
             job.prepare(group)
             self._storage = describe_storage(group, job.locations())
             self._may_refuse = False
-            group.observer.timing_begins()
+            self._session.gate.enter()
             self._timed_from = timestamp()
             self._measure(group, ending)
             self._has_measured = True
         except KeyboardInterrupt:
             raise Interrupted(_last_seen(self._group)) from None
         try:
-            group.observer.timing_ends()
+            self._session.gate.leave()
             job.follow_up(group)
         except KeyboardInterrupt:
             ending.error = Interrupted("interrupted after the run had completed")
@@ -167,10 +205,6 @@ class _Attempt(Generic[ResultT]):
         return replace(
             result, timed_from=self._timed_from, warnings=warnings, storage=self._storage
         )
-
-
-def _state_of(job: Job[Any]) -> dict[str, Any]:
-    return copy.deepcopy(vars(job), {id(job): job, id(job.workload): job.workload})
 
 
 def _on_as_many_hosts(launch: Launch, hosts: int) -> Launch:

@@ -20,6 +20,16 @@ if TYPE_CHECKING:
     from raydlio.launch.ranks.group import RankGroup
 
 
+class Gate:
+    """The timing of a run begins and ends here. A study holds runs at it to run them together."""
+
+    def enter(self) -> None:
+        """The run is prepared. Its timing waits until this returns."""
+
+    def leave(self) -> None:
+        """The measurement is complete. The untimed checks wait until this returns."""
+
+
 class Session:
     def __init__(self, launch: Launch, workload: Workload | None, observer: Observer) -> None:
         self.launch, self.observer = launch, observer
@@ -29,6 +39,22 @@ class Session:
         self._cluster = contextlib.ExitStack()
         self._connected = False
         self._noted: set[tuple[str, str]] = set()
+        self.gate = Gate()
+
+    def child(self, launch: Launch, workload: Workload | None, observer: Observer) -> Session:
+        """For one of a study's runs, on this session's cluster."""
+        self.connect()
+        child = Session(launch, workload, observer)
+        child._connected, child._noted = True, self._noted
+        child.note_workload(workload)
+        return child
+
+    def note_workload(self, workload: Workload | None) -> None:
+        """Says each of its notes once, however many runs have it."""
+        for note in workload.notes if workload else ():
+            if ("workload", note) not in self._noted:
+                self._noted.add(("workload", note))
+                self.observer.note(f"note: {note}")
 
     def connect(self) -> None:
         """Find or start the cluster, which then lasts as long as the session."""
@@ -62,9 +88,8 @@ class Session:
 def session(launch: Launch, workload: Workload | None = None) -> Iterator[Session]:
     try:
         with interruptible(), showing(launch.progress) as observer:
-            for note in workload.notes if workload else ():
-                observer.note(f"note: {note}")
             current = Session(launch, workload, observer)
+            current.note_workload(workload)
             with current._cluster:
                 yield current
     except KeyboardInterrupt as interrupt:

@@ -1,85 +1,76 @@
 """Jobs described in a YAML file, as `mix` and `suite` take them.
 
-A job's keys are the keyword arguments of its kind's function, so each is checked against that
-function's own signature, before anything starts.
+A job's keys are the settings of its kind, so a file accepts what the command does.
 """
 
 from __future__ import annotations
 
-import difflib
-import inspect
+import contextlib
 import re
-import typing
 import unicodedata
-from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass, replace
-from typing import Any
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
 
-import raydlio
 from raydlio.config.locations import PathLike
-from raydlio.config.parsing.values import BadValue, convert
+from raydlio.config.settings import Settings, nearest, option
 from raydlio.config.textfile import read_text
-from raydlio.config.workload import Workload
 from raydlio.config.yamltext import LocatedMap, parse_yaml
-from raydlio.errors import ConfigError, UsageError
-from raydlio.launch.options import Launch
-from raydlio.results.base import Record
-from raydlio.units import parse_seconds
+from raydlio.errors import ConfigError, SettingError, UsageError
+from raydlio.launch.options import Launch, overridden
+from raydlio.runner.benchmark import (
+    Benchmark,
+    benchmarks,
+    choose_benchmark,
+    find_benchmark,
+    settings_for,
+)
 
-VERBS = {
-    "training": "run",
-    "checkpoint": "checkpoint",
-    "kvcache": "kvcache",
-    "model-load": "model_load",
-    "find-max": "find_max",
-}
-"""Each kind's function in `raydlio`."""
 MAX_JOBS = 64
-_PLACEMENT = {"hosts": str, "num_client_hosts": int, "accelerators_per_host": int, "bind_to": str}
-_WORKLOAD = ("model", "accelerator_type", "config", "params")
-_SET_BY_THE_CALLER = ("workload", "results_dir", "options", "return")
+SEARCH = "find-max"
+
+
+class JobKeys(Settings):
+    """What a file says of a job, besides the settings of its kind."""
+
+    kind: str = option("the job's kind, such as training", flags="")
+    name: str | None = option("its name in the result (default: the kind)", default=None, flags="")
+
+
+KeysT = TypeVar("KeysT", bound=JobKeys, covariant=True)
 
 
 @dataclass(frozen=True, kw_only=True)
-class JobSpec:
+class JobSpec(Generic[KeysT]):
     name: str
-    kind: str
-    workload: Workload | None
-    arguments: Mapping[str, Any]
-    extra: Mapping[str, Any]
-    """The keys that the file's reader allowed besides, as they were written."""
-    where: str = ""
+    benchmark: Benchmark[Any, Any]
+    is_search: bool
+    keys: KeysT
+    given: Mapping[str, Any]
+    """The settings of its kind, as they were written."""
+    where: str
     """The file and line."""
+    lines: Mapping[str, str]
+    """Likewise for each key."""
 
     @property
-    def verb(self) -> Callable[..., Record]:
-        function: Callable[..., Record] = getattr(raydlio, VERBS[self.kind])
-        return function
+    def kind(self) -> str:
+        return SEARCH if self.is_search else self.benchmark.name
 
-    @property
-    def placement(self) -> Launch:
-        return _placement(self.arguments)
+    def settings(self, study: Launch, **own: Any) -> Any:
+        """The job's keys win over the cluster settings of its study."""
+        general = Launch.among(study.as_keywords()).as_keywords()
+        with self.located():
+            given = overridden(general, {**self.given, **own})
+            return settings_for(self.benchmark, given, searching=self.is_search)
 
-    def run(self, **options: Any) -> Record:
-        """The job's own keys win over `options`."""
-        if "hosts" in self.arguments:
-            options = {**options, "hostfile": None}
-        return self.verb(*filter(None, [self.workload]), **{**options, **self.arguments})
-
-    def with_arguments(self, **arguments: Any) -> JobSpec:
-        return replace(self, arguments={**self.arguments, **arguments})
-
-    def seconds(self, key: str, default: float) -> float:
-        try:
-            return parse_seconds(self.extra[key]) if self.extra.get(key) is not None else default
-        except ValueError as error:
-            raise ConfigError(f"{self.where}: {key} {error}") from None
+    def located(self) -> contextlib.AbstractContextManager[None]:
+        """A refusal in this block gets the job's name and line."""
+        return _located(self.where, self.lines, f"the job {self.name}: ")
 
 
-def read_jobs(
-    path: PathLike, what: str, kinds: Collection[str], extra: Collection[str]
-) -> list[JobSpec]:
-    """`what` names the sort of file. `extra` are the keys that its jobs may have besides."""
+def read_jobs(path: PathLike, what: str, keys: type[KeysT]) -> list[JobSpec[KeysT]]:
+    """`what` names the sort of file. If its `keys` have `of`, a job may be a search."""
     document = parse_yaml(read_text(path, what), str(path))
     hint = (
         f"A {what} has `jobs:`, with a list of jobs such as `- {{name: a, kind: training, ...}}`."
@@ -96,9 +87,9 @@ def read_jobs(
         raise ConfigError(f"{where}: no list of jobs", hint)
     if len(entries) > MAX_JOBS:
         raise ConfigError(f"{where}: {len(entries):,} jobs", f"Keep it to {MAX_JOBS}.")
-    jobs: dict[str, JobSpec] = {}
+    jobs: dict[str, JobSpec[KeysT]] = {}
     for entry in entries:
-        job = _job(_keys_of(entry), kinds, extra)
+        job = _job(_keys_of(entry), keys)
         if jobs.setdefault(folder_of(job.name), job) is not job:
             raise ConfigError(f"{job.where}: a second job named {job.name}", "Give each a `name`.")
     return list(jobs.values())
@@ -124,79 +115,62 @@ def _shown(key: str) -> str:
     return re.split(r"[=:]", key)[0][:60]
 
 
-def _job(
-    keys: dict[str, tuple[Any, str]], kinds: Collection[str], extra: Collection[str]
-) -> JobSpec:
-    where = next(iter(keys.values()))[1]
-    spelt, line = keys.pop("kind", (None, where))
-    kind = str(spelt).strip().lower().replace("_", "-")
-    if (kind := "training" if kind == "run" else kind) not in kinds:
-        problem = f"the kind is {str(spelt)[:40]!r}" if spelt else "this job has no kind"
-        raise ConfigError(f"{line}: {problem}", f"Write `kind:` with one of {', '.join(kinds)}.")
-    name, line = keys.pop("name", (kind, where))
-    name = unicodedata.normalize("NFC", name) if isinstance(name, str) else ""
-    if not re.fullmatch(r"\w[\w .-]{0,39}", name):
-        raise ConfigError(
-            f"{line}: the name is not a few words", "Use up to 40 letters, digits, spaces and .-_"
-        )
-    verb = getattr(raydlio, VERBS[kind])
-    hints = typing.get_type_hints(verb)
-    takes_workload = "workload" in hints
-    types = {k: hint for k, hint in hints.items() if k not in _SET_BY_THE_CALLER} | _PLACEMENT
-    allowed = [*types, *extra, *(_WORKLOAD if takes_workload else ())]
-    arguments = {}
-    for key, (value, line) in keys.items():
-        if key not in allowed:
-            near = difflib.get_close_matches(key, allowed, 1)
-            hint = f"Did you mean {near[0]}?" if near else f"It may have: {', '.join(allowed)}."
-            raise ConfigError(f"{line}: a {kind} job has no key {_shown(key)}", hint)
-        if key in types and key not in extra and value is not None:
-            try:
-                arguments[key] = _typed(types[key], value)
-            except BadValue as error:
-                raise ConfigError(f"{line}: {key} {error}") from None
-    try:
-        _placement(arguments).named_hosts  # noqa: B018
-        workload = _workload({k: v for k, (v, _) in keys.items()}) if takes_workload else None
-    except UsageError as error:
-        is_placed = error.message.startswith(where.rpartition(", ")[0])
-        raise ConfigError(
-            error.message if is_placed else f"{where}: {error.message}", error.hint
-        ) from None
-    others = {key: value for key, (value, _) in keys.items() if key in extra}
+def _job(written: Mapping[str, tuple[Any, str]], model: type[KeysT]) -> JobSpec[KeysT]:
+    lines = {key: line for key, (_, line) in written.items()}
+    values = {key: value for key, (value, _) in written.items()}
+    where = next(iter(lines.values()))
+    given = {k: v for k, v in values.items() if k not in model.options() and v is not None}
+    with _located(where, lines):
+        benchmark, is_search = _kind_of(values, given, may_search="of" in model.options())
+        keys, options = model.among(values), benchmark.model(is_search).options()
+        kind = SEARCH if is_search else benchmark.name
+        name = unicodedata.normalize("NFC", keys.name or kind)
+        if not re.fullmatch(r"\w[\w .-]{0,39}", name):
+            hint = "Use up to 40 letters, digits, spaces and .-_"
+            raise SettingError("name", "the name is not a few words", hint)
+        allowed = [key for key, each in options.items() if each.flags and not each.is_shared]
+        for key in (key for key in values if key not in (*allowed, *model.options())):
+            if key in options and options[key].flags:
+                hint = f"Give {options[key].label} on the command line."
+                raise SettingError(key, f"{key} is the same for all jobs", hint)
+            hint = benchmark.model(is_search).left_out.get(key)
+            hint = hint or nearest(key, [*model.options(), *allowed])
+            raise SettingError(key, f"a {kind} job has no key {_shown(key)}", hint)
     return JobSpec(
-        name=name, kind=kind, workload=workload, arguments=arguments, extra=others, where=where
+        name=name,
+        benchmark=benchmark,
+        is_search=is_search,
+        keys=keys,
+        given=given,
+        where=where,
+        lines=lines,
     )
 
 
-def _placement(arguments: Mapping[str, Any]) -> Launch:
-    return Launch(**{key: arguments[key] for key in _PLACEMENT if key in arguments})
+def _kind_of(
+    values: Mapping[str, Any], given: Mapping[str, Any], may_search: bool
+) -> tuple[Benchmark[Any, Any], bool]:
+    """And whether the job is a search of that kind."""
+    spelt = str(values.get("kind") or "")
+    if may_search and spelt.strip().lower().replace("_", "-") == SEARCH:
+        return choose_benchmark(given, values.get("of"), searching=True), True
+    if values.get("of") is not None and may_search:
+        raise SettingError("of", f"`of` goes with `kind: {SEARCH}`", "Leave it out.")
+    if benchmark := find_benchmark(spelt):
+        return benchmark, False
+    choices = [*(each.name for each in benchmarks()), *[SEARCH] * may_search]
+    problem = f"the kind is {spelt[:40]!r}" if spelt else "this job has no kind"
+    raise SettingError("kind", problem, f"Write `kind:` with one of {', '.join(choices)}.")
 
 
-def missing_arguments(job: JobSpec) -> list[str]:
-    parameters = inspect.signature(job.verb).parameters.values()
-    needed = (p.name for p in parameters if p.kind is p.KEYWORD_ONLY and p.default is p.empty)
-    return [name for name in needed if name not in job.arguments]
-
-
-def _typed(hint: Any, value: Any) -> Any:
-    choices = typing.get_args(hint) or (hint,)
-    if typing.get_origin(hint) is typing.Literal:
-        return convert(hint, value)
-    if str in choices and isinstance(value, list):
-        value = ",".join(map(str, value))
-    plain = next((each for each in (str, bool, float, int) if each in choices), None)
-    return convert(plain or next(c for c in choices if c is not type(None)), value)
-
-
-def _workload(keys: Mapping[str, Any]) -> Workload:
-    model, config = keys.get("model"), keys.get("config")
-    if bool(model) == bool(config):
-        raise UsageError("this job needs either `model` or `config`", "Name a preset, or a file.")
-    accelerator = keys.get("accelerator_type")
-    base = (
-        Workload.preset(str(model), accelerator and str(accelerator))
-        if model
-        else Workload.from_file(str(config))
-    )
-    return base.override(keys.get("params") or {})
+@contextlib.contextmanager
+def _located(where: str, lines: Mapping[str, str], lead: str = "") -> Iterator[None]:
+    try:
+        yield
+    except UsageError as error:
+        message, name = error.message, error.name if isinstance(error, SettingError) else ""
+        if name:  # A file has keys where a command has flags.
+            message = re.sub(rf"^--(no-)?{name.replace('_', '-')}\b", name, message)
+        if not message.startswith(where.rpartition(", ")[0]):  # A workload's key knows its line.
+            message = f"{lines.get(name, where)}: {lead}{message}"
+        raise ConfigError(message, error.hint) from None

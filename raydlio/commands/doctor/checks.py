@@ -9,14 +9,16 @@ import threading
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import replace
-from typing import TYPE_CHECKING, Unpack
+from typing import TYPE_CHECKING
 
 from raydlio.commands.doctor.dataset import compare_views
 from raydlio.commands.doctor.health import Health, HostHealth
 from raydlio.config.locations import NULL, data_location, normalize_location, reads_files
+from raydlio.config.settings import verb
 from raydlio.config.workload import Workload
+from raydlio.dataset.settings import DatasetSettings
 from raydlio.errors import ClusterError, RaydlioError, RunError, UsageError
-from raydlio.launch.options import Launch, LaunchOptions
+from raydlio.launch.options import Launch
 from raydlio.launch.ssh.messages import UnfitHostsError
 from raydlio.metrics.health import Finding, HostCheck, findings
 from raydlio.metrics.progress import Observer, Progress
@@ -35,15 +37,16 @@ _ALONE_AT_ONCE = 32
 _ALONE_TIMEOUT_S = 15.0  # A host that has just failed a check may well be gone.
 
 
-def doctor(
-    workload: Workload | None = None,
-    *,
-    data_dir: str | os.PathLike[str] | None = None,
-    **options: Unpack[LaunchOptions],
-) -> Health:
-    """A check that fails is a finding, not an exception."""
-    launch = with_ranks_per_host(Launch(**options), 1)
-    examination = _Examination(workload, data_dir)
+class DoctorSettings(DatasetSettings, Launch):
+    """With neither a workload nor `data_dir`, no storage is checked."""
+
+
+@verb(DoctorSettings)
+def doctor(settings: DoctorSettings) -> Health:
+    """Check the hosts, their network and the storage. A check that fails is a finding."""
+    workload = settings.required_workload() if settings.names_workload or settings.params else None
+    launch = with_ranks_per_host(settings, 1)
+    examination = _Examination(workload, settings.data_dir)
     with session(launch, workload) as current:
         try:
             with current.start_ranks(host_count(current), checked=False) as group:

@@ -7,19 +7,19 @@ import re
 from argparse import SUPPRESS, Namespace
 from collections.abc import Sequence
 from datetime import datetime
-from typing import Any
+from typing import Any, get_args
 
-from raydlio.commands.arguments.flags import launch_options
 from raydlio.compat import flags
 from raydlio.compat.dlio.folder import Filing
 from raydlio.compat.dlio.workloads import named_workload
 from raydlio.compat.execution import execute, preview
 from raydlio.compat.request import ToolRequest
+from raydlio.config.flags import given_flags
 from raydlio.config.overrides import parse_params
 from raydlio.config.parser import Parser
 from raydlio.config.workload import Workload
 from raydlio.errors import ConfigError, UsageError
-from raydlio.launch.options import BINDINGS, Launch
+from raydlio.launch.options import Binding, Launch
 
 _USAGE = "%(prog)s workload=NAME [++workload.KEY=VALUE ...] [++hydra.run.dir=DIR] [FLAGS]"
 _DESCRIPTION = """\
@@ -64,7 +64,7 @@ def translate(arguments: Namespace, overrides: Sequence[str]) -> ToolRequest:
     config_folder = params.pop("hydra.output_subdir", ".hydra")
     if not re.fullmatch(r"\.?\w[\w.-]*", config_folder):
         raise UsageError(f"hydra.output_subdir is {config_folder!r}", "Give a folder's name.")
-    options = launch_options(arguments)
+    options = given_flags(arguments, Launch)
     asked = arguments.num_accelerators
     ranks = Launch(**options).ranks(arguments.num_processes if asked is None else asked, "-np", 1)
     workload = named_workload(name, arguments.config_dir, ranks).override(params)
@@ -93,7 +93,7 @@ def _add_mpirun_spellings(parser: Parser) -> None:
     add("-H", "-host", "--host", "-hosts", dest="hosts", action="append")
     add("-hostfile", "-machinefile", "--machinefile", "-f", dest="hostfile")
     add("-N", "-npernode", "--npernode", "-ppn", "--ppn", dest="accelerators_per_host", type=int)
-    add("-bind-to", dest="bind_to", choices=BINDINGS)
+    add("-bind-to", dest="bind_to", choices=get_args(Binding))
     flags.add_unused(
         parser, {("--mca", "-mca"): 2, ("-oversubscribe",): 0, ("-allow-run-as-root",): 0}
     )

@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from raydlio.commands.arguments.flags import launch_options
 from raydlio.compat import flags
 from raydlio.compat.dlio.folder import Filing, MlpstorageCall
 from raydlio.compat.execution import execute, preview
@@ -17,15 +16,17 @@ from raydlio.compat.mlpstorage.datasize_command import show_checkpoint_size, sho
 from raydlio.compat.mlpstorage.rules import Edition
 from raydlio.compat.mlpstorage.verbs import MODES, refuse_lacking
 from raydlio.compat.request import ToolRequest
+from raydlio.config.flags import given_flags
 from raydlio.config.locations import NULL, checkpoint_location, data_location
 from raydlio.config.parser import Parser, verb_first
 from raydlio.config.presets import is_mlperf, presets
-from raydlio.config.ranges import whole_number
+from raydlio.config.settings import read_value
+from raydlio.config.value_types import HowMany
 from raydlio.config.workload import Workload
 from raydlio.dataset.files import default_processes
 from raydlio.errors import UsageError
-from raydlio.kinds.checkpoint.driver import configured
 from raydlio.kinds.checkpoint.plan import full_ranks
+from raydlio.kinds.checkpoint.settings import CheckpointSettings
 from raydlio.launch.options import Launch
 from raydlio.output.printing import note
 from raydlio.results.rules import Category
@@ -87,7 +88,9 @@ def read_command(first: str, words: Sequence[str]) -> tuple[Command, Namespace]:
     for add in (flags.add_benchmark, flags.add_universal, flags.add_job):
         add(parser)
     arguments, rest = flags.parse(parser, words, typed_wins=bool(mode))
-    arguments.loops = 1 if arguments.loops is None else whole_number(arguments.loops, "--loops")
+    arguments.loops = (
+        1 if arguments.loops is None else read_value(HowMany, arguments.loops, "--loops")
+    )
     places.fill_from_variables(arguments)
     benchmark = _choice(parser, rest, tuple(VERBS)) if mode else first
     verbs = VERBS[benchmark]
@@ -114,13 +117,17 @@ def read_command(first: str, words: Sequence[str]) -> tuple[Command, Namespace]:
 
 def translate(command: Command, arguments: Namespace) -> ToolRequest:
     preset = _preset(command, arguments)
-    model, options = str(preset.preset_name), launch_options(arguments)
+    model, options = str(preset.preset_name), given_flags(arguments, Launch)
     settings = _storage_settings(command, arguments)
     workload = preset.override(settings).override(arguments.params)
     workload = workload.override(_own_settings(command, arguments, workload))
     if command.benchmark == "checkpointing":
-        writes, reads = arguments.num_checkpoints_write, arguments.num_checkpoints_read
-        workload = configured(workload, writes, reads, arguments.subset)
+        workload = CheckpointSettings(
+            workload,
+            num_checkpoints_write=arguments.num_checkpoints_write,
+            num_checkpoints_read=arguments.num_checkpoints_read,
+            subset=arguments.subset,
+        ).chosen
     _check_protocol(command, workload)
     suffix = "datagen" if command.verb == "datagen" else preset.accelerator
     recorded = {name: each for name, each in vars(arguments).items() if name not in _NOT_RECORDED}
@@ -146,7 +153,7 @@ def translate(command: Command, arguments: Namespace) -> ToolRequest:
 
 
 def _edition(command: Command, arguments: Namespace, workload: Workload) -> Edition:
-    hosts = named_host_count(Launch(**launch_options(arguments)))
+    hosts = named_host_count(Launch(**given_flags(arguments, Launch)))
     is_training = command.benchmark == "training"
     return Edition(
         version=3 if command.mode else 2,

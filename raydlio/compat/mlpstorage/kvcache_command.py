@@ -9,27 +9,28 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from raydlio.commands.arguments.flags import add_launch, launch_options
 from raydlio.compat import flags
 from raydlio.compat.execution import looped
 from raydlio.compat.mlpstorage import places
 from raydlio.compat.mlpstorage.datasize import named_host_count
 from raydlio.compat.mlpstorage.kvcache_files import KvCacheFolder
+from raydlio.config.flags import add_flags, add_json, given_flags
 from raydlio.config.locations import normalize_location
 from raydlio.config.parser import Parser
-from raydlio.config.ranges import positive_seconds
+from raydlio.config.settings import read_value
+from raydlio.config.value_types import Duration, HowMany, Size
 from raydlio.errors import UsageError
 from raydlio.kinds.kvcache.mlperf.driver import MlperfKvCache
 from raydlio.kinds.kvcache.mlperf.pattern import GENERATION_S, LONGEST_TOKENS, OPTIONS, Option
 from raydlio.kinds.kvcache.mlperf.result import MlperfKvCacheResult
 from raydlio.kinds.kvcache.models import find_model
-from raydlio.kinds.kvcache.plan import size_in_bytes
 from raydlio.launch.options import Launch
 from raydlio.output.printing import note, show
 from raydlio.output.text import table
 from raydlio.results.rules import Finding
-from raydlio.runner.run import run_in_session
+from raydlio.runner.run import Run
 from raydlio.runner.session import session
+from raydlio.runner.settings import RunSettings
 from raydlio.units import counted, format_bytes, format_seconds
 
 _USAGE = "%(prog)s run|datasize [FLAGS]"
@@ -69,8 +70,8 @@ def main(mode: str, words: Sequence[str]) -> int:
     if rest not in (["run"], ["datasize"]):
         parser.error("expected run or datasize")
     places.fill_from_variables(arguments)
-    options, launch = _options(mode, arguments), Launch(**launch_options(arguments))
-    trials = launch.ranks(arguments.trials, "--trials")
+    options, launch = _options(mode, arguments), RunSettings(**given_flags(arguments, Launch))
+    trials = read_value(HowMany, arguments.trials, "--trials")
     each = launch.ranks(arguments.accelerators_per_host, "--npernode", 1)
     hosts = named_host_count(launch) or 1
     ranks = launch.ranks(arguments.num_processes, "--num-processes", each * hosts)
@@ -89,7 +90,7 @@ def main(mode: str, words: Sequence[str]) -> int:
             options,
             trials=trials,
             delay_s=_not_negative(arguments, "inter_option_delay"),
-            capacity_bytes=None if capacity is None else size_in_bytes(capacity, "--capacity"),
+            capacity_bytes=None if capacity is None else read_value(Size, capacity, "--capacity"),
             findings=list(_findings(mode, arguments, parent)),
         )
 
@@ -97,13 +98,13 @@ def main(mode: str, words: Sequence[str]) -> int:
         recorded = {name: getattr(arguments, name) for name in (*_OPEN, "systemname")}
         with session(launch) as current:
             folder = KvCacheFolder(parent, current.environment, recorded | {"mode": mode})
-            return run_in_session(job(), current, folder)
+            return Run(launch, job).run_in(current, folder)
 
     job()  # Refuses what it can before a folder is claimed.
     if arguments.what_if:
         _show_plan(options, ranks, trials, arguments.json)
         return 0
-    loops = 1 if arguments.loops is None else launch.ranks(arguments.loops, "--loops")
+    loops = 1 if arguments.loops is None else read_value(HowMany, arguments.loops, "--loops")
     looped(run, loops, arguments.json)
     return 0
 
@@ -134,7 +135,8 @@ def _parser(mode: str) -> Parser:
         add(_flag(name), nargs="?", const=True, help="not supported")
     flags.add_unused(parser, _UNUSED)
     flags.add_universal(parser)
-    add_launch(parser)
+    add_flags(parser, Launch)
+    add_json(parser)
     return parser
 
 
@@ -156,7 +158,7 @@ def _options(mode: str, arguments: Namespace) -> list[Option]:
     changes: dict[str, Any] = {
         "model": find_model(arguments.model).name,
         "users": arguments.num_users,
-        "duration_s": positive_seconds(arguments.duration, "--duration"),
+        "duration_s": read_value(Duration, arguments.duration, "--duration"),
         "cpu_memory_gib": _not_negative(arguments, "cpu_mem_gb"),
         "generation": arguments.generation_mode,
         "multi_turn": not arguments.disable_multi_turn,

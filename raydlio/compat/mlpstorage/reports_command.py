@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from raydlio.commands.arguments.flags import add_launch
 from raydlio.compat import flags
 from raydlio.compat.mlpstorage import places
 from raydlio.compat.mlpstorage.aggregate import figure_lines
 from raydlio.compat.mlpstorage.reportgen import reportgen
 from raydlio.config.environment import collect_environment
+from raydlio.config.flags import add_flags, add_json
+from raydlio.launch.options import Launch
 from raydlio.output.printing import note, show
 from raydlio.results.rules import CATEGORIES, DISCLAIMER
 
@@ -23,7 +24,8 @@ def main(words: Sequence[str]) -> int:
     parser = flags.new_parser("reports", "%(prog)s reportgen [FLAGS]", _DESCRIPTION)
     parser.add_argument("--output-dir", metavar="D", help="default: --results-dir")
     flags.add_universal(parser)
-    add_launch(parser, hidden=True)
+    add_flags(parser, Launch, hidden=True)
+    add_json(parser)
     arguments, rest = flags.parse(parser, words)
     if rest != ["reportgen"]:
         parser.error("expected reportgen")

@@ -8,7 +8,8 @@ from typing import Any
 from raydlio.config.distribution import Distribution
 from raydlio.config.parsing import keys
 from raydlio.config.parsing.references import resolve
-from raydlio.config.parsing.values import BadValue, convert, shown
+from raydlio.config.parsing.scalars import shown
+from raydlio.config.parsing.values import BadValue, convert
 from raydlio.config.yamltext import DEEPEST, LocatedMap, parse_inline
 from raydlio.errors import ConfigError
 

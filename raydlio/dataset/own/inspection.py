@@ -9,11 +9,14 @@ from collections.abc import Iterable, Mapping
 from dataclasses import asdict, replace
 from pathlib import Path
 from statistics import fmean, median, pstdev
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import TYPE_CHECKING, Any
 
 from raydlio.config.locations import NULL, PathLike, data_location
 from raydlio.config.masking import MASK
+from raydlio.config.settings import option, verb
+from raydlio.config.value_types import HowMany
 from raydlio.config.workload import Workload
+from raydlio.config.workload_settings import StepSettings
 from raydlio.dataset.listing import SAMPLE_FILES
 from raydlio.dataset.own.globs import split_glob
 from raydlio.dataset.own.read_only import no_advice_to_write
@@ -22,7 +25,7 @@ from raydlio.dataset.own.sampling import DatasetSurvey, SampledSplit, survey
 from raydlio.dataset.own.trouble import assumptions, layout_warnings
 from raydlio.errors import DatasetError, UsageError
 from raydlio.launch.cluster.discovery import cluster
-from raydlio.launch.options import Launch, LaunchOptions
+from raydlio.launch.options import Launch
 from raydlio.metrics.progress import Observer, Progress
 from raydlio.results.view import flatten
 from raydlio.runner.session import session
@@ -36,60 +39,51 @@ _USUAL_READER = {"reader.read_threads": 4, "reader.file_shuffle": "seed"}
 _SAVED_HEADER = "# Written by `raydlio inspect`.\n"
 
 
-def inspect(
-    data_dir: PathLike,
-    *,
-    save: PathLike | None = None,
-    num_accelerators: int | None = None,
-    batch_size: int | None = None,
-    step_time: float | None = None,
-    params: Mapping[str, Any] | None = None,
-    **options: Unpack[LaunchOptions],
-) -> Inspection:
+class InspectSettings(StepSettings, Launch, group="dataset"):
+    data_dir: PathLike = option(
+        "a folder, a quoted glob or s3://bucket/prefix", kw_only=False, metavar="D"
+    )
+    save: PathLike | None = option(
+        "write a workload for --config", default=None, metavar="FILE.yaml"
+    )
+    num_accelerators: HowMany | None = option(
+        "judge the shards for this many ranks", default=None, flags="--* -na"
+    )
+
+
+@verb(InspectSettings)
+def inspect(settings: InspectSettings) -> Inspection:
     """List a folder, a glob or one file from the first host, and look at a sample of the files.
 
-    `save` names a YAML file for the workload. `num_accelerators` is the job that the shards are
-    judged for. `params` are workload keys, and win over what is found.
+    `params` win over what is found.
     """
-    launch = Launch(**options)
-    given = with_glob(Workload().override(params or {}).with_step(batch_size, step_time), data_dir)
-    ranks = (
-        None if num_accelerators is None else launch.ranks(num_accelerators, "--num-accelerators")
-    )
-    if save is not None:
-        _require_savable(Path(save).expanduser())
-    found = _inspect(given, data_dir, launch, ranks)
-    if save is not None:
-        _save(found, Path(save).expanduser())
+    given = with_glob(Workload().override(settings.changes), settings.data_dir)
+    if saved := Path(settings.save).expanduser() if settings.save else None:
+        _require_savable(saved)
+    found = _inspect(given, settings.data_dir, settings, settings.num_accelerators)
+    if saved:
+        _save(found, saved)
     return found
 
 
-def training_workload(
-    workload: Workload | None,
+def own_workload(
+    changes: Mapping[str, Any],
     data_dir: PathLike | None,
     launch: Launch,
-    *,
-    batch_size: int | None = None,
-    step_time: float | None = None,
-    params: Mapping[str, Any] | None = None,
-    ranks: int | None = None,
-    keep_cluster: contextlib.ExitStack | None = None,
+    ranks: int | None,
+    keep_cluster: contextlib.ExitStack,
 ) -> Workload:
-    """The workload with these changes, or else the one that reads the files in `data_dir`.
+    """The workload that reads the files in `data_dir`, with these keys changed.
 
     A cluster that is started to look at them stays up until `keep_cluster` is closed.
     """
-    given = workload or Workload()
-    given = (given.override(params) if params else given).with_step(batch_size, step_time)
-    given = with_glob(given, data_dir)
-    if workload is not None:
-        return given
     if data_dir is None:
         raise UsageError(
             "no workload is given",
             "Add --model NAME (see `raydlio presets`) or --config FILE, or point at your own data "
             "with --data-dir D --batch-size B --step-time SECONDS.",
         )
+    given = with_glob(Workload().override(changes), data_dir)
     needed = {"--batch-size": "reader.batch_size", "--step-time": "train.computation_time"}
     if missing := [f for f, key in needed.items() if not _is_given(given, key)]:
         raise UsageError(
@@ -103,7 +97,7 @@ def training_workload(
         notes.append(f"other files are skipped ({skipped:,}); `raydlio inspect` says why")
     notes += [each.message for each in found.warnings]
     # The saved form has no secrets, so the parameters go on top again.
-    own = Workload.from_dict(found.workload).override(params or {})
+    own = Workload.from_dict(found.workload).override(changes)
     return replace(own, notes=(*own.notes, *notes))
 
 

@@ -1,30 +1,26 @@
-"""`checkpoint`: the checkpointing benchmark."""
+"""The driver's side of the checkpointing benchmark."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import TYPE_CHECKING
 
 from raydlio.config.host_plan import HostPlan
 from raydlio.config.locations import (
     NULL,
     Location,
-    PathLike,
-    checkpoint_location,
     is_object_location,
 )
-from raydlio.config.presets import presets
 from raydlio.config.workload import Workload
 from raydlio.errors import ConfigError, StorageError
 from raydlio.kinds.checkpoint import loader, saver, warnings
 from raydlio.kinds.checkpoint.figures import CheckpointFigures, transfer, transfer_figures
 from raydlio.kinds.checkpoint.folder import CheckpointFolder, Loadable
 from raydlio.kinds.checkpoint.folder_tasks import flush
-from raydlio.kinds.checkpoint.plan import checkpoint_name, full_ranks, plan_checkpoint, plan_loading
+from raydlio.kinds.checkpoint.plan import checkpoint_name, plan_checkpoint, plan_loading
 from raydlio.kinds.checkpoint.result import CheckpointResult
 from raydlio.kinds.checkpoint.rules import judge_checkpoint
-from raydlio.launch.options import Launch, LaunchOptions
 from raydlio.metrics.hosts import HostFacts
 from raydlio.metrics.progress import Progress
 from raydlio.metrics.transfers import RankTransfer, transfers_table
@@ -32,80 +28,29 @@ from raydlio.rank.bulk_reading import BulkRead, ByteRange
 from raydlio.results.base import Common, Diagnosis, ResultWarning
 from raydlio.results.outside import DataRead
 from raydlio.runner import transfer_diagnosis
-from raydlio.runner.hosts import planned_hosts
-from raydlio.runner.job import Job
-from raydlio.runner.run import run_job
+from raydlio.runner.job import Claim, Job
 from raydlio.runner.transfer_diagnosis import DepthProbe
 from raydlio.units import counted, format_bytes, format_rate, format_seconds
 
 if TYPE_CHECKING:
     from raydlio.launch.ranks.group import RankGroup
 
-_WRITES, _READS = "checkpoint.num_checkpoints_write", "checkpoint.num_checkpoints_read"
-
-
-def checkpoint(
-    workload: Workload,
-    *,
-    num_processes: int | None = None,
-    checkpoint_folder: PathLike | None = None,
-    results_dir: PathLike | None = None,
-    num_checkpoints_write: int | None = None,
-    num_checkpoints_read: int | None = None,
-    subset: bool = False,
-    probe: bool = True,
-    **options: Unpack[LaunchOptions],
-) -> CheckpointResult:
-    """Save checkpoints, load them, and save the result.
-
-    `probe` allows a few seconds of untimed reads afterwards, to tell latency from bandwidth.
-    A run that fails raises `RunError`, and Ctrl-C raises `Interrupted`; each holds the saved
-    `result`. A `UsageError` means that no timing began.
-    """
-    launch = Launch(**options)
-    workload = configured(workload, num_checkpoints_write, num_checkpoints_read, subset)
-    _require_checkpoint_model(workload)
-    ranks = launch.ranks(num_processes, "--num-processes", full_ranks(workload))
-    location = checkpoint_location(workload, checkpoint_folder)
-    job = Checkpointing(workload, planned_hosts(launch, ranks), location)
-    job.probes = probe
-    return run_job(job, launch, results_dir)
-
-
-def configured(workload: Workload, writes: int | None, reads: int | None, subset: bool) -> Workload:
-    """The workload with these arguments of `checkpoint` in it."""
-    changes: dict[str, Any] = {"checkpoint.mode": "subset"} if subset else {}
-    changes |= {key: n for key, n in ((_WRITES, writes), (_READS, reads)) if n is not None}
-    workload = workload.override(changes) if changes else workload
-    settings = workload.checkpoint
-    # Whoever asks only for fewer saves does not mean to load more than there are.
-    only_writes = _WRITES in workload.overrides and _READS not in workload.overrides
-    if only_writes and 0 < settings.num_checkpoints_write < settings.num_checkpoints_read:
-        return workload.override({_READS: settings.num_checkpoints_write})
-    return workload
-
-
-def _require_checkpoint_model(workload: Workload) -> None:
-    settings = workload.checkpoint
-    is_asked = max(settings.num_checkpoints_write, settings.num_checkpoints_read) > 0
-    if workload.preset_name and workload.workflow.train and not is_asked:
-        models = ", ".join(each.model for each in presets() if each.kind == "checkpoint")
-        raise ConfigError(
-            f"{workload.preset_name} is a training model, not a checkpoint model",
-            f"Choose one of {models}. To save while training, use `raydlio run` with "
-            "--params workflow.checkpoint=true.",
-        )
-
 
 class Checkpointing(Job[CheckpointResult]):
     workload: Workload
     command = "checkpoint"
-    probes = True
     _probe: DepthProbe | None = None
 
-    def __init__(self, workload: Workload, hosts: Sequence[HostPlan], location: Location) -> None:
+    def __init__(
+        self,
+        workload: Workload,
+        hosts: Sequence[HostPlan],
+        location: Location,
+        *,
+        probes: bool = True,
+    ) -> None:
         super().__init__(workload.model.name, sum(host.ranks for host in hosts))
-        self.workload = workload
+        self.workload, self._probes = workload, probes
         self.plan = plan_checkpoint(workload, hosts)
         self._folder = CheckpointFolder(workload, self.ranks, location, self.workspace)
         self.location, self._direct = location.uri, location.direct
@@ -131,6 +76,9 @@ class Checkpointing(Job[CheckpointResult]):
     def data_read(self) -> list[DataRead]:
         return [DataRead(self.location, lambda folder: folder.startswith("global_epoch"))]
 
+    def claims(self) -> list[Claim]:
+        return [Claim("checkpoints", self.location, bool(self.plan.num_checkpoints_write))]
+
     def prepare(self, group: RankGroup) -> None:
         self.plan = plan = plan_checkpoint(self.workload, group.hosts)
         writes, reads = plan.num_checkpoints_write, self._reads
@@ -152,7 +100,7 @@ class Checkpointing(Job[CheckpointResult]):
 
     def follow_up(self, group: RankGroup) -> None:
         loads = self._parts("load")
-        if self.probes and transfer_diagnosis.wants_probe(loads, group.facts):
+        if self._probes and transfer_diagnosis.wants_probe(loads, group.facts):
             sizes = self._found[-1].sizes_by_rank
             threads, size = plan_loading(self.workload, objects=is_object_location(self.location))
             order = BulkRead(

@@ -18,7 +18,6 @@ from raydlio.kinds.checkpoint.summary import result_rows
 from raydlio.metrics.intervals import Intervals, busy_rate
 from raydlio.output.html import plotting as plot
 from raydlio.results.figures import LOAD_RATE, SAVE_RATE, Figure
-from raydlio.results.kinds import Kind
 from raydlio.results.view import Chart, Table, Tile, Timeline, Verdict, View
 from raydlio.units import MIB, counted, format_bytes, format_rate, format_seconds
 
@@ -61,9 +60,6 @@ def during(result: CheckpointResult, intervals: Intervals) -> list[Figure]:
         end_s = start_s + own["own_s"].to_numpy()
         found += quantity.of(busy_rate(start_s, end_s, own["bytes"].to_numpy(), intervals))
     return found
-
-
-CHECKPOINT = Kind("checkpoint", CheckpointResult, view, during=during)
 
 
 def checkpoint_figures(rates: CheckpointRates | None) -> list[Figure]:

@@ -1,94 +1,34 @@
-"""`kvcache`: accelerators serve requests, and keep their prompts' KV cache on shared storage."""
+"""The driver's side: accelerators serve requests, and share their prompts' KV cache on storage."""
 
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import TYPE_CHECKING
 
-from raydlio.config.locations import NULL, PathLike, is_object_location, normalize_location
-from raydlio.errors import StorageError, UsageError
+from raydlio.errors import StorageError
 from raydlio.kinds.kvcache.diagnosis import diagnose, warnings_of
 from raydlio.kinds.kvcache.figures import figures_of, operations_table, requests_table
 from raydlio.kinds.kvcache.folder import CacheFolder
-from raydlio.kinds.kvcache.plan import MARKER_BYTES, Layout, plan_kvcache
+from raydlio.kinds.kvcache.plan import MARKER_BYTES, plan_kvcache
 from raydlio.kinds.kvcache.rank import RankRecord, serve
 from raydlio.kinds.kvcache.result import KvCacheFigures, KvCacheResult
-from raydlio.launch.options import Launch, LaunchOptions
+from raydlio.kinds.kvcache.settings import KvCacheSettings
 from raydlio.metrics.progress import Progress
 from raydlio.results.base import Common
 from raydlio.runner.job import Job
-from raydlio.runner.run import run_job
 from raydlio.runner.storage import require_room
-from raydlio.storage.registry import storage_class
 from raydlio.units import format_bytes
 
 if TYPE_CHECKING:
     from raydlio.launch.ranks.group import RankGroup
 
 
-def kvcache(
-    *,
-    model: str,
-    cache_dir: PathLike,
-    num_accelerators: int | None = None,
-    duration: float | str | None = None,
-    rate: float | None = None,
-    capacity: int | str | None = None,
-    trace: PathLike | None = None,
-    speedup: float | None = None,
-    memory: int | str = 0,
-    layout: Layout = "lmcache",
-    concurrency: int | None = None,
-    prefill_rate: float | None = None,
-    scale: float = 1.0,
-    seed: int = 0,
-    results_dir: PathLike | None = None,
-    **options: Unpack[LaunchOptions],
-) -> KvCacheResult:
-    """Serve `rate` requests a second in all (default: one an accelerator) for `duration` seconds
-    (default: 60), or replay a `trace` `speedup` times as fast.
-
-    `cache_dir` never holds more than `capacity` (bytes, or text such as "10GiB"; by default half
-    the free space, or 1 TiB of a bucket), and is left as it was. `memory` is each accelerator's
-    memory tier, and `prefill_rate` its tokens a second. `scale` shrinks the chunks. Raises as `run`
-    does.
-    """
-    launch = Launch(**options)
-    job = KvCache(
-        cache_dir,
-        launch,
-        model=model,
-        num_accelerators=num_accelerators,
-        duration=duration,
-        rate=rate,
-        capacity=capacity,
-        trace=trace,
-        speedup=speedup,
-        memory=memory,
-        layout=layout,
-        concurrency=concurrency,
-        prefill_rate=prefill_rate,
-        scale=scale,
-        seed=seed,
-    )
-    return run_job(job, launch, results_dir)
-
-
-def cache_location(cache_dir: PathLike) -> str:
-    storage_class(location := normalize_location(cache_dir))
-    if location == NULL:
-        raise UsageError("null:// keeps no chunks to read", "Use a real storage.")
-    return location
-
-
 class KvCache(Job[KvCacheResult]):
     command = "kvcache"
 
-    def __init__(self, cache_dir: PathLike, launch: Launch, **settings: Any) -> None:
-        """`settings` are those of `plan_kvcache`."""
-        self.location = cache_location(cache_dir)
-        objects = is_object_location(self.location)
-        self.plan, self._schedule = plan_kvcache(launch, objects=objects, **settings)
+    def __init__(self, settings: KvCacheSettings) -> None:
+        self.location = settings.location()
+        self.plan, self._schedule = plan_kvcache(settings)
         super().__init__(f"{self.plan.model}-kvcache", self.plan.ranks)
         self._folder: CacheFolder | None = None
         self._records: list[RankRecord] = []

@@ -5,22 +5,18 @@ from __future__ import annotations
 import math
 import os
 from dataclasses import dataclass, replace
-from typing import Literal, TypedDict, get_args
 
 from raydlio.config.host_plan import HostPlan
-from raydlio.config.locations import PathLike
-from raydlio.config.ranges import positive, positive_seconds
+from raydlio.config.locations import is_object_location
 from raydlio.errors import UsageError
 from raydlio.kinds.kvcache.models import find_model
 from raydlio.kinds.kvcache.requests import CHUNK_TOKENS, Schedule, conversations, schedule_of
+from raydlio.kinds.kvcache.settings import CacheLayout, KvCacheSettings
 from raydlio.kinds.kvcache.traces import read_trace
-from raydlio.launch.options import Launch
 from raydlio.runner.hosts import planned_hosts
 from raydlio.storage.base import ALIGNMENT
-from raydlio.units import GIB, MIB, format_bytes, parse_bytes, parse_seconds
+from raydlio.units import GIB, MIB, format_bytes
 
-Layout = Literal["lmcache", "vllm"]
-LAYOUTS: tuple[Layout, ...] = get_args(Layout)
 DURATION_S = 60.0
 RATE_PER_ACCELERATOR = 1.0
 MARKER_BYTES = ALIGNMENT
@@ -29,24 +25,10 @@ OBJECT_CAPACITY_BYTES = 1024 * GIB
 """The default on an object store, which has no free space to go by and bills what it holds."""
 
 _THREADS = {"lmcache": 4, "vllm": 16}
-_MAX_CONCURRENCY = 256
 _PIECE_BYTES = 8 * MIB
 _BUFFERS_BYTES = 128 * MIB  # Of a rank's readers, and again of its writers.
 _UPLOAD_BYTES = 80 * MIB  # What one multipart upload holds at most.
 _LEAST_PATIENCE_S = 10.0
-
-
-class KvCacheOptions(TypedDict, total=False):
-    """The settings of `kvcache` that a search for the highest rate passes on."""
-
-    trace: PathLike | None
-    capacity: int | str | None
-    memory: int | str
-    layout: Layout
-    concurrency: int | None
-    prefill_rate: float | None
-    scale: float
-    seed: int
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,7 +36,7 @@ class KvCachePlan:
     model: str
     ranks: int
     hosts: tuple[HostPlan, ...]
-    layout: Layout
+    layout: CacheLayout
     trace: str | None
     speedup: float
     seed: int
@@ -104,59 +86,30 @@ class KvCachePlan:
         return MARKER_BYTES + self.ranks * self.chunk_bytes
 
 
-def plan_kvcache(
-    launch: Launch,
-    *,
-    model: str,
-    num_accelerators: int | None,
-    objects: bool = False,
-    duration: float | str | None = None,
-    rate: float | None = None,
-    trace: PathLike | None = None,
-    speedup: float | None = None,
-    capacity: int | str | None = None,
-    memory: int | str = 0,
-    layout: Layout = "lmcache",
-    concurrency: int | None = None,
-    prefill_rate: float | None = None,
-    scale: float = 1.0,
-    seed: int = 0,
-) -> tuple[KvCachePlan, Schedule]:
-    served, ranks = find_model(model), launch.ranks(num_accelerators, "--num-accelerators")
-    if layout not in LAYOUTS:
-        raise UsageError(f"--layout is {layout!r}", f"Use {' or '.join(LAYOUTS)}.")
-    threads = launch.ranks(concurrency, "--concurrency") if concurrency is not None else None
-    if (threads := threads or _THREADS[layout]) > _MAX_CONCURRENCY:
-        raise UsageError(f"--concurrency is {threads}", f"Give at most {_MAX_CONCURRENCY}.")
-    if positive(scale, "--scale") > 1:
-        raise UsageError(f"--scale is {scale:g}", "It shrinks the chunks: give at most 1.")
-    if trace and rate is not None:
-        raise UsageError("a trace sets its own rate", "Leave out --rate, and use --speedup.")
-    if speedup is not None and not trace:
-        raise UsageError("--speedup goes with --trace", "Set the load with --rate.")
-    prefill = served.prefill_tokens_per_s if prefill_rate is None else prefill_rate
-    prefill = positive(prefill, "--prefill-rate")
-    speedup = 1.0 if speedup is None else positive(speedup, "--speedup")
-    capacity_bytes = None if capacity is None else size_in_bytes(capacity, "--capacity")
-    memory_bytes = size_in_bytes(memory, "--memory")
-    limit_s = None if duration is None else seconds(duration, "--duration")
-    if trace:
+def plan_kvcache(settings: KvCacheSettings) -> tuple[KvCachePlan, Schedule]:
+    served = find_model(settings.model)
+    ranks = settings.ranks(settings.num_accelerators, "--num-accelerators")
+    objects = settings.cache_dir is not None and is_object_location(settings.location())
+    threads = settings.concurrency or _THREADS[settings.layout]
+    prefill = settings.prefill_rate or served.prefill_tokens_per_s
+    speedup, limit_s, capacity_bytes = settings.speedup or 1.0, settings.duration, settings.capacity
+    if trace := settings.trace:
         schedule = read_trace(trace, speedup, limit_s)
         duration_s = schedule.duration_s
     else:
-        rate = RATE_PER_ACCELERATOR * ranks if rate is None else positive(rate, "--rate")
+        rate = settings.rate or RATE_PER_ACCELERATOR * ranks
         duration_s = limit_s = limit_s or DURATION_S
-        schedule = schedule_of(conversations(rate, duration_s, seed))
-    chunk_bytes = _whole_blocks(served.token_bytes * CHUNK_TOKENS * scale)
+        schedule = schedule_of(conversations(rate, duration_s, settings.seed))
+    chunk_bytes = _whole_blocks(served.token_bytes * CHUNK_TOKENS * settings.scale)
     uploads = _BUFFERS_BYTES // min(chunk_bytes, _UPLOAD_BYTES) + 1
     plan = KvCachePlan(
         model=served.name,
         ranks=ranks,
-        hosts=planned_hosts(launch, ranks),
-        layout=layout,
+        hosts=planned_hosts(settings, ranks),
+        layout=settings.layout,
         trace=os.fspath(trace) if trace else None,
         speedup=speedup,
-        seed=seed,
+        seed=settings.seed,
         requests=len(schedule.requests),
         duration_s=duration_s,
         requests_per_s=len(schedule.requests) / (duration_s or 1),
@@ -165,8 +118,8 @@ def plan_kvcache(
         reusable_tokens=sum(schedule.repeated) * CHUNK_TOKENS,
         distinct_bytes=schedule.distinct_chunks * chunk_bytes,
         capacity_bytes=capacity_bytes,
-        memory_bytes=memory_bytes,
-        scale=scale,
+        memory_bytes=settings.memory,
+        scale=settings.scale,
         chunk_tokens=CHUNK_TOKENS,
         chunk_bytes=chunk_bytes,
         request_bytes=min(chunk_bytes, _PIECE_BYTES, _whole_blocks(_BUFFERS_BYTES / threads)),
@@ -184,20 +137,6 @@ def plan_kvcache(
     if capacity_bytes is None and objects:
         plan = replace(plan, capacity_bytes=max(OBJECT_CAPACITY_BYTES, plan.least_bytes))
     return plan, schedule
-
-
-def seconds(value: float | str, flag: str) -> float:
-    try:
-        return positive_seconds(parse_seconds(value) if isinstance(value, str) else value, flag)
-    except ValueError as error:
-        raise UsageError(f"{flag} {error}") from None
-
-
-def size_in_bytes(value: int | str, flag: str) -> int:
-    try:
-        return parse_bytes(value)
-    except ValueError as error:
-        raise UsageError(f"{flag} {error}") from None
 
 
 def _whole_blocks(size_bytes: float) -> int:

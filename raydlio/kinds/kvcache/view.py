@@ -15,7 +15,6 @@ from raydlio.metrics.intervals import Intervals, share_inside
 from raydlio.output.html import plotting as plot
 from raydlio.output.text import host_list, table
 from raydlio.results.figures import PERCENT, RATE, READ_P50, READ_P99, Figure, Quantity
-from raydlio.results.kinds import Kind
 from raydlio.results.view import Chart, Row, Timeline, Verdict, View
 from raydlio.units import MIB, counted, format_bytes, format_rate, format_seconds
 
@@ -76,9 +75,6 @@ def during(result: KvCacheResult, intervals: Intervals) -> list[Figure]:
     for quantity, operation in ((CACHE_READS, "read"), (CACHE_WRITES, "write")):
         figures += quantity.of(_rate(result, operation, intervals))
     return figures
-
-
-KVCACHE = Kind("kvcache", KvCacheResult, view, during=during)
 
 
 def plan_summary(plan: KvCachePlan) -> str:

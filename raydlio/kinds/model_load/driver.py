@@ -1,42 +1,36 @@
-"""`model-load`: replicas of a served model start at once, and read its safetensors files."""
+"""The driver's side: replicas of a served model start at once, and read its safetensors files."""
 
 from __future__ import annotations
 
-import time
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from time import perf_counter
-from typing import TYPE_CHECKING, Unpack
+from typing import TYPE_CHECKING
 
-from raydlio.config.locations import NULL, PathLike, is_object_location, normalize_location
+from raydlio.config.locations import NULL, is_object_location, normalize_location
 from raydlio.dataset.own.read_only import no_advice_to_write
 from raydlio.errors import DatasetError, UsageError
 from raydlio.kinds.model_load import files, presets
 from raydlio.kinds.model_load.plan import (
-    STRATEGIES,
     ModelLoadPlan,
-    Strategy,
     headers_of,
     ranges_of,
     smaller_counts,
 )
+from raydlio.kinds.model_load.rank import load
 from raydlio.kinds.model_load.recipe import ModelRecipe
 from raydlio.kinds.model_load.result import ModelLoadFigures, ModelLoadResult, Round
-from raydlio.launch.options import Launch, LaunchOptions
+from raydlio.kinds.model_load.settings import ModelLoadSettings
 from raydlio.metrics.latency import Histogram
 from raydlio.metrics.progress import Progress
-from raydlio.metrics.reads import ReadCounters, ReadLog, reads_table
+from raydlio.metrics.reads import ReadCounters, reads_table
 from raydlio.metrics.transfers import RankTransfer, transfers_table
 from raydlio.metrics.usage import MAX_CACHED_SHARE
-from raydlio.rank.bulk_reading import BulkRead, ByteRange, drop_from_cache, read_ranges
-from raydlio.rank.context import RankContext
-from raydlio.rank.recorder import Recorder
+from raydlio.rank.bulk_reading import BulkRead, ByteRange, drop_from_cache
 from raydlio.results.base import Common, ResultWarning
 from raydlio.results.outside import DataRead
 from raydlio.runner import transfer_diagnosis
 from raydlio.runner.hosts import planned_hosts
-from raydlio.runner.job import Job
-from raydlio.runner.run import run_job
+from raydlio.runner.job import Claim, Job
 from raydlio.runner.shared_storage import hosts_apart
 from raydlio.runner.storage import require_room
 from raydlio.storage.mounts import WHERE_DIRECT_IS_UNCACHED
@@ -48,96 +42,29 @@ if TYPE_CHECKING:
     from raydlio.launch.ranks.group import RankGroup
 
 _SAMPLED_READS = 50_000
-_MAX_CONCURRENCY = 256
-
-
-def model_load(
-    *,
-    model_dir: PathLike,
-    replicas: int = 1,
-    tensor_parallel: int = 1,
-    strategy: Strategy = "slices",
-    concurrency: int | None = None,
-    model: str | None = None,
-    scale: float = 1.0,
-    keep: bool = False,
-    scaling: bool = True,
-    probe: bool = True,
-    results_dir: PathLike | None = None,
-    **options: Unpack[LaunchOptions],
-) -> ModelLoadResult:
-    """Time `replicas` of the model in `model_dir` until each has read its weights.
-
-    `model` names a preset whose files are generated there, at `scale` of their size, and removed
-    afterwards unless `keep` is set. `scaling` also times 1, 2, 4 ... replicas.
-    Raises as `run` does.
-    """
-    launch = Launch(**options)
-    job = ModelLoad(
-        model_dir, launch, replicas, tensor_parallel, strategy, concurrency, model, scale
-    )
-    job.keeps, job.scales, job.probes = keep, scaling, probe
-    return run_job(job, launch, results_dir)
-
-
-def load(
-    context: RankContext,
-    order: BulkRead,
-    sampled: int,
-    headers: Sequence[Sequence[ByteRange]],
-    ranges: Sequence[ByteRange],
-) -> tuple[RankTransfer, ReadCounters]:
-    log = ReadLog(sampled, (context.rank,))
-    recorder = Recorder(log, samples_host=False)
-    recorder.start()
-    try:
-        part = read_ranges(context, order, ranges, log.append, first=headers)
-    finally:
-        recorder.stop()
-    return part, log.counters(perf_counter() - (time.time() - part.started_unix_s))
 
 
 class ModelLoad(Job[ModelLoadResult]):
     command = "model-load"
-    keeps, scales, probes = False, True, True
 
-    def __init__(
-        self,
-        model_dir: PathLike,
-        launch: Launch,
-        replicas: int = 1,
-        tensor_parallel: int = 1,
-        strategy: Strategy = "slices",
-        concurrency: int | None = None,
-        model: str | None = None,
-        scale: float = 1.0,
-    ) -> None:
-        self.location = location = normalize_location(model_dir)
-        storage_class(location)
-        ranks = launch.ranks(replicas, "--replicas") * launch.ranks(
-            tensor_parallel, "--tensor-parallel"
-        )
-        # As Run:ai's Model Streamer, which vLLM can load with.
-        threads, request_bytes = 8 if is_object_location(location) else 16, 8 * MIB
-        threads = launch.ranks(concurrency, "--concurrency") if concurrency is not None else threads
-        if threads > _MAX_CONCURRENCY:
-            raise UsageError(f"--concurrency is {threads}", f"Give at most {_MAX_CONCURRENCY}.")
-        if strategy not in STRATEGIES:
-            raise UsageError(f"--strategy is {strategy!r}", f"Use {', '.join(STRATEGIES)}.")
-        if location == NULL:
+    def __init__(self, settings: ModelLoadSettings) -> None:
+        self._settings, self.location = settings, normalize_location(settings.model_dir)
+        storage_class(self.location)
+        if self.location == NULL:
             raise UsageError("null:// keeps no model to load", "Use a real storage.")
-        if scale != 1 and not model:
-            raise UsageError("--scale shrinks a generated model", "Add --model, or leave it out.")
-        self.model, self._scale = model or location.rstrip("/").rpartition("/")[2], scale
+        ranks = settings.ranks(settings.replicas * settings.tensor_parallel, "the number of ranks")
+        self.model = settings.model or self.location.rstrip("/").rpartition("/")[2]
         super().__init__(f"{self.model[:40]}-load", ranks)
-        self._shards = presets.preset_shards(model, scale) if model else []
+        self._shards = presets.preset_shards(self.model, settings.scale) if settings.model else []
+        # As Run:ai's Model Streamer, which vLLM can load with.
+        threads, request_bytes = 8 if is_object_location(self.location) else 16, 8 * MIB
         self.plan = ModelLoadPlan(
             ranks=ranks,
-            hosts=planned_hosts(launch, ranks),
-            replicas=replicas,
-            tensor_parallel=tensor_parallel,
-            strategy=strategy,
-            concurrency=threads,
+            hosts=planned_hosts(settings, ranks),
+            replicas=settings.replicas,
+            tensor_parallel=settings.tensor_parallel,
+            strategy=settings.strategy,
+            concurrency=settings.concurrency or threads,
             request_bytes=request_bytes,
             files=len(self._shards) or None,
             model_bytes=sum(shard.size_bytes for shard in self._shards) or None,
@@ -154,6 +81,9 @@ class ModelLoad(Job[ModelLoadResult]):
 
     def data_read(self) -> list[DataRead]:
         return [DataRead(self.location)]
+
+    def claims(self) -> list[Claim]:
+        return [Claim("model", self.location, bool(self._shards))]
 
     def prepare(self, group: RankGroup) -> None:
         location, plan = self.location, self.plan
@@ -191,10 +121,10 @@ class ModelLoad(Job[ModelLoadResult]):
 
     def follow_up(self, group: RankGroup) -> None:
         """Fewer replicas come after all of them, so that the main figure meets no warm cache."""
-        for replicas in smaller_counts(self.plan.replicas) if self.scales else ():
+        for replicas in smaller_counts(self.plan.replicas) if self._settings.scaling else ():
             self._evict(group)
             self._round(group, replicas)
-        if self.probes and transfer_diagnosis.wants_probe(self._parts, group.facts):
+        if self._settings.probe and transfer_diagnosis.wants_probe(self._parts, group.facts):
             self._probe = transfer_diagnosis.probe_depths(group, self._order(""), self._ranges_of)
 
     def clean_up(self, group: RankGroup) -> None:
@@ -268,7 +198,7 @@ class ModelLoad(Job[ModelLoadResult]):
         stage = Progress("generating the model", total=len(shards), unit="files")
         group.all(presets.write_shards, location, records, shards, stage=stage)
         group.first(presets.write_index, location, records, shards)
-        if self.keeps:  # From now on it only reads, and others may too.
+        if self._settings.keep:  # From now on it only reads, and others may too.
             self._removes = False
             self.workspace.release(group, finished=True)
 
@@ -309,8 +239,8 @@ class ModelLoad(Job[ModelLoadResult]):
         return [reads for _, reads in answers]
 
     def _warnings(self, figures: ModelLoadFigures) -> Iterator[ResultWarning]:
-        if self._scale < 1:
-            text = f"--scale shrank the model to {self._scale:g} of its size, and its time with it."
+        if (scale := self._settings.scale) < 1:
+            text = f"--scale shrank the model to {scale:g} of its size, and its time with it."
             yield ResultWarning("scaled", text)
         if (figures.cached_percent or 0) > 100 * MAX_CACHED_SHARE:
             yield ResultWarning(

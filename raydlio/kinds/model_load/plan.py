@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal, get_args
+from typing import Literal
 
 from raydlio.config.host_plan import HostPlan
 from raydlio.formats.safetensors_header import LENGTH_BYTES
@@ -13,7 +13,6 @@ from raydlio.rank.bulk_reading import ByteRange
 from raydlio.units import KIB
 
 Strategy = Literal["slices", "files", "all"]
-STRATEGIES: tuple[Strategy, ...] = get_args(Strategy)
 _REPLICATED_BYTES = 64 * KIB  # Norms and biases, of which every rank holds a copy.
 
 

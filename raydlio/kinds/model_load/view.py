@@ -11,7 +11,6 @@ from raydlio.metrics.intervals import Intervals, share_inside
 from raydlio.output.html import plotting as plot
 from raydlio.output.text import host_list, table
 from raydlio.results.figures import READ_P50, READ_P99, READ_RATE, Figure, Quantity
-from raydlio.results.kinds import Kind
 from raydlio.results.view import Chart, Row, Timeline, Verdict, View
 from raydlio.units import counted, format_bytes, format_rate, format_seconds
 
@@ -54,9 +53,6 @@ def during(result: ModelLoadResult, intervals: Intervals) -> list[Figure]:
         return []
     share = float(sizes @ share_inside(start_s, start_s + duration_s, intervals) / sizes.sum())
     return READ_RATE.of(share * found.bytes_read / busy_s)
-
-
-MODEL_LOAD = Kind("model-load", ModelLoadResult, view, during=during)
 
 
 def plan_summary(model: str, plan: ModelLoadPlan) -> str:

@@ -44,7 +44,7 @@ from raydlio.results.outside import DataRead, require_outside
 from raydlio.results.storage_process import StorageProcess
 from raydlio.runner.ending import timestamp
 from raydlio.runner.hosts import stated_memory_bytes
-from raydlio.runner.job import Job
+from raydlio.runner.job import Claim, Job
 from raydlio.storage.base import StorageOptions
 
 if TYPE_CHECKING:
@@ -55,8 +55,6 @@ if TYPE_CHECKING:
 
 class Training(Job[Result]):
     workload: Workload
-    calibrates = False
-    probes = True
     is_trial = False
     _is_generated = False
     _lowest_au_percent = 100.0
@@ -69,10 +67,14 @@ class Training(Job[Result]):
         data: Location,
         host_memory_gib: float | None = None,
         checkpoints: Location | None = None,
+        *,
+        calibrates: bool = False,
+        probes: bool = True,
     ) -> None:
         """`checkpoints` is where to save them, for a workload that does."""
         super().__init__(workload.model.name, sum(host.ranks for host in hosts))
         self.workload, self.data = workload, data
+        self._calibrates, self._probes = calibrates, probes
         if not workload.workflow.train:
             raise ConfigError(
                 "this workload does not train: workflow.train is false",
@@ -112,6 +114,9 @@ class Training(Job[Result]):
 
     def data_read(self) -> list[DataRead]:
         return data_read(self.workload, self.data.uri)
+
+    def claims(self) -> list[Claim]:
+        return [Claim("checkpoints", self._checkpoints.location, True)] if self._checkpoints else []
 
     def prepare(self, group: RankGroup) -> None:
         workload, location = self.workload, self.data.uri
@@ -164,13 +169,13 @@ class Training(Job[Result]):
 
     def follow_up(self, group: RankGroup) -> None:
         assert self._checks
-        if self.probes and (
+        if self._probes and (
             self.is_trial or self._lowest_au_percent < au_bar_percent(self.workload)
         ):
             steps, files = steps_table(group.step_rows), self._files["train"]
             train = self._figures(steps, "train", completed=True)
             self._checks.probe(group, steps, train, files)
-        if self.calibrates:
+        if self._calibrates:
             self._checks.calibrate(group)
 
     def result(self, group: RankGroup | None, common: Common) -> Result:

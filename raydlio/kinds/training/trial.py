@@ -4,38 +4,27 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass
 
 from raydlio.config.host_plan import HostPlan
 from raydlio.config.locations import Location
-from raydlio.config.ranges import positive_seconds
 from raydlio.config.value_types import LARGEST
 from raydlio.config.workload import Workload
 from raydlio.dataset.shards import Files, Shard
 from raydlio.kinds.training.driver import Training
 from raydlio.kinds.training.plan import Plan, shuffle_seed
 
-TRIAL_SECONDS = 10.0
-
-
 _MIN_STEPS = 12
-
-
 _LEAST_MEASURED_STEPS = 4
-
-
 _TRAINING_ONLY = {"workflow.evaluation": False, "workflow.checkpoint": False}
 
 
-def require_trial_seconds(seconds: float) -> None:
-    positive_seconds(seconds, "--trial-seconds")
+@dataclass
+class Cursor:
+    """Shared by the trials of one search."""
 
-
-def evicting(workload: Workload) -> Workload:
-    if workload.reader.evict:
-        return workload
-    notes = (*workload.notes, "reader.evict is on, so that no trial reads another's cache")
-    return replace(workload.override({"reader.evict": True}), notes=notes)
+    position: int = 0
+    """The first sample, in one order of the dataset, that no trial has read yet."""
 
 
 def excluded_steps(workload: Workload) -> int:
@@ -51,8 +40,6 @@ class TrialRun(Training):
     """The workload's training, cut down to about `seconds` of compute and never made longer."""
 
     is_trial = True
-    position = 0
-    """The first sample, in one order of the dataset, that earlier trials have not read."""
 
     def __init__(
         self,
@@ -60,12 +47,18 @@ class TrialRun(Training):
         hosts: Sequence[HostPlan],
         data: Location,
         seconds: float,
+        cursor: Cursor,
         host_memory_gib: float | None = None,
+        *,
+        calibrates: bool = False,
+        probes: bool = True,
     ) -> None:
         self._most_steps = workload.train.total_training_steps
         self._whole = workload.override({**_TRAINING_ONLY, "train.total_training_steps": -1})
-        self._seconds = seconds
-        super().__init__(self._whole, hosts, data, host_memory_gib)
+        self._seconds, self._cursor = seconds, cursor
+        super().__init__(
+            self._whole, hosts, data, host_memory_gib, calibrates=calibrates, probes=probes
+        )
 
     def _plan(
         self, hosts: Sequence[HostPlan], real_memory_bytes: int | None = None, **samples: int | None
@@ -88,9 +81,9 @@ class TrialRun(Training):
     def _deal(self, files: Files, samples_per_rank: int, epoch: int) -> Callable[[int], Shard]:
         """Eviction clears only the clients' cache. To miss the storage's own as well, go on from
         where the last trial stopped, and start again only at the dataset's end."""
-        first = -(-self.position // samples_per_rank)
+        first = -(-self._cursor.position // samples_per_rank)
         if (first + self.ranks) * samples_per_rank > files.samples:
             first = 0
-        self.position = (first + self.ranks) * samples_per_rank
+        self._cursor.position = (first + self.ranks) * samples_per_rank
         shard = files.deal(samples_per_rank, shuffle_seed(self.workload, 1))
         return lambda rank: shard(first + rank)

@@ -8,38 +8,25 @@ import shlex
 import sys
 from argparse import Namespace
 from functools import partial
-from typing import TYPE_CHECKING
 
-from raydlio.config.parser import add_command
+from raydlio.config.parser import Handler, Parser
 from raydlio.errors import Interrupted
-from raydlio.mpi.cli.flags import add_flags, normalized
+from raydlio.mpi.cli.flags import add_launcher_flags, normalized
 from raydlio.output.printing import note, show
 from raydlio.output.text import printable
 from raydlio.units import counted
 
-if TYPE_CHECKING:
-    from raydlio.config.parser import Commands
-
-_SUMMARIES = {
-    "mpirun": "start an MPI program on the hosts",
-    "mpiexec": "the same as mpirun",
-    "exec": "run any command on the hosts, with no MPI",
-}
 _OPTIONAL_IN_RAY = ("pyarrow", "pydantic")  # It loads them wherever they are installed.
 _ALIKE = "Open MPI's and Hydra's flags are taken, with one dash or two."
 
 
-def add_commands(commands: Commands) -> None:
-    for name, summary in _SUMMARIES.items():
-        with_mpi = name != "exec"
-        parser = add_command(commands, name, partial(_run, with_mpi=with_mpi), summary)
-        parser.description = f"{summary[0].upper()}{summary[1:]}. {_ALIKE}"
-        parser.usage = (
-            "%(prog)s [FLAG ...] [--] COMMAND ..." + with_mpi * " [: FLAG ... COMMAND ...]"
-        )
-        parser.epilog = "The command gets RANK, WORLD_SIZE, MASTER_ADDR and the like."
-        parser.rewrite = partial(normalized, parser)
-        add_flags(parser, with_mpi)
+def build(parser: Parser, with_mpi: bool) -> Handler:
+    parser.description = f"{parser.description} {_ALIKE}"
+    parser.usage = "%(prog)s [FLAG ...] [--] COMMAND ..." + with_mpi * " [: FLAG ... COMMAND ...]"
+    parser.epilog = "The command gets RANK, WORLD_SIZE, MASTER_ADDR and the like."
+    parser.rewrite = partial(normalized, parser)
+    add_launcher_flags(parser, with_mpi)
+    return partial(_run, with_mpi=with_mpi)
 
 
 def _run(arguments: Namespace, with_mpi: bool) -> int:

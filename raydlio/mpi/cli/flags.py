@@ -9,8 +9,9 @@ from collections.abc import Sequence
 from typing import Any
 
 import raydlio
-from raydlio.commands.arguments import flags
+from raydlio.config.flags import add_flags, add_json
 from raydlio.errors import UsageError
+from raydlio.launch.options import Launch
 from raydlio.mpi.driver.request import MPI_CHOICES
 from raydlio.rank.topology import LEVELS
 
@@ -54,7 +55,7 @@ class _Bindings(tuple[str, ...]):
         return True
 
 
-def add_flags(parser: ArgumentParser, with_mpi: bool) -> None:
+def add_launcher_flags(parser: ArgumentParser, with_mpi: bool) -> None:
     group: Any = parser.add_argument_group("ranks")
 
     def add(names: str, help: str = SUPPRESS, **settings: Any) -> None:
@@ -135,7 +136,8 @@ def add_flags(parser: ArgumentParser, with_mpi: bool) -> None:
     version = f"{parser.prog.rpartition(' ')[2]} (raydlio) {raydlio.__version__}"
     group.add_argument("-V", "--version", action="version", version=version, help=SUPPRESS)
 
-    flags.add_launch(parser)
+    add_flags(parser, Launch)
+    add_json(parser)
     known = parser._option_string_actions
     known["--hosts"].nargs = 1  # Elsewhere it takes several words; here it would take the command.
     known["--bind-to"].choices = _Bindings(("none", *LEVELS))

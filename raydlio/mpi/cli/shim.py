@@ -8,7 +8,7 @@ import sys
 from argparse import Namespace
 from pathlib import Path
 
-from raydlio.commands.arguments import flags
+from raydlio.config.flags import given_flags
 from raydlio.errors import UsageError
 from raydlio.launch.options import Launch
 
@@ -66,7 +66,7 @@ def _kept_words(arguments: Namespace) -> list[str]:
     if any("=" in word for word in arguments.env or ()):
         hint = "Write -x NAME, or use --env-file."
         raise UsageError("--shim saves no variable's value, which may be a secret", hint)
-    Launch(**flags.launch_options(arguments))  # A bad value is refused now, not in the tool's log.
+    Launch(**given_flags(arguments, Launch))  # A bad value is refused now, not in the tool's log.
     if arguments.env_file:
         arguments.env_file = os.path.abspath(os.path.expanduser(arguments.env_file))
     given = {flag: getattr(arguments, name) for name, flag in _KEPT.items()}

@@ -10,8 +10,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from raydlio.commands.arguments import flags
+from raydlio.config.flags import given_flags
 from raydlio.errors import UsageError
+from raydlio.launch.options import Launch
 from raydlio.mpi.cli.flags import only_one
 from raydlio.mpi.driver.allocations import expanded
 from raydlio.mpi.driver.launcher_settings import decides_placement
@@ -62,7 +63,7 @@ class CommandLine:
             *(given.genv or ()),
         ]
         placed = {"hosts": None, "hostfile": None, "bind_to": "none"}  # The request has these.
-        return flags.launch_options(given) | placed | {"env": exports}
+        return given_flags(given, Launch) | placed | {"env": exports}
 
     def _programs(self) -> list[Program]:
         first = self._given

@@ -8,7 +8,8 @@ from dataclasses import replace
 from typing import IO, Any, BinaryIO, Unpack, cast
 
 from raydlio.errors import UsageError
-from raydlio.launch.options import Launch, LaunchOptions
+from raydlio.launch.keywords import LaunchKeywords
+from raydlio.launch.options import Launch
 from raydlio.mpi.driver.job import run_job
 from raydlio.mpi.driver.placement import Wishes, settle
 from raydlio.mpi.driver.relay import NotesOnly
@@ -42,7 +43,7 @@ def mpirun(
     stdin: IO[bytes] | bytes | None = None,
     stdout: IO[bytes] | None = None,
     stderr: IO[bytes] | None = None,
-    **options: Unpack[LaunchOptions],
+    **options: Unpack[LaunchKeywords],
 ) -> Execution:
     """Start an MPI program, or several `Program`s as one job, and wait for its end.
 
@@ -93,7 +94,7 @@ def execute(
     verbose: bool = False,
     stdout: BinaryIO | None = None,
     stderr: BinaryIO | None = None,
-    **options: Unpack[LaunchOptions],
+    **options: Unpack[LaunchKeywords],
 ) -> Execution:
     """As `mpirun`, but the command gets no MPI and no input."""
     wishes, launch = split_options(options)

@@ -1,1 +1,1 @@
-"""`find-max` and `--sweep`: series of short trials."""
+"""`find-max` and `--sweep`: trials of one kind, one after another on one cluster."""

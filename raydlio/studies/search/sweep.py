@@ -1,103 +1,147 @@
-"""`run --sweep`: a short trial for each value of a key, or each combination of several."""
+"""`--sweep`: a trial of any kind for each value of a setting, or each combination of several."""
 
 from __future__ import annotations
 
 import itertools
 import math
+import os
+import re
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import replace
-from typing import Any, Unpack
+from functools import partial
+from typing import Any
 
-from raydlio.config.locations import PathLike, data_location
+from raydlio.config.overrides import parse_params
+from raydlio.config.settings import nearest
 from raydlio.config.workload import Workload
-from raydlio.dataset.own.inspection import training_workload
+from raydlio.config.workload_settings import WorkloadSettings
 from raydlio.errors import RunError, UsageError
-from raydlio.kinds.training.trial import TRIAL_SECONDS, TrialRun, evicting, require_trial_seconds
-from raydlio.launch.options import Launch, LaunchOptions
-from raydlio.runner.hosts import planned_hosts
-from raydlio.runner.session import session
-from raydlio.studies.search.result import ACCELERATORS, Sweep, Trial
-from raydlio.studies.search.trials import SearchFields, Trials
-from raydlio.studies.search.view import describe_settings
+from raydlio.launch.options import overridden
+from raydlio.output.text import table
+from raydlio.results.base import RecordFields, without_tables
+from raydlio.results.outside import DataRead
+from raydlio.results.search import Search
+from raydlio.runner.benchmark import Benchmark, Planned, settings_for
+from raydlio.runner.run import Run
+from raydlio.runner.settings import RunSettings, SearchSettings
+from raydlio.runner.trials import Tried, describe_settings
+from raydlio.studies.runner import Study, StudyRunner
+from raydlio.studies.search.trials import run_trial
 
 _MAX_TRIALS = 1000
-_TIE = 0.99
-_NOT_IN_TRIALS = ("checkpoint", "evaluation", "workflow")
-_LOCATIONS = ("dataset.data_folder", "storage.storage_root")
-_HINT = "Write --sweep key=a,b,c, such as --sweep reader.read_threads=2,4,8."
+_HINT = "Write --sweep key=a,b,c, such as --sweep num_client_hosts=1,2,4."
+_VALUE = re.compile(r"(?:\[[^\]]*\]|\{[^}]*\}|[^,])+")  # A list or a mapping keeps its commas.
 
 
-def sweep(
-    workload: Workload | None = None,
-    settings: Mapping[str, Iterable[Any]] | None = None,
-    *,
-    batch_size: int | None = None,
-    step_time: float | None = None,
-    data_dir: PathLike | None = None,
-    num_accelerators: int | None = None,
-    results_dir: PathLike | None = None,
-    trial_seconds: float = TRIAL_SECONDS,
-    client_host_memory_in_gb: float | None = None,
-    calibrate: bool = False,
-    probe: bool = True,
-    **options: Unpack[LaunchOptions],
-) -> Sweep:
-    """`settings` gives the values for workload keys, or for `num_accelerators`.
+class Sweeping(Study[Search]):
+    """Every combination is checked before the first runs."""
 
-    With no workload, the files in `data_dir` are inspected and only read, as for `run`.
-    Every combination is checked before the first runs. Raises as `run` does; an error's `result`
-    is the sweep so far.
-    """
-    launch, combinations = Launch(**options), _combinations(settings or {})
-    require_trial_seconds(trial_seconds)
-    workload = evicting(
-        training_workload(workload, data_dir, launch, batch_size=batch_size, step_time=step_time)
-    )
-    jobs: list[tuple[TrialRun, dict[str, Any]]] = []
-    for values in combinations:
-        shown = {ACCELERATORS: _count(values.pop(ACCELERATORS))} if ACCELERATORS in values else {}
-        ranks = launch.ranks(shown.get(ACCELERATORS, num_accelerators), "--num-accelerators")
+    def __init__(
+        self,
+        kind: Benchmark[Any, Any],
+        given: Mapping[str, Any],
+        values: Mapping[str, Iterable[Any]],
+        trial_seconds: float | str | None,
+        stack: ExitStack,
+    ) -> None:
+        """`given` are the keywords that all trials share, and `values` the lists of the others."""
+        self._kind, self._given, self._stack = kind, given, stack
+        self._completed: dict[Any, dict[str, Any]] = {}
+        combinations = _combinations({_setting_named(kind, k): v for k, v in values.items()})
+        seconds = SearchSettings(trial_seconds=trial_seconds).trial_seconds
+        self._sweeper = kind.sweeper(self._settings(combinations[0]), kind.job, seconds)
+        self._trials = [self._trial(each) for each in combinations]
+        """Each run, with the values that it differs by."""
+        first = self._trials[0][0]
+        super().__init__(RunSettings.among(given), f"{first.name[:50]}-sweep", first.workload)
+        self._done: list[Tried[Any]] = []
+
+    def planned(self) -> Planned:
+        listed = [{"settings": swept, "ranks": run.job.ranks} for run, swept in self._trials]
+        rows = [
+            (str(number), f"{run.job.ranks:,}", describe_settings(swept))
+            for number, (run, swept) in enumerate(self._trials, 1)
+        ]
+        return Planned({"trials": listed}, table([("TRIAL", "RANKS", ""), *rows]))
+
+    def data_read(self) -> Iterable[DataRead]:
+        return {data.location: data for run, _ in self._trials for data in run.data_read()}.values()
+
+    def direct(self, runner: StudyRunner) -> None:
+        done, passes = self._done, self._sweeper.passes
+        for run, swept in self._trials:
+            tried = run_trial(runner, run, describe_settings(swept), passes, done, settings=swept)
+            done.append(replace(tried, result=without_tables(tried.result)))
+            del run.job  # With its records, of which a thousand trials have many.
+        if all(each.result.error for each in done):
+            cause = done[-1].diagnosis
+            raise RunError(f"no trial completed: {cause.evidence[0]}", cause.next_step)
+
+    def conclude(self, fields: RecordFields) -> Search:
+        return self._sweeper.record(fields, self._kind.name, list(self._trials[0][1]), self._done)
+
+    def _settings(self, values: Mapping[str, Any]) -> Any:
+        """With those of the values that are settings. Each place is looked at only once."""
+        kind = self._kind
+        own = {key: value for key, value in values.items() if key in kind.settings.options()}
+        settings = settings_for(kind, overridden(self._given, own))
+        if (place := getattr(settings, kind.place)) not in self._completed:
+            before, after = settings.as_keywords(), kind.completed(settings, self._stack)
+            found = after.as_keywords().items()
+            self._completed[place] = {k: v for k, v in found if v is not before[k]}
+        filled_in = {k: v for k, v in self._completed[place].items() if k not in own}
+        return replace(settings, **filled_in)
+
+    def _trial(self, values: Mapping[str, Any]) -> tuple[Run[Any], dict[str, Any]]:
+        settings, swept = self._settings(values), dict[str, Any]()
+        keys = {key: value for key, value in values.items() if key not in settings.options()}
         for key, value in values.items():
-            shown |= _as_understood(workload, key, value)
-        if data_dir is not None and (moot := [key for key in _LOCATIONS if key in shown]):
-            raise UsageError(
-                f"{moot[0]} has no effect beside --data-dir, so every trial would read one place",
-                "Leave out --data-dir.",
-            )
-        hosts = planned_hosts(launch, ranks)
-        swept = workload.override(values)
-        data = data_location(swept, data_dir)
-        job = TrialRun(swept, hosts, data, trial_seconds, client_host_memory_in_gb)
-        job.calibrates, job.probes = calibrate, probe
-        jobs.append((job, shown))
-
-    with session(launch, workload) as current:
-        trials = Trials(current, workload, results_dir, "sweep", [job for job, _ in jobs])
-
-        def work() -> None:
-            for job, shown in jobs:
-                trials.run(job, describe_settings(shown), shown)
-            if not trials.any_completed:
-                cause = trials.done[-1].diagnosis
-                raise RunError(f"no trial completed: {cause.evidence[0]}", cause.next_step)
-
-        def conclude(common: SearchFields) -> Sweep:
-            best, summary = None, ""
-            if common["status"] == "completed":
-                best = _best(trials.done)
-                summary = _summary(trials.done[best])
-            return Sweep(**common, summary=summary, keys=tuple(jobs[0][1]), best=best)
-
-        return trials.conduct(work, conclude, jobs[0][0].data.uri)
+            if key in keys:
+                swept |= _as_understood(settings.chosen, key, value)
+            else:
+                typed = getattr(settings, key)
+                swept[key] = os.fspath(typed) if isinstance(typed, os.PathLike) else typed
+        if keys:
+            settings = settings.with_workload(settings.required_workload().override(keys))
+        return Run(settings, partial(self._sweeper.job, settings, swept)), swept
 
 
-def _combinations(settings: Mapping[str, Iterable[Any]]) -> list[dict[str, Any]]:
-    if not settings:
+def parse_sweeps(words: Sequence[str]) -> dict[str, list[str]]:
+    """The words after `--sweep`."""
+    lists: dict[str, list[str]] = {}
+    for word in words:
+        spelt, _, text = word.partition("=")
+        if not (values := [value.strip() for value in _VALUE.findall(text) if value.strip()]):
+            raise UsageError("--sweep needs a key and its values", _HINT)
+        (key,) = parse_params([f"{spelt.strip().lstrip('-')}=0"])
+        lists.setdefault(key, []).extend(values)
+    return lists
+
+
+def _setting_named(kind: Benchmark[Any, Any], key: str) -> str:
+    """The name of one of the kind's settings, or else of a workload key."""
+    options = {name: each for name, each in kind.settings.options().items() if each.flags}
+    name = key.lower().replace("-", "_")
+    name = f"num_{name}" if f"num_{name}" in options else name
+    if name in options and (options[name].is_shared or name == "params"):
+        raise UsageError(
+            f"{name} is the same for all trials of a sweep", "Leave it out of --sweep."
+        )
+    if name in options:
+        return name
+    if issubclass(kind.settings, WorkloadSettings) and ("." in key or key == "framework"):
+        return key
+    known = [name for name, each in options.items() if not each.is_shared]
+    raise UsageError(f"{kind.name} has no setting {key} to sweep", nearest(name, known))
+
+
+def _combinations(values: Mapping[str, Iterable[Any]]) -> list[dict[str, Any]]:
+    if not values:
         raise UsageError("there is nothing to sweep", _HINT)
     lists = {}
-    for key, values in settings.items():
-        is_list = isinstance(values, Iterable) and not isinstance(values, str)
-        lists[key] = list(values) if is_list else []
+    for key, each in values.items():
+        lists[key] = list(each) if isinstance(each, Iterable) and not isinstance(each, str) else []
         if not lists[key]:
             raise UsageError(f"the sweep of {key} has no list of values", _HINT)
     if (count := math.prod(map(len, lists.values()))) > _MAX_TRIALS:
@@ -105,36 +149,8 @@ def _combinations(settings: Mapping[str, Iterable[Any]]) -> list[dict[str, Any]]
     return [dict(zip(lists, each, strict=True)) for each in itertools.product(*lists.values())]
 
 
-def _count(value: Any) -> Any:
-    return int(value) if isinstance(value, str) and value.isdecimal() else value
-
-
 def _as_understood(workload: Workload, key: str, value: Any) -> Mapping[str, Any]:
     """Under the key's current spelling, typed, and with a secret masked."""
-    understood = replace(workload, overrides={}).override({key: value}).overrides
-    if not understood or any(name.partition(".")[0] in _NOT_IN_TRIALS for name in understood):
-        raise UsageError(
-            f"{key} has no effect on a trial, which only trains", "Use a full run for each value."
-        )
-    return understood
-
-
-def _best(trials: Sequence[Trial]) -> int:
-    """The first of those with the most throughput, less what read-ahead added to it."""
-    any_passed = any(trial.passed for trial in trials)
-    rates = {
-        index: t.samples_per_s * min(1.0, (t.sustained_percent or 100) / (t.au_percent or 100))
-        for index, t in enumerate(trials)
-        if t.passed == any_passed and t.samples_per_s is not None
-    }
-    return next(index for index, rate in rates.items() if rate >= _TIE * max(rates.values()))
-
-
-def _summary(best: Trial) -> str:
-    lead = (
-        "The best trial that meets the bar" if best.passed else "No trial meets the bar; the best"
-    )
-    return (
-        f"{lead} has {describe_settings(best.settings)}: AU {best.au_percent:.2f}%, "
-        f"{best.samples_per_s:,.1f} samples/s."
-    )
+    if understood := replace(workload, overrides={}).override({key: value}).overrides:
+        return understood
+    raise UsageError(f"{key} has no effect in raydlio", "Sweep another key.")

@@ -1,142 +1,99 @@
-"""The views of `find-max` and of a sweep."""
+"""How a search and a sweep are shown, for a kind that has no record of its own for them."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import Any
 
-from raydlio.kinds.training.modified import model_title
-from raydlio.output.html.scaling import Point, scaling_charts
+from raydlio.output.html import plotting as plot
 from raydlio.output.text import table
-from raydlio.results.figures import (
-    AU,
-    MAX_ACCELERATORS,
-    PEAK_RATE,
-    READ_RATE,
-    SAMPLES,
-    THROUGHPUT,
-    Figure,
-)
-from raydlio.results.kinds import Kind
-from raydlio.results.view import Table, Verdict, View, flatten, setting_text
-from raydlio.studies.search.result import ACCELERATORS, MaxSearch, Search, Sweep, Trial
-from raydlio.units import counted, format_rate
+from raydlio.results.figures import Figure, Quantity, quantity_of
+from raydlio.results.kinds import Kind, find_kind
+from raydlio.results.search import FigureTrial, LoadSearch, SettingSweep
+from raydlio.results.view import Chart, Table, Verdict, View, setting_text
 
-NOT_CONFIRMED = "Only a short trial passed. Raise --trial-seconds."
+MAX_LOAD = Quantity("max_load", "Highest load", "{:,.6g}".format, axis=("", 1))
+_MOST_COLUMNS = 3
 
 
-def find_max_view(search: MaxSearch) -> View:
-    view = _shared(search, "find-max", None)
-    is_unconfirmed = bool(search.max_accelerators) and not search.confirmed
-    rates = [trial.read_bytes_per_s for trial in search.trials]
-    caveats = [f"Not confirmed. {NOT_CONFIRMED}"] * is_unconfirmed
+def search_view(search: LoadSearch) -> View:
+    view, most = _shared(search, [search.setting], "find-max"), search.max_load
+    caveats = ["No second trial confirmed it."] if most and not search.confirmed else []
+    held = f"{search.setting} of {'at least ' * search.is_lower_bound}{most or 0:,.6g}"
+    settings = {key: value for key, value in search.settings.items() if key != search.setting}
     return replace(
         view,
-        verdict=Verdict("plain" if search.max_accelerators else "poor", search.summary, caveats),
-        figures=MAX_ACCELERATORS.of(search.max_accelerators),
-        more_figures=PEAK_RATE.of(max(filter(None, rates), default=None)),
-        answer=_answer(search),
+        verdict=Verdict("plain" if most else "poor", search.summary, caveats),
+        answer=f"Holds {search.bar} with {held}" if most else f"Cannot hold {search.bar}",
+        figures=MAX_LOAD.of(most),
+        settings={**settings, "bar": search.bar},
         diagnosis=search.diagnosis,
-        footer=[("Not confirmed", NOT_CONFIRMED)] * is_unconfirmed,
+        footer=[("Not confirmed", caveat) for caveat in caveats],
         limited_by=search.limited_by,
         is_lower_bound=search.is_lower_bound,
     )
 
 
-def _answer(search: MaxSearch) -> str:
-    name = f"{search.accelerator_type.upper()} " if search.accelerator_type else ""
-    if most := search.max_accelerators:
-        return f"Feeds {'at least ' * search.is_lower_bound}{counted(most, f'{name}accelerator')}"
-    if search.limited_by == "time":
-        fewest = counted(min(trial.accelerators for trial in search.trials), f"{name}accelerator")
-        return f"Cannot feed {fewest}; there was no time to try fewer"
-    one = next((each.busy_percent for each in search.trials[::-1] if each.accelerators == 1), None)
-    return f"Cannot feed one {name}accelerator" + (f" (busy {one:.0f}% of the time)" if one else "")
-
-
-def sweep_view(sweep: Sweep) -> View:
-    keys = ", ".join(sweep.keys)
-    view = _shared(sweep, f"sweep of {keys}", keys)
+def sweep_view(sweep: SettingSweep) -> View:
+    view = _shared(sweep, sweep.keys, f"sweep of {', '.join(sweep.keys)}")
     if sweep.best is None:
         return view
     best = sweep.trials[sweep.best]
-    swept = {key: value for key, value in best.settings.items() if key != ACCELERATORS}
     return replace(
         view,
-        figures=_figures(best),
-        settings={**view.settings, **swept, "ranks": best.accelerators},
+        figures=[Figure(quantity_of(key), value) for key, value in best.figures.items()],
+        settings={**sweep.settings, **best.settings},
         settings_caption="The settings are those of the best trial.",
     )
 
 
-FIND_MAX = Kind("find-max", MaxSearch, find_max_view)
-SWEEP = Kind("sweep", Sweep, sweep_view)
+FIND_MAX_LOAD = Kind("find-max-load", LoadSearch, search_view)
+SETTING_SWEEP = Kind("setting-sweep", SettingSweep, sweep_view)
 
 
-def describe_settings(settings: Mapping[str, Any]) -> str:
-    return " ".join(f"{key}={value}" for key, value in settings.items())
-
-
-def _shared(search: Search, what: str, swept: str | None) -> View:
-    accelerator = search.accelerator_type
-    model = model_title(search.workload, accelerator)
-    chosen = {"accelerator_type": accelerator, "data_dir": search.data_dir}
-    head = ("Accelerators", "AU", "Sustained", "Throughput")
-    on_page, printed = [], [("TRIAL", *map(str.upper, head), "BOTTLENECK", "")]
-    for number, trial in enumerate(search.trials, 1):
-        cells, bottleneck = (str(number), *_cells(trial)), trial.diagnosis.bottleneck
-        outcome = ("passed" if trial.passed else "fell short") + ", confirming" * trial.confirming
-        values = ", ".join(f"{key}={setting_text(v)}" for key, v in trial.settings.items())
-        on_page.append((*cells, outcome, bottleneck, values))
-        remark = "confirming" if trial.confirming else describe_settings(trial.settings)
-        printed.append((*cells, bottleneck, remark))
+def _shared(search: LoadSearch | SettingSweep, keys: Sequence[str], what: str) -> View:
+    find_kind(search.of)  # Its module defines the figures' quantities.
+    trials = search.trials
+    quantities = [quantity_of(key) for key in dict.fromkeys(k for t in trials for k in t.figures)]
+    shown = quantities[:_MOST_COLUMNS]
+    head = ("Trial", *keys, *(quantity.label for quantity in shown), "Outcome", "Bottleneck")
+    rows = [
+        (
+            str(number),
+            *(_value_text(trial.settings[key]) for key in keys),
+            *(q.show(trial.figures[q.key]) if q.key in trial.figures else "-" for q in shown),
+            trial.outcome,
+            trial.diagnosis.bottleneck,
+        )
+        for number, trial in enumerate(trials, 1)
+    ]
     return View(
         result=search,
-        title=", ".join(filter(None, (model, accelerator, what))),
-        verdict=Verdict(
-            "plain" if any(t.passed for t in search.trials) else "poor", search.summary
-        ),
-        settings=chosen | flatten(search.workload),
-        place=search.data_dir,
-        heading=f"{model} on {accelerator}" if accelerator else model,
-        preface=f"{table(printed, '  ')}\n" if search.trials else "",
+        title=f"{search.of}, {what}",
+        verdict=Verdict("plain" if any(t.passed for t in trials) else "poor", search.summary),
+        place=search.place,
+        preface=f"{table([tuple(map(str.upper, head)), *rows], '  ')}\n" if rows else "",
         tiles=(),
-        charts=scaling_charts(list(map(_point, search.trials)), search.au_bar_percent, swept),
-        tables=[Table("Trials", ("", *head, "Outcome", "Bottleneck", ""), on_page, range(1, 5))],
-        method=search.method,
-        series=" ".join(filter(None, (model, accelerator, what))),
-        parts=[trial.results_path for trial in search.trials],
+        charts=_charts(trials, quantities, keys),
+        tables=[Table("Trials", head, rows, range(len(head) - 2))],
+        parts=[trial.results_path for trial in trials],
+        series=f"{search.of} {what}",
     )
 
 
-def _cells(trial: Trial) -> tuple[str, ...]:
-    return (
-        f"{trial.accelerators:,}",
-        "-" if trial.au_percent is None else f"{trial.au_percent:.2f}%",
-        "-" if trial.sustained_percent is None else f"{trial.sustained_percent:.1f}%",
-        _throughput(trial),
-    )
+def _value_text(value: object) -> str:
+    return f"{value:,.6g}" if isinstance(value, float) else setting_text(value)
 
 
-def _throughput(trial: Trial) -> str:
-    if trial.read_bytes_per_s is not None:
-        return format_rate(trial.read_bytes_per_s)
-    return "-" if trial.bytes_per_s is None else f"{format_rate(trial.bytes_per_s)} (DLIO's)"
-
-
-def _figures(trial: Trial) -> list[Figure]:
-    rates = SAMPLES.of(trial.samples_per_s) + THROUGHPUT.of(trial.bytes_per_s)
-    return AU.of(trial.au_percent) + READ_RATE.of(trial.read_bytes_per_s or None) + rates
-
-
-def _point(trial: Trial) -> Point:
-    """Trials share a curve only if they differ in nothing but their size."""
-    others = (
-        f"{key.rpartition('.')[2]}={setting_text(value)}"
-        for key, value in trial.settings.items()
-        if key != ACCELERATORS
-    )
-    name = ", ".join(map(setting_text, trial.settings.values())) or str(trial.accelerators)
-    figures = {figure.quantity: figure.value for figure in _figures(trial)}
-    return Point(", ".join(others) or "Trials", trial.accelerators, name, figures)
+def _charts(
+    trials: Sequence[FigureTrial], quantities: Sequence[Quantity], keys: Sequence[str]
+) -> Iterator[Chart]:
+    names = [", ".join(map(_value_text, trial.settings.values())) for trial in trials]
+    along = plot.axis(plot.label(", ".join(keys)), **plot.named_axis(names or [""]))
+    for quantity in quantities:
+        if axis := quantity.axis:
+            values = plot.numbers((trial.figures.get(quantity.key) for trial in trials), axis[1])
+            data = [
+                plot.bars(plot.label(quantity.label), list(range(len(names))), values, plot.BLUE)
+            ]
+            yield plot.chart(quantity.label, "", data, along, plot.rate_axis(axis[0]))

@@ -2,25 +2,25 @@
 
 from __future__ import annotations
 
-import contextlib
-import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib.resources import files
-from typing import TypeVar
+from typing import Any
 
 from raydlio.config.locations import PathLike
-from raydlio.config.parsing.values import BadValue, convert
 from raydlio.errors import ConfigError, UsageError
 from raydlio.output.text import table
 from raydlio.results.base import Document
-from raydlio.studies.job_file import JobSpec, missing_arguments, read_jobs
-from raydlio.studies.suite.parts import MODEST_BYTES_PER_S, PARTS, Part, Room
+from raydlio.runner.fitting import MODEST_BYTES_PER_S, Part, Room
+from raydlio.runner.run import Work
+from raydlio.storage.base import join_key
+from raydlio.studies.job_file import JobSpec, folder_of, read_jobs
+from raydlio.studies.search.find_max import FindMax
+from raydlio.studies.suite.settings import SuiteKeys, SuiteSettings
 from raydlio.units import GIB, format_bytes, format_rate, format_seconds
 
-Number = TypeVar("Number", int, float)
+SuiteJob = JobSpec[SuiteKeys]
 
-TIME_BUDGET = "30m"
 _SPACE_BYTES = 500 * GIB
 _LEAST_PART_S = 10
 _SHORT_PART_S = 300
@@ -47,30 +47,16 @@ class SuitePlan(Document):
     """What these budgets cost in confidence."""
 
 
-def read_suite(file: PathLike | None) -> list[JobSpec]:
+def read_suite(file: PathLike | None) -> list[SuiteJob]:
     path = str(files(__package__) / "default.yaml") if file is None else file
-    jobs = read_jobs(path, "suite file", PARTS, extra=["share"])
+    jobs = read_jobs(path, "suite file", SuiteKeys)
     for job in jobs:
-        share_of(job)
-        if missing := set(missing_arguments(job)) - {PARTS[job.kind].place_key}:
-            raise ConfigError(f"{job.where}: the job {job.name} lacks {', '.join(sorted(missing))}")
+        if (place := job.benchmark.place) in job.given:
+            raise ConfigError(
+                f"{job.lines[place]}: the suite chooses {place} itself, below --data-dir",
+                "Remove that key.",
+            )
     return jobs
-
-
-def share_of(job: JobSpec) -> float:
-    if job.extra.get("share") is None:
-        return 1.0
-    with contextlib.suppress(BadValue):
-        if 0 < (share := convert(float, job.extra["share"])) < math.inf:
-            return float(share)
-    raise ConfigError(f"{job.where}: share is not a number above 0", "Write such as `share: 2`.")
-
-
-def parse_budget(flag: str, parse: Callable[[str | float], Number], text: str | float) -> Number:
-    try:
-        return parse(text)
-    except ValueError as error:
-        raise UsageError(f"{flag} {error}") from None
 
 
 def space_for(budget_bytes: int | None, free_bytes: int | None) -> int:
@@ -79,35 +65,48 @@ def space_for(budget_bytes: int | None, free_bytes: int | None) -> int:
     return wanted if free_bytes is None else min(wanted, int(share * free_bytes))
 
 
+def space_of_a_part(space_bytes: int, jobs: Sequence[SuiteJob], settings: SuiteSettings) -> int:
+    """Kept data adds up."""
+    return space_bytes // len(jobs) if settings.keep_data else space_bytes
+
+
 def plan_parts(
-    jobs: Sequence[JobSpec], location: str, seconds: float, space_bytes: int, keeps_data: bool
-) -> tuple[SuitePlan, list[Part]]:
-    each_bytes = space_bytes // len(jobs) if keeps_data else space_bytes  # Kept data adds up.
+    jobs: Sequence[SuiteJob], settings: SuiteSettings, space_bytes: int, work_dir: str = ""
+) -> tuple[SuitePlan, list[Part[Any]]]:
+    """Each part gets a folder in `work_dir`, the suite's own."""
+    location, seconds = settings.location(), settings.time_budget
+    each_bytes = space_of_a_part(space_bytes, jobs, settings)
     if seconds < (least_s := _LEAST_PART_S * len(jobs)):
         raise UsageError(
             f"--time-budget {format_seconds(seconds)} is too short for {len(jobs)} parts",
             f"Give at least {least_s}s, or a --file with fewer jobs.",
         )
-    times = [seconds * share_of(job) / sum(map(share_of, jobs)) for job in jobs]
-    parts = [
-        PARTS[job.kind](job, Room(location, own_s, each_bytes))
-        for job, own_s in zip(jobs, times, strict=True)
-    ]
-    planned = (
-        PlannedPart(
-            name=part.job.name,
-            kind=part.job.kind,
-            description=part.describe(),
-            seconds=own_s,
-            estimated_bytes=round(part.data_bytes),
+    times = [seconds * job.keys.share / sum(each.keys.share for each in jobs) for job in jobs]
+    parts, planned = [], []
+    for job, own_s in zip(jobs, times, strict=True):
+        kind, place = job.benchmark, join_key(work_dir or location, folder_of(job.name))
+        parts.append(part := kind.part(job.settings(settings, **{kind.place: place}), job.given))
+        with job.located():
+            part.fit(Room(own_s, each_bytes))
+            work_of(job, part.settings)  # Refuses what it can before any part has run.
+        planned.append(
+            PlannedPart(
+                name=job.name,
+                kind=job.kind,
+                description=part.describe() or kind.summary,
+                seconds=own_s,
+                estimated_bytes=round(part.data_bytes),
+            )
         )
-        for part, own_s in zip(parts, times, strict=True)
-    )
     cautions = [
         f"No part holds more than {format_bytes(each_bytes)}, nor more than it can write in a "
         "quarter of its time. raydlio empties the clients' caches, but cannot empty the storage's "
         f"own: if that is over 1/{CACHE_FACTOR} of a part's data, the part may measure the cache.",
-        *(f"{part.job.name}: {warning.message}" for part in parts for warning in part.warnings),
+        *(
+            f"{job.name}: {warning.message}"
+            for job, part in zip(jobs, parts, strict=True)
+            for warning in part.warnings
+        ),
     ]
     if max(times) < _SHORT_PART_S:
         cautions.append(
@@ -122,6 +121,10 @@ def plan_parts(
         cautions=tuple(cautions),
     )
     return plan, parts
+
+
+def work_of(job: SuiteJob, settings: Any) -> Work[Any]:
+    return FindMax(job.benchmark, settings) if job.is_search else job.benchmark.new_run(settings)
 
 
 def plan_summary(plan: SuitePlan) -> str:

@@ -7,7 +7,7 @@ from typing import Literal
 
 from raydlio.metrics.hosts import HostFacts, StorageFacts
 from raydlio.results.summary import Summary
-from raydlio.studies.repeat.result import Runs
+from raydlio.studies.repeat import Runs
 from raydlio.studies.suite.plan import SuitePlan
 
 

@@ -9,26 +9,26 @@ import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from raydlio.commands.report import open_store
 from raydlio.config.locations import PathLike
+from raydlio.config.workload_settings import WorkloadSettings
 from raydlio.errors import UsageError
-from raydlio.launch.options import Launch
 from raydlio.launch.selector import describe, parse_selector
 from raydlio.metrics.progress import Observer
 from raydlio.results.files import find_saved
-from raydlio.results.loading import load
-from raydlio.studies.job_file import JobSpec
-from raydlio.studies.suite.plan import SuitePlan
+from raydlio.results.loading import load, open_store
+from raydlio.results.summary import Summary
+from raydlio.studies.suite.plan import SuiteJob, SuitePlan
 from raydlio.studies.suite.result import Suite
+from raydlio.studies.suite.settings import SuiteSettings
+from raydlio.units import spell_bytes, spell_seconds
 
 _PLACEMENT = ("hostfile", "num_client_hosts", "accelerators_per_host", "interface")
 
 
-def earlier_suite(
-    resume: PathLike | bool, root: PathLike, data_dir: str, jobs: Sequence[JobSpec], launch: Launch
-) -> Suite:
+def earlier_suite(settings: SuiteSettings, root: PathLike, jobs: Sequence[SuiteJob]) -> Suite:
+    resume, data_dir = settings.resume, settings.location()
     where = root if isinstance(resume, bool) else resume
-    with open_store(launch.env, launch.env_file) as store:
+    with open_store(settings.env, settings.env_file) as store:
         found = (
             load(saved, tables=False)
             for saved in find_saved(where, store)
@@ -46,33 +46,30 @@ def earlier_suite(
     return latest
 
 
-def settings_of(
-    jobs: Sequence[JobSpec],
-    plan: SuitePlan,
-    space_bytes: int | None,
-    keeps_data: bool,
-    launch: Launch,
+def digests_of(
+    jobs: Sequence[SuiteJob], plan: SuitePlan, settings: SuiteSettings
 ) -> dict[str, str]:
     """For each part, a digest of what it runs, within which budgets, where and under what label."""
-    shared = command_line(plan.data_dir, None, plan.time_budget_s, space_bytes, keeps_data, launch)
+    shared = command_line(replace(settings, file=None))
 
-    def digest(job: JobSpec, seconds: float) -> str:
-        own = [shared, seconds, job.kind, job.workload and job.workload.to_dict(), job.arguments]
-        return hashlib.sha256(json.dumps(own, sort_keys=True, default=str).encode()).hexdigest()[
-            :16
-        ]
+    def digest(job: SuiteJob, seconds: float) -> str:
+        own = job.settings(settings, **{job.benchmark.place: plan.data_dir})
+        workload = own.chosen.to_dict() if isinstance(own, WorkloadSettings) else None
+        keys = {key: getattr(own, key) for key in job.given if key != "params"}
+        text = json.dumps([shared, seconds, job.kind, workload, keys], sort_keys=True, default=str)
+        return hashlib.sha256(text.encode()).hexdigest()[:16]
 
     return {job.name: digest(job, part.seconds) for job, part in zip(jobs, plan.parts, strict=True)}
 
 
 def parts_to_keep(
-    earlier: Suite, settings: Mapping[str, str], command: str, observer: Observer
-) -> Suite:
-    """The earlier suite with only the parts whose figures hold under today's settings."""
+    earlier: Suite, digests: Mapping[str, str], command: str, observer: Observer
+) -> list[Summary]:
+    """The earlier suite's parts whose figures hold under today's settings."""
 
     def holds(name: str) -> bool:
         if earlier.part_settings:
-            return earlier.part_settings.get(name) == settings[name]
+            return earlier.part_settings.get(name) == digests[name]
         return earlier.command == command and "--file" not in command  # As 0.2 saved it.
 
     done = [part for part in earlier.parts if part.status == "completed"]
@@ -81,31 +78,29 @@ def parts_to_keep(
             f"note: running {', '.join(changed)} again, since the suite's file or flags "
             f"have changed. It began as: {earlier.command}"
         )
-    return replace(earlier, parts=tuple(part for part in done if holds(part.name)))
+    return [part for part in done if holds(part.name)]
 
 
-def command_line(
-    data_dir: str,
-    file: PathLike | None,
-    time: object,
-    space: object | None,
-    keeps_data: bool,
-    launch: Launch,
-) -> str:
-    flags = {"data_dir": data_dir, "file": file, "time_budget": time, "space_budget": space}
-    hosts = [launch.hosts] if isinstance(launch.hosts, str) else launch.hosts
+def command_line(settings: SuiteSettings) -> str:
+    flags: dict[str, object] = {
+        "data_dir": settings.location(),
+        "file": settings.file,
+        "time_budget": spell_seconds(settings.time_budget),
+        "space_budget": settings.space_budget and spell_bytes(settings.space_budget),
+    }
+    hosts = [settings.hosts] if isinstance(settings.hosts, str) else settings.hosts
     flags |= {"hosts": hosts and ",".join(hosts)} | {
-        key: getattr(launch, key) for key in _PLACEMENT
+        key: getattr(settings, key) for key in _PLACEMENT
     }
     flags |= {
-        "bind_to": None if launch.bind_to == "none" else launch.bind_to,
-        "node_selector": describe(parse_selector(launch.node_selector)),
-        "label": launch.label,
+        "bind_to": None if settings.bind_to == "none" else settings.bind_to,
+        "node_selector": describe(parse_selector(settings.node_selector)),
+        "label": settings.label,
     }
     pairs = [(f"--{key.replace('_', '-')}", value) for key, value in flags.items() if value]
-    pairs += (("--meta", f"{key}={value}") for key, value in launch.meta_pairs.items())
-    pairs += (("-x", word.partition("=")[0]) for word in launch.env)
-    words = ["raydlio", "suite", *["--keep-data"] * keeps_data]  # It changes the sizes.
+    pairs += (("--meta", f"{key}={value}") for key, value in settings.meta_pairs.items())
+    pairs += (("-x", word.partition("=")[0]) for word in settings.env)
+    words = ["raydlio", "suite", *["--keep-data"] * settings.keep_data]  # It changes the sizes.
     for flag, value in pairs:
         text = os.fspath(value) if isinstance(value, os.PathLike) else str(value)
         words += [f"{flag}={text}"] if text.startswith("-") else [flag, text]

@@ -2,192 +2,107 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 import shlex
 import shutil
-import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Unpack
+from typing import Any
 
-from raydlio.config.locations import NULL, PathLike, normalize_location
-from raydlio.errors import Interrupted, RaydlioError, RunError, StorageError, UsageError
-from raydlio.launch.options import Launch, LaunchOptions
-from raydlio.launch.signals import deferred
+from raydlio.config.locations import PathLike
+from raydlio.config.settings import verb
+from raydlio.errors import RaydlioError, RunError
 from raydlio.metrics.hosts import HostFacts
-from raydlio.results.base import Failure, RecordFields, ResultWarning, RunResult, Status
+from raydlio.results.base import Record, RecordFields, ResultWarning, RunResult, Status
 from raydlio.results.folder import ResultsFolder
 from raydlio.results.kinds import view_of
 from raydlio.results.summary import Summary, summarize
-from raydlio.results.view import View
-from raydlio.runner.collection import Named, options_of
-from raydlio.runner.ending import Ending
-from raydlio.runner.run import results_root
-from raydlio.runner.session import Session, session
-from raydlio.storage.base import join_key
-from raydlio.storage.registry import storage_class
-from raydlio.studies.job_file import JobSpec, folder_of
-from raydlio.studies.repeat.result import Run
-from raydlio.studies.repeat.run import run_of
+from raydlio.runner.fitting import Part, Room
+from raydlio.runner.session import Session
+from raydlio.studies.job_file import folder_of
+from raydlio.studies.repeat import listed
+from raydlio.studies.runner import OutOfTimeError, Step, Study, StudyRunner
 from raydlio.studies.suite import plan as planning
-from raydlio.studies.suite.parts import Part, Room
-from raydlio.studies.suite.plan import SuitePlan, share_of
+from raydlio.studies.suite.plan import SuiteJob, SuitePlan
 from raydlio.studies.suite.result import Suite
-from raydlio.studies.suite.resuming import command_line, earlier_suite, parts_to_keep, settings_of
+from raydlio.studies.suite.resuming import command_line, digests_of, earlier_suite, parts_to_keep
+from raydlio.studies.suite.settings import SuiteSettings
 from raydlio.studies.suite.work_folder import WorkFolder
-from raydlio.units import format_seconds, parse_bytes, parse_seconds
 
 _MOST_RUNS = 30
 _OVERRUN = 0.05  # Of the whole budget, before a run is stopped.
 _REMOVING_SHARE = 0.3  # Of the time that generating the data took.
-_KILLED = Failure(message="unfinished: the suite is still going, or its driver was killed")
 
 
-def plan_suite(
-    *,
-    data_dir: PathLike,
-    file: PathLike | None = None,
-    time_budget: str | float = planning.TIME_BUDGET,
-    space_budget: str | int | None = None,
-    keep_data: bool = False,
-) -> SuitePlan:
+@verb(SuiteSettings)
+def plan_suite(settings: SuiteSettings) -> SuitePlan:
     """What `suite` would do. The free space counts only if this machine has the folder."""
-    location, jobs, seconds, budget = _checked(data_dir, file, time_budget, space_budget)
+    location, jobs = settings.location(), planning.read_suite(settings.file)
     nearest = (Path(location), *Path(location).parents) if os.path.isabs(location) else ()
     free_bytes = next((shutil.disk_usage(p).free or None for p in nearest if p.is_dir()), None)
-    space_bytes = planning.space_for(budget, free_bytes)
-    return planning.plan_parts(jobs, location, seconds, space_bytes, keep_data)[0]
+    space_bytes = planning.space_for(settings.space_budget, free_bytes)
+    return planning.plan_parts(jobs, settings, space_bytes)[0]
 
 
-def suite(
-    *,
-    data_dir: PathLike,
-    file: PathLike | None = None,
-    time_budget: str | float = planning.TIME_BUDGET,
-    space_budget: str | int | None = None,
-    keep_data: bool = False,
-    resume: PathLike | bool = False,
-    results_dir: PathLike | None = None,
-    **options: Unpack[LaunchOptions],
-) -> Suite:
+@verb(SuiteSettings)
+def suite(settings: SuiteSettings) -> Suite:
     """Size, generate, run and clean up each part of the built-in suite, or of `file`.
 
-    `resume` is an unfinished suite's folder, or True for the latest one on `data_dir`.
     If a part fails the others still run, and then `RunError` holds the saved `result`.
     """
-    began, launch = time.monotonic(), Launch(**options)
-    location, jobs, seconds, budget = _checked(data_dir, file, time_budget, space_budget)
-    plan, _ = planning.plan_parts(
-        jobs, location, seconds, planning.space_for(budget, None), keep_data
-    )
-    root = results_root(results_dir, None)
-    earlier = earlier_suite(resume, root, location, jobs, launch) if resume else None
-    if earlier:
-        launch = replace(
-            launch, label=launch.label or earlier.label, meta=launch.meta or earlier.meta
+    return Evaluating(settings).run()
+
+
+class Evaluating(Study[Suite]):
+    settings: SuiteSettings
+    _folder: WorkFolder
+
+    def __init__(self, settings: SuiteSettings) -> None:
+        super().__init__(settings, "suite")
+        settings.location()
+        self._jobs = jobs = planning.read_suite(settings.file)
+        space_bytes = planning.space_for(settings.space_budget, None)
+        self._plan, _ = planning.plan_parts(jobs, settings, space_bytes)
+        self._earlier = (
+            earlier_suite(settings, self.results_root, jobs) if settings.resume else None
         )
-    command = command_line(location, file, time_budget, space_budget, keep_data, launch)
-    settings = settings_of(jobs, plan, budget, keep_data, launch)
-    with session(launch) as current:
-        folder = ResultsFolder(root, launch.folder_name("suite"), current.environment)
-        if earlier:
-            folder.take_over(earlier.results_path)
-        ending = Ending(folder, launch)
-        if earlier:
-            earlier = parts_to_keep(earlier, settings, command, current.observer)
-        running = _Running(
-            current, ending, jobs, plan, command, settings, began, keep_data, earlier
-        )
-        with folder.opened(current.environment):
-            try:
-                ending.watch(lambda: running.work(budget), lambda: not running.has_begun)
-            finally:
-                running.clean_up()
-            return ending.deliver(ending.save(running.result))
-
-
-def _checked(
-    data_dir: PathLike,
-    file: PathLike | None,
-    time_budget: str | float,
-    space_budget: str | int | None,
-) -> tuple[str, list[JobSpec], float, int | None]:
-    storage_class(location := normalize_location(data_dir))
-    if location == NULL:
-        raise UsageError(
-            "null:// keeps no data, so a suite cannot run on it", "Use a real storage."
-        )
-    seconds = planning.parse_budget("--time-budget", parse_seconds, time_budget)
-    if space_budget is not None:
-        space_budget = planning.parse_budget("--space-budget", parse_bytes, space_budget)
-    return location, planning.read_suite(file), seconds, space_budget
-
-
-class _Running:
-    def __init__(
-        self,
-        current: Session,
-        ending: Ending,
-        jobs: Sequence[JobSpec],
-        plan: SuitePlan,
-        command: str,
-        settings: dict[str, str],
-        began: float,
-        keeps_data: bool,
-        earlier: Suite | None,
-    ) -> None:
-        self._session, self._ending, self._jobs = current, ending, jobs
-        self._plan, self._command, self._began, self._keeps = plan, command, began, keeps_data
-        self._settings, self._is_resumed = settings, earlier is not None
-        done = [part for part in earlier.parts if part.status == "completed"] if earlier else []
-        self._summaries = {part.name: part for part in done}
-        self._runs: list[Run] = [
-            r for r in (earlier.runs if earlier else ()) if r.name in self._summaries
-        ]
+        if earlier := self._earlier:
+            label, meta = settings.label or earlier.label, settings.meta or earlier.meta
+            self.settings = replace(settings, label=label, meta=meta)
+        self._command = command_line(self.settings)
+        self._digests = digests_of(jobs, self._plan, self.settings)
+        self._summaries: dict[str, Summary] = {}
+        self._runs = list(earlier.runs if earlier else ())
         self._hosts: dict[str, HostFacts] = {h.name: h for h in (earlier.hosts if earlier else ())}
         self._storage = earlier.storage if earlier else ()
-        self._earlier_s = earlier.elapsed_s if earlier else 0.0
         self._peak_bytes = earlier.peak_bytes if earlier else 0
-        self._folder = WorkFolder(
-            current,
-            plan.data_dir,
-            earlier.work_dir if earlier else None,
-            earlier.made_folders if earlier else (),
-        )
-        self._kept = [folder_of(name) for name in self._summaries] if keeps_data else []
+        self._kept: list[str] = []
+        """The parts' folders whose data stays."""
         self._write_rate: float | None = None
         self._warnings: list[ResultWarning] = []
-        self.has_begun = False
 
-    def work(self, budget_bytes: int | None) -> None:
-        free_bytes = self._folder.open([folder_of(job.name) for job in self._jobs])
-        skips = self._session.launch.skip_space_check
-        space_bytes = planning.space_for(budget_bytes, None if skips else free_bytes)
-        self._folder.empty(self._kept)
-        plan = self._plan
-        self._plan, parts = planning.plan_parts(
-            self._jobs, plan.data_dir, plan.time_budget_s, space_bytes, self._keeps
-        )
-        self._session.observer.note(planning.plan_summary(self._plan))
-        self.has_begun = True
-        waiting = [part for part in parts if part.job.name not in self._summaries]
+    def new_folder(self, current: Session, root: PathLike, name: str) -> ResultsFolder:
+        folder = super().new_folder(current, root, name)
+        if self._earlier:
+            folder.take_over(self._earlier.results_path)
+        return folder
+
+    def direct(self, runner: StudyRunner) -> None:
+        parts = self._open(runner)
+        waiting = [pair for pair in parts if pair[0].name not in self._summaries]
         planned_s = {each.name: each.seconds for each in self._plan.parts}
         # What a resumed suite has to remove first is no part's fault.
-        began = time.monotonic() if self._is_resumed else self._began
-        deadline = began + sum(planned_s[part.job.name] for part in waiting)
-        self._save_so_far()
+        began = time.monotonic() if self._earlier else self.began
+        deadline = began + sum(planned_s[job.name] for job, _ in waiting)
         while waiting:
-            left_s, shares = deadline - time.monotonic(), [share_of(part.job) for part in waiting]
+            left_s, shares = deadline - time.monotonic(), [job.keys.share for job, _ in waiting]
             own_s = left_s * shares[0] / sum(shares)
             # A slow part may borrow half of the later parts' time.
-            most_s = (
-                own_s + (left_s - own_s) / 2 + _OVERRUN * plan.time_budget_s * (len(waiting) == 1)
-            )
-            self._run_part(waiting.pop(0), own_s, most_s)
-            self._save_so_far()
+            overrun_s = _OVERRUN * self.settings.time_budget * (len(waiting) == 1)
+            self._run_part(runner, *waiting.pop(0), own_s, own_s + (left_s - own_s) / 2 + overrun_s)
+            runner.save_so_far()
             if waiting:
                 self._folder.empty(self._kept)
         if failed := [name for name, part in self._summaries.items() if part.status != "completed"]:
@@ -196,23 +111,22 @@ class _Running:
                 "The other parts are saved. Run the same command with --resume to try these again.",
             )
 
-    def clean_up(self) -> None:
+    def clean_up(self, runner: StudyRunner) -> None:
         """The result is saved first, since the storage may hang until the driver is killed."""
-        path, ending = self._folder.path, self._ending
-        if self.has_begun and ending.failure:
-            with contextlib.suppress(StorageError), deferred():
-                if ending.folder.can_replace():
-                    ending.folder.save(self.result(ending.fields()))
+        path, ending = self._folder.path, runner.ending
+        if ending.failure:
+            runner.save_so_far()
         try:
             self._folder.close(self._kept, hurried=ending.status == "interrupted")
-            if self._kept and self.has_begun:
-                self._session.observer.note(f"note: the data stays in {path}")
+            if self._kept and runner.has_begun:
+                runner.session.observer.note(f"note: the data stays in {path}")
         except (RaydlioError, KeyboardInterrupt) as error:
             cause = ending.clean_up_ended_by(error, "suite")
             text = f"Data may be left, which `raydlio clean {shlex.quote(path)}` removes: {cause}."
             self._warnings.append(ResultWarning("data_left", text))
 
-    def result(self, fields: RecordFields) -> Suite:
+    def conclude(self, fields: RecordFields) -> Suite:
+        earlier_s = self._earlier.elapsed_s if self._earlier else 0.0
         return Suite(
             **fields,
             warnings=tuple(self._warnings),
@@ -221,7 +135,7 @@ class _Running:
             work_dir=self._folder.path,
             made_folders=self._folder.made_folders,
             command=self._command,
-            part_settings=self._settings,
+            part_settings=self._digests,
             plan=self._plan,
             parts=tuple(
                 self._summaries.get(job.name) or _unfinished(job, "interrupted", "Not run")
@@ -229,65 +143,87 @@ class _Running:
             ),
             hosts=tuple(self._hosts.values()),
             storage=self._storage,
-            elapsed_s=self._earlier_s + time.monotonic() - self._began,
+            elapsed_s=earlier_s + time.monotonic() - self.began,
             peak_bytes=self._peak_bytes,
         )
 
-    def _save_so_far(self) -> None:
-        fields = self._ending.fields() | {"status": "interrupted", "error": _KILLED}
-        self._ending.folder.save(self.result(fields))
+    def _open(self, runner: StudyRunner) -> list[tuple[SuiteJob, Part[Any]]]:
+        """Claims the work folder, and plans again for the space that is free there."""
+        settings, earlier, current = self.settings, self._earlier, runner.session
+        place = (earlier.work_dir, earlier.made_folders) if earlier else (None, ())
+        self._folder = WorkFolder(current, self._plan.data_dir, *place)
+        if earlier:
+            kept = parts_to_keep(earlier, self._digests, self._command, current.observer)
+            self._summaries = {part.name: part for part in kept}
+            self._runs = [run for run in self._runs if run.name in self._summaries]
+            self._kept = [folder_of(part.name) for part in kept if settings.keep_data]
+        free_bytes = self._folder.open([folder_of(job.name) for job in self._jobs])
+        free_bytes = None if settings.skip_space_check else free_bytes
+        self._folder.empty(self._kept)
+        space_bytes = planning.space_for(settings.space_budget, free_bytes)
+        self._plan, parts = planning.plan_parts(
+            self._jobs, settings, space_bytes, self._folder.path
+        )
+        current.observer.note(planning.plan_summary(self._plan))
+        runner.has_begun = True
+        runner.save_so_far()
+        return list(zip(self._jobs, parts, strict=True))
 
-    def _run_part(self, part: Part, own_s: float, most_s: float) -> None:
-        job, began, views = part.job, time.monotonic(), list[View]()
-        location = join_key(self._folder.path, folder_of(job.name))
-        room = Room(location, own_s, part.space_bytes, self._write_rate)
-        self._kept += [folder_of(job.name)] * self._keeps
-        shown, failure = Named(job.name, self._session.observer), None
+    def _run_part(
+        self, runner: StudyRunner, job: SuiteJob, part: Part[Any], own_s: float, most_s: float
+    ) -> None:
+        began, results, failure = time.monotonic(), list[Record](), None
+        space_bytes = planning.space_of_a_part(
+            self._plan.space_budget_bytes, self._jobs, self.settings
+        )
+        room = Room(own_s, space_bytes, self._write_rate)
+        self._kept += [folder_of(job.name)] * self.settings.keep_data
         try:
-            with _cancelled_after(most_s, self._session.launch.cancel) as cancel:
-                options = options_of(self._session.launch) | {"progress": shown, "cancel": cancel}
-                part.prepare(room, options)
+            with runner.time_limit(most_s):
+                part.written = runner.attached(part.written, job.name)
+                part.prepare(room)
                 end = began + own_s - _REMOVING_SHARE * (time.monotonic() - began)
-                options["results_dir"] = join_key(self._ending.folder.path, folder_of(job.name))
-                sized, took_s = part.sized(room, end - time.monotonic()), 0.0
-                while not views or (len(views) < _MOST_RUNS and time.monotonic() + took_s < end):
-                    start = time.monotonic()
-                    views.append(view_of(sized.run(**options)))
+                settings, took_s = _timed(job, part.settings, own_s, end), 0.0
+                while not results or (
+                    len(results) < _MOST_RUNS and time.monotonic() + took_s < end
+                ):
+                    start, work = time.monotonic(), planning.work_of(job, settings)
+                    step = Step(work=work, label=job.name, folder=folder_of(job.name))
+                    results.append(runner.run(step))
                     took_s = max(took_s, time.monotonic() - start)
-                    shown.note(views[-1].answer)
-        except Interrupted as error:
-            if not cancel.is_set() or self._session.launch.cancel.is_set():
-                raise
-            if not views:
-                text = (
-                    f"It was stopped after {format_seconds(max(0, most_s))}. Raise --time-budget."
-                )
-                failure = self._failed(job, text, error)
+                    runner.observer(job.name).note(view_of(results[-1]).answer)
+        except OutOfTimeError as error:
+            if not results:
+                failure = self._failed(runner, job, f"{error.message}. Raise --time-budget.", error)
         except RaydlioError as error:
             cause = error.message.partition("\nStacks of ")[0]  # The run's own result has them.
-            failure = self._failed(job, f"{cause}. {error.hint}".strip(), error)
+            failure = self._failed(runner, job, f"{cause}. {error.hint}".strip(), error)
         finally:
             self._write_rate = room.write_bytes_per_s
-            self._record(part, views, failure)
+            self._record(job, part, results, failure)
 
-    def _failed(self, job: JobSpec, text: str, error: BaseException) -> Summary:
-        self._session.observer.note(f"{job.name} failed: {text}")
+    def _failed(self, runner: StudyRunner, job: SuiteJob, text: str, error: Exception) -> Summary:
+        runner.session.observer.note(f"{job.name} failed: {text}")
         if result := getattr(error, "result", None):
-            self._runs.append(run_of(view_of(result), job.name))
+            self._runs.append(listed(result, job.name))
         return _unfinished(job, "failed", text)
 
-    def _record(self, part: Part, views: Sequence[View], failure: Summary | None) -> None:
-        name = part.job.name
-        self._runs += (run_of(view, name) for view in views)
-        for result in (view.result for view in views if isinstance(view.result, RunResult)):
+    def _record(
+        self, job: SuiteJob, part: Part[Any], results: Sequence[Record], failure: Summary | None
+    ) -> None:
+        name = job.name
+        self._runs += (listed(result, name) for result in results)
+        for result in (each for each in results if isinstance(each, RunResult)):
             self._hosts |= {host.name: host for host in result.hosts}
             self._storage = result.storage
-        before_bytes = self._keeps * sum(each.data_bytes or 0 for each in self._summaries.values())
+        before_bytes = self.settings.keep_data * sum(
+            each.data_bytes or 0 for each in self._summaries.values()
+        )
         self._peak_bytes = max(self._peak_bytes, before_bytes + round(part.data_bytes))
-        if failure or not views:
-            self._summaries[name] = failure or _unfinished(part.job, "interrupted", "Interrupted")
+        if failure or not results:
+            self._summaries[name] = failure or _unfinished(job, "interrupted", "Interrupted")
             return
-        summary = summarize(views, name)
+        summary = summarize(list(map(view_of, results)), name)
         self._summaries[name] = replace(
             summary,
             scores=tuple(score for score in summary.scores if score.key not in part.unscored),
@@ -296,22 +232,13 @@ class _Running:
         )
 
 
-def _unfinished(job: JobSpec, status: Status, text: str) -> Summary:
+def _unfinished(job: SuiteJob, status: Status, text: str) -> Summary:
     return Summary(name=job.name, kind=job.kind, title=job.kind, status=status, answer=text)
 
 
-@contextlib.contextmanager
-def _cancelled_after(seconds: float, outer: threading.Event) -> Iterator[threading.Event]:
-    """An event that is set when the time is up, or when `outer` is."""
-    cancel, over, deadline = threading.Event(), threading.Event(), time.monotonic() + seconds
-
-    def watch() -> None:
-        while not over.wait(0.1):
-            if outer.is_set() or time.monotonic() > deadline:
-                cancel.set()
-
-    threading.Thread(target=watch, name="time budget", daemon=True).start()
-    try:
-        yield cancel
-    finally:
-        over.set()
+def _timed(job: SuiteJob, settings: Any, own_s: float, end: float) -> Any:
+    """A search ends with the part's time, and has trials that are short enough for that."""
+    if not job.is_search:
+        return settings
+    trial_s = settings.trial_seconds or min(30, max(2, own_s / 50))
+    return replace(settings, trial_seconds=trial_s, max_seconds=max(1, end - time.monotonic()))

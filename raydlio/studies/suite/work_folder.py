@@ -9,19 +9,19 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from threading import Event
 
-from raydlio.commands.clean.run import REMOVING
 from raydlio.errors import RaydlioError, StorageError
 from raydlio.launch.signals import HURRIED_S
 from raydlio.metrics.progress import Progress
-from raydlio.rank import cleaning as sweep
+from raydlio.rank import cleaning
 from raydlio.rank import workspace as tasks
+from raydlio.rank.cleaning import REMOVING
 from raydlio.rank.context import RankContext
 from raydlio.results.making import missing_folders, remove_if_empty
 from raydlio.runner.housekeeper import Housekeeper
 from raydlio.runner.session import Session
 from raydlio.runner.workspace import spared_text
 from raydlio.storage.base import join_key
-from raydlio.studies.suite.recipe import SuiteRecipe
+from raydlio.studies.suite.recipe import SuiteRecipe, all_recipes
 from raydlio.workspace.record import Holder
 
 _OPENING = Progress("checking the folder")
@@ -75,8 +75,8 @@ class WorkFolder:
             self._keeper.close()
 
     def _sweep(self, keeper: Housekeeper, skipping: list[str], is_last: bool = False) -> None:
-        keeper.run(sweep.find, self.path, skipping, stage=REMOVING)
-        swept = keeper.run(sweep.sweep, self._holder, self.path, False, stage=REMOVING)
+        keeper.run(cleaning.find, self.path, all_recipes(), skipping, stage=REMOVING)
+        swept = keeper.run(cleaning.sweep, self._holder, self.path, False, stage=REMOVING)
         for tally in swept.tallies.values():
             if tally.spared_files:
                 self._session.observer.note(f"note: {spared_text(tally)}")

@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING
 
 from raydlio.config.locations import PathLike
 from raydlio.errors import UsageError
-from raydlio.kinds.kvcache.driver import cache_location
 from raydlio.kinds.kvcache.folder import CacheFolder
 from raydlio.kinds.kvcache.mlperf.pattern import LONGEST_TOKENS, Option
 from raydlio.kinds.kvcache.mlperf.rank import RankTrial, pause, run_trial
 from raydlio.kinds.kvcache.mlperf.result import MlperfKvCacheResult, OptionFigures, option_figures
 from raydlio.kinds.kvcache.mlperf.tiers import PIECE_BYTES
 from raydlio.kinds.kvcache.plan import MARKER_BYTES
+from raydlio.kinds.kvcache.settings import cache_location
 from raydlio.metrics.progress import Progress
 from raydlio.metrics.usage import MAX_CACHED_SHARE
 from raydlio.results.base import Common, ResultWarning

@@ -46,7 +46,6 @@ _OF_CACHES = ("page_cache", "cache_unknown")
 
 class LoaderTraining(Job[Result]):
     workload: Workload
-    probes = True
 
     def __init__(
         self,
@@ -54,6 +53,8 @@ class LoaderTraining(Job[Result]):
         workload: Workload,
         hosts: Sequence[HostPlan],
         data: Location | None,
+        *,
+        probes: bool = True,
     ) -> None:
         """`data` is for raydlio's own readers. It is inspected unless the workload describes it."""
         self._sources = find_sources(loader)
@@ -61,7 +62,7 @@ class LoaderTraining(Job[Result]):
         super().__init__(self._sources.module.strip("_"), sum(host.ranks for host in hosts))
         if "train.computation_time" not in workload.given_keys and not workload.preset_name:
             raise UsageError("--loader needs --step-time", "Give the seconds of one training step.")
-        self._own_workload, self._data = workload, data
+        self._own_workload, self._data, self._probes = workload, data, probes
         self.workload = workload.override({"model.name": self._sources.name})
         self.plan = self._plan(hosts, max(0, workload.train.total_training_steps))
         self._used: list[feeding.EpochUsage] = []
@@ -123,8 +124,9 @@ class LoaderTraining(Job[Result]):
         group.observer.note("reading the same data with raydlio's own readers")
         rows, group.step_rows = group.step_rows, [bytearray() for _ in group.step_rows]
         try:
-            own = _SameSteps(self._matching_workload(group, self._data), group.hosts, self._data)
-            own.most_steps, own.probes = self.plan.steps_per_epoch, self.probes
+            matching = self._matching_workload(group, self._data)
+            own = _SameSteps(matching, group.hosts, self._data, probes=self._probes)
+            own.most_steps = self.plan.steps_per_epoch
             own.results_path, own.workspace = self.results_path, self.workspace
             own.prepare(group)
             own.measure(group)

@@ -1,0 +1,1 @@
+"""The typed Python API: the functions that serve any kind, and those that name one."""

@@ -1,0 +1,54 @@
+"""Checks a script's call of a verb, as the parser checks a command line."""
+
+from __future__ import annotations
+
+import difflib
+import functools
+import inspect
+from collections.abc import Callable, Collection
+from typing import Any
+
+from raydlio.errors import UsageError
+from raydlio.launch.keywords import LaunchKeywords
+
+
+@functools.cache
+def checked(verb: Callable[..., Any]) -> Callable[..., Any]:
+    """The verb, with a wrong call refused in its own name and before it starts anything."""
+    if "__signature__" in vars(verb):  # Its settings do that.
+        return verb
+
+    @functools.wraps(verb)
+    def call(*arguments: Any, **keywords: Any) -> Any:
+        _check(verb, arguments, keywords)
+        return verb(*arguments, **keywords)
+
+    call.__module__ = "raydlio"  # Where pickle finds this very function, as for a process pool.
+    return call
+
+
+def _check(verb: Callable[..., Any], arguments: Collection[Any], keywords: Collection[str]) -> None:
+    name, signature = verb.__name__, inspect.signature(verb)
+    hint, known = f"See help(raydlio.{name}).", _keywords_of(verb)
+    for keyword in () if known is None else sorted(set(keywords) - known):
+        if near := difflib.get_close_matches(keyword, known or (), 1):
+            hint = f"Did you mean {near[0]}?"
+        raise UsageError(f"{name}() has no setting {keyword}", hint)
+    try:
+        signature.bind(*arguments, **dict.fromkeys(keywords))
+    except TypeError as error:
+        raise UsageError(f"{name}(): {error}", hint) from None
+
+
+@functools.cache
+def _keywords_of(verb: Callable[..., Any]) -> set[str] | None:
+    """None if it takes any, for a kind's settings to check."""
+    known = set()
+    for parameter in inspect.signature(verb).parameters.values():
+        if parameter.kind is not parameter.VAR_KEYWORD:
+            known.add(parameter.name)
+        elif parameter.annotation == "Unpack[LaunchKeywords]":
+            known |= LaunchKeywords.__optional_keys__
+        else:
+            return None
+    return known

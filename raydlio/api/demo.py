@@ -1,0 +1,62 @@
+"""`demo`: generate a small dataset here, train on it, and remove it."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import tempfile
+
+from raydlio.commands.clean import clean
+from raydlio.config.locations import PathLike
+from raydlio.config.settings import option, verb
+from raydlio.config.value_types import HowMany
+from raydlio.config.workload import Workload
+from raydlio.config.workload_settings import ParamSettings
+from raydlio.errors import RaydlioError
+from raydlio.kinds.training.kind import run
+from raydlio.kinds.training.result import Result
+from raydlio.runner.settings import RunSettings
+from raydlio.units import MIB
+
+# unet3d with samples of 2 MiB in place of 140, and a shorter step: 336 MiB and a few seconds.
+_SHRUNK = {
+    "model.name": "unet3d-demo",
+    "workflow.generate_data": True,
+    "dataset.record_length_bytes": 2 * MIB,
+    "dataset.record_length_bytes_stdev": MIB // 2,
+    "train.computation_time": 0.1,
+    "train.epochs": 3,
+}
+
+
+class DemoSettings(ParamSettings, RunSettings, group="demo"):
+    data_dir: PathLike | None = option(
+        "keep the dataset in this folder or s3://bucket/prefix (default: a temporary folder here)",
+        default=None,
+        flags="--* -dd",
+        metavar="D",
+    )
+    num_accelerators: HowMany = option("simulated accelerators", default=2, flags="--* -na")
+
+
+@verb(DemoSettings)
+def demo(settings: DemoSettings) -> Result:
+    """Generate a small dataset, train on it, and remove it unless `data_dir` is given."""
+    workload = Workload.preset("unet3d", "h100").override(_SHRUNK)
+    # The working directory comes first, since /tmp is often memory and not a disk.
+    here = os.getcwd() if os.access(".", os.W_OK) else tempfile.mkdtemp(prefix="raydlio-")
+    keywords = settings.as_keywords()
+    keywords["results_dir"] = settings.results_dir or os.path.join(here, "results")
+    with contextlib.ExitStack() as stack:
+        if settings.data_dir is None:
+            keywords["data_dir"] = tempfile.mkdtemp(prefix="raydlio-demo-", dir=here)
+            stack.callback(_remove, keywords["data_dir"])
+            if not settings.hosts and not settings.hostfile:
+                keywords["hosts"] = "localhost"
+        return run(workload, **keywords)
+
+
+def _remove(folder: str) -> None:
+    with contextlib.suppress(RaydlioError, OSError):  # It stays if anything else is in it.
+        clean(folder, progress=False)
+        os.rmdir(folder)

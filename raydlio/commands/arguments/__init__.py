@@ -1,1 +1,0 @@
-"""Parsing and printing shared by raydlio's own and the imitated command lines."""

@@ -1,1 +1,0 @@
-"""`clean`: remove what raydlio made in a folder, and nothing else."""

@@ -1,0 +1,98 @@
+"""The settings that name a workload, for every verb that takes one."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import Any, Self
+
+from raydlio.config.locations import PathLike
+from raydlio.config.overrides import parse_params
+from raydlio.config.settings import Settings, option
+from raydlio.config.value_types import Delay, HowMany, WithUnit
+from raydlio.config.workload import Workload
+from raydlio.errors import SettingError, UsageError
+
+
+class ParamSettings(Settings, group="workload"):
+    params: Mapping[str, Any] | Sequence[str] = option(
+        "change workload keys, such as dataset.num_files_train=10000",
+        default=(),
+        flags="--* --param -p",
+        nargs="+",
+        action="extend",
+        metavar="KEY=VALUE",
+    )
+
+    @property
+    def changes(self) -> dict[str, Any]:
+        """The workload keys that these settings change."""
+        params = self.params if isinstance(self.params, Mapping) else parse_params(self.params)
+        changes = dict(params)
+        for name, each in self.options().items():
+            if each.key and (value := getattr(self, name)) is not each.default:
+                key, _, fixed = each.key.partition("=")
+                changes[key] = fixed or value
+        return changes
+
+
+class StepSettings(ParamSettings, group="your own job, or changes to a workload"):
+    batch_size: HowMany | None = option(
+        "samples a step, on each accelerator", default=None, key="reader.batch_size", metavar="B"
+    )
+    step_time: WithUnit[Delay | None] = option(
+        "an accelerator's compute time a step", default=None, key="train.computation_time"
+    )
+
+
+class WorkloadSettings(ParamSettings, group="workload"):
+    workload: Workload | None = option(
+        "a `Workload`, in place of model or config", default=None, kw_only=False, flags=""
+    )
+    model: str | None = option("a preset: see `raydlio presets`", default=None, flags="--* -m")
+    config: PathLike | None = option("a DLIO workload YAML file", default=None, metavar="FILE")
+    accelerator_type: str | None = option(
+        "the preset's accelerator, such as h100", default=None, flags="--* -g", metavar="TYPE"
+    )
+
+    def check(self) -> None:
+        super().check()
+        sources = {"a workload": self.workload, "--model": self.model, "--config": self.config}
+        if len(given := [name for name, value in sources.items() if value is not None]) > 1:
+            raise UsageError(f"both {given[0]} and {given[1]} are given", "Use one of them.")
+        if self.accelerator_type and not self.model:
+            raise SettingError(
+                "accelerator_type",
+                "--accelerator-type chooses among presets, and no preset is given",
+                "Add --model NAME (see `raydlio presets`), or set the step's time with --params "
+                "train.computation_time=SECONDS.",
+            )
+
+    @property
+    def names_workload(self) -> bool:
+        return any(each is not None for each in (self.workload, self.model, self.config))
+
+    @cached_property
+    def chosen(self) -> Workload:
+        """The workload that was named, or else DLIO's defaults, with the changes in it."""
+        if self.model is not None:
+            base = Workload.preset(self.model, self.accelerator_type)
+        elif self.config is not None:
+            base = Workload.from_file(self.config)
+        else:
+            base = self.workload or Workload()
+        return base.override(changes) if (changes := self.changes) else base
+
+    def with_workload(self, workload: Workload) -> Self:
+        """In place of the one that was named, and of all changes to it."""
+        shorthands = (name for name, each in self.options().items() if each.key)
+        cleared: Any = dict.fromkeys((*WorkloadSettings.options(), *shorthands))
+        return replace(self, **cleared | {"workload": workload})
+
+    def required_workload(self) -> Workload:
+        if not self.names_workload:
+            raise UsageError(
+                "no workload is given", "Add --model NAME (see `raydlio presets`) or --config FILE."
+            )
+        return self.chosen

@@ -1,0 +1,103 @@
+"""The checkpointing benchmark, as the verbs and the studies know it."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from raydlio.config.host_plan import HostPlan
+from raydlio.config.locations import checkpoint_location
+from raydlio.config.presets import presets
+from raydlio.config.settings import verb
+from raydlio.config.workload import Workload
+from raydlio.config.workload_settings import WorkloadSettings
+from raydlio.errors import ConfigError, UsageError
+from raydlio.kinds.checkpoint.driver import Checkpointing
+from raydlio.kinds.checkpoint.plan import full_ranks, plan_checkpoint
+from raydlio.kinds.checkpoint.recipe import CheckpointRecipe
+from raydlio.kinds.checkpoint.result import CheckpointResult
+from raydlio.kinds.checkpoint.settings import CheckpointSettings
+from raydlio.kinds.checkpoint.summary import checkpoint_plan_summary
+from raydlio.kinds.checkpoint.view import during, view
+from raydlio.runner.benchmark import Benchmark, Planned
+from raydlio.runner.fitting import SMALLEST_PART_BYTES, Part, Room, rounded_down
+
+_SAVES_IN_A_SUITE = 2
+
+
+def _job(settings: CheckpointSettings) -> Checkpointing:
+    workload = settings.required_workload()
+    _require_checkpoint_model(workload)
+    location = checkpoint_location(workload, settings.checkpoint_folder)
+    return Checkpointing(workload, settings.planned_hosts(), location, probes=settings.probe)
+
+
+def _require_checkpoint_model(workload: Workload) -> None:
+    settings = workload.checkpoint
+    is_asked = max(settings.num_checkpoints_write, settings.num_checkpoints_read) > 0
+    if workload.preset_name and workload.workflow.train and not is_asked:
+        models = ", ".join(each.model for each in presets() if each.kind == "checkpoint")
+        raise ConfigError(
+            f"{workload.preset_name} is a training model, not a checkpoint model",
+            f"Choose one of {models}. To save while training, use `raydlio run` with "
+            "--params workflow.checkpoint=true.",
+        )
+
+
+def _plan(settings: CheckpointSettings) -> Planned:
+    workload = settings.required_workload()
+    plan = plan_checkpoint(workload, settings.planned_hosts())
+    return Planned(plan, checkpoint_plan_summary(workload, plan), workload.notes)
+
+
+def _recognises(given: Mapping[str, Any]) -> bool:
+    with contextlib.suppress(UsageError):
+        return WorkloadSettings.among(given).chosen.only_checkpoints
+    return False
+
+
+class _CheckpointPart(Part[CheckpointSettings]):
+    """The checkpoints are scaled down, and saved with no pause between them."""
+
+    def fit(self, room: Room) -> None:
+        self._saves = self.written.num_checkpoints_write or _SAVES_IN_A_SUITE
+        written = replace(self.written, num_checkpoints_write=self._saves)
+        workload = written.required_workload()
+        ranks = written.ranks(written.num_processes, "", full_ranks(workload) or 1)
+        scale = workload.checkpoint.scale
+        each_bytes = plan_checkpoint(workload, [HostPlan("", ranks)]).checkpoint_bytes
+        if "checkpoint.scale" not in workload.overrides:
+            wanted = max(SMALLEST_PART_BYTES, room.writable_bytes(1 / 12))
+            scale = rounded_down(min(scale, scale * wanted / max(1, self._saves * each_bytes)))
+        self.data_bytes = self._saves * each_bytes * scale / workload.checkpoint.scale
+        room.require(self.data_bytes)
+        changes = {"checkpoint.scale": scale, "checkpoint.time_between_checkpoints": 0}
+        fitted = written.with_workload(workload.override(changes))
+        self.settings = replace(fitted, num_processes=ranks)
+
+    def describe(self) -> str:
+        return f"{self.settings.chosen.model.name}, saved and loaded {self._saves} times"
+
+
+CHECKPOINT = Benchmark(
+    "checkpoint",
+    CheckpointResult,
+    view,
+    summary="save and load a model's checkpoints",
+    settings=CheckpointSettings,
+    job=_job,
+    place="checkpoint_folder",
+    plan=_plan,
+    part=_CheckpointPart,
+    recipes=[CheckpointRecipe],
+    during=during,
+    recognises=_recognises,
+)
+
+
+@verb(CheckpointSettings)
+def checkpoint(settings: CheckpointSettings) -> CheckpointResult:
+    """Save checkpoints, load them, and save the result. Raises as `run` does."""
+    return CHECKPOINT.run(settings)

@@ -1,0 +1,103 @@
+"""The KV cache benchmark, as the verbs and the studies know it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from raydlio.config.presets import is_preset
+from raydlio.config.settings import verb
+from raydlio.errors import UsageError
+from raydlio.kinds.kvcache.driver import KvCache
+from raydlio.kinds.kvcache.models import find_model
+from raydlio.kinds.kvcache.plan import plan_kvcache
+from raydlio.kinds.kvcache.recipe import CacheRecipe
+from raydlio.kinds.kvcache.result import KvCacheResult
+from raydlio.kinds.kvcache.search import RequestRate
+from raydlio.kinds.kvcache.settings import KvCacheSettings, RateSearchSettings
+from raydlio.kinds.kvcache.view import during, plan_summary, view
+from raydlio.runner.benchmark import Benchmark, Planned
+from raydlio.runner.fitting import SMALLEST_PART_BYTES, SPACE_MARGIN, Part, Room
+from raydlio.runner.settings import RunSettings, SearchSettings
+
+_LEAST_CHUNKS = 64
+
+
+def _plan(settings: KvCacheSettings) -> Planned:
+    plan, _ = plan_kvcache(settings)
+    return Planned(plan, plan_summary(plan))
+
+
+def _recognises(given: Mapping[str, Any]) -> bool:
+    try:
+        find_model(model := given.get("model", ""))
+    except UsageError:
+        return "cache_dir" in given
+    # llama3-8b also names a checkpoint, so it takes a setting of the cache to tell.
+    shared = {*RunSettings.options(), "model", "num_accelerators"}
+    return not is_preset(model) or bool(
+        (given.keys() - shared) & RateSearchSettings.options().keys()
+    )
+
+
+class _CachePart(Part[KvCacheSettings]):
+    """The cache may fill the space, and its chunks shrink until enough of them fit."""
+
+    unscored = (
+        "cache_read_bytes_per_s",
+        "cache_write_bytes_per_s",
+        "requests_per_s",
+        "hit_percent",
+    )
+
+    def fit(self, room: Room) -> None:
+        written = self.written
+        settings = replace(
+            written,
+            capacity=None,
+            duration=written.duration or (None if written.trace else max(2, room.seconds / 4)),
+            num_accelerators=written.ranks(written.num_accelerators, "", 1),
+        )
+        plan, _ = plan_kvcache(settings)
+        while "scale" not in self.given and _LEAST_CHUNKS * plan.chunk_bytes > room.space_bytes:
+            room.require(SMALLEST_PART_BYTES)
+            settings = replace(settings, scale=settings.scale / 2)
+            plan, _ = plan_kvcache(settings)
+        capacity = written.capacity or int(SPACE_MARGIN * room.space_bytes)
+        is_search = isinstance(
+            written, SearchSettings
+        )  # Its load may rise until the cache is full.
+        self.data_bytes = capacity if is_search else min(plan.distinct_bytes, capacity)
+        room.require(self.data_bytes)
+        self.settings = replace(settings, capacity=capacity)
+
+    def describe(self) -> str:
+        goal = ", to its highest rate" * isinstance(self.written, SearchSettings)
+        return f"{self.written.model}, serving conversations from a shared KV cache{goal}"
+
+
+KVCACHE = Benchmark(
+    "kvcache",
+    KvCacheResult,
+    view,
+    summary="serve LLM requests whose KV cache is on the storage",
+    settings=KvCacheSettings,
+    job=KvCache,
+    place="cache_dir",
+    plan=_plan,
+    load=RequestRate,
+    part=_CachePart,
+    recipes=[CacheRecipe],
+    during=during,
+    recognises=_recognises,
+)
+
+
+@verb(KvCacheSettings)
+def kvcache(settings: KvCacheSettings) -> KvCacheResult:
+    """Serve requests at a `rate`, or replay a `trace`. Raises as `run` does.
+
+    `cache_dir` never holds more than `capacity`, and is left as it was.
+    """
+    return KVCACHE.run(settings)

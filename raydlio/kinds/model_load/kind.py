@@ -1,0 +1,90 @@
+"""The model-loading benchmark, as the verbs and the studies know it."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from raydlio.config.settings import verb
+from raydlio.errors import UsageError
+from raydlio.kinds.model_load.driver import ModelLoad
+from raydlio.kinds.model_load.presets import preset_shards
+from raydlio.kinds.model_load.recipe import ModelRecipe
+from raydlio.kinds.model_load.result import ModelLoadResult
+from raydlio.kinds.model_load.settings import ModelLoadSettings, ReplicaSearchSettings
+from raydlio.kinds.model_load.view import during, plan_summary, view
+from raydlio.runner.benchmark import Benchmark, Planned
+from raydlio.runner.fitting import SMALLEST_PART_BYTES, Part, Room, rounded_down
+from raydlio.runner.trials import LoadAxis
+from raydlio.units import counted, format_seconds
+
+
+def _plan(settings: ModelLoadSettings) -> Planned:
+    job = ModelLoad(settings)
+    return Planned(job.plan, plan_summary(job.model, job.plan))
+
+
+class _Replicas(LoadAxis[ReplicaSearchSettings, ModelLoadResult]):
+    model = ReplicaSearchSettings
+    setting = "replicas"
+
+    def bar(self) -> str:
+        return f"a time to ready of {format_seconds(self.settings.ready_within)}"
+
+    def share_of_bar(self, result: ModelLoadResult) -> float:
+        ready_s = result.model_load.ready_s
+        return self.settings.ready_within / ready_s if ready_s else 0.0
+
+    def job(self, load: float, length: int) -> ModelLoad:
+        return ModelLoad(replace(self.settings, replicas=int(load), scaling=False))
+
+    def describe(self, load: float) -> str:
+        return counted(int(load), "replica")
+
+
+class _ModelPart(Part[ModelLoadSettings]):
+    """The model is scaled down, and with it the bar of a search."""
+
+    unscored = ("ready_s",)
+
+    def fit(self, room: Room) -> None:
+        written, scale = self.written, self.written.scale
+        if not written.model:
+            raise UsageError("it lacks a model to generate", "Add such as `model: llama3-8b`.")
+        if "scale" not in self.given:
+            whole_bytes = sum(shard.size_bytes for shard in preset_shards(written.model, 1))
+            wanted = max(SMALLEST_PART_BYTES, room.writable_bytes(1 / 15))
+            scale = rounded_down(min(1, wanted / whole_bytes))
+        self.data_bytes = sum(shard.size_bytes for shard in preset_shards(written.model, scale))
+        room.require(self.data_bytes)
+        if isinstance(written, ReplicaSearchSettings):
+            written = replace(written, ready_within=written.ready_within * scale / written.scale)
+        self.settings = replace(written, scale=scale, keep=False)
+
+    def describe(self) -> str:
+        goal = ", to their most" * isinstance(self.written, ReplicaSearchSettings)
+        return f"{self.written.model}, loaded by its replicas at once{goal}"
+
+
+MODEL_LOAD = Benchmark(
+    "model-load",
+    ModelLoadResult,
+    view,
+    summary="time replicas of a served model until they are ready",
+    settings=ModelLoadSettings,
+    job=ModelLoad,
+    place="model_dir",
+    plan=_plan,
+    load=_Replicas,
+    part=_ModelPart,
+    recipes=[ModelRecipe],
+    during=during,
+)
+
+
+@verb(ModelLoadSettings)
+def model_load(settings: ModelLoadSettings) -> ModelLoadResult:
+    """Time replicas of the model in `model_dir` until each has read its weights.
+
+    A generated `model` is removed afterwards, unless `keep` is set. Raises as `run` does.
+    """
+    return MODEL_LOAD.run(settings)

@@ -1,0 +1,118 @@
+"""Training in a suite: a dataset as large as the budgets allow, generated just before its runs."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Iterator
+from dataclasses import replace
+
+from raydlio.config.workload import Workload
+from raydlio.dataset.datagen import datagen
+from raydlio.errors import UsageError
+from raydlio.kinds.training.settings import TrainingSettings
+from raydlio.kinds.training.trial import least_steps
+from raydlio.launch.options import Launch
+from raydlio.results.base import ResultWarning
+from raydlio.runner.fitting import SPACE_MARGIN, Part, Room
+from raydlio.runner.settings import SearchSettings
+from raydlio.units import KIB
+
+_GENERATING_SHARE = 0.25
+_FILE_OVERHEAD_BYTES = 8 * KIB  # Headers, an index file, and whole blocks.
+_SMALLEST_SAMPLE_BYTES = 4 * KIB
+
+
+class TrainingPart(Part[TrainingSettings]):
+    def fit(self, room: Room) -> None:
+        written, is_search = self.written, isinstance(self.written, SearchSettings)
+        if written.loader or (written.chosen.workflow.checkpoint and not is_search):
+            raise UsageError(
+                "a suite cannot keep a loader, or checkpoints during training, within its budget",
+                "Remove `loader`, or add `params: {workflow.checkpoint: false}` and a checkpoint "
+                "job.",
+            )
+        whole = written.required_workload()
+        self._ranks = 1 if is_search else written.ranks(written.num_accelerators, "", 1)
+        self._is_fixed = "dataset.num_files_train" in whole.overrides
+        self._workload = whole.override({"workflow.evaluation": False, "dataset.num_files_eval": 0})
+        self._least = whole.dataset.num_files_train if self._is_fixed else self._least_files(whole)
+        affordable, divisor = replace(room, write_bytes_per_s=None), 1
+        is_shaped = whole.dataset.record_dims or whole.dataset.parquet.columns  # They set the size.
+        while (
+            not (self._is_fixed or is_shaped)
+            and self._bytes(self._least) > affordable.writable_bytes(_GENERATING_SHARE)
+            and whole.dataset.record_length_bytes >= 2 * divisor * _SMALLEST_SAMPLE_BYTES
+        ):
+            divisor *= 2
+            self._workload = self._workload.override(_shrunk(whole, divisor))
+        room.require(self._bytes(self._least))
+        self.data_bytes = self._bytes(self._most_files(room.writable_bytes(_GENERATING_SHARE)))
+        self.warnings = list(self._shrinking_warnings(divisor))
+        self._use_files(self._least)
+
+    def prepare(self, room: Room) -> None:
+        """The least dataset shows how fast this one can be written, and so how large it can be."""
+        began = time.monotonic()
+        rate = self._generate(self._least, room)
+        left_s = _GENERATING_SHARE * room.seconds - 1.5 * (time.monotonic() - began)
+        files = self._most_files(min(SPACE_MARGIN * room.space_bytes, rate * left_s))
+        if files > 1.5 * self._least:
+            self._generate(files, room)
+
+    def describe(self) -> str:
+        goal = (
+            "to its most accelerators" if isinstance(self.written, SearchSettings) else "training"
+        )
+        name = f"{self._workload.model.name} {self._workload.accelerator or ''}"
+        return f"{name.strip()}, {goal}"
+
+    def _use_files(self, files: int) -> None:
+        self._workload = self._workload.override({"dataset.num_files_train": files})
+        self.settings = replace(
+            self.written.with_workload(self._workload), num_accelerators=self._ranks
+        )
+
+    def _generate(self, files: int, room: Room) -> float:
+        self._use_files(files)
+        cluster = Launch.among(self.written.as_keywords()).as_keywords()
+        done = datagen(self._workload, data_dir=self.written.data_dir, overwrite=True, **cluster)
+        self.data_bytes = done.bytes_written
+        room.write_bytes_per_s = max(room.write_bytes_per_s or 0, done.bytes_per_s)
+        return done.bytes_per_s
+
+    def _least_files(self, workload: Workload) -> int:
+        samples = self._ranks * least_steps(workload) * workload.reader.batch_size
+        return math.ceil(samples / workload.dataset.num_samples_per_file)
+
+    def _most_files(self, size_bytes: float) -> int:
+        files = self._least if self._is_fixed else int(size_bytes / self._bytes(1000) * 1000)
+        while files > self._least and self._bytes(files) > size_bytes:
+            files -= max(1, files // 100)
+        return max(files, self._least)
+
+    def _bytes(self, files: int) -> float:
+        """At most: the sizes are random."""
+        dataset = self._workload.dataset
+        each = (
+            1.02 * dataset.sample_bytes * files
+            + 4 * dataset.record_length_bytes_stdev * math.sqrt(files)
+        )
+        return each * dataset.num_samples_per_file + files * _FILE_OVERHEAD_BYTES
+
+    def _shrinking_warnings(self, divisor: int) -> Iterator[ResultWarning]:
+        if divisor > 1:
+            yield ResultWarning(
+                "shrunk",
+                f"To fit the budget, samples and steps are 1/{divisor} of their size. An "
+                "accelerator asks for the same bandwidth, in more and smaller reads.",
+            )
+
+
+def _shrunk(workload: Workload, divisor: int) -> dict[str, float]:
+    dataset = workload.dataset
+    return {
+        "dataset.record_length_bytes": dataset.record_length_bytes // divisor,
+        "dataset.record_length_bytes_stdev": dataset.record_length_bytes_stdev // divisor,
+        "train.computation_time": workload.train.computation_time.mean_s / divisor,
+    }

@@ -1,0 +1,124 @@
+"""The training benchmark, as the verbs and the studies know it."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from raydlio.config.locations import checkpoint_location, reads_files
+from raydlio.config.settings import verb
+from raydlio.config.workload_settings import WorkloadSettings
+from raydlio.dataset.own.inspection import own_workload
+from raydlio.dataset.recipe import DatasetRecipe
+from raydlio.dataset.size import generated_bytes, require_modest_spread
+from raydlio.errors import ConfigError, UsageError
+from raydlio.formats.registry import open_format
+from raydlio.kinds.training.driver import Training
+from raydlio.kinds.training.fitting import TrainingPart
+from raydlio.kinds.training.plan import plan_training, require_metric_window
+from raydlio.kinds.training.result import Result
+from raydlio.kinds.training.search import Accelerators, TrainingSweeper
+from raydlio.kinds.training.settings import TrainingSettings
+from raydlio.kinds.training.user_loader.driver import LoaderTraining
+from raydlio.kinds.training.view.run import during, view
+from raydlio.kinds.training.view.summary import plan_summary
+from raydlio.runner.benchmark import Benchmark, Planned
+from raydlio.runner.hosts import local_memory_bytes, stated_memory_bytes
+from raydlio.runner.job import Job
+
+
+def _job(settings: TrainingSettings) -> Job[Result]:
+    workload, hosts = settings.chosen, settings.planned_hosts()
+    if settings.loader is not None:
+        data = None if settings.data_dir is None else settings.data
+        return LoaderTraining(settings.loader, workload, hosts, data, probes=settings.probe)
+    saves = workload.workflow.checkpoint
+    return Training(
+        workload,
+        hosts,
+        settings.data,
+        settings.client_host_memory_in_gb,
+        checkpoint_location(workload, settings.checkpoint_folder) if saves else None,
+        calibrates=settings.calibrate,
+        probes=settings.probe,
+    )
+
+
+def _with_own_data(settings: TrainingSettings, stack: contextlib.ExitStack) -> TrainingSettings:
+    """With no workload and no loader, one rank looks at the files in `data_dir`."""
+    if settings.names_workload or settings.loader is not None:
+        return settings
+    changes, ranks = settings.changes, settings.num_accelerators
+    return settings.with_workload(own_workload(changes, settings.data_dir, settings, ranks, stack))
+
+
+def _plan(settings: TrainingSettings) -> Planned:
+    if isinstance(job := settings.loader and _job(settings), LoaderTraining):
+        text = f"{job.workload.model.name} on {job.ranks:,} ranks, whose loader decides the reads"
+        return Planned(job.plan, text)
+    workload, hosts, data = settings.chosen, settings.planned_hosts(), settings.data
+    open_format(workload)
+    require_modest_spread(workload.dataset)
+    stated_bytes = stated_memory_bytes(settings.client_host_memory_in_gb, len(hosts))
+    plan = plan_training(
+        workload,
+        hosts,
+        objects=data.is_object,
+        direct=data.direct,
+        total_memory_bytes=stated_bytes or local_memory_bytes(settings, hosts),
+    )
+    if not workload.dataset.read_only and reads_files(workload, data.uri):
+        plan = replace(plan, generated_bytes=generated_bytes(workload))
+    notes = list(workload.notes)
+    try:
+        require_metric_window(workload, plan)
+    except ConfigError as error:
+        notes.append(f"`run` would refuse this, since {error.message}. {error.hint}")
+    return Planned(plan, plan_summary(workload, plan), notes)
+
+
+def _recognises(given: Mapping[str, Any]) -> bool:
+    with contextlib.suppress(UsageError):
+        named = WorkloadSettings.among(given)
+        return not named.chosen.only_checkpoints if named.names_workload else "data_dir" in given
+    return False
+
+
+TRAINING = Benchmark(
+    "training",
+    Result,
+    view,
+    verb="run",
+    summary="run the training benchmark",
+    settings=TrainingSettings,
+    job=_job,
+    place="data_dir",
+    plan=_plan,
+    load=Accelerators,
+    sweeper=TrainingSweeper,
+    part=TrainingPart,
+    recipes=[DatasetRecipe],
+    during=during,
+    meets_bar=lambda result: bool(result.train.meets_au_bar),
+    recognises=_recognises,
+    is_default=True,
+    complete=_with_own_data,
+)
+
+
+@verb(TrainingSettings)
+def run(settings: TrainingSettings) -> Result:
+    """Train on the dataset and save the result.
+
+    With no workload, the files in `data_dir` (a folder or a glob) are inspected and only read.
+    `batch_size` and `step_time` are then needed; they also change a given workload.
+
+    With a `loader`, raydlio's readers then read `data_dir`, if it is given, to tell the storage
+    from the loader.
+
+    A run that fails raises `RunError`, and Ctrl-C raises `Interrupted`; each holds the saved
+    `result`. A `UsageError` means that no timing began.
+    """
+    return TRAINING.run(settings)

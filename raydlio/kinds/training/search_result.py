@@ -1,0 +1,61 @@
+"""What `find-max` and `--sweep` return for training. The fields are the keys of `search.json`."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from raydlio.kinds.training.plan import FIRST_METHOD
+from raydlio.results.search import LimitSearch, Search, Trial
+
+Limit = Literal["storage", "clients", "dataset", "max_accelerators", "time", "unknown"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainingTrial(Trial):
+    """It passes if both AU and the sustained rate meet the bar. Sleeping too long earns nothing."""
+
+    accelerators: int
+    settings: dict[str, Any]
+    """The swept keys with this trial's values. Empty for `find-max`."""
+    au_percent: float | None
+    """None, like the other figures, if the storage failed the trial's requests."""
+    sustained_percent: float | None
+    """See `Evidence.sustained_percent`."""
+    samples_per_s: float | None
+    bytes_per_s: float | None
+    """DLIO's figure."""
+    read_bytes_per_s: float | None = None
+
+    @property
+    def busy_percent(self) -> float | None:
+        """The AU, with no credit for what was read ahead before a short trial's first step."""
+        return self.au_percent and min(self.au_percent, self.sustained_percent or 100)
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainingSearch(Search):
+    accelerator_type: str | None
+    workload: dict[str, Any]
+    data_dir: str
+    au_bar_percent: float
+    trials: tuple[TrainingTrial, ...]
+    method: str = FIRST_METHOD
+    """How the trials were measured."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class MaxSearch(TrainingSearch, LimitSearch):
+    kind: Literal["find-max"] = "find-max"
+    trials: tuple[TrainingTrial, ...]
+    max_accelerators: int | None = None
+    """0 if even one is too many. None unless the search completed."""
+    limited_by: Limit | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sweep(TrainingSearch):
+    kind: Literal["sweep"] = "sweep"
+    keys: tuple[str, ...]
+    best: int | None = None
+    """The index of the best trial. None unless the sweep completed."""

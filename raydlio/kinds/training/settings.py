@@ -1,0 +1,84 @@
+"""The settings of `run`, and of a search for the most accelerators."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import cached_property
+from typing import ClassVar
+
+from raydlio.config.host_plan import HostPlan
+from raydlio.config.locations import Location, PathLike, data_location
+from raydlio.config.settings import option
+from raydlio.config.value_types import Gibibytes, HowMany, WithUnit
+from raydlio.config.workload import Workload
+from raydlio.config.workload_settings import StepSettings
+from raydlio.dataset.own.inspection import with_glob
+from raydlio.dataset.settings import DatasetSettings
+from raydlio.errors import UsageError
+from raydlio.kinds.training.user_loader.sources import LoaderFunction
+from raydlio.runner.hosts import planned_hosts
+from raydlio.runner.settings import RunSettings, SearchSettings, probe_option
+
+
+class TrainingSettings(DatasetSettings, StepSettings, RunSettings, group="training"):
+    num_accelerators: HowMany | None = option(
+        "simulated accelerators in all", default=None, flags="--* -na"
+    )
+    client_host_memory_in_gb: WithUnit[Gibibytes | None] = option(
+        "each host's memory in GiB, for MLPerf's sizing rule", default=None, flags="--* -cm"
+    )
+    steps: HowMany | None = option(
+        "steps an epoch (default: all)", default=None, key="train.total_training_steps", metavar="K"
+    )
+    checkpoint_folder: PathLike | None = option(
+        "where a workload with workflow.checkpoint=true saves",
+        default=None,
+        flags="--* -cf",
+        metavar="D",
+    )
+    loader: str | LoaderFunction | None = option(
+        "take batches from function(rank, world_size, epoch), in place of raydlio's readers",
+        default=None,
+        metavar="MODULE:FUNCTION",
+    )
+    calibrate: bool = option(
+        "then repeat briefly on null://, for the AU of these clients with perfect storage",
+        default=False,
+    )
+    keep_all_steps: bool = option(
+        "save a record of every step, also above 2 million; takes 250 MiB a million",
+        default=False,
+        key="output.max_step_records=0",
+    )
+    probe: bool = probe_option()
+
+    def check(self) -> None:
+        super().check()
+        if self.loader is not None and (self.calibrate or self.checkpoint_folder):
+            raise UsageError("--loader neither calibrates nor saves checkpoints", "Leave that out.")
+
+    @cached_property
+    def chosen(self) -> Workload:
+        workload = with_glob(super().chosen, self.data_dir)
+        if self.checkpoint_folder is not None and not workload.workflow.checkpoint:
+            idle = "--checkpoint-folder does nothing without --params workflow.checkpoint=true."
+            return replace(workload, notes=(*workload.notes, idle))
+        return workload
+
+    @property
+    def data(self) -> Location:
+        return data_location(self.chosen, self.data_dir)
+
+    def planned_hosts(self) -> tuple[HostPlan, ...]:
+        return planned_hosts(self, self.ranks(self.num_accelerators, "--num-accelerators"))
+
+
+class TrainingSearchSettings(TrainingSettings, SearchSettings, group="training"):
+    max_accelerators: HowMany | None = option("try no more than this", default=None)
+
+    left_out: ClassVar = {
+        "num_accelerators": "It searches for that number. Bound it with --max-accelerators.",
+        "max_load": "Bound it with --max-accelerators.",
+        "loader": "Trials use raydlio's own readers. Use `raydlio run --loader`.",
+        "checkpoint_folder": "Trials only train. Leave it out.",
+    }

@@ -1,0 +1,124 @@
+"""The view of a training result."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from itertools import chain
+
+import numpy as np
+
+from raydlio.kinds.checkpoint import view as checkpoints
+from raydlio.kinds.training.figures import rows_of
+from raydlio.kinds.training.modified import model_title, modified_keys
+from raydlio.kinds.training.plan import describe_method
+from raydlio.kinds.training.result import Result
+from raydlio.kinds.training.view import phases
+from raydlio.kinds.training.view.evidence import evidence_charts, evidence_tables
+from raydlio.kinds.training.view.step_charts import training_charts
+from raydlio.kinds.training.view.summary import heading, result_rows
+from raydlio.metrics.intervals import Intervals, share_inside
+from raydlio.metrics.records import PARTS
+from raydlio.results.figures import AU, OPERATIONS, READ_P50, READ_P99, READ_RATE, Figure
+from raydlio.results.view import Tile, Timeline, Verdict, View
+from raydlio.units import counted, format_bytes, format_seconds
+
+
+def view(result: Result) -> View:
+    plan, saves = result.plan, result.checkpoint
+    model = model_title(result.workload, result.accelerator_type)
+    title = heading(model, result.accelerator_type, plan.ranks)
+    figures = phases.phase_figures(result.train, result.eval) + checkpoints.checkpoint_figures(
+        saves
+    )
+    if latency := result.evidence and result.evidence.latency:
+        figures += READ_P50.of(latency.p50_s) + READ_P99.of(latency.p99_s)
+    if operations := result.evidence and result.evidence.operations:
+        figures += OPERATIONS.of(operations.per_s)
+    return View(
+        result=result,
+        title=title,
+        verdict=_if_modified(_verdict(result), result),
+        figures=figures,
+        settings={"data_dir": result.data_dir},
+        place=result.data_dir,
+        hosts=plan.hosts,
+        heading=f"{title} on {counted(len(plan.hosts), 'host')}",
+        rows=result_rows(result),
+        tiles=_tiles(result, figures),
+        charts=chain(
+            training_charts(result),
+            evidence_charts(result),
+            checkpoints.transfer_charts(saves) if saves else (),
+        ),
+        tables=chain(
+            evidence_tables(result),
+            phases.epoch_tables(result.train, result.eval),
+            [checkpoints.checkpoint_table(saves)] if saves else (),
+        ),
+        timeline=Timeline.of_reads(result.reads, latency.reads if latency else 0, result.steps),
+        series=" ".join(filter(None, (model, result.accelerator_type))),
+        au_bar_percent=result.train.au_bar_percent,
+        method=describe_method(plan),
+    )
+
+
+def during(result: Result, intervals: Intervals) -> list[Figure]:
+    steps = rows_of(result.all_step_rows(), "train")
+    start_s, step, *parts = (steps[name].to_numpy() for name in ("start_s", "step", *PARTS[:3]))
+    step_s = np.sum(parts, axis=0)
+    share = share_inside(start_s, start_s + step_s, intervals)
+    counts = step > result.workload["output"]["metric"]["exclude_start_steps"]
+    if not (measured_s := float((share * counts) @ step_s)):
+        return []
+    rank_s = float(share @ step_s) / result.plan.ranks
+    return [
+        *AU.of(100 * float((share * counts) @ steps["compute_s"].to_numpy()) / measured_s),
+        *READ_RATE.of(float(share @ steps["bytes_read"].to_numpy()) / rank_s),
+    ]
+
+
+def _verdict(result: Result) -> Verdict:
+    verdict = phases.au_verdict(result.train)
+    sustained = result.evidence.sustained_percent if result.evidence else None
+    # Only a trial fails by its sustained rate. A full run has a warning instead.
+    is_failed = result.diagnosis.bottleneck != "none" and verdict.tone == "good"
+    if is_failed and sustained is not None and sustained < result.train.au_bar_percent:
+        shortfall = f"samples arrived at only {sustained:.0f}% of the rate needed"
+        return Verdict("poor", f"{verdict.headline}, but {shortfall}")
+    return verdict
+
+
+def _if_modified(verdict: Verdict, result: Result) -> Verdict:
+    if not (keys := modified_keys(result.workload, result.accelerator_type)):
+        return verdict
+    return Verdict(
+        "plain" if verdict.tone == "good" else verdict.tone,
+        f"{verdict.headline}, on a modified workload",
+        [f"This is not the published workload. It differs in {', '.join(keys)}."],
+    )
+
+
+def _tiles(result: Result, figures: list[Figure]) -> Iterator[Tile]:
+    evidence, saves = result.evidence, result.checkpoint
+    if result.status == "completed":
+        yield from phases.phase_tiles(figures)
+        if latency := evidence and evidence.latency:
+            note = f"p50 {format_seconds(latency.p50_s)}"
+            yield Tile(READ_P99.label, format_seconds(latency.p99_s), note)
+        if operations := evidence and evidence.operations:
+            note = f"{operations.files_per_s:,.0f} files a second"
+            yield Tile(OPERATIONS.label, OPERATIONS.show(operations.per_s), note)
+    else:
+        planned = result.plan.steps_per_epoch * result.plan.epochs
+        done = min(result.train.steps_by_rank, default=0)
+        yield Tile("Steps on every rank", f"{done:,}", f"of {planned:,} planned")
+    cached = evidence.cached_percent if evidence else None
+    note = "cached share unknown" if cached is None else f"{cached:.0f}% from the clients' cache"
+    yield Tile("Really read", format_bytes(result.train.bytes_read), note)
+    if result.calibration:
+        yield Tile("AU with perfect storage", f"{result.calibration.au_percent:.2f}%", "on null://")
+    if saves:
+        yield from checkpoints.checkpoint_tiles(saves, saves.scale)
+        if saves.au_with_pauses_percent is not None:
+            note = f"training stood still for {format_seconds(saves.pause_s or 0)}"
+            yield Tile("AU with checkpoints", f"{saves.au_with_pauses_percent:.2f}%", note)

@@ -1,0 +1,309 @@
+"""How a kind is tried by a sweep and by a search. The defaults serve any kind."""
+
+from __future__ import annotations
+
+import contextlib
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
+
+from raydlio.errors import UsageError
+from raydlio.results.base import Diagnosis, Record, RecordFields, ResultWarning
+from raydlio.results.figures import quantity_of
+from raydlio.results.kinds import view_of
+from raydlio.results.search import FigureTrial, LimitSearch, LoadSearch, Search, SettingSweep
+from raydlio.runner.job import Job, ResultT
+from raydlio.runner.session import Session
+from raydlio.runner.settings import RunSettings, SearchSettings
+from raydlio.units import MIB, format_bytes
+
+RunSettingsT = TypeVar("RunSettingsT", bound=RunSettings)
+SearchSettingsT = TypeVar("SearchSettingsT", bound=SearchSettings)
+
+RANK_BYTES = 160 * MIB
+"""A rank's memory without its buffers, until a trial has measured it."""
+TIE = 0.99
+"""Of two trials this close, a sweep calls the earlier one the best."""
+_MOST_LOAD = 2**20
+_READING_SHARE = 0.75  # Of a trial's time. The rest starts its ranks.
+_OF_THE_CLIENTS = ("client_cpu", "barrier", "straggler")
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Tried(Generic[ResultT]):
+    """A trial that has run."""
+
+    result: ResultT
+    """It has an `error` if the storage failed its requests."""
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    """The swept settings, with this trial's values."""
+    load: float = 0
+    confirming: bool = False
+    passed: bool
+    took_s: float
+
+    def common_fields(self) -> dict[str, Any]:
+        """Those of a `Trial`."""
+        return {
+            "passed": self.passed,
+            "confirming": self.confirming,
+            "diagnosis": self.diagnosis,
+            "results_path": self.result.results_path,
+        }
+
+    @property
+    def diagnosis(self) -> Diagnosis:
+        if error := self.result.error:
+            summary = "Under this load the storage failed a request until its retries ran out."
+            return Diagnosis("storage_errors", (error.message,), summary, error.hint)
+        return self.result.diagnosis or Diagnosis("unknown", ())
+
+
+class Sweeper(Generic[RunSettingsT, ResultT]):
+    """By default a trial is a whole run, and the best is that with the best first figure."""
+
+    def __init__(
+        self,
+        settings: RunSettingsT,
+        new_job: Callable[[RunSettingsT], Job[ResultT]],
+        trial_seconds: float | None,
+    ) -> None:
+        """`settings` are the first trial's, without any swept workload keys."""
+        self._new_job = new_job
+        if trial_seconds is not None:
+            raise UsageError(
+                "--trial-seconds does not apply: each trial of this sweep is a whole run",
+                "Leave it out.",
+            )
+
+    def job(self, settings: RunSettingsT, swept: Mapping[str, Any]) -> Job[ResultT]:
+        return self._new_job(settings)
+
+    def passes(self, result: ResultT) -> bool:
+        return is_not_poor(result)
+
+    def record(
+        self, fields: RecordFields, kind: str, keys: Sequence[str], done: Sequence[Tried[ResultT]]
+    ) -> Search:
+        trials = tuple(map(_figure_trial, done))
+        sweep = SettingSweep(
+            **fields,
+            warnings=first_warnings(done),
+            of=kind,
+            place=view_of(done[0].result).place if done else "",
+            keys=tuple(keys),
+            settings={},
+            trials=trials,
+        )
+        if sweep.status != "completed":
+            return sweep
+        found = (key for trial in trials for key in trial.figures)
+        if not (quantity := next((q for q in map(quantity_of, found) if q.better), None)):
+            return replace(sweep, summary="No figure tells which trial is the best.")
+        power = 1 if quantity.better == "higher" else -1
+        merits = [
+            max(trial.figures[quantity.key], 1e-12) ** power
+            if quantity.key in trial.figures
+            else None
+            for trial in trials
+        ]
+        best = best_trial(done, merits)
+        shown = f"{quantity.label} {quantity.show(trials[best].figures[quantity.key])}"
+        lead = "The best trial" if trials[best].passed else "Every trial fell short; the best"
+        return replace(
+            sweep,
+            summary=f"{lead} has {describe_settings(trials[best].settings)}: {shown}.",
+            settings=dict(view_of(done[best].result).settings),
+            best=best,
+        )
+
+
+class Ceiling(NamedTuple):
+    """The highest load that a search may try, and why."""
+
+    load: float
+    limit: str
+    reason: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Answer(Generic[ResultT]):
+    """What a search that completed has found."""
+
+    best: Tried[ResultT] | None
+    failed: Tried[ResultT] | None
+    """The smallest trial that fell short."""
+    limit: str
+    reason: str | None
+    """Why the search stopped before it found a limit. None if it found one."""
+
+    def common_fields(self) -> dict[str, Any]:
+        """Those of a `LimitSearch`."""
+        return {
+            "limited_by": self.limit,
+            "confirmed": bool(self.best and self.best.confirming),
+            "diagnosis": self.failed.diagnosis if self.failed else None,
+        }
+
+    @property
+    def cause(self) -> str:
+        unknown = "it fell short, for no known reason"
+        return unknown if self.limit == "unknown" else f"the {self.limit} fell behind"
+
+
+class LoadAxis(ABC, Generic[SearchSettingsT, ResultT]):
+    """What `find-max` raises, and the bar that each trial must meet. One is made for each search.
+
+    A kind gives `model`, `setting`, `bar` and `share_of_bar`. The rest has defaults.
+    """
+
+    model: ClassVar[type[SearchSettings]]
+    """The settings of the search."""
+    setting: ClassVar[str]
+    """The setting that is raised."""
+    is_count: ClassVar[bool] = True
+    """Whether loads are whole numbers. Others are found to within 10%, starting from 1."""
+    too_large: ClassVar[Ceiling | None] = None
+    """The limit to name if a later trial's job is refused. By default that fails the search."""
+
+    def __init__(
+        self, settings: SearchSettingsT, new_job: Callable[[SearchSettingsT], Job[ResultT]]
+    ) -> None:
+        self.settings, self.new_job = settings, new_job
+
+    @abstractmethod
+    def bar(self) -> str:
+        """In words that follow "holds", such as "an AU of 90%"."""
+
+    @abstractmethod
+    def share_of_bar(self, result: ResultT) -> float:
+        """1 at the bar, and 0.5 if half of this load would just have met it."""
+
+    def passes(self, result: ResultT) -> bool:
+        return self.share_of_bar(result) >= 1
+
+    def job(self, load: float, length: int) -> Job[ResultT]:
+        """`length` is 1, or more for a trial that confirms the answer."""
+        raised: Any = {self.setting: load}
+        return self.new_job(replace(self.settings, **raised))
+
+    def describe(self, load: float) -> str:
+        return f"{self.setting}={load:,.6g}"
+
+    def expected_s(self, load: float, length: int, last: Tried[ResultT]) -> float:
+        """At the worst the storage is saturated, and a trial's time grows with its load."""
+        longer = 1 if last.confirming else length
+        return last.took_s * max(1, longer * load / last.load * _READING_SHARE)
+
+    def ceiling(self, current: Session, done: Sequence[Tried[ResultT]]) -> Ceiling:
+        """Asked before each trial."""
+        most = self.settings.max_load
+        ceiling = Ceiling(_MOST_LOAD, "max_load", "no search tries a higher load")
+        if most is not None:
+            load = max(1, int(most)) if self.is_count else most
+            ceiling = Ceiling(load, "max_load", "--max-load allows no more")
+        if not self.is_count:
+            return ceiling
+        ranks_each = self.job(1, 1).ranks
+        with contextlib.suppress(UsageError):  # The hosts may have no slot for a second.
+            if self.job(2, 1).ranks == ranks_each:
+                return ceiling
+        return on_these_hosts(current, ceiling, RANK_BYTES, {}, ranks_each)
+
+    def limit_of(self, diagnosis: Diagnosis) -> str:
+        """The storage is blamed only on evidence."""
+        if diagnosis.blames_storage:
+            return "storage"
+        return "clients" if diagnosis.bottleneck in _OF_THE_CLIENTS else "unknown"
+
+    def record(
+        self,
+        fields: RecordFields,
+        kind: str,
+        done: Sequence[Tried[ResultT]],
+        answer: Answer[ResultT] | None,
+    ) -> LimitSearch:
+        """`answer` is None unless the search completed."""
+        first = view_of(done[0].result) if done else None
+        search = LoadSearch(
+            **fields,
+            warnings=first_warnings(done),
+            of=kind,
+            place=first.place if first else "",
+            setting=self.setting,
+            bar=self.bar(),
+            settings=dict(first.settings) if first else {},
+            trials=tuple(
+                _figure_trial(replace(each, settings={self.setting: each.load})) for each in done
+            ),
+        )
+        if not answer:
+            return search
+        most = answer.best.load if answer.best else 0
+        held = f"{self.describe(most)} holds" if most else "No trial held"
+        ending = answer.reason
+        if answer.failed and not ending:
+            ending = f"at {self.describe(answer.failed.load)} {answer.cause}"
+        summary = f"{held} {self.bar()}; {ending}."
+        return replace(search, summary=summary, max_load=most, **answer.common_fields())
+
+
+def is_not_poor(result: Record) -> bool:
+    return view_of(result).verdict.tone != "poor"
+
+
+def on_these_hosts(
+    current: Session,
+    ceiling: Ceiling,
+    rank_bytes: int,
+    free_bytes: Mapping[str, int],
+    ranks_each: int = 1,
+) -> Ceiling:
+    """Lowered to what the hosts can hold, where each unit of load takes `ranks_each` ranks."""
+    current.connect()
+    from raydlio.launch.cluster.capacity import most_ranks
+
+    wanted = int(ceiling.load) * ranks_each
+    ranks, obstacle = most_ranks(current.launch, wanted, rank_bytes, free_bytes)
+    load, each = max(1, ranks // ranks_each), format_bytes(rank_bytes)
+    if obstacle == "memory" and not ranks:
+        raise UsageError(
+            f"the first host lacks the free memory for one rank of {each}",
+            "Free some memory, or keep fewer reads in flight.",
+        )
+    if obstacle == "memory":
+        reason = f"the hosts' memory holds no more ranks of {each}: add hosts"
+        return Ceiling(load, "clients", reason)
+    if obstacle:  # With no host at all, the first trial says what is wrong.
+        return Ceiling(load, "clients", "the hosts have no more slots: add hosts")
+    return ceiling
+
+
+def best_trial(done: Sequence[Tried[Any]], merits: Sequence[float | None]) -> int:
+    """The index of the first with about the highest merit, among those that passed if any did."""
+    measured = {index: merit for index, merit in enumerate(merits) if merit is not None}
+    ranked = {index: merit for index, merit in measured.items() if done[index].passed} or measured
+    return next(index for index, merit in ranked.items() if merit >= TIE * max(ranked.values()))
+
+
+def first_warnings(done: Sequence[Tried[Any]]) -> tuple[ResultWarning, ...]:
+    """The first of each code, with the number of its trial."""
+    warnings: dict[str, ResultWarning] = {}
+    for number, trial in enumerate(done, 1):
+        for warning in trial.result.warnings:
+            warnings.setdefault(warning.code, in_trial(number, warning))
+    return tuple(warnings.values())
+
+
+def in_trial(number: int, warning: ResultWarning) -> ResultWarning:
+    return replace(warning, message=f"In trial {number}: {warning.message}")
+
+
+def describe_settings(settings: Mapping[str, Any]) -> str:
+    return " ".join(f"{key}={value}" for key, value in settings.items())
+
+
+def _figure_trial(tried: Tried[Any]) -> FigureTrial:
+    figures = {figure.quantity.key: figure.value for figure in view_of(tried.result).figures}
+    return FigureTrial(**tried.common_fields(), settings=dict(tried.settings), figures=figures)

@@ -1,1 +1,0 @@
-"""`--repeat`: the same job several times, for a mean and its interval."""

@@ -1,0 +1,45 @@
+"""The settings of `suite`, and the keys of its file."""
+
+from __future__ import annotations
+
+from raydlio.config.locations import NULL, PathLike, normalize_location
+from raydlio.config.settings import option
+from raydlio.config.value_types import Duration, Factor, Size, WithUnit
+from raydlio.errors import UsageError
+from raydlio.runner.settings import RunSettings
+from raydlio.storage.registry import storage_class
+from raydlio.studies.job_file import JobKeys
+
+
+class SuiteSettings(RunSettings, group="suite"):
+    data_dir: PathLike = option("a folder or s3://bucket/prefix", flags="--* -dd", metavar="D")
+    time_budget: WithUnit[Duration] = option("the time for all parts", default=1800.0)
+    space_budget: WithUnit[Size | None] = option(
+        "the most data at one time (default: half of the free space, up to 500GiB)", default=None
+    )
+    file: PathLike | None = option("your own list of jobs", default=None, metavar="FILE.yaml")
+    keep_data: bool = option("leave the data in the suite's subfolder", default=False)
+    resume: PathLike | bool = option(
+        "run what an unfinished suite lacks: the one in this folder, or else the latest",
+        default=False,
+        nargs="?",
+        const=True,
+        metavar="RESULT",
+    )
+
+    def location(self) -> str:
+        storage_class(location := normalize_location(self.data_dir))
+        if location == NULL:
+            raise UsageError(
+                "null:// keeps no data, so a suite cannot run on it", "Use a real storage."
+            )
+        return location
+
+
+class SuiteKeys(JobKeys):
+    of: str | None = option(
+        "with `kind: find-max`, the kind to search (default: the one that the keys describe)",
+        default=None,
+        flags="",
+    )
+    share: Factor = option("its share of the time", default=1.0, flags="")
