@@ -13,7 +13,8 @@ import yaml
 
 import raydlio
 from raydlio.cli.main import build_parser
-from raydlio.commands.arguments import flags
+from raydlio.config.flags import given_flags
+from raydlio.kinds.training.settings import TrainingSettings
 from raydlio.launch.selector import matches, parse_selector
 
 FOLDER = Path(__file__).parents[1] / "cluster"
@@ -40,11 +41,7 @@ def test_the_rayjob_runs_a_command_that_its_own_cluster_can_serve():
     assert spec["rayClusterSpec"] == load("kuberay/raycluster.yaml")["spec"]
     (workers,) = spec["rayClusterSpec"]["workerGroupSpecs"]
     arguments = build_parser().parse_words(shlex.split(spec["entrypoint"])[1:])
-    plan = raydlio.plan(
-        flags.workload_from(arguments),
-        num_accelerators=arguments.num_accelerators,
-        **flags.launch_options(arguments),
-    )
+    plan = raydlio.plan(**given_flags(arguments, TrainingSettings))
     assert 1 < len(plan.hosts) <= workers["maxReplicas"]
     assert matches(parse_selector(arguments.node_selector), workers["labels"])
 

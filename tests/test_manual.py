@@ -15,12 +15,12 @@ import pytest
 
 import raydlio
 from raydlio.cli.main import build_parser
-from raydlio.commands.arguments import flags
 from raydlio.config.overrides import parse_params
+from raydlio.config.workload_settings import WorkloadSettings
 from raydlio.kinds.kvcache.models import find_model
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
 
@@ -77,8 +77,8 @@ def parse(words, monkeypatch):
     elif hasattr(arguments, "config") and getattr(arguments, "model", None):
         if getattr(arguments, "cache_dir", None):
             find_model(arguments.model)
-        else:
-            flags.workload_from(arguments)
+        elif not getattr(arguments, "model_dir", None):
+            WorkloadSettings.among(vars(arguments)).required_workload()
     elif getattr(arguments, "params", None):
         raydlio.Workload().override(parse_params(arguments.params))
 
@@ -140,5 +140,5 @@ def test_benchmarks_and_links_exist(page):
 
 
 def test_the_readme_lists_every_page():
-    listed = set(re.findall(r"\(docs/([\w-]+\.md)\)", PAGES[0].read_text()))
+    listed = set(re.findall(r"\(docs/(?:reference/)?([\w-]+\.md)\)", PAGES[0].read_text()))
     assert {page.name for page in PAGES[1:]} <= listed

@@ -11,8 +11,6 @@ from pathlib import Path
 import pytest
 
 import raydlio
-from raydlio.commands.start import StartOptions
-from raydlio.launch.options import Launch, LaunchOptions
 from tests.support.results import stored
 
 ROOT = Path(raydlio.__file__).parents[1]
@@ -32,6 +30,10 @@ raydlio.start(workload, data_dri="d")  # call-overload
 raydlio.plan(workload, retries="2")  # arg-type
 result.train.au_precent  # attr-defined
 workload.reader.batchsize  # attr-defined
+raydlio.kvcache(model="m", cache_dir="c", duration="2m", capacity=5, stall_timeout="1m")
+raydlio.kvcache(model="m", layout="other")  # arg-type
+raydlio.model_load(replicas=2)  # call-arg
+most: float | None = raydlio.find_max_rate(model="m", ttft="1s").max_requests_per_s
 raydlio.findmax  # attr-defined
 """
 
@@ -62,16 +64,6 @@ def test_each_verb_is_a_plain_function_with_no_untyped_keywords(name):
     assert inspect.isfunction(verb)
     for parameter in inspect.signature(verb).parameters.values():
         assert parameter.annotation not in (parameter.empty, "Any", typing.Any)
-
-
-def test_the_typed_options_are_those_that_are_accepted():
-    hints = typing.get_type_hints(Launch)
-    assert typing.get_type_hints(LaunchOptions) == {
-        field.name: hints[field.name] for field in dataclasses.fields(Launch)
-    }
-    for verb in (raydlio.run, raydlio.checkpoint, raydlio.datagen, raydlio.find_max, raydlio.sweep):
-        keywords = set(inspect.signature(verb).parameters) - {"workload", "options"}
-        assert keywords <= StartOptions.__optional_keys__
 
 
 @pytest.mark.parametrize("kind", ["training", "checkpoint", "find-max"])

@@ -123,7 +123,9 @@ class Benchmark(Kind[ResultT], Generic[RunSettingsT, ResultT]):
 
 
 def benchmarks() -> list[Benchmark[Any, Any]]:
-    return [kind for kind in all_kinds() if isinstance(kind, Benchmark)]
+    """The default first, and then by name."""
+    kinds = (kind for kind in all_kinds() if isinstance(kind, Benchmark))
+    return sorted(kinds, key=lambda kind: not kind.is_default)
 
 
 def find_benchmark(name: str) -> Benchmark[Any, Any] | None:
@@ -144,10 +146,10 @@ def choose_benchmark(
         raise SettingError("kind", f"no kind is named {str(named)[:40]!r}", f"Use {choices}.")
     given = {name: value for name, value in given.items() if value is not None}
 
-    def misfit(kind: Benchmark[Any, Any]) -> tuple[bool, int, bool]:
+    def misfit(kind: Benchmark[Any, Any]) -> tuple[bool, int]:
         is_meant = kind.recognises(given) if kind.recognises else kind.place in given
         foreign = given.keys() - kind.model(searching).options().keys()
-        return not is_meant, len(foreign), not kind.is_default
+        return not is_meant, len(foreign)
 
     return min((kind for kind in benchmarks() if kind.load or not searching), key=misfit)
 

@@ -16,9 +16,8 @@ from tests.support.results import STORED, saved
 WITH_UNITS = ("SIZE", "SECONDS", "TIME")
 SERVED = "-m llama3.1-8b -na 1"
 SMALL = "-m unet3d -p dataset.record_length_bytes=20000"
-# Seeds and unused flags take any number, -1 skips a checkpoint's phase, and inf is no time limit.
+# Seeds and unused flags take any number, and -1 skips a checkpoint's phase.
 UNBOUNDED = {"--seed", "--gpu-mem-gb", "--num-checkpoints-write=-1", "--num-checkpoints-read=-1"}
-UNBOUNDED |= {"--max-seconds=inf"}
 
 
 class Started(Exception):
@@ -59,7 +58,11 @@ def test_every_number_has_a_range(call, monkeypatch, line):
     monkeypatch.setattr(Parser, "parse_known_args", noting)
     with pytest.raises(Started):
         call(line)
-    numbers = [each for each in parsers[-1]._actions if each.type or each.metavar in WITH_UNITS]
+    numbers = [
+        each
+        for each in parsers[-1]._actions
+        if each.type not in (None, str.lower) or each.metavar in WITH_UNITS
+    ]
     flags = [action.option_strings[0] for action in numbers]
     assert "--stall-timeout" in flags
     for flag in set(flags) - UNBOUNDED:
@@ -71,13 +74,13 @@ def test_every_number_has_a_range(call, monkeypatch, line):
 @pytest.mark.parametrize(
     ("line", "said"),
     [
-        ("plan -m unet3d -na 1 --seed 1", "--seed applies only to a KV cache, and unet3d is none"),
-        ("plan -dd d --batch-size 1 --step-time 1 --rate 2", "--rate applies only to a KV cache"),
-        ("find-max -m unet3d --ttft 1", "--ttft applies only to a KV cache"),
-        (f"plan {SERVED} --params nonsense.key=3", "--params does not apply to a KV cache"),
+        ("plan -m unet3d -na 1 --seed 1", "--seed does not apply to training, only to kvcache"),
+        ("plan -dd d --batch-size 1 --step-time 1 --rate 2", "--rate does not apply to training"),
+        ("find-max -m unet3d --ttft 1", "--ttft does not apply to a search of training"),
+        (f"plan {SERVED} --params nonsense.key=3", "--params does not apply to kvcache"),
         (f"find-max {SERVED} --ttft 1 --max-accelerators 2", "--max-accelerators does not apply"),
         ("plan -m llama9 -na 1 --rate 1", "no KV cache model is named 'llama9'"),
-        ("run -m unet3d -na 1 --stall-timeout 1e308", "above 0, and at most 1,000,000"),
+        ("run -m unet3d -na 1 --stall-timeout 1e308", "must be at most 1,000,000"),
         ("run -m unet3d -na 1 -p train.computation_time=1e18", "must be at most 1,000,000"),
         ("run -m unet3d -na 1 -p reader.transfer_size=1MiBs", "or a size such as 4MiB"),
         ("run -m unet3d -na 1 -p reader.batch_size=1MiB", "must be a whole number, not"),

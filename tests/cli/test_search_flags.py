@@ -1,10 +1,10 @@
 import pytest
 
 from raydlio.cli.main import main
-from raydlio.cli.search import parse_sweeps
 from raydlio.config.host_plan import HostPlan
 from raydlio.config.locations import Location
-from raydlio.kinds.training.trial import TrialRun
+from raydlio.kinds.training.trial import Cursor, TrialRun
+from raydlio.studies.search.sweep import parse_sweeps
 from tests.support.workloads import tiny
 
 
@@ -12,7 +12,7 @@ def test_sweeps_are_read_as_people_write_them():
     words = ["++workload.reader.read_threads=1, 2,", "num-accelerators=4", "a.b=[1,2],[3]"]
     assert parse_sweeps(words) == {
         "reader.read_threads": ["1", "2"],
-        "num_accelerators": ["4"],
+        "num-accelerators": ["4"],
         "a.b": ["[1,2]", "[3]"],
     }
 
@@ -24,10 +24,14 @@ def test_sweeps_are_read_as_people_write_them():
         ("run -na 1 --sweep reader.read_treads=1,2", "read_threads"),
         ("run -na 1 --sweep reader.read_threads=1,many", "many"),
         ("run -na 1 --sweep checkpoint.fsync=true,false", "no effect"),
-        ("run --sweep num_accelerators=1,0", "1 or more"),
+        ("run --sweep num_accelerators=1,0", "at least 1"),
         ("run --sweep num_accelerators=1,5000", "too few samples"),
+        ("run -na 1 --sweep batch_sise=1,2", "Did you mean batch_size"),
+        ("run -na 1 --sweep label=a,b", "the same for all trials"),
+        ("run -na 1 --sweep dataset.data_folder=a,b", "no effect beside --data-dir"),
+        ("find-max -na 2", "Bound it with --max-accelerators"),
         ("run -na 1 --trial-seconds 3", "goes with --sweep"),
-        ("find-max --max-accelerators 0", "--max-accelerators is 0"),
+        ("find-max --max-accelerators 0", "--max-accelerators must be at least 1"),
         ("find-max --trial-seconds nan", "--trial-seconds"),
         ("find-max -p train.computation_time=0", "computation_time"),
     ],
@@ -51,5 +55,5 @@ def test_a_bad_search_is_refused_before_it_starts(words, complaint, capsys, tmp_
 )
 def test_a_trial_is_cut_to_its_time_and_never_made_longer(files, train, steps, epochs):
     workload = tiny(dataset={"num_files_train": files}, train={"computation_time": 0.1, **train})
-    plan = TrialRun(workload, [HostPlan("a", 1)], Location("null://"), 10).plan
+    plan = TrialRun(workload, [HostPlan("a", 1)], Location("null://"), 10, Cursor()).plan
     assert (plan.steps_per_epoch, plan.epochs) == (steps, epochs)

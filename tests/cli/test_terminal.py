@@ -2,11 +2,13 @@
 
 import subprocess
 
+from raydlio.cli.command import Task
 from raydlio.cli.main import build_parser, main
-from raydlio.cli.overview import OTHERS
 from raydlio.metrics.progress import Progress
 from raydlio.output import progress
 from raydlio.output.text import wrapped
+
+OTHERS = Task.OTHER_TOOLS.value
 
 
 def test_help_groups_the_verbs_with_other_tools_spellings_last():

@@ -8,7 +8,7 @@ import sys
 import pytest
 
 import raydlio
-from raydlio.commands.clean.run import clean_summary
+from raydlio.commands.clean import clean_summary
 from raydlio.storage.posix import PosixStorage
 from raydlio.storage.registry import open_storage
 from tests.support import jobs
@@ -145,7 +145,9 @@ def test_a_dataset_that_is_being_read_is_shared_but_not_removed_or_replaced(data
     seen = []
 
     class Meanwhile(raydlio.Observer):
-        def timing_begins(self):
+        def note(self, text):
+            if not text.startswith("epoch 1/"):
+                return
             for verb in (jobs.clean, lambda *_: jobs.datagen(data, None, overwrite=True)):
                 with pytest.raises(raydlio.InUseError, match="reads the dataset"):
                     verb(data, None)

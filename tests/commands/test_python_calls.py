@@ -13,7 +13,7 @@ VERBS = [name for name in raydlio.__all__ if name.islower() and name not in ("st
 
 @pytest.mark.parametrize("name", VERBS)
 def test_an_unknown_keyword_is_named(name):
-    with pytest.raises(raydlio.UsageError, match=r"^\w+\(\) has no keyword colour"):
+    with pytest.raises(raydlio.UsageError, match=r"has no setting colour"):
         getattr(raydlio, name)(colour=1)
 
 
@@ -23,10 +23,10 @@ def test_an_unknown_keyword_is_named(name):
         (lambda: raydlio.run(tiny(), num_acelerators=1), "Did you mean num_accelerators"),
         (lambda: raydlio.run(tiny(), stal_timeout=1), "Did you mean stall_timeout"),
         (lambda: raydlio.start(tiny(), data_dri="d").result(), "Did you mean data_dir"),
-        (lambda: raydlio.datagen(model="unet3d"), "Pass a workload: raydlio.Workload.preset"),
-        (lambda: raydlio.kvcache(model="llama3.1-8b"), "missing a required .*'cache_dir'"),
+        (lambda: raydlio.datagen(data_dir="d"), "no workload is given"),
+        (lambda: raydlio.kvcache(model="llama3.1-8b"), "--cache-dir is missing"),
         (lambda: raydlio.sweep(data_dir="d", batch_size=1), "there is nothing to sweep"),
-        (lambda: raydlio.plan(model="unet3d", seed=1), "--seed applies only to a KV cache"),
+        (lambda: raydlio.plan(model="unet3d", seed=1), "--seed does not apply to training"),
     ],
 )
 def test_a_wrong_call_says_what_to_write(call, said):

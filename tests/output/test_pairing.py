@@ -15,7 +15,7 @@ from raydlio.output.side_by_side import system_names
 from raydlio.results.base import Diagnosis, ResultWarning
 from raydlio.results.kinds import view_of
 from raydlio.results.summary import Score
-from raydlio.studies.repeat.result import Repeated
+from raydlio.studies.repeat import Repeated
 from tests.support.results import saved, stored, suite_of, summary, with_figures
 
 

@@ -7,7 +7,7 @@ import pytest
 import raydlio
 from raydlio import UsageError, load_result
 from raydlio.kinds.checkpoint.result import CheckpointResult
-from raydlio.studies.search.result import MaxSearch
+from raydlio.kinds.training.search_result import MaxSearch
 from tests.support.results import STORED, saved, stored, unfinished
 from tests.support.s3 import s3_server  # noqa: F401
 

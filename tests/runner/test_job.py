@@ -18,7 +18,8 @@ from raydlio.results.base import RunResult
 from raydlio.results.folder import ResultsFolder
 from raydlio.runner import ephemeral
 from raydlio.runner.job import Job
-from raydlio.runner.run import run_in_session
+from raydlio.runner.run import Run
+from raydlio.runner.settings import RunSettings
 from tests.support.ranks import ThreadSession
 
 
@@ -35,6 +36,10 @@ def execute(tmp_path, monkeypatch):
         endings = list(endings)
 
         class Scripted(Job):
+            def __init__(self):
+                super().__init__("tiny", 1)
+                self.counters = []
+
             def prepare(self, group):
                 self.counters.append(len(endings))
                 if endings:
@@ -46,10 +51,8 @@ def execute(tmp_path, monkeypatch):
             def result(self, group, common):
                 return Outcome(**common, counters=tuple(self.counters))
 
-        job = Scripted("tiny", 1)
-        job.counters = []
-        folder = folder or ResultsFolder(tmp_path, job.name)
-        return run_in_session(job, ThreadSession(**options), folder)
+        run = Run(RunSettings(), Scripted)
+        return run.run_in(ThreadSession(**options), folder or ResultsFolder(tmp_path, run.name))
 
     return execute
 

@@ -26,8 +26,9 @@ from raydlio.dataset.datagen import generate
 from raydlio.dataset.own.inspection import inspect_on, with_glob
 from raydlio.errors import DatasetError, InUseError, NotFoundError, RunError, StorageError
 from raydlio.kinds.kvcache.driver import KvCache
+from raydlio.kinds.kvcache.settings import KvCacheSettings
 from raydlio.kinds.model_load.driver import ModelLoad
-from raydlio.launch.options import Launch
+from raydlio.kinds.model_load.settings import ModelLoadSettings
 from raydlio.rank.context import RankContext
 from raydlio.results.folder import ResultsFolder
 from raydlio.runner.storage import describe_storage
@@ -184,8 +185,11 @@ def checkpoint(name, roots):
 
 
 def model_load(name, roots):
-    job = ModelLoad(roots[0], Launch(), model="llama3-8b", scale=0.0001, replicas=2)
-    job.keeps = True
+    job = ModelLoad(
+        ModelLoadSettings(
+            model_dir=roots[0], model="llama3-8b", scale=0.0001, replicas=2, keep=True
+        )
+    )
     result = run_on(two_hosts(roots), job)
     storage = open_storage(roots[0])
     model_bytes = sum(storage.size(key) for key in storage.list() if key.endswith(".safetensors"))
@@ -194,7 +198,9 @@ def model_load(name, roots):
 
 def kvcache(name, roots):
     settings = {"duration": 1, "rate": 6, "scale": 0.001, "capacity": "600KiB", "layout": "vllm"}
-    job = KvCache(roots[0], Launch(), model="tiny-1b", num_accelerators=2, **settings)
+    job = KvCache(
+        KvCacheSettings(cache_dir=roots[0], model="tiny-1b", num_accelerators=2, **settings)
+    )
     if name == "write-once":
         with pytest.raises(StorageError, match="--allow-delete"):
             run_on(two_hosts(roots), job)

@@ -1,19 +1,17 @@
 """The search for the highest request rate."""
 
-from types import SimpleNamespace
-
 import pytest
 
 import raydlio
-from raydlio.studies.search.max_rate import bracket, next_load
+from raydlio.studies.search.algorithm import Rates, TrialOutcome, bracket, next_attempt
 
 
 def search(short_limit, long_limit):
     trials = []
-    while attempt := next_load(trials):
+    while attempt := next_attempt(trials, Rates(), 2**20):
         load, confirming = attempt
         passed = load <= (long_limit if confirming else short_limit)
-        trials.append(SimpleNamespace(load=load, confirming=confirming, passed=passed))
+        trials.append(TrialOutcome(load, confirming, passed, 0))
     return bracket(trials)[0]
 
 

@@ -8,8 +8,9 @@ from raydlio.cli.main import main
 from raydlio.launch.options import Launch
 from raydlio.metrics.intervals import busy_rate, union
 from raydlio.results.figures import AU, READ_RATE
+from raydlio.studies.job_file import read_jobs
 from raydlio.studies.mix.result import Mix, MixedJob
-from raydlio.studies.mix.run import read_mix
+from raydlio.studies.mix.run import MixKeys
 from raydlio.studies.mix.view import view
 
 MIX = """\
@@ -40,9 +41,10 @@ def test_a_file_gives_typed_arguments_however_it_was_saved(tmp_path):
     changed = MIX.replace("kind: training", "Kind: Training").replace("\n", "\r\n\r\n")
     (tmp_path / "b.yaml").write_text(changed, encoding="utf-8-sig", newline="")
     for name in "ab":
-        (train, save), _ = read_mix(tmp_path / f"{name}.yaml", Launch())
-        assert train.arguments == {"data_dir": "null://", "num_accelerators": 2, "hosts": "h1,h2"}
-        assert (train.workload.train.epochs, save.seconds("start", 0)) == (1, 1.5)
+        train, save = read_jobs(tmp_path / f"{name}.yaml", "mix file", MixKeys)
+        own = train.settings(Launch(hostfile="others"))
+        assert (own.data_dir, own.num_accelerators, own.hosts) == ("null://", 2, ["h1", "h2"])
+        assert (own.chosen.train.epochs, save.keys.start) == (1, 1.5)
 
 
 @pytest.mark.parametrize(
@@ -52,20 +54,34 @@ def test_a_file_gives_typed_arguments_however_it_was_saved(tmp_path):
         (
             "num_accelerators: 2",
             "num_accelerators: two",
-            "line 6: num_accelerators must be a whole",
+            "line 6: the job train: num_accelerators must be a whole",
         ),
         ("kind: checkpoint", "kind: backup", "line 10: the kind is 'backup'"),
         ("name: save", "name: Train", "line 9: a second job named Train"),
-        ("start: 1.5s", "start: soon", "line 9: start must be such as 90s"),
-        ("model: unet3d", "model: unet4d", "line 2: No preset"),
+        (
+            "start: 1.5s",
+            "start: soon",
+            "line 17: start must be a number of seconds, or a time such as 90s",
+        ),
+        ("model: unet3d", "model: unet4d", "line 2: the job train: No preset"),
         ("checkpoint.scale", "checkpoint.skale", "line 16: unknown key checkpoint.skale"),
         ("num_accelerators: 2", "num_accelerators: 2000", "line 2: the job train: too few samples"),
         ("num_checkpoints_read: 0", "num_checkpoints_read: 3", "line 9: the job save: "),
-        (SAVE, f"  - {{{CACHE}, rate: -5}}", "line 9: the job kvcache: --rate is -5"),
-        (SAVE, "  - {kind: model-load, model_dir: m, replicas: 0}", "line 9: .*--replicas is 0"),
+        (
+            SAVE,
+            f"  - {{{CACHE}, rate: -5}}",
+            "line 9: the job kvcache: rate must be above 0, not -5",
+        ),
+        (
+            SAVE,
+            "  - {kind: model-load, model_dir: m, replicas: 0}",
+            "line 9: .*replicas must be at least 1",
+        ),
+        ("start: 1.5s", "label: mine", "line 17: label is the same for all jobs"),
+        ("kind: checkpoint", "kind: find-max", "line 10: the kind is 'find-max'"),
         ("jobs:", "tasks:", "line 1: unknown key tasks"),
         (SAVE, "", "line 2: a mix needs a second job"),
-        (SAVE, "  - kind: model-load", "line 9: .* lacks model_dir"),
+        (SAVE, "  - kind: model-load", "line 9: .* model_dir is missing"),
     ],
 )
 def test_a_bad_file_is_refused_with_its_line(tmp_path, old, new, said):
@@ -144,13 +160,13 @@ def test_if_one_job_fails_all_end_and_the_records_are_kept(cluster, tmp_path):
 
     class Saboteur(raydlio.Observer):
         def progress(self, progress):
-            if "together" in progress.label and "save saving checkpoint 1" in progress.label:
+            if "save, together: saving checkpoint 1" in progress.label:
                 folder = tmp_path / "ckpt/global_epoch1_step2"
                 folder.mkdir(exist_ok=True)
                 (folder / "zero_pp_rank_0_mp_rank_0_optim_states.pt").touch()
 
     with pytest.raises(
-        raydlio.RunError, match=r"the job save .*together: .*has appeared"
+        raydlio.RunError, match=r"save, together \(mix.yaml, line 9\): .*has appeared"
     ) as failed:
         raydlio.mix("mix.yaml", progress=Saboteur())
     result = failed.value.result
@@ -174,4 +190,4 @@ def test_two_jobs_that_would_write_over_each_other_are_refused_at_once(tmp_path,
         f"jobs: [{{name: a, {jobs[0]}}}, {{name: b, {jobs[1]}}}]"
     )
     with pytest.raises(raydlio.ConfigError, match=r"a and b both use the \w+ in /x"):
-        read_mix(file, Launch())
+        raydlio.mix(file)

@@ -2,16 +2,17 @@ import math
 
 import pytest
 
-from raydlio.studies.search.algorithm import TrialOutcome, bracket, next_attempt
+from raydlio.studies.search.algorithm import Counts, TrialOutcome, bracket, next_attempt
 
 
 def search(share_of_bar, ceiling=10**6):
     outcomes = []
-    while attempt := next_attempt(outcomes, ceiling):
-        assert 1 <= attempt.accelerators <= ceiling and len(outcomes) < 100
+    while attempt := next_attempt(outcomes, Counts(), ceiling):
+        assert 1 <= attempt.load <= ceiling and len(outcomes) < 100
         share = share_of_bar(*attempt)
         outcomes.append(TrialOutcome(*attempt, share >= 1, share))
-    return bracket(outcomes)[0], outcomes
+    best, _ = bracket(outcomes)
+    return best.load if best else 0, outcomes
 
 
 any_shortfall = pytest.mark.parametrize(
@@ -32,7 +33,7 @@ def test_the_answer_is_exact_confirmed_and_within_the_budget(shortfall):
 
 def test_saturated_storage_is_found_soon_after_the_first_failure():
     _, outcomes = search(lambda n, _: 100.5 / n)
-    assert [each.accelerators for each in outcomes] == [2, 4, 8, 16, 32, 64, 128, 100, 101, 100]
+    assert [each.load for each in outcomes] == [2, 4, 8, 16, 32, 64, 128, 100, 101, 100]
 
 
 @pytest.mark.parametrize("ceiling", [1, 2, 3, 100])
@@ -48,7 +49,7 @@ def test_storage_that_feeds_none_gives_zero():
 def test_a_burst_that_fools_short_trials_does_not_fool_the_search():
     answer, outcomes = search(lambda n, confirming: (20.5 if confirming else 50.5) / n)
     assert answer == 20
-    assert [each.accelerators for each in outcomes if each.confirming] == [50, 20, 21]
+    assert [each.load for each in outcomes if each.confirming] == [50, 20, 21]
 
 
 @any_shortfall

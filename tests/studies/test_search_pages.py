@@ -5,12 +5,12 @@ from pathlib import Path
 
 import raydlio
 from raydlio import compare
+from raydlio.kinds.training.search_result import Sweep, TrainingSearch
+from raydlio.kinds.training.view.searches import find_max_view
 from raydlio.output.html.overview import overview_section
 from raydlio.output.html.page import section
 from raydlio.results.base import Diagnosis
 from raydlio.results.kinds import view_of
-from raydlio.studies.search.result import Search, Sweep
-from raydlio.studies.search.view import find_max_view
 from tests.support.results import stored, synthetic, with_figures
 
 
@@ -27,7 +27,7 @@ def sweep(passed=True):
         for count in (1, 2)
         for threads in (4, 8)
     )
-    shared = {field.name: getattr(search, field.name) for field in fields(Search)}
+    shared = {field.name: getattr(search, field.name) for field in fields(TrainingSearch)}
     return Sweep(**shared | {"trials": trials}, keys=tuple(trials[0].settings), best=0)
 
 

@@ -6,15 +6,16 @@ import signal
 import sys
 from functools import partial
 from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 
 import raydlio
 from raydlio.cli.main import main
-from raydlio.launch.options import Launch
-from raydlio.studies.suite.parts import Room
+from raydlio.kinds.model_load.driver import ModelLoad
 from raydlio.studies.suite.plan import plan_parts, read_suite, space_for
 from raydlio.studies.suite.resuming import command_line
+from raydlio.studies.suite.settings import SuiteSettings
 from raydlio.units import GIB, MIB
 from tests.support import jobs
 from tests.support.storages import mounted
@@ -50,18 +51,20 @@ def test_kept_data_fits_the_budget_in_sum(capsys):
 def part_of(tmp_path):
     def part_of(keys, space=500 * GIB):
         (file := tmp_path / "suite.yaml").write_text(f"jobs: [{{{keys}}}]")
-        return plan_parts(read_suite(file), "/d", 60, space, False)[1][0]
+        return plan_parts(read_suite(file), SuiteSettings(data_dir="/d", time_budget=60), space)[1][
+            0
+        ]
 
     return part_of
 
 
 def test_a_jobs_own_step_time_shrinks_with_its_samples(part_of):
     part = part_of("kind: find-max, model: unet3d, step_time: 8, batch_size: 2, share: ~", 64 * MIB)
-    job, whole = part.sized(Room("/d", 60, 64 * MIB), 60), raydlio.Workload.preset("unet3d")
-    divisor = whole.dataset.record_length_bytes // job.workload.dataset.record_length_bytes
-    assert (divisor > 1, job.arguments["step_time"]) == (True, None)
-    assert job.workload.train.computation_time.mean_s == 8 / divisor
-    assert job.workload.reader.batch_size == 2
+    fitted, whole = part.settings.chosen, raydlio.Workload.preset("unet3d")
+    divisor = whole.dataset.record_length_bytes // fitted.dataset.record_length_bytes
+    assert divisor > 1
+    assert fitted.train.computation_time.mean_s == 8 / divisor
+    assert fitted.reader.batch_size == 2
 
 
 def test_samples_of_a_given_shape_are_not_called_shrunk(part_of):
@@ -82,7 +85,9 @@ def test_the_counts_of_a_jobs_hosts_size_it(part_of, job, key):
 
 
 def test_the_command_that_repeats_a_suite_has_all_that_shapes_it():
-    line = command_line("/d", None, "5m", None, True, Launch(node_selector={"rack": "!a"}))
+    line = command_line(
+        SuiteSettings(data_dir="/d", time_budget=300, keep_data=True, node_selector={"rack": "!a"})
+    )
     assert line == (
         "raydlio suite --keep-data --data-dir /d --time-budget 5m --node-selector 'rack!=a'"
     )
@@ -96,15 +101,15 @@ def test_the_free_space_bounds_the_budget():
 @pytest.mark.parametrize(
     ("old", "new", "arguments", "said"),
     [
-        ("", "", {"time_budget": "soon"}, "--time-budget must be such as 90s"),
+        ("", "", {"time_budget": "soon"}, "--time-budget must be .* such as 90s"),
         ("", "", {"time_budget": "5s"}, "too short for 2 parts"),
-        ("", "", {"space_budget": "1KiB"}, "Train needs .* may use 1.0 KiB"),
-        ("share: 2", "share: -1", {}, "line 2: share is not a number above 0"),
-        ("share: 2", "share: 0", {}, "line 2: share is not a number above 0"),
+        ("", "", {"space_budget": "1KiB"}, "Train: it needs .* may use 1.0 KiB"),
+        ("share: 2", "share: -1", {}, "line 3: share must be above 0"),
+        ("share: 2", "share: 0", {}, "line 3: share must be above 0"),
         ("share: 2", "share: 2, Share: 3", {}, "line 3: share is given twice"),
-        ("num_processes: 1", "num_processes: 0", {}, "line 4: num_processes is 0"),
-        ("num_processes: 1", "num_checkpoints_write: 0", {}, "line 4: num_checkpoints_write is 0"),
-        (SAVE, "training, model: unet3d, loader: 'a:b'", {}, "line 4: a suite cannot keep"),
+        ("num_processes: 1", "num_processes: 0", {}, "line 4: .*num_processes must be at least 1"),
+        ("num_processes: 1", "num_checkpoints_write: 0", {}, "line 4: .*saves no checkpoint"),
+        (SAVE, "training, model: unet3d, loader: 'a:b'", {}, "line 4: .*a suite cannot keep"),
         (SAVE, "training, model: unet3d, params: {workflow.checkpoint: true}", {}, "cannot keep"),
         (
             f"{SAVE}, probe: false",
@@ -112,8 +117,14 @@ def test_the_free_space_bounds_the_budget():
             {},
             "line 4: .*capacity",
         ),
-        ("share: 2", "data_dir: /x", {}, "line 2: the suite chooses data_dir"),
-        ("probe: false}", "params: {checkpoint.scale: 1}}", {"space_budget": "1G"}, "Save needs"),
+        ("share: 2", "data_dir: /x", {}, "line 3: the suite chooses data_dir"),
+        (
+            "probe: false}",
+            "params: {checkpoint.scale: 1}}",
+            {"space_budget": "1G"},
+            "Save: it needs",
+        ),
+        ("num_processes: 1", "num_checkpoints_read: 9", {}, "line 4: .*cannot load 9 checkpoints"),
         ("", "", {"resume": True}, "no such file or folder"),
     ],
 )
@@ -127,7 +138,7 @@ def test_what_cannot_work_is_refused_before_anything_starts(tmp_path, old, new, 
 def test_a_suite_survives_ctrl_c_and_a_failed_part_and_leaves_nothing(cluster, start, tmp_path):
     (data := tmp_path / "data").mkdir()
     (data / "mine.txt").write_text("keep")
-    broken = SUITE.replace("num_processes: 1", "num_processes: 1, num_checkpoints_read: 9")
+    broken = SUITE.replace("num_processes: 1", "num_processes: 1, hosts: absent")
     (tmp_path / "s.yaml").write_text(broken)
     line = "suite --data-dir data/new --file s.yaml --space-budget 64MiB --hosts h1 --json"
     words = line.split()
@@ -153,7 +164,7 @@ def test_a_suite_survives_ctrl_c_and_a_failed_part_and_leaves_nothing(cluster, s
     assert failed.status == 1
     (note := Path(failed.json["work_dir"], "save/notes.txt")).parent.mkdir(exist_ok=True)
     note.write_text("why it failed")
-    assert "cannot load 9 checkpoints" in failed.stderr
+    assert re.search("Save failed: .*absent", failed.stderr)
 
     (tmp_path / "s.yaml").write_text(SUITE)
     done = start(*words).finish()
@@ -216,13 +227,12 @@ def test_any_callable_can_be_repeated(cluster):
     ],
 )
 def test_a_resumed_suite_runs_a_changed_part_again(tmp_path, old, new, changes, again):
-    (file := tmp_path / "suite.yaml").write_text(
-        jobs.SUITE.replace("probe: false}", "strategy: all, concurrency: 999}")
-    )
+    (file := tmp_path / "suite.yaml").write_text(jobs.SUITE)
+    broken = patch.object(ModelLoad, "measure", side_effect=raydlio.RunError("the storage is gone"))
     given = {"data_dir": tmp_path / "data", "file": file, "results_dir": tmp_path / "results"}
     given |= {"time_budget": "10m", "space_budget": "1GiB", "label": "an array"}
     with jobs.without_ray():
-        with pytest.raises(raydlio.RunError, match="load did not complete") as failed:
+        with broken, pytest.raises(raydlio.RunError, match="load did not complete") as failed:
             raydlio.suite(**given)
         file.write_text(jobs.SUITE.replace(old, new))
         done = raydlio.suite(resume=True, **given | changes)

@@ -2,7 +2,8 @@
 
 from raydlio import Workload
 from raydlio.config.locations import checkpoint_location
-from raydlio.kinds.checkpoint.driver import Checkpointing, configured
+from raydlio.kinds.checkpoint.driver import Checkpointing
+from raydlio.kinds.checkpoint.settings import CheckpointSettings
 from tests.support.ranks import ThreadGroup, run_on
 
 # With 2 ranks, each saves a model file of about 1.6 MB and an optimizer file of about 9.4 MB.
@@ -25,7 +26,9 @@ def small(changes=None):
 
 def run_checkpoints(folder, changes=None, *, writes=None, reads=None, group=None):
     group = group or ThreadGroup(2)
-    workload = configured(small(changes), writes, reads, subset=False)
+    workload = CheckpointSettings(
+        small(changes), num_checkpoints_write=writes, num_checkpoints_read=reads
+    ).chosen
     return run_on(
         group, Checkpointing(workload, group.hosts, checkpoint_location(workload, folder))
     )

@@ -13,7 +13,7 @@ from raydlio.config.presets import presets
 from raydlio.config.settings import verb
 from raydlio.config.workload import Workload
 from raydlio.config.workload_settings import WorkloadSettings
-from raydlio.errors import ConfigError, UsageError
+from raydlio.errors import ConfigError, SettingError, UsageError
 from raydlio.kinds.checkpoint.driver import Checkpointing
 from raydlio.kinds.checkpoint.plan import full_ranks, plan_checkpoint
 from raydlio.kinds.checkpoint.recipe import CheckpointRecipe
@@ -62,7 +62,11 @@ class _CheckpointPart(Part[CheckpointSettings]):
     """The checkpoints are scaled down, and saved with no pause between them."""
 
     def fit(self, room: Room) -> None:
-        self._saves = self.written.num_checkpoints_write or _SAVES_IN_A_SUITE
+        saves = self.written.num_checkpoints_write
+        self._saves = _SAVES_IN_A_SUITE if saves is None else saves
+        if self._saves < 1:
+            hint = "A suite's folder starts empty, so there is nothing else to load."
+            raise SettingError("num_checkpoints_write", "it saves no checkpoint", hint)
         written = replace(self.written, num_checkpoints_write=self._saves)
         workload = written.required_workload()
         ranks = written.ranks(written.num_processes, "", full_ranks(workload) or 1)

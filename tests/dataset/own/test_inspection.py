@@ -22,7 +22,10 @@ from tests.support.workloads import tiny, write_dataset
 
 
 def inspected(place, ranks=None, **params):
-    given = with_glob(Workload().override(params).with_step(1, 0.0005), place)
+    given = with_glob(
+        Workload().override(params | {"reader.batch_size": 1, "train.computation_time": 0.0005}),
+        place,
+    )
     return inspect_on(ThreadGroup(1), given, place, ranks)
 
 

@@ -12,9 +12,9 @@ import pytest
 
 import raydlio
 from raydlio import ConfigError, DatasetError, StorageError, UsageError, Workload
-from raydlio.kinds.checkpoint.driver import configured
 from raydlio.kinds.checkpoint.marker import NAME
 from raydlio.kinds.checkpoint.plan import Layout
+from raydlio.kinds.checkpoint.settings import CheckpointSettings
 from raydlio.output.terminal import summary
 from raydlio.storage.base import partial_name
 from raydlio.storage.posix import PosixStorage
@@ -291,7 +291,10 @@ def test_fewer_ranks_than_the_full_job_say_that_they_are_a_subset():
 
 def test_fewer_saves_alone_also_mean_fewer_loads():
     preset = Workload.preset("llama3-8b")
-    reads = [configured(preset, n, None, False).checkpoint.num_checkpoints_read for n in (3, 0, 12)]
+    reads = [
+        CheckpointSettings(preset, num_checkpoints_write=n).chosen.checkpoint.num_checkpoints_read
+        for n in (3, 0, 12)
+    ]
     assert reads == [3, 10, 10]
 
 

@@ -13,8 +13,8 @@ import pytest
 import raydlio
 from raydlio.errors import RaydlioError, StorageError, UsageError
 from raydlio.kinds.kvcache.driver import KvCache
+from raydlio.kinds.kvcache.settings import KvCacheSettings
 from raydlio.kinds.kvcache.view import _plan_rows, during
-from raydlio.launch.options import Launch
 from raydlio.output.terminal import summary
 from raydlio.storage.base import WriteRaceError
 from raydlio.storage.posix import PosixSource, PosixStorage
@@ -36,7 +36,9 @@ def serve(tmp_path, rows=None, group=None, ranks=2, **settings):
         )
         settings["trace"] = tmp_path / "trace.jsonl"
         settings["trace"].write_text("\n".join(map(json.dumps, lines)))
-    job = KvCache(tmp_path / "cache", Launch(), num_accelerators=ranks, **SMALL | settings)
+    job = KvCache(
+        KvCacheSettings(cache_dir=tmp_path / "cache", num_accelerators=ranks, **SMALL | settings)
+    )
     return run_on(group or ThreadGroup(ranks), job)
 
 
@@ -208,7 +210,9 @@ def test_a_chunk_of_full_size_that_is_still_being_written_is_a_miss(tmp_path, mo
     ("capacity", "size_bytes", "shown"), [(None, 1 << 40, "1.0 TiB"), ("2TiB", 2 << 40, "2.0 TiB")]
 )
 def test_a_cache_on_an_object_store_is_bounded(capacity, size_bytes, shown):
-    job = KvCache("s3://bucket/kv", Launch(), num_accelerators=2, capacity=capacity, **SMALL)
+    job = KvCache(
+        KvCacheSettings(cache_dir="s3://bucket/kv", num_accelerators=2, capacity=capacity, **SMALL)
+    )
     assert job.plan.capacity_bytes == size_bytes
     assert dict(_plan_rows(job.plan))["Capacity"] == shown
 
@@ -283,7 +287,7 @@ def test_bad_settings_are_refused(tmp_path, settings, problem):
 
 def test_another_rank_cleans_up_for_one_that_died(tmp_path):
     group = ThreadGroup(2)
-    job = KvCache(tmp_path, Launch(), num_accelerators=2, duration=0.1, **SMALL)
+    job = KvCache(KvCacheSettings(cache_dir=tmp_path, num_accelerators=2, duration=0.1, **SMALL))
     job.prepare(group)
     job.measure(group)
 

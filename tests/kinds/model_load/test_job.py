@@ -15,7 +15,7 @@ from raydlio.kinds.model_load import presets
 from raydlio.kinds.model_load.driver import ModelLoad
 from raydlio.kinds.model_load.files import INDEX, ModelFile
 from raydlio.kinds.model_load.plan import ranges_of, smaller_counts
-from raydlio.launch.options import Launch
+from raydlio.kinds.model_load.settings import ModelLoadSettings
 from raydlio.output.terminal import summary
 from raydlio.storage.posix import PosixSource, PosixStorage
 from raydlio.units import MIB
@@ -40,8 +40,7 @@ def write_model(folder, rows=300):
 
 def load(folder, group=None, **arguments):
     keeps = arguments.pop("keep", False)
-    job = ModelLoad(folder, Launch(), **arguments)
-    job.keeps = keeps
+    job = ModelLoad(ModelLoadSettings(model_dir=folder, keep=keeps, **arguments))
     return run_on(group or ThreadGroup(job.ranks), job)
 
 
@@ -131,7 +130,7 @@ def test_a_bad_shard_is_named_before_any_timing(tmp_path, damage, said):
     write_model(tmp_path)
     damage(tmp_path / SHARDS[1])
     with pytest.raises(raydlio.DatasetError, match=f"{SHARDS[1]}.* {said}"):
-        ModelLoad(tmp_path, Launch()).prepare(ThreadGroup(1))
+        ModelLoad(ModelLoadSettings(model_dir=tmp_path)).prepare(ThreadGroup(1))
 
 
 def test_a_generated_model_is_one_that_the_library_reads(tmp_path):
