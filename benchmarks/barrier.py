@@ -1,12 +1,13 @@
 """The socket-tree barrier against one central actor, on the same real ranks, in turns."""
 
-import argparse
 import asyncio
 import statistics
 import time
+from collections.abc import Sequence
 
 import ray
 
+from benchmarks.common.figure import Figure, medians
 from raydlio.launch.options import Launch
 from raydlio.runner.session import session
 
@@ -31,33 +32,24 @@ def time_barriers(context, central, steps):
     return durations_s
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--ranks", type=int, nargs="+", default=[2, 8])
-    parser.add_argument("--rounds", type=int, default=3)
-    arguments = parser.parse_args()
-    print("ranks  tree median  actor median  actor / tree (range over rounds)")
+def measure(*, ranks: Sequence[int] = (2, 8), rounds: int = 3):
     with session(Launch(progress=False)) as current:
-        for ranks in arguments.ranks:
-            with current.start_ranks(ranks) as group:
-                central = Central.remote(ranks)
+        for count in ranks:
+            with current.start_ranks(count) as group:
+                central = Central.remote(count)
 
                 def median_us(*how):
                     by_rank = group.all(time_barriers, *how)
                     return 1e6 * statistics.median(each for own in by_rank for each in own)
 
-                rounds = [
-                    (median_us(None, 5000), median_us(central, 200))
-                    for _ in range(arguments.rounds)
-                ]
+                pairs = [(median_us(None, 5000), median_us(central, 200)) for _ in range(rounds)]
                 ray.kill(central)
-            tree_us, actor_us = map(statistics.median, zip(*rounds, strict=True))
-            ratios = [actor / tree for tree, actor in rounds]
-            print(
-                f"{ranks:5}  {tree_us:8.1f} µs  {actor_us:9.0f} µs  "
-                f"{actor_us / tree_us:.0f}x ({min(ratios):.0f}x to {max(ratios):.0f}x)"
+            tree_us, actor_us = medians(pairs)
+            ratios = [actor / tree for tree, actor in pairs]
+            yield Figure(f"A barrier of {count} ranks, median", tree_us, "µs")
+            yield Figure(
+                f"Its speed-up over a central actor, {count} ranks",
+                actor_us / tree_us,
+                "times",
+                spread=(min(ratios), max(ratios)),
             )
-
-
-if __name__ == "__main__":
-    main()

@@ -4,15 +4,16 @@ Each host has one rank, and all call the barrier back to back. They share this m
 neither side spins: raydlio's ranks block, and Open MPI's yield when idle.
 """
 
-import argparse
 import contextlib
 import statistics
 import subprocess
-import sys
 import tempfile
 from pathlib import Path
+from typing import Annotated
 
 from benchmarks.barrier_scale import measure_us
+from benchmarks.common.figure import beside, median_of
+from benchmarks.common.options import AtLeast, require_programs
 from raydlio.collective.topology import tree_links
 from tests.support.lab import Namespace
 
@@ -77,31 +78,16 @@ def open_mpi(folder, hosts):
     ]
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--hosts", type=int, default=8)
-    parser.add_argument("--steps", type=int, default=5000)
-    parser.add_argument("--rounds", type=int, default=5)
-    arguments = parser.parse_args()
-    ours, theirs, one_each = [], [], [1] * arguments.hosts
+def measure(*, hosts: Annotated[int, AtLeast(2)] = 8, steps: int = 5000, rounds: int = 5):
+    require_programs("mpicc.openmpi", "mpirun.openmpi")
+    what, figures, one_each = f"A barrier across {hosts} network namespaces", [], [1] * hosts
     with contextlib.ExitStack() as stack:
-        hosts = bridged_hosts(stack, arguments.hosts)
-        command = open_mpi(Path(stack.enter_context(tempfile.TemporaryDirectory())), hosts)
-        for _ in range(arguments.rounds):
-            times_us = measure_us(one_each, tree_links(one_each), arguments.steps, hosts)
-            ours.append(statistics.fmean(times_us))
-            printed = subprocess.check_output([*command, str(arguments.steps)], input=b"").split()
-            assert len(printed) == arguments.hosts, printed
-            theirs.append(statistics.fmean(map(float, printed)))
-    ratios = sorted(mine / peer for mine, peer in zip(ours, theirs, strict=True))
-    ratio = statistics.median(ratios)
-    print(
-        f"A barrier of {arguments.hosts} hosts: raydlio {statistics.median(ours):.0f} µs, Open MPI "
-        f"{statistics.median(theirs):.0f} µs; ratio {ratio:.2f} ({ratios[0]:.2f} to "
-        f"{ratios[-1]:.2f}), {'met' if ratio <= TARGET else 'MISSED'}: <= {TARGET}"
-    )
-    return ratio > TARGET
-
-
-if __name__ == "__main__":
-    sys.exit(main())
+        spaces = bridged_hosts(stack, hosts)
+        command = open_mpi(Path(stack.enter_context(tempfile.TemporaryDirectory())), spaces)
+        for _ in range(rounds):
+            ours = statistics.fmean(measure_us(one_each, tree_links(one_each), steps, spaces))
+            printed = subprocess.check_output([*command, str(steps)], input=b"").split()
+            assert len(printed) == hosts, printed
+            theirs = statistics.fmean(map(float, printed))
+            figures.append(beside(what, ours, "µs", "Open MPI over TCP", theirs, at_most=TARGET))
+    yield median_of(figures)

@@ -1,18 +1,13 @@
 """How the barrier's latency grows with the number of ranks.
 
-    python -m benchmarks.barrier_scale [--ranks 2 8 32] [--steps 300]
-
 Each rank is a forked process with the real transport and no Ray. Ranks form uneven "hosts": Unix
 sockets within one, loopback TCP between them. They call barrier() back to back, and the figures
 are the time of one call, over all ranks and steps.
 
 All ranks share this machine's cores. Once they outnumber the cores, a step costs the sum of their
-work, so expect a steady "per rank" column. On real hosts, the time follows the depth instead.
+work, so expect a steady time for each. On real hosts, the time follows the depth instead.
 """
 
-from __future__ import annotations
-
-import argparse
 import itertools
 import multiprocessing
 import os
@@ -23,9 +18,14 @@ from array import array
 from collections.abc import Mapping, Sequence
 from contextlib import closing
 from multiprocessing.connection import Connection
-from typing import Any
+from typing import Annotated, Any
 
-from benchmarks.memory_guard import memory_guard
+from benchmarks.common.figure import Figure
+from benchmarks.common.memory_guard import memory_guard
+from benchmarks.common.options import (
+    AtLeast,
+    Refused,
+)
 from raydlio.collective.listener import Listener
 from raydlio.collective.topology import Links, tree_links
 from raydlio.collective.tree import Membership, Peer, SocketTree
@@ -112,39 +112,24 @@ def measure_us(
             process.join()
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
-    parser.add_argument("--ranks", type=int, nargs="+", default=RANKS)
-    parser.add_argument("--steps", type=int, default=300)
-    parser.add_argument("--fan-out", type=int, default=8)
-    args = parser.parse_args()
-    if min(*args.ranks, args.steps, args.fan_out) < 2:
-        parser.error("--ranks, --steps and --fan-out must be at least 2")
-
+def measure(
+    *,
+    ranks: Annotated[Sequence[int], AtLeast(2)] = RANKS,
+    steps: Annotated[int, AtLeast(2)] = 300,
+    fan_out: Annotated[int, AtLeast(2)] = 8,
+):
     most_files = raise_open_files()
-    if most_files < (needed_files := 3 * max(args.ranks) + 64):
-        parser.error(f"this needs {needed_files} open files, and ulimit -Hn is {most_files}")
-
-    print(f"{len(os.sched_getaffinity(0))} cores, {args.steps} steps, fan-out {args.fan_out}")
-    print("ranks  hosts  depth  median µs     p99 µs  µs per rank  ranks/first  median/first")
-    first_us = None
+    if most_files < (needed_files := 3 * max(ranks) + 64):
+        raise Refused(f"this needs {needed_files} open files, and ulimit -Hn is {most_files}")
     with memory_guard():
-        for ranks in args.ranks:
-            hosts = uneven_hosts(ranks)
-            links = tree_links(hosts, args.fan_out)
-            times_us = measure_us(hosts, links, args.steps)
+        for count in ranks:
+            hosts = uneven_hosts(count)
+            links = tree_links(hosts, fan_out)
+            times_us = measure_us(hosts, links, steps)
             median_us = statistics.median(times_us)
             p99_us = statistics.quantiles(times_us, n=100, method="inclusive")[-1]
-            first_us = first_us or median_us
-            print(
-                f"{ranks:5}  {len(hosts):5}  {depth(links):5}  {median_us:9.1f}  {p99_us:9.1f}  "
-                f"{median_us / ranks:11.1f}  {ranks / args.ranks[0]:11.1f}  "
-                f"{median_us / first_us:12.1f}",
-                flush=True,
-            )
-
-
-if __name__ == "__main__":
-    main()
+            what = f"A barrier of {count:,} processes"
+            yield Figure(f"{what}, median", median_us / 1000, "ms")
+            yield Figure(f"{what}, p99", p99_us / 1000, "ms")
+            yield Figure(f"{what}, for each", median_us / count, "µs")
+            yield Figure(f"{what}, depth of the tree", depth(links))

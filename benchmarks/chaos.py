@@ -4,14 +4,16 @@ Each must end within 30 s with one message that names the fault, status 1, a par
 process left. A killed driver must leave an unfinished result. The mounts need root and bindfs.
 """
 
-import argparse
 import sys
 import tempfile
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import Annotated
 
-from benchmarks.memory_guard import memory_guard
+from benchmarks.common.figure import Figure
+from benchmarks.common.memory_guard import memory_guard
+from benchmarks.common.options import AtLeast
 from tests.support import chaos
 
 
@@ -22,26 +24,24 @@ def one_run(seed):
     if ending.took_s > chaos.LIMIT_S:
         ending.problems.append(f"it took {ending.took_s:.1f} s")
     for problem in ending.problems:
-        print(f"seed {seed}, {' '.join(fault)} after {delay_s:.1f} s: {problem}", flush=True)
+        print(f"seed {seed}, {' '.join(fault)} after {delay_s:.1f} s: {problem}", file=sys.stderr)
     return fault, ending
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--runs", type=int, default=200)
-    parser.add_argument("--first-seed", type=int, default=0)
-    parser.add_argument("--at-once", type=int, default=6, help="the runs mostly sleep")
-    args = parser.parse_args()
-    endings = defaultdict(list)
-    with memory_guard(), ThreadPoolExecutor(args.at_once) as pool:
-        for fault, ending in pool.map(one_run, range(args.first_seed, args.first_seed + args.runs)):
-            endings[fault].append(ending)
-    print("| Fault | Runs | Slowest end, s | Ended otherwise |\n|---|---|---|---|")
-    for fault, own in endings.items():
-        slowest_s, wrong = max(each.took_s for each in own), sum(bool(e.problems) for e in own)
-        print(f"| {' '.join(fault)} | {len(own)} | {slowest_s:.1f} | {wrong} |")
-    sys.exit(any(each.problems for own in endings.values() for each in own))
-
-
-if __name__ == "__main__":
-    main()
+def measure(
+    *,
+    runs: int = 200,
+    first_seed: Annotated[int, AtLeast(0)] = 0,
+    at_once: Annotated[int, "the runs mostly sleep"] = 6,
+):
+    with memory_guard(), ThreadPoolExecutor(at_once) as pool:
+        endings = list(pool.map(one_run, range(first_seed, first_seed + runs)))
+    right = sum(not ending.problems for _, ending in endings)
+    yield Figure("Runs that ended as described", f"{right} of {runs}", passed=right == runs)
+    times_s = defaultdict(list)
+    for fault, ending in endings:
+        is_silent = bool({"stop", "hang"} & set(fault))
+        cause = "a stop or a hang" if is_silent else "a kill or a full folder"
+        times_s[cause].append(ending.took_s)
+    for cause, own in sorted(times_s.items()):
+        yield Figure(f"The slowest end after {cause}", max(own), "s", at_most=chaos.LIMIT_S)

@@ -1,19 +1,21 @@
-"""How fast checkpoints are saved, as a share of fio on the same disk, and with how much memory.
+"""How fast checkpoints are saved, as a share of fio on the same disk, and with how much memory."""
 
-Run from the checkout:  python -m benchmarks.checkpoint_write [rate | memory]
-"""
-
-import argparse
-import json
+import contextlib
 import os
-import shutil
 import statistics
-import subprocess
-import sys
 import tempfile
 import time
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Annotated
 
+from benchmarks.common.figure import Figure, beside, median_of
+from benchmarks.common.fio import fio_report
+from benchmarks.common.options import (
+    Uri,
+    require_programs,
+    require_space,
+)
 from raydlio import Workload
 from raydlio.config.host_plan import HostPlan
 from raydlio.config.locations import Location
@@ -23,14 +25,16 @@ from raydlio.rank.kernel import peak_memory_bytes
 from raydlio.results.folder import ResultsFolder
 from raydlio.runner.run import run_in_session
 from raydlio.runner.session import session
-from raydlio.units import MIB, format_rate
+from raydlio.units import MIB, counted
 
 RATE_TARGET = 0.85
-MEMORY_TARGET_BYTES = 500e6
+MEMORY_TARGET_MB = 500
 FIO = {
     "fio buffered": ["--ioengine=psync"],
     "fio direct": ["--ioengine=libaio", "--direct=1", "--iodepth=8"],
 }
+Folder = Annotated[Path, "on the disk to measure"]
+Gigabytes = Annotated[float, "written to the disk each time"]
 
 
 class Measured(Checkpointing):
@@ -57,11 +61,10 @@ def save(current, folder, location, ranks, rank_bytes, reads=0):
 
 def fio(data, flags, ranks, rank_bytes):
     """Timed as a save is: until the last writer's fsync returns."""
-    command = ["fio", "--name=write", f"--directory={data}", "--rw=write", "--bs=4m", *flags]
-    command += [f"--size={rank_bytes}", f"--numjobs={ranks}", "--end_fsync=1", "--fallocate=none"]
-    command += ["--group_reporting", "--output-format=json"]
-    report = json.loads(subprocess.run(command, check=True, capture_output=True).stdout)
-    written = report["jobs"][0]["write"]
+    options = ["--name=write", f"--directory={data}", "--bs=4m", *flags, f"--size={rank_bytes}"]
+    written = fio_report(
+        "write", *options, f"--numjobs={ranks}", "--end_fsync=1", "--fallocate=none"
+    )
     return written["io_bytes"] / written["runtime"] * 1000
 
 
@@ -79,65 +82,47 @@ def compare(current, folder, ranks, total_bytes, rounds):
                     rates[name].append(figures.save_bytes_per_s)
             os.sync()  # The next writer must not pay for freeing these blocks.
             time.sleep(0.2)
-    medians = {name: statistics.median(values) for name, values in rates.items()}
-    best = max(FIO, key=medians.get)
-    ratios = [ours / theirs for ours, theirs in zip(rates["raydlio"], rates[best], strict=True)]
-    ratio = statistics.median(ratios)
-    print(
-        f"ranks {ranks}: {', '.join(f'{n} {format_rate(r)}' for n, r in medians.items())}; "
-        f"{ratio:.0%} of {best} ({min(ratios):.0%} to {max(ratios):.0%})",
-        flush=True,
+    best = max(FIO, key=lambda name: statistics.median(rates[name]))
+    what = f"Saving a checkpoint with {counted(ranks, 'rank')}"
+    return median_of(
+        beside(what, ours / MIB, "MiB/s", best, theirs / MIB, at_least=RATE_TARGET)
+        for ours, theirs in zip(rates["raydlio"], rates[best], strict=True)
     )
-    return ratio >= RATE_TARGET
 
 
-def peak(current, folder, location, size_bytes):
-    job, figures = save(current, folder, location, 1, size_bytes, reads=1)
-    loaded = f", loaded at {format_rate(figures.load_bytes_per_s)}" if figures.loads else ""
-    print(
-        f"{size_bytes / 1e9:g} GB to {location}: a peak of {job.peak_bytes / 1e6:.0f} MB; "
-        f"saved at {format_rate(figures.save_bytes_per_s)}{loaded}",
-        flush=True,
-    )
-    return job.peak_bytes < MEMORY_TARGET_BYTES
-
-
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("measure", nargs="?", choices=["rate", "memory"], default="rate")
-    parser.add_argument("--folder", default=".", help="on the disk to measure")
-    parser.add_argument("--gb", type=float, default=4, help="written to the disk each time")
-    parser.add_argument("--null-gb", type=float, default=100, help="written to null://")
-    parser.add_argument("--also", metavar="URI", help="measure memory on this object store too")
-    parser.add_argument("--ranks", type=int, nargs="+", default=[1, 2])
-    parser.add_argument("--rounds", type=int, default=3)
-    arguments = parser.parse_args()
-    size_bytes = int(arguments.gb * 1e9)
-    if min(size_bytes, arguments.null_gb, arguments.rounds, *arguments.ranks) <= 0:
-        parser.error("sizes, ranks and rounds must be above 0")
-    if shutil.disk_usage(arguments.folder).free < 1.5 * size_bytes:
-        parser.error(f"{arguments.folder} has too little free space")
-    if arguments.measure == "rate" and not shutil.which("fio"):
-        parser.error("fio is not installed")
+@contextlib.contextmanager
+def workplace(parent, size_bytes):
+    require_space(parent, 1.5 * size_bytes)
     with (
-        tempfile.TemporaryDirectory(dir=arguments.folder) as name,
+        tempfile.TemporaryDirectory(dir=parent) as name,
         session(Launch(progress=False)) as current,
     ):
-        folder = Path(name).resolve()
-        if arguments.measure == "rate":
-            met = [
-                compare(current, folder, ranks, size_bytes, arguments.rounds)
-                for ranks in arguments.ranks
-            ]
-            target = f"{RATE_TARGET:.0%} of the faster fio"
-        else:
-            cases = [("null://", int(arguments.null_gb * 1e9)), (folder / "data", size_bytes)]
-            cases += [(arguments.also, size_bytes)] if arguments.also else []
-            met = [peak(current, folder, *case) for case in cases]
-            target = f"{MEMORY_TARGET_BYTES / 1e6:.0f} MB a rank"
-    print(f"The target of {target} is {'met' if all(met) else 'missed'}.")
-    return 0 if all(met) else 1
+        yield current, Path(name).resolve()
 
 
-if __name__ == "__main__":
-    sys.exit(main())
+def rate(
+    *, folder: Folder = Path(), gb: Gigabytes = 4, ranks: Sequence[int] = (1, 2), rounds: int = 3
+):
+    """How fast checkpoints are saved, beside the faster of buffered and direct fio."""
+    require_programs("fio")
+    size_bytes = int(gb * 1e9)
+    with workplace(folder, size_bytes) as (current, own):
+        for count in ranks:
+            yield compare(current, own, count, size_bytes, rounds)
+
+
+def memory(
+    *,
+    folder: Folder = Path(),
+    gb: Gigabytes = 4,
+    null_gb: Annotated[float, "written to null://"] = 100,
+    also: Annotated[Uri | None, "measure on this object store too"] = None,
+):
+    """A rank's peak memory while it saves a checkpoint and loads it again."""
+    with workplace(folder, gb * 1e9) as (current, own):
+        cases = [("`null://`", "null://", null_gb), ("disk", own / "data", gb)]
+        cases += [("an object store", also, gb)] if also else []
+        for name, location, size_gb in cases:
+            job, _ = save(current, own, location, 1, int(size_gb * 1e9), reads=1)
+            what = f"A rank's peak while it saves {size_gb:g} GB to {name}"
+            yield Figure(what, job.peak_bytes / 1e6, "MB", at_most=MEMORY_TARGET_MB)

@@ -1,6 +1,6 @@
 """What the proof of each file adds to `clean`, beside deleting the same files unseen.
 
-Run from the checkout, after .ci/install-s3-server: python -m benchmarks.clean_cost
+It also counts the requests to an S3 server, so run .ci/install-s3-server first.
 """
 
 import collections
@@ -9,17 +9,19 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Sequence
 
 import psutil
 
+from benchmarks.common.figure import Figure, beside
 from raydlio.dataset.datagen import generate
+from raydlio.units import MIB
 from tests.support.faulty_proxy import FaultyProxy
 from tests.support.ranks import ThreadGroup
 from tests.support.s3 import running_server
 from tests.support.workloads import tiny
 
 FILE_BYTES = 16384
-OBJECTS = 3000
 
 
 def generated(location, files):
@@ -49,32 +51,33 @@ def clean(location, env=None):
     return measured(sys.executable, "-m", "raydlio", "clean", location, env=env)
 
 
-def on_a_filesystem():
+def on_a_filesystem(counts):
     peaks = []
-    for files in (20_000, 200_000):
+    for files in counts:
         with tempfile.TemporaryDirectory(dir=".") as name:
             folder = os.path.abspath(name)
             unseen_s, _ = measured("rm", "-r", generated(f"{folder}/a", files))
             clean_s, peak_bytes = clean(generated(f"{folder}/b", files))
             assert not os.listdir(f"{folder}/b")
-        peaks.append(peak_bytes)
-        print(
-            f"{files:,} files: {files / clean_s:,.0f} a second, {clean_s / unseen_s:.1f} times the "
-            f"time of rm -r, {peak_bytes / peaks[0]:.2f} times the memory of the first"
-        )
+        peaks.append(peak_bytes / MIB)
+        what = f"`clean` of {files:,} files"
+        yield beside(f"{what}, time", clean_s, "s", "`rm -r`", unseen_s)
+        yield Figure(f"{what}, rate", files / clean_s, "files/s")
+        if len(peaks) > 1:
+            yield beside(f"{what}, memory", peaks[-1], "MiB", f"{counts[0]:,} files", peaks[0])
 
 
-def on_s3():
+def on_s3(objects):
     with running_server() as server, FaultyProxy(server) as proxy:
         os.environ.update(server.env)
-        clean(generated(f"s3://{server.new_bucket()}/data", OBJECTS), proxy.env)
+        clean(generated(f"s3://{server.new_bucket()}/data", objects), proxy.env)
         counts = collections.Counter(
             "LIST" if "list-type" in request.path else request.method for request in proxy.requests
         )
-    each = ", ".join(f"{count / OBJECTS:.3f} {method}" for method, count in counts.most_common())
-    print(f"{OBJECTS:,} objects, for each: {each}")
+    for method, count in counts.most_common():
+        yield Figure(f"`clean` on S3, {method} requests for each object", count / objects)
 
 
-if __name__ == "__main__":
-    on_a_filesystem()
-    on_s3()
+def measure(*, files: Sequence[int] = (20_000, 200_000), objects: int = 3000):
+    yield from on_a_filesystem(files)
+    yield from on_s3(objects)

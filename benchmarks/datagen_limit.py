@@ -1,26 +1,24 @@
 """Datagen to memory beside fio, and the share of fio's rate that making the bytes leaves it.
 
 fio writes one buffer again and again. datagen also makes each byte and its checksum, on the same
-cores. Run from the checkout, with fio installed:  python -m benchmarks.datagen_limit
+cores.
 """
 
-import argparse
 import os
-import shutil
-import statistics
-import sys
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import raydlio
-from benchmarks.peers.tools import fio_bytes_per_s
+from benchmarks.common.figure import Figure, beside, medians
+from benchmarks.common.fio import fio_like_datagen
+from benchmarks.common.options import require_programs
 from raydlio.formats.common.shapes import sample_shapes
 from raydlio.formats.noise import Noise
 from raydlio.formats.registry import open_format
 from raydlio.rank.limits import usable_cpus
-from raydlio.units import MIB, format_rate
+from raydlio.units import MIB
 from tests.support.cluster import ray_cluster
 
 TARGET = 0.6
@@ -36,10 +34,7 @@ def by_datagen(workload, folder, cores):
 
 
 def by_fio(workload, folder, cores):
-    paths = [[folder / f"{core}-{file}" for file in range(FILES_A_CORE)] for core in range(cores)]
-    size = f"--filesize={int(workload.dataset.sample_bytes) // MIB}m"
-    options = ("--bs=1m", size, "--end_fsync=1", "--fallocate=none", "--create_on_open=1")
-    return fio_bytes_per_s("write", paths, *options)
+    return fio_like_datagen(folder, cores, FILES_A_CORE, workload.dataset.sample_bytes)
 
 
 def unwritten(workload, _, cores):
@@ -58,29 +53,17 @@ def rate_of(write, pause_s, workload, cores):
         return write(workload, Path(folder), cores)
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=5)
-    rounds = parser.parse_args().rounds
-    if rounds < 1:
-        parser.error("use at least 1 round")
-    if not shutil.which("fio"):
-        parser.error("fio is not on PATH: install it")
+def measure(*, rounds: int = 5):
+    require_programs("fio")
     cores = usable_cpus()
     turns = ((by_datagen, PAUSE_S), (by_fio, PAUSE_S), (by_fio, 0), (unwritten, 0))
     keys = {"dataset.num_files_train": cores * FILES_A_CORE, "dataset.record_length_bytes_stdev": 0}
     workload = raydlio.Workload.preset("unet3d", "b200").override(keys)
     with ray_cluster(["here"]) as cluster:
         os.environ.update(cluster.env)
-        rates = [[rate_of(*turn, workload, cores) for turn in turns] for _ in range(rounds)]
-    ours, fio, warm_fio, making = map(statistics.median, zip(*rates, strict=True))
-    print(f"fio {format_rate(fio)}, making the bytes {format_rate(making)}, on {cores} cores")
-    print(f"fio on pages just freed {format_rate(warm_fio)}; datagen has {ours / warm_fio:.2f}")
-    print(f"Both in turn would reach {making / (making + fio):.2f} of fio")
-    verdict = "met" if ours / fio >= TARGET else "MISSED"
-    print(f"datagen {format_rate(ours)}, {ours / fio:.2f} of fio  {verdict}: >= {TARGET}")
-    return 0 if ours / fio >= TARGET else 1
-
-
-if __name__ == "__main__":
-    sys.exit(main())
+        rates = [[rate_of(*turn, workload, cores) / MIB for turn in turns] for _ in range(rounds)]
+    ours, fio, warm_fio, making = medians(rates)
+    yield beside("Datagen to tmpfs, on new memory", ours, "MiB/s", "fio", fio, at_least=TARGET)
+    yield beside("Datagen to tmpfs, with fio on pages just freed", ours, "MiB/s", "fio", warm_fio)
+    yield Figure("Generating the bytes without writing them", making, "MiB/s")
+    yield Figure("The share of fio's rate that generating leaves", making / (making + fio))

@@ -6,7 +6,6 @@ answer and of its step records, with noise in the times, so that they do not com
 Each part runs in a process of its own, whose peak memory the kernel reports.
 """
 
-import argparse
 import contextlib
 import dataclasses
 import os
@@ -15,12 +14,15 @@ import subprocess
 import sys
 import tempfile
 import time
+from typing import Annotated
 from unittest import mock
 
 import numpy as np
 
 import raydlio
-from benchmarks.memory_guard import memory_guard
+from benchmarks.common.figure import Figure
+from benchmarks.common.memory_guard import memory_guard
+from benchmarks.common.options import AtLeast
 from raydlio.collective.topology import tree_links
 from raydlio.config.locations import Location
 from raydlio.kinds.training.driver import Training
@@ -91,45 +93,28 @@ def simulate(ranks, steps, epochs, results):
 
 
 def measured(what, *words):
+    """The seconds and the peak GiB of a Python process with these arguments."""
     began = time.monotonic()
-    child = subprocess.Popen([sys.executable, "-m", *map(str, words)], stdout=subprocess.DEVNULL)
+    child = subprocess.Popen([sys.executable, *map(str, words)], stdout=subprocess.DEVNULL)
     _, status, usage = os.wait4(child.pid, 0)
     if status:
         sys.exit(f"{what} failed")
-    took_s, peak_gib = time.monotonic() - began, usage.ru_maxrss / 2**20
-    print(f"{what}: {took_s:.1f} s, {peak_gib:.2f} GiB at the peak", flush=True)
-    return took_s, peak_gib
+    return time.monotonic() - began, usage.ru_maxrss / 2**20
 
 
-def main():
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
-    for name, default in (("ranks", 10_000), ("steps", 100_000), ("epochs", 2)):
-        parser.add_argument(f"--{name}", type=int, default=default)
-    parser.add_argument("--simulate-into", help=argparse.SUPPRESS)
-    args = parser.parse_args()
-    if args.simulate_into:
-        return simulate(args.ranks, args.steps, args.epochs, args.simulate_into)
+def measure(*, ranks: int = 10_000, steps: Annotated[int, AtLeast(40)] = 100_000, epochs: int = 2):
     with memory_guard(), tempfile.TemporaryDirectory() as folder:
         peaks = []
-        for steps in (args.steps // 10, args.steps):
-            sizes = f"--ranks={args.ranks}", f"--steps={steps}", f"--epochs={args.epochs}"
-            result, what = f"{folder}/{steps}", f"Driver, {args.ranks:,} ranks x {steps:,} steps"
-            peaks.append(measured(what, __spec__.name, *sizes, "--simulate-into", result)[1])
-        reading = [
-            measured("report", "raydlio", "report", result),
-            measured("compare", "raydlio", "compare", result, result),
-        ]
-    targets = {
-        "the driver takes under 2 GiB": peaks[1] < 2,
-        "within 10% of that at a tenth of the steps": abs(peaks[0] / peaks[1] - 1) <= 0.1,
-        "report and compare take under 1 GiB and 30 s": all(s < 30 and g < 1 for s, g in reading),
-    }
-    for target, is_met in targets.items():
-        print(f"{'met' if is_met else 'MISSED'}: {target}")
-    return int(not all(targets.values()))
-
-
-if __name__ == "__main__":
-    sys.exit(main())
+        for count in (steps // 10, steps):
+            result, what = f"{folder}/{count}", f"The driver, {ranks:,} ranks of {count:,} steps"
+            call = f"from {__name__} import simulate; simulate{ranks, count, epochs, result}"
+            took_s, peak_gib = measured(what, "-c", call)
+            peaks.append(peak_gib)
+            yield Figure(f"{what}, time", took_s, "s")
+            yield Figure(f"{what}, peak", peak_gib, "GiB", at_most=2 if count == steps else None)
+        what = "The driver's peak at a tenth of the steps, as a share of the whole"
+        yield Figure(what, peaks[0] / peaks[1], at_least=0.9, at_most=1.1)
+        for verb, results in (("report", [result]), ("compare", [result, result])):
+            took_s, peak_gib = measured(verb, "-m", "raydlio", verb, *results)
+            yield Figure(f"`{verb}` of the longer run, time", took_s, "s", at_most=30)
+            yield Figure(f"`{verb}` of the longer run, peak", peak_gib, "GiB", at_most=1)

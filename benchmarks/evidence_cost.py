@@ -3,12 +3,13 @@
 The files stay in the page cache, so that the storage adds no noise and hides no cost.
 """
 
-import argparse
 import contextlib
 import statistics
 import tempfile
+from typing import Annotated
 from unittest import mock
 
+from benchmarks.common.figure import Figure, beside, medians
 from raydlio import Workload
 from raydlio.dataset import writer
 from raydlio.dataset.names import Names
@@ -21,6 +22,7 @@ from raydlio.metrics.records import steps_table
 from raydlio.rank.context import RankContext
 from raydlio.rank.process import tune_process
 from raydlio.storage.base import Lane, StorageOptions
+from raydlio.units import counted
 
 STEP_S = 0.0035
 FILES = 512
@@ -58,15 +60,10 @@ def epoch(context, workload, steps):
     return figures.au_percent, 1e6 * counter.cpu.running_s / counter.requests
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seconds", type=float, default=2, help="the length of an epoch")
-    parser.add_argument("--rounds", type=int, default=10)
-    arguments = parser.parse_args()
-    steps = max(2, int(arguments.seconds / STEP_S))
+def measure(*, seconds: Annotated[float, "the length of an epoch"] = 2, rounds: int = 10):
+    steps = max(2, int(seconds / STEP_S))
     tune_process("none", 0)
     costs = []
-    print("reads a step  AU without  AU with  cost in points  CPU µs a read, without and with")
     for batch in (1, 16):
         workload = Workload.from_dict(
             {
@@ -82,22 +79,15 @@ def main():
             loop.set_up(context, workload, folder, StorageOptions())
             epoch(context, workload, FILES // batch)  # Fills the cache.
             runs = {False: [], True: []}
-            for turn in range(arguments.rounds):
+            for turn in range(rounds):
                 for collects in (False, True) if turn % 2 else (True, False):
                     with contextlib.nullcontext() if collects else without_evidence():
                         runs[collects].append(epoch(context, workload, steps))
-        (au_off, cpu_off), (au_on, cpu_on) = (
-            map(statistics.median, zip(*each, strict=True)) for each in runs.values()
-        )
+        (au_off, cpu_off), (au_on, cpu_on) = map(medians, runs.values())
         pairs = zip(runs[False], runs[True], strict=True)
         costs.append(statistics.median(off[0] - on[0] for off, on in pairs))
-        print(
-            f"{batch:12}  {au_off:9.2f}%  {au_on:6.2f}%  {costs[-1]:14.2f}  "
-            f"{cpu_off:.1f}, {cpu_on:.1f}"
-        )
-    verdict = "met" if max(costs) < TARGET_POINTS else "MISSED"
-    print(f"under {TARGET_POINTS} points at a step of {STEP_S * 1e3} ms: {verdict}")
-
-
-if __name__ == "__main__":
-    main()
+        case = f"while collecting evidence, {counted(batch, 'read')} a step"
+        yield Figure(f"AU {case}", au_on, "%", peer="without", peer_value=au_off)
+        yield beside(f"CPU time of a read {case}", cpu_on, "µs", "without", cpu_off)
+    what = f"AU lost to collecting evidence, {STEP_S * 1e3:g} ms steps"
+    yield Figure(what, max(costs), "points", at_most=TARGET_POINTS)

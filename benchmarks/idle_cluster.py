@@ -1,10 +1,10 @@
 """The CPU time that a cluster of raydlio's own takes while it has nothing to do."""
 
-import argparse
-import sys
 import time
+from collections import Counter
 
-from benchmarks.light_cluster import processes
+from benchmarks.common.figure import Figure
+from benchmarks.common.usage import processes
 from tests.support.cluster import ray_cluster
 
 TARGET_PERCENT = 1.0
@@ -16,22 +16,15 @@ def cpu_s(process):
     return time.clock_gettime((~process.pid << 3) | 2)  # As clock_getcpuclockid(3) makes it.
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seconds", type=float, default=60)
-    seconds = parser.parse_args().seconds
+def measure(*, seconds: float = 60):
+    percents = Counter()
     with ray_cluster(["here"]):
         time.sleep(SETTLE_S)
         before = {process: cpu_s(process) for process in processes("")}
         time.sleep(seconds)
-        used = {each: 100 * (cpu_s(each) - began_s) / seconds for each, began_s in before.items()}
-        for process, percent in used.items():
-            print(f"{percent:6.2f}%  {process.name()}")
-    total = sum(used.values())
-    verdict = "met" if total <= TARGET_PERCENT else "MISSED"
-    print(f"{total:6.2f}% of a core in all, {verdict}: <= {TARGET_PERCENT:g}%")
-    return total > TARGET_PERCENT
-
-
-if __name__ == "__main__":
-    sys.exit(main())
+        for process, began_s in before.items():
+            percents[process.name()] += 100 * (cpu_s(process) - began_s) / seconds
+    what, unit = "An idle cluster that raydlio started", "% of a core"
+    yield Figure(what, percents.total(), unit, at_most=TARGET_PERCENT)
+    for name, percent in percents.most_common():
+        yield Figure(f"Of that, `{name}`", percent, unit)

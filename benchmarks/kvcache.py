@@ -4,17 +4,25 @@
 and PyYAML. `--trace` is the first 2,000 lines of Mooncake's conversation trace.
 """
 
-import argparse
 import json
 import os
 import resource
 import subprocess
 import sys
 import tempfile
+from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
+from typing import Annotated, Literal, NamedTuple
 
 import raydlio
+from benchmarks.common.figure import Figure, beside
+from benchmarks.common.fio import fio_report
+from benchmarks.common.options import (
+    Refused,
+    require_programs,
+)
 from raydlio.kinds.kvcache.driver import KvCache
 from raydlio.kinds.kvcache.mlperf.driver import MlperfKvCache
 from raydlio.kinds.kvcache.mlperf.pattern import OPTIONS
@@ -25,7 +33,9 @@ from raydlio.runner.session import session
 from raydlio.units import GIB, MIB
 from tests.support.storages import fuse_views
 
+PEER = "MLPerf's engine"
 QUIET = Launch(progress=False)
+PARTS = ("engine", "memory", "fio", "mooncake")
 REPEATED_BLOCKS = 15_771
 # At full size a capped storage would finish too few requests to compare. With one layer and one
 # KV head of 32 values, tiny-1b has 1/192 of its bytes.
@@ -51,6 +61,11 @@ cli.main()
 """
 
 
+class Engine(NamedTuple):
+    folder: Path
+    python: Path
+
+
 def with_peak(job, root):
     """The job's result, and its largest rank's peak resident memory."""
     peaks = []
@@ -60,7 +75,7 @@ def with_peak(job, root):
     return run_job(job, QUIET, f"{root}/results"), max(peaks)
 
 
-def both_engines(args, root, cache, option):
+def both_engines(engine, root, cache, option):
     """Tokens/s, bytes/s read and written, and peak memory: raydlio's, then MLPerf's."""
     result, peak = with_peak(MlperfKvCache(cache, 1, [option], capacity_bytes=8 * GIB), root)
     (found,) = result.options
@@ -72,8 +87,8 @@ def both_engines(args, root, cache, option):
     ).split()
     places = ["--cache-dir", f"{cache}/engine", "--output", f"{root}/engine.json"]
     process = subprocess.Popen(
-        [args.engine_python, "-c", ENGINE, *words, *places],
-        env=os.environ | {"PYTHONPATH": str(Path(args.engine).absolute())},
+        [engine.python, "-c", ENGINE, *words, *places],
+        env=os.environ | {"PYTHONPATH": str(engine.folder)},
         cwd=root,
         stdout=subprocess.DEVNULL,
         stderr=subprocess.DEVNULL,
@@ -87,19 +102,21 @@ def both_engines(args, root, cache, option):
     return ours, (summary["avg_throughput_tokens_per_sec"], *rates, usage.ru_maxrss * 1024)
 
 
-def engine(args, root):
-    option = replace(OPTIONS[0], model="tiny-1b", users=30, duration_s=args.seconds)
+def beside_engine(engine, seconds, root):
+    option = replace(OPTIONS[0], model="tiny-1b", users=30, duration_s=seconds)
     with fuse_views("capped-100") as place:
         ours, theirs = both_engines(
-            args, root, place.roots[0], replace(option, tensor_parallel=SHRINK)
+            engine, root, place.roots[0], replace(option, tensor_parallel=SHRINK)
         )
-    units = (("tokens/s", 1), ("MiB/s read", MIB), ("MiB/s written", MIB))
-    for (name, unit), mine, other in zip(units, ours, theirs, strict=False):
-        yield f"{name}, capped at 100 MB/s", mine / unit, other / unit, 0.9, 1.1
+    rates = (("tokens", "tokens/s", 1), ("reading", "MiB/s", MIB), ("writing", "MiB/s", MIB))
+    for (name, unit, size), mine, other in zip(rates, ours, theirs, strict=False):
+        what = f"MLPerf's pattern on storage capped at 100 MB/s, {name}"
+        yield beside(what, mine / size, unit, PEER, other / size, at_least=0.9, at_most=1.1)
     ours, theirs = both_engines(
-        args, root, f"{root}/cache", replace(option, users=20, duration_s=5)
+        engine, root, f"{root}/cache", replace(option, users=20, duration_s=5)
     )
-    yield "MiB of memory, 20 users of tiny-1b", ours[-1] / MIB, theirs[-1] / MIB, 0, 0.1
+    what = "Peak memory with 20 users of `tiny-1b`"
+    yield beside(what, ours[-1] / MIB, "MiB", PEER, theirs[-1] / MIB, at_most=0.1)
 
 
 def rereading(root, chunks, pause_s, repeats):
@@ -111,26 +128,27 @@ def rereading(root, chunks, pause_s, repeats):
     return {"trace": path, "prefill_rate": 1e9, "num_accelerators": 1}
 
 
-def memory(args, root):
+def memory(root):
     """The model with the largest chunks, and every reader and writer at work."""
     trace = rereading(root, 16, 8, 1)
     job = KvCache(f"{root}/cache", QUIET, model="llama2-7b", layout="vllm", **trace)
     result, peak = with_peak(job, root)
     if not result.kvcache.bytes_read:
         sys.exit("The disk is too slow: nothing was written in time to be read.")
-    yield "MB of a rank with llama2-7b, against the limit", peak / 1e6, 500, 0, 1
+    what = "A rank's peak with the largest chunks (`llama2-7b`)"
+    yield Figure(what, peak / 1e6, "MB", at_most=500)
 
 
-def fio(args, root):
+def fio(root):
     """Chunks of 32 MiB, four in flight, in O_DIRECT requests of 8 MiB."""
 
     def theirs(verb, loops):
         words = (
-            f"fio --name=chunks --directory={root} --rw={verb} --bs=8m --direct=1 --numjobs=4 "
+            f"--name=chunks --directory={root} --bs=8m --direct=1 --numjobs=4 "
             "--nrfiles=12 --filesize=32m --file_service_type=sequential --fallocate=none "
-            f"--create_on_open=1 --loops={loops} --group_reporting --output-format=json"
+            f"--create_on_open=1 --loops={loops}"
         )
-        return json.loads(subprocess.check_output(words.split()))["jobs"][0][verb]["bw_bytes"]
+        return fio_report(verb, *words.split())["bw_bytes"]
 
     rates = {"write": theirs("write", 1), "read": theirs("read", 2)}
     trace = rereading(root, 48, 2 + 2 * 48 * 32 * MIB / rates["write"], 2)
@@ -138,56 +156,57 @@ def fio(args, root):
     for path in Path(root).glob("chunks.*"):
         path.unlink()
     for verb, before in rates.items():
-        rate = max(
-            before, theirs(verb, 1 + (verb == "read"))
-        )  # A virtual disk's first use is slow.
+        # A virtual disk's first use is slow.
+        rate = max(before, theirs(verb, 1 + (verb == "read")))
         rows = result.operations.filter(
             [op == verb for op in result.operations["operation"].to_pylist()]
         )
         start, took, size = (rows[name].to_numpy() for name in ("start_s", "duration_s", "bytes"))
         ours = busy_rate(start, start + took, size, [(0, 1e9)])
-        yield f"MiB/s of {verb}s, against fio", ours / MIB, rate / MIB, 0.9, float("inf")
+        what = f"Chunks of 32 MiB, four in flight, {verb}s"
+        yield beside(what, ours / MIB, "MiB/s", "fio with O_DIRECT", rate / MIB, at_least=0.9)
 
 
-def mooncake(args, root):
+def mooncake(trace, root):
     reuse = raydlio.kvcache(
         model="llama3.1-8b",
         cache_dir=f"{root}/cache",
         num_accelerators=2,
-        trace=args.trace,
+        trace=trace,
         speedup=30,
         scale=1e-4,
         prefill_rate=1e7,
         results_dir=f"{root}/results",
         progress=False,
     ).kvcache.reuse
-    name = f"blocks ({reuse.hit:,} chunks hit, {reuse.partial} partial, {reuse.being_written} late)"
-    yield name, (reuse.hit + reuse.partial + reuse.being_written) / 2, REPEATED_BLOCKS, 1, 1
+    blocks = (reuse.hit + reuse.partial + reuse.being_written) / 2
+    what = "Mooncake's trace, repeated blocks accounted for"
+    yield beside(what, blocks, "", "the trace", REPEATED_BLOCKS, at_least=1, at_most=1)
+    yield Figure("Of their chunks, hit", reuse.hit)
+    yield Figure("Of their chunks, still being written", reuse.being_written)
+    yield Figure("Of their chunks, partial", reuse.partial)
 
 
-def main():
-    parts = {part.__name__: part for part in (engine, memory, fio, mooncake)}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--engine", metavar="FOLDER")
-    parser.add_argument("--engine-python", default=sys.executable, metavar="PYTHON")
-    parser.add_argument("--trace", metavar="FILE")
-    parser.add_argument("--seconds", type=float, default=25, help="of each side on capped storage")
-    parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
-    args = parser.parse_args()
-    if ("engine" in args.only and not args.engine) or ("mooncake" in args.only and not args.trace):
-        parser.error("give --engine and --trace, or leave their parts out with --only")
-    print("| Figure | raydlio | Reference | Ratio | Target |\n|---|---|---|---|---|")
-    missed = False
+def measure(
+    *,
+    engine: Path | None = None,
+    engine_python: Path = Path(sys.executable),
+    trace: Path | None = None,
+    seconds: Annotated[float, "of each side on capped storage"] = 25,
+    only: Sequence[Literal[PARTS]] = PARTS,
+):
+    if ("engine" in only and not engine) or ("mooncake" in only and not trace):
+        raise Refused("give --engine and --trace, or leave their parts out with --only")
+    if "fio" in only:
+        require_programs("fio")
+    parts = {
+        "engine": partial(beside_engine, Engine(engine, engine_python), seconds),
+        "memory": memory,
+        "fio": fio,
+        "mooncake": partial(mooncake, trace),
+    }
     with session(QUIET) as cluster:
         cluster.connect()
-        for name in args.only:
+        for name in only:
             with tempfile.TemporaryDirectory(dir=Path.cwd()) as root:
-                for figure, ours, theirs, low, high in parts[name](args, root):
-                    missed |= not (is_met := low <= ours / theirs <= high)
-                    cells = f"{ours:,.1f} | {theirs:,.1f} | {ours / theirs:.3f}"
-                    print(f"| {figure} | {cells} | {'met' if is_met else 'MISSED'} |", flush=True)
-    return int(missed)
-
-
-if __name__ == "__main__":
-    sys.exit(main())
+                yield from parts[name](root)

@@ -7,6 +7,7 @@ from pathlib import Path
 import yaml
 
 import raydlio
+from benchmarks.common.figure import beside
 from raydlio.output.terminal import summary
 from tests.support.delays import Behaviour
 from tests.support.slow_filesystem import slow_filesystem
@@ -21,7 +22,7 @@ PARAMS = {
 }
 
 
-def main():
+def measure():
     with tempfile.TemporaryDirectory(dir=".") as root:
         options = {"results_dir": f"{root}/results", "progress": False}
         workload = raydlio.Workload.preset("unet3d").override(PARAMS)
@@ -46,11 +47,7 @@ def main():
             ]
             (file := Path(root, "mix.yaml")).write_text(yaml.safe_dump({"jobs": jobs}))
             result = raydlio.mix(file, **options)
-    print(summary(result))
-    share = sum(job.together["read_bytes_per_s"] for job in result.jobs) / CAP_BYTES_PER_S
-    print(f"Together the jobs read {share:.3f} of the cap. Target: 0.9 to 1.1.")
-    return int(not 0.9 <= share <= 1.1)
-
-
-if __name__ == "__main__":
-    sys.exit(main())
+    print(summary(result), file=sys.stderr)
+    rate = sum(job.together["read_bytes_per_s"] for job in result.jobs)
+    what, cap = "Training and a model load together", CAP_BYTES_PER_S / 1e6
+    yield beside(what, rate / 1e6, "MB/s", "the storage's cap", cap, at_least=0.9, at_most=1.1)

@@ -3,16 +3,16 @@
 `--streamer` is a virtual environment that has `runai-model-streamer` and torch.
 """
 
-import argparse
 import contextlib
 import os
-import statistics
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
 import raydlio
+from benchmarks.common.figure import beside, medians
+from benchmarks.common.options import require_in_venv
 from tests.support.delays import Behaviour
 from tests.support.slow_filesystem import slow_filesystem
 
@@ -27,9 +27,9 @@ with SafetensorsStreamer() as streamer:
     print(time.perf_counter() - began, size)
 """
 STORAGES = {
-    "a disk, cold": (0.4, None),
-    "capped at 100 MB/s": (0.025, Behaviour(bytes_per_s=100e6)),
-    "500 ms a read": (0.25, Behaviour(latency_s=0.5)),
+    "a cold disk": (0.4, None),
+    "storage capped at 100 MB/s": (0.025, Behaviour(bytes_per_s=100e6)),
+    "storage with 500 ms a read": (0.25, Behaviour(latency_s=0.5)),
 }
 
 
@@ -48,13 +48,8 @@ def peer_s(venv, folder, model_bytes):
     return seconds
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--streamer", required=True, metavar="VENV")
-    parser.add_argument("--repeats", type=int, default=3)
-    args = parser.parse_args()
-    print("| Storage | raydlio, s | Streamer, s | Ratio |\n|---|---|---|---|")
-    missed = False
+def measure(*, streamer: Path, repeats: int = 3):
+    require_in_venv(streamer, "python", "--streamer")
     for name, (scale, behaviour) in STORAGES.items():
         with contextlib.ExitStack() as stack:
             root = stack.enter_context(tempfile.TemporaryDirectory(dir="."))
@@ -70,19 +65,11 @@ def main():
                     raydlio.model_load(
                         model_dir=folder, concurrency=CONCURRENCY, **options
                     ).model_load.ready_s,
-                    peer_s(args.streamer, folder, made.plan.model_bytes),
+                    peer_s(streamer, folder, made.plan.model_bytes),
                 )
-                for _ in range(args.repeats)
+                for _ in range(repeats)
             ]
-        ours, theirs = map(statistics.median, zip(*pairs, strict=True))
-        print(f"| {name} | {ours:.2f} | {theirs:.2f} | {ours / theirs:.2f} |", flush=True)
-        missed |= ours > 1.02 * theirs or (behaviour is not None and ours < 0.9 * theirs)
-    print(
-        "Target: never slower, and within 10% where the storage is the limit:",
-        "MISSED" if missed else "met",
-    )
-    return int(missed)
-
-
-if __name__ == "__main__":
-    sys.exit(main())
+        ours, theirs = medians(pairs)
+        # Never slower, and within 10% where the storage is the limit.
+        target = {"at_least": 0.9 if behaviour else None, "at_most": 1.02}
+        yield beside(f"Loading from {name}", ours, "s", "Model Streamer", theirs, **target)

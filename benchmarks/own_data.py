@@ -6,7 +6,6 @@ process of its own, with the start of Ray included. The run deals out all of the
 interrupted at its first steps.
 """
 
-import argparse
 import json
 import os
 import shutil
@@ -20,7 +19,9 @@ from pathlib import Path
 import psutil
 from PIL import Image
 
-from benchmarks.memory_guard import memory_guard
+from benchmarks.common.figure import Figure
+from benchmarks.common.memory_guard import memory_guard
+from benchmarks.common.options import Refused
 from raydlio.storage.posix import PosixStorage
 
 FOLDER_FILES = 10_000
@@ -51,7 +52,7 @@ class MadeUp(PosixStorage):
 
 def inspect_seconds(folder, files):
     if os.statvfs(folder).f_favail < 1.1 * files:
-        sys.exit(f"{folder} has too few free inodes for {files:,} links")
+        raise Refused(f"{folder} has too few free inodes for {files:,} links")
     for index in range(files):
         path = folder / key(index)
         if not index % FOLDER_FILES:
@@ -90,37 +91,20 @@ def driver_gib(folder, files, ranks):
     return peak_kib / 2**20
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--inspect-files", type=int, default=1_000_000)
-    parser.add_argument("--listed-files", type=int, default=10_000_000)
-    parser.add_argument("--ranks", type=int, default=2)
-    parser.add_argument("--tmpfs", default="/dev/shm")
-    arguments = parser.parse_args()
-    if (
-        psutil.virtual_memory().available
-        < 1000 * arguments.inspect_files + 600 * arguments.listed_files
-    ):
-        sys.exit("too little free memory for so many files")
-    folder = Path(tempfile.mkdtemp(prefix="raydlio-own-data-", dir=arguments.tmpfs))
-    try:
-        with memory_guard():
-            (folder / "links").mkdir()
-            seconds = inspect_seconds(folder / "links", arguments.inspect_files)
-            shutil.rmtree(folder / "links")
-            print(
-                f"inspect, {arguments.inspect_files:,} files: {seconds:.1f} s, "
-                f"{seconds / MOST_SECONDS:.2f} of the {MOST_SECONDS} s allowed",
-                flush=True,
-            )
-            gib = driver_gib(folder, arguments.listed_files, arguments.ranks)
-            print(
-                f"run, {arguments.listed_files:,} files on {arguments.ranks} ranks: the driver's "
-                f"peak is {gib:.2f} GiB, {gib / MOST_GIB:.2f} of the {MOST_GIB} GiB allowed"
-            )
-    finally:
-        shutil.rmtree(folder)
-
-
-if __name__ == "__main__":
-    main()
+def measure(
+    *,
+    inspect_files: int = 1_000_000,
+    listed_files: int = 10_000_000,
+    ranks: int = 2,
+    tmpfs: Path = Path("/dev/shm"),
+):
+    if psutil.virtual_memory().available < 1000 * inspect_files + 600 * listed_files:
+        raise Refused("too little free memory for so many files")
+    with tempfile.TemporaryDirectory(prefix="raydlio-own-data-", dir=tmpfs) as name, memory_guard():
+        (links := Path(name, "links")).mkdir()
+        seconds = inspect_seconds(links, inspect_files)
+        shutil.rmtree(links)
+        what = f"`inspect` on {inspect_files:,} hard links on tmpfs, with the start of Ray"
+        yield Figure(what, seconds, "s", at_most=MOST_SECONDS)
+        what = f"The driver's peak in a run of {ranks} ranks on {listed_files:,} listed files"
+        yield Figure(what, driver_gib(Path(name), listed_files, ranks), "GiB", at_most=MOST_GIB)

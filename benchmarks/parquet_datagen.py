@@ -1,22 +1,17 @@
-"""How fast one thread makes a preset's Parquet file, beside pyarrow's encoder making the same.
+"""How fast one thread makes a preset's Parquet file, beside pyarrow's encoder making the same."""
 
-Run from the checkout:  python -m benchmarks.parquet_datagen
-"""
-
-import argparse
-import statistics
-import sys
 import time
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from benchmarks.common.figure import beside, medians
 from raydlio import Workload
 from raydlio.formats.common.shapes import sample_shapes
 from raydlio.formats.noise import Noise
 from raydlio.formats.tables.parquet_writing import encoded_by_pyarrow, parquet_file
 from raydlio.storage.heap import reuse_large_buffers
-from raydlio.units import format_bytes, format_rate
+from raydlio.units import MIB
 
 TARGET = 5
 ROWS = {"dlrm": 16 * 6144, "flux": 48}  # Part of a file, in whole row groups.
@@ -40,30 +35,17 @@ def bytes_per_cpu_s(write, dataset, seed):
     return sum(map(len, made(write, dataset, seed))) / (time.process_time() - began)
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=5)
-    rounds = parser.parse_args().rounds
-    if rounds < 1:
-        parser.error("use at least 1 round")
-    print(f"{'preset':6} {'file':>10} {'of pyarrow':>10} {'pyarrow':>12} {'raydlio':>12}  ratio")
+def measure(*, rounds: int = 5):
     reuse_large_buffers()  # As datagen's ranks do.
-    met, writers = True, (encoded_by_pyarrow, parquet_file)
+    writers = (encoded_by_pyarrow, parquet_file)
     for name, rows in ROWS.items():
         keys = {"dataset.num_samples_per_file": rows}
         dataset = Workload.preset(name, "b200").override(keys).dataset
-        their_bytes, our_bytes = (checked_bytes(write, dataset) for write in writers)
-        rates = [[bytes_per_cpu_s(w, dataset, seed) for w in writers] for seed in range(rounds)]
-        theirs, ours = map(statistics.median, zip(*rates, strict=True))
-        met &= ours / theirs >= TARGET
-        print(
-            f"{name:6} {format_bytes(our_bytes):>10} {our_bytes / their_bytes:10.2%} "
-            f"{format_rate(theirs):>12} {format_rate(ours):>12}  {ours / theirs:5.1f}  "
-            f"{'met' if ours / theirs >= TARGET else 'MISSED'}: >= {TARGET}",
-            flush=True,
+        their_mib, our_mib = (checked_bytes(write, dataset) / MIB for write in writers)
+        theirs, ours = medians(
+            [bytes_per_cpu_s(write, dataset, seed) / MIB for write in writers]
+            for seed in range(rounds)
         )
-    return 0 if met else 1
-
-
-if __name__ == "__main__":
-    sys.exit(main())
+        what = f"Parquet datagen on one thread, {name}"
+        yield beside(what, ours, "MiB/s", "pyarrow", theirs, at_least=TARGET)
+        yield beside(f"The size of that file, {name}", our_mib, "MiB", "pyarrow", their_mib)

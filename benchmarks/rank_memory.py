@@ -1,17 +1,18 @@
 """The memory of a rank's process while it trains, beyond its read buffers.
 
-    python -m benchmarks.rank_memory [--ranks 8] [--formats tfrecord npz]
-
 Samples are tiny, so the buffers hold next to nothing, and nothing is subtracted. PSS splits shared
 pages among the processes that map them, so it falls with more ranks; USS is a rank's own alone.
-The dataset is written by other processes than those that are measured.
+The dataset is written by other processes than those that are measured. Each figure is the
+largest over the ranks and the formats.
 """
 
-import argparse
 import tempfile
+from collections.abc import Sequence
 
 import raydlio
-from benchmarks.light_cluster import light_cluster, processes
+from benchmarks.common.figure import Figure
+from benchmarks.common.light_cluster import light_cluster
+from benchmarks.common.usage import processes
 
 EPOCHS = 3
 
@@ -25,23 +26,17 @@ class Sampler(raydlio.Observer):
             self.samples.append([rank.memory_full_info() for rank in processes("ray::Rank")])
 
 
-def main():
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
-    parser.add_argument("--ranks", type=int, default=8)
-    parser.add_argument("--formats", nargs="+", default=["tfrecord", "npz"])
-    args = parser.parse_args()
-    print("format    ranks  largest PSS  largest USS")
+def measure(*, ranks: int = 8, formats: Sequence[str] = ("tfrecord", "npz")):
+    peaks = {"pss": 0, "uss": 0}
     with (
         tempfile.TemporaryDirectory(prefix="raydlio-bench-", dir=".") as folder,
         light_cluster(1) as options,
     ):
-        for name in args.formats:
+        for name in formats:
             workload = raydlio.Workload.preset("cosmoflow", "h100").override(
                 {
                     "dataset.format": name,
-                    "dataset.num_files_train": 100 * args.ranks,
+                    "dataset.num_files_train": 100 * ranks,
                     "dataset.record_length_bytes": 4096,
                     "dataset.record_length_bytes_stdev": 0,
                     "train.computation_time": 0.01,
@@ -53,15 +48,14 @@ def main():
             sampler = Sampler()
             raydlio.run(
                 workload,
-                num_accelerators=args.ranks,
+                num_accelerators=ranks,
                 results_dir=folder,
                 progress=sampler,
                 **common,
             )
-            ranks = [rank for sample in sampler.samples for rank in sample]
-            pss_mb, uss_mb = (max(getattr(r, kind) for r in ranks) / 1e6 for kind in ("pss", "uss"))
-            print(f"{name:8}  {len(sampler.samples[-1]):5}  {pss_mb:8.1f} MB  {uss_mb:8.1f} MB")
-
-
-if __name__ == "__main__":
-    main()
+            usages = [rank for sample in sampler.samples for rank in sample]
+            for kind in peaks:
+                peaks[kind] = max(peaks[kind], *(getattr(each, kind) for each in usages))
+    for kind, size_bytes in peaks.items():
+        what = f"A rank's memory ({kind.upper()}) beyond its buffers, with {ranks} ranks"
+        yield Figure(what, size_bytes / 1e6, "MB")

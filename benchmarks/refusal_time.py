@@ -3,11 +3,12 @@
 The limit is 5 s. A refusal of a thousand files shows how much of that is the start of Ray.
 """
 
-import statistics
 import subprocess
 import sys
 import tempfile
 import time
+
+from benchmarks.common.figure import Figure, median_of
 
 LIMIT_S = 5
 
@@ -24,11 +25,9 @@ def refusal_s(files, file_bytes):
     return duration_s
 
 
-def main():
+def measure(*, rounds: int = 3):
     for files, file_bytes in ((10**9, 146_600_628), (1000, 10**14)):
-        median_s = statistics.median(refusal_s(files, file_bytes) for _ in range(3))
-        print(f"{files:>13,} files: {median_s:.1f} s, {median_s / LIMIT_S:.2f} of the limit")
-
-
-if __name__ == "__main__":
-    main()
+        what = f"`datagen` refuses {files:,} files"
+        yield median_of(
+            Figure(what, refusal_s(files, file_bytes), "s", at_most=LIMIT_S) for _ in range(rounds)
+        )

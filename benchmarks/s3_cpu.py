@@ -1,10 +1,8 @@
 """The CPU that a rank spends on each GiB of large objects, beside other clients of S3.
 
-Run from the checkout, after .ci/install-s3-server and `pip install s3torchconnectorclient`:
-python -m benchmarks.s3_cpu
+Run .ci/install-s3-server and `pip install s3torchconnectorclient` first.
 """
 
-import argparse
 import contextlib
 import importlib.util
 import multiprocessing
@@ -14,8 +12,10 @@ import sys
 import time
 from concurrent.futures import ProcessPoolExecutor
 
+from benchmarks.common.figure import beside
+from benchmarks.common.options import Refused
 from benchmarks.s3_read import in_threads, keys_of, only_server, rank_reader, workload_of
-from raydlio.units import GIB, MIB, format_bytes, format_rate
+from raydlio.units import GIB, MIB, format_rate
 from tests.support.workloads import write_dataset
 
 THREADS = 4
@@ -97,30 +97,17 @@ def compare(workload, bucket, rounds):
     }
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=5)
-    rounds = parser.parse_args().rounds
-    if rounds < 1:
-        parser.error("use at least 1 round")
+def measure(*, rounds: int = 5):
     if not importlib.util.find_spec("s3torchconnectorclient"):
-        parser.error("a client to compare with is missing: pip install s3torchconnectorclient")
-    met = True
+        raise Refused("a client to compare with is missing: pip install s3torchconnectorclient")
     with only_server() as server:
         for size_bytes, objects in CASES:
             workload = workload_of(size_bytes, objects, THREADS)
             figures = compare(workload, server.new_bucket(), rounds)
-            print(f"Objects of {format_bytes(size_bytes)}, {THREADS} at a time")
             for client, (cpu_s, rate) in figures.items():
-                print(f"  {client.__name__:17} {cpu_s:.2f} CPU s/GiB {format_rate(rate):>14}")
-            ratio = figures.pop(raydlio)[0] / min(figures.values())[0]
-            met &= ratio <= 1
-            verdict = "met" if ratio <= 1 else "MISSED"
-            print(
-                f"  raydlio's CPU is {ratio:.2f} of the best other's  {verdict}: <= 1", flush=True
-            )
-    return 0 if met else 1
-
-
-if __name__ == "__main__":
-    sys.exit(main())
+                line = f"{client.__name__}: {cpu_s:.2f} CPU-s/GiB, {format_rate(rate)}"
+                print(line, file=sys.stderr)
+            ours, connector, *obstore = (figures[client][0] for client in CLIENTS)
+            for peer, theirs in (("obstore's best", min(obstore)), ("s3torchconnector", connector)):
+                what = f"Objects of {size_bytes // MIB} MiB, beside {peer}"
+                yield beside(what, ours, "CPU-s/GiB", peer, theirs, at_most=1)

@@ -1,16 +1,18 @@
 """How fast a rank reads objects, as a share of a bare s3dlio loop with as many threads.
 
-Run from the checkout, after .ci/install-s3-server:  python -m benchmarks.s3_read
+The range of a ratio is its quartiles. Run .ci/install-s3-server first.
 """
 
-import argparse
 import contextlib
 import os
 import statistics
-import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from typing import Annotated
 
+from benchmarks.common.figure import beside
+from benchmarks.common.options import AtLeast
 from raydlio import Workload
 from raydlio.dataset.names import Names
 from raydlio.dataset.shards import PatternFiles
@@ -18,7 +20,7 @@ from raydlio.kinds.training import rank as loop
 from raydlio.kinds.training.read_plan import plan_reading
 from raydlio.rank.context import RankContext
 from raydlio.storage.base import StorageOptions
-from raydlio.units import KIB, format_bytes, format_rate
+from raydlio.units import KIB, MIB
 from tests.support.s3 import running_server
 from tests.support.workloads import write_dataset
 
@@ -109,34 +111,15 @@ def compare(location, size_bytes, objects, threads, rounds):
     return *rates.values(), *costs.values()
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=11)
-    arguments = parser.parse_args()
-    if arguments.rounds < 2:
-        parser.error("use at least 2 rounds")
-    met = True
+def measure(*, rounds: Annotated[int, AtLeast(2)] = 11):
     with only_server() as server:
-        print(
-            f"{'object':>10} {'threads':>7} {'s3dlio':>12} {'CPU each':>9} {'raydlio':>12} "
-            f"{'CPU each':>9}  ratio (quartiles)    target"
-        )
         for size_bytes, objects, threads in CASES:
             location = f"s3://{server.new_bucket()}/data"
-            figures = compare(location, size_bytes, objects, threads, arguments.rounds)
+            figures = compare(location, size_bytes, objects, threads, rounds)
             bare, ours, bare_s, ours_s = map(statistics.median, figures)
             ratios = [mine / theirs for theirs, mine in zip(*figures[:2], strict=True)]
             low, ratio, high = statistics.quantiles(ratios)
-            met &= ratio >= TARGET
-            print(
-                f"{format_bytes(size_bytes):>10} {threads:>7} "
-                f"{format_rate(bare):>12} {bare_s * 1e6:6.0f} us "
-                f"{format_rate(ours):>12} {ours_s * 1e6:6.0f} us  {ratio:.2f} ({low:.2f} to "
-                f"{high:.2f})  {'met' if ratio >= TARGET else 'MISSED'}: >= {TARGET}",
-                flush=True,
-            )
-    return 0 if met else 1
-
-
-if __name__ == "__main__":
-    sys.exit(main())
+            what, peer = f"Objects of {size_bytes // KIB} KiB, {threads} in flight", "s3dlio loop"
+            rate = beside(what, ours / MIB, "MiB/s", peer, bare / MIB, at_least=TARGET)
+            yield replace(rate, ratio=ratio, spread=(low, high))
+            yield beside(f"{what}, CPU time for each", ours_s * 1e6, "µs", peer, bare_s * 1e6)

@@ -4,18 +4,18 @@ Target: the two AUs lie within 1 point.
 """
 
 import os
-import statistics
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
 import raydlio
+from benchmarks.common.figure import medians, within_points
 from tests.support.delays import Behaviour
 from tests.support.slow_filesystem import slow_filesystem
 
 EXAMPLES = Path(__file__).resolve().parents[1] / "examples" / "loaders"
-STEPS, STEP_S, ROUNDS = 80, 0.05, 3
+STEPS, STEP_S = 80, 0.05
 BARE = f"""
 import time
 from pytorch_files import batches
@@ -49,20 +49,15 @@ def ours(folder, results):
     ).train.au_percent
 
 
-def main():
+def measure(*, rounds: int = 3):
     with tempfile.TemporaryDirectory() as root:
         (data := Path(root, "data")).mkdir()
         for number in range(8 * STEPS):
             (data / f"{number}.bin").write_bytes(os.urandom(4096))
         for name, behaviour in (("fast", Behaviour()), ("slow", Behaviour(latency_s=0.018))):
             pairs = []
-            for _ in range(ROUNDS):
+            for _ in range(rounds):
                 with slow_filesystem(data, behaviour) as a, slow_filesystem(data, behaviour) as b:
                     pairs.append((ours(a.addresses[0], f"{root}/results"), bare(b.addresses[0])))
-            mine, theirs = map(statistics.median, zip(*pairs, strict=True))
-            verdict = "met" if abs(mine - theirs) <= 1 else "MISSED"
-            print(f"{name}: AU {mine:.2f}% with raydlio, {theirs:.2f}% bare: {verdict}")
-
-
-if __name__ == "__main__":
-    main()
+            mine, theirs = medians(pairs)
+            yield within_points(f"AU on {name} storage", mine, "a bare script", theirs, 1)

@@ -68,7 +68,7 @@ class Cell:
         return [name for name, missed in targets.items() if missed]
 
 
-def measure(bench, loader, conditions, ranks_at_once):
+def measure_cells(bench, loader, conditions, ranks_at_once):
     for group in _groups(conditions, ranks_at_once):
         for condition in group:
             bench.dataset(loader, condition)

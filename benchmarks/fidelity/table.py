@@ -1,7 +1,8 @@
-"""The cells as Markdown and as JSON."""
+"""The cells as Markdown, as figures and as JSON."""
 
 from dataclasses import asdict
 
+from benchmarks.common.figure import Figure
 from benchmarks.fidelity.cells import BYTES_TOLERANCE, REQUESTS_FACTOR
 from benchmarks.fidelity.loaders import AU_BAR_PERCENT
 
@@ -66,6 +67,44 @@ def summary(cells):
         if traffic
         else ""
     )
+
+
+def figure(cell):
+    return Figure(
+        f"AU, {cell.loader}, {cell.condition}",
+        cell.ours.au_percent,
+        "%",
+        peer="the real loader",
+        peer_value=cell.peer.au_percent,
+        passed=not cell.misses,
+    )
+
+
+def totals(cells):
+    def share(what, among, holds):
+        return Figure(what, f"{sum(map(holds, among))} of {len(among)}")
+
+    yield share(
+        "Cases with the real loader's verdict",
+        cells,
+        lambda cell: cell.ours.passed == (cell.peer.au_percent >= AU_BAR_PERCENT),
+    )
+    yield share(
+        "Cases below the bar in which the planted cause was named",
+        [cell for cell in cells if not cell.ours.passed],
+        lambda cell: "diagnosis" not in cell.misses,
+    )
+    yield share(
+        "Cases with the AU within tolerance",
+        [cell for cell in cells if not cell.peer_short_of_cpu],
+        lambda cell: "AU" not in cell.misses,
+    )
+    traffic = [cell for cell in cells if cell.judges_traffic]
+    gap_percent = 100 * max(abs(cell.bytes_ratio - 1) for cell in traffic)
+    yield Figure("The largest difference in bytes read, where judged", gap_percent, "%")
+    ratios = [cell.requests_ratio for cell in traffic]
+    what = "Requests as a multiple of the real loader's, where judged"
+    yield Figure(what, f"{min(ratios):.2f} to {max(ratios):.2f}")
 
 
 def document(cell, with_requests):

@@ -5,6 +5,8 @@ import os
 import subprocess
 import sys
 
+from benchmarks.common.memory_guard import memory_guard
+from benchmarks.common.options import Refused
 from tests.support.command import RAYDLIO
 from tests.support.lab import Lab, enter_namespace
 
@@ -65,6 +67,6 @@ class TwoHosts:
 @contextlib.contextmanager
 def two_hosts():
     if os.geteuid():
-        sys.exit("Network namespaces need root.")
-    with contextlib.ExitStack() as stack:
+        raise Refused("network namespaces need root")
+    with memory_guard(), contextlib.ExitStack() as stack:
         yield TwoHosts(stack)

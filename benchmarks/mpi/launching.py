@@ -1,23 +1,30 @@
 """How far the launch scales, and how long it takes."""
 
-import contextlib
 import io
 import os
-import statistics
 import subprocess
+import sys
 import tempfile
-import threading
 import time
 from pathlib import Path
-
-import psutil
+from typing import Literal
 
 import raydlio
-from benchmarks.light_cluster import light_cluster, processes
-from raydlio.units import format_bytes
+from benchmarks.common.figure import Figure, beside, medians
+from benchmarks.common.light_cluster import light_cluster
+from benchmarks.common.memory_guard import memory_guard
+from benchmarks.common.usage import Sampler, family_pss_bytes, processes
+from raydlio.units import GIB
 from tests.support.cluster import ray_cluster
 from tests.support.command import RAYDLIO
-from tests.support.mpi import PYTHON_RING, compiled_ring, is_right, python_with, ring_lines
+from tests.support.mpi import (
+    LIBRARIES,
+    PYTHON_RING,
+    compiled_ring,
+    is_right,
+    python_with,
+    ring_lines,
+)
 
 START_RATIO = 1.5
 _ON_LOOPBACK = ("--mca", "pml", "ob1", "--mca", "btl_tcp_if_include", "lo")
@@ -26,58 +33,36 @@ _ON_LOOPBACK = ("--mca", "pml", "ob1", "--mca", "btl_tcp_if_include", "lo")
 _POLITELY = ("sh", "-c", 'echo 19 2>/dev/null >/proc/self/autogroup; exec "$0"')
 
 
-def scale(ranks, nodes, library):
-    """MPI_Init and an allreduce on many uneven Ray nodes"""
+def scale(*, ranks: int = 200, nodes: int = 6, library: Literal[tuple(LIBRARIES)] = "openmpi4"):
+    """MPI_Init and an allreduce on many uneven Ray nodes. Run .ci/install-mpi first."""
     counts = [ranks // nodes + (node < ranks % nodes) for node in range(nodes)]
     hosts = [f"h{node + 1}:{count}" for node, count in enumerate(counts)]
     output = io.BytesIO()
     with tempfile.TemporaryDirectory() as folder, light_cluster(nodes) as options:
         ring, raylets = compiled_ring(library, folder), len(processes("raylet"))
-        cluster_bytes, began = _memory_bytes(), time.monotonic()
-        print(f"{raylets} nodes are up", flush=True)
-        with _memory_samples() as samples:
+        cluster_bytes, began = family_pss_bytes(), time.monotonic()
+        with Sampler(family_pss_bytes, 0.5) as memory:
             done = raydlio.mpirun(
                 [*_POLITELY, ring], hosts=hosts, stdout=output, timeout=900, **options
             )
         job_s = time.monotonic() - began
     host_of_rank = [node for node, count in enumerate(counts) for _ in range(count)]
     is_correct = is_right(ring_lines(output.getvalue().decode()), host_of_rank)
-    print(f"{library}, {ranks} ranks on {raylets} nodes, {min(counts)} to {max(counts)} on each")
-    print(f"{done.status}, with {'right' if is_correct else 'WRONG'} results {done.message}")
-    print(f"call to return: {job_s:.1f} s, on {os.cpu_count()} CPUs")
-    print(f"memory (PSS) of the idle cluster: {format_bytes(cluster_bytes)}")
-    print(f"with the job, the most of samples 0.5 s apart: {format_bytes(max(samples))}")
-    return done.status == "completed" and is_correct and raylets == nodes
+    if done.status != "completed" or not is_correct or raylets != nodes:
+        results = "right" if is_correct else "wrong"
+        sys.exit(f"{done.status} on {raylets} nodes, with {results} results. {done.message}")
+    what = f"`MPI_Init` and an allreduce, {ranks} ranks on {nodes} nodes"
+    yield Figure(what, job_s, "s")
+    yield Figure(f"{what}, memory (PSS)", max(memory.values, default=0) / GIB, "GiB")
+    yield Figure(f"Of that, the {nodes} idle nodes", cluster_bytes / GIB, "GiB")
 
 
-def _memory_bytes():
-    total = 0
-    for process in (psutil.Process(), *processes("")):
-        with contextlib.suppress(psutil.Error):
-            total += process.memory_full_info().pss
-    return total
+def start(*, ranks: int = 32, rounds: int = 3):
+    """From the command to its exit on a running cluster, beside Open MPI's own mpirun.
 
-
-@contextlib.contextmanager
-def _memory_samples():
-    samples, done = [0], threading.Event()
-
-    def watch():
-        while not done.wait(0.5):
-            samples.append(_memory_bytes())
-
-    threading.Thread(target=watch, daemon=True).start()
-    try:
-        yield samples
-    finally:
-        done.set()
-
-
-def start(ranks, rounds):
-    """command to exit on a running cluster, beside Open MPI's own mpirun"""
-    ratios = []
-    print(f"{ranks} ranks on one host; the median of {rounds}, taken in turns")
-    with tempfile.TemporaryDirectory() as folder, ray_cluster(["h1"]) as cluster:
+    The ranks are on one host, and the two launchers take turns. Run .ci/install-mpi first.
+    """
+    with memory_guard(), tempfile.TemporaryDirectory() as folder, ray_cluster(["h1"]) as cluster:
         Path(folder, "ring.py").write_text(PYTHON_RING)
         env = {**os.environ, **cluster.env, "RAY_AUTH_MODE": "token"}
         env.pop("PYTHONDONTWRITEBYTECODE", None)  # An installed package has its bytecode.
@@ -101,11 +86,6 @@ def start(ranks, rounds):
                 ("mpi4py", [python, f"{folder}/ring.py"]),
             ):
                 times = [[seconds(each, program) for each in launchers] for _ in range(rounds + 1)]
-                ours_s, theirs_s = map(statistics.median, zip(*times[1:], strict=True))
-                ratios.append(ours_s / theirs_s)
-                print(
-                    f"{library} {kind:6}  raydlio {ours_s:.2f} s, mpirun {theirs_s:.2f} s: "
-                    f"{ratios[-1]:.2f} (target {START_RATIO})",
-                    flush=True,
-                )
-    return max(ratios) <= START_RATIO
+                ours_s, theirs_s = medians(times[1:])
+                what = f"Command to exit, {ranks} ranks, Open MPI {library[-1]}, {kind}"
+                yield beside(what, ours_s, "s", "mpirun", theirs_s, at_most=START_RATIO)

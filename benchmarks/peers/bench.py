@@ -1,9 +1,8 @@
-"""What the comparisons share: their workloads, their files, and the rows that they yield."""
+"""What the comparisons share: their workloads and their files."""
 
 import os
 import tempfile
 from functools import cache
-from typing import NamedTuple
 
 from raydlio import Workload
 from raydlio.units import MIB
@@ -26,16 +25,6 @@ SMALL = Workload.from_dict(
         "train": {"epochs": 1},
     }
 )
-
-
-class Row(NamedTuple):
-    """One repeat of one comparison. The target is a range for `ours / theirs`."""
-
-    label: str
-    ours: float
-    theirs: float
-    at_least: float | None = None
-    at_most: float | None = None
 
 
 class Bench:

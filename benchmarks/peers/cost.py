@@ -1,6 +1,7 @@
 """What raydlio takes of the client: CPU time and memory, and so how many accelerators fit."""
 
-from benchmarks.peers.bench import CACHED, COSMOFLOW, RESNET50, SMALL, UNET3D, Row
+from benchmarks.common.figure import beside
+from benchmarks.peers.bench import CACHED, COSMOFLOW, RESNET50, SMALL, UNET3D
 from benchmarks.peers.tools import run_raydlio
 from raydlio import Workload
 from raydlio.units import MIB
@@ -15,8 +16,9 @@ def cpu(bench):
         for verify in (False, True):
             bench.files(workload)  # A kernel may reclaim pages that lie idle while DLIO starts.
             ours = run_raydlio(workload.override({"reader.verify": verify}), folder).cpu_s_per_gib
-            name = workload.preset_name + (", verify" if verify else "")
-            yield Row(f"CPU-s/GiB, {name}: DLIO", ours, dlio, at_most=None if verify else 0.15)
+            name = workload.preset_name + (", with `reader.verify`" if verify else "")
+            target = None if verify else 0.15
+            yield beside(f"CPU time, {name}", ours, "s/GiB", "DLIO", dlio, at_most=target)
 
 
 def memory(bench):
@@ -26,7 +28,8 @@ def memory(bench):
         workload = workload.override(CACHED | {"train.epochs": 1})
         dlio = bench.dlio.train(workload, folder, memory=True).rank_bytes
         ours = run_raydlio(workload, folder).rank_bytes
-        yield Row(f"MiB a rank, {workload.preset_name}: DLIO", ours / MIB, dlio / MIB, at_most=0.25)
+        what = f"A rank's memory, {workload.preset_name}"
+        yield beside(what, ours / MIB, "MiB", "DLIO", dlio / MIB, at_most=0.25)
 
 
 def flat_memory(bench):
@@ -36,7 +39,8 @@ def flat_memory(bench):
         keys = {"dataset.num_files_train": files, "dataset.record_length_bytes": 1024}
         workload = SMALL.override(CACHED | keys)
         sizes.append(run_raydlio(workload, bench.data(workload.dataset)).rank_bytes / MIB)
-    yield Row("MiB a rank, 100,000 files: 10,000 files", *sizes, at_most=1.1)
+    many, few = sizes
+    yield beside("A rank's memory, 100,000 files", many, "MiB", "10,000 files", few, at_most=1.1)
 
 
 def accelerators(bench):
@@ -57,4 +61,5 @@ def accelerators(bench):
         return good
 
     ours, dlio = most(run_raydlio, 8), most(bench.dlio.train, 1)
-    yield Row("accelerators at the bar: DLIO", ours, dlio, at_least=4)
+    what = "cosmoflow a100 accelerators held at the bar, cached"
+    yield beside(what, ours, "", "DLIO", dlio, at_least=4)

@@ -1,6 +1,7 @@
 """Whether raydlio and DLIO give the same numbers, and take the same files."""
 
-from benchmarks.peers.bench import CACHED, SMALL, UNET3D, Row
+from benchmarks.common.figure import beside
+from benchmarks.peers.bench import CACHED, SMALL, UNET3D
 from benchmarks.peers.throttle import reads_limited
 from benchmarks.peers.tools import run_raydlio
 from raydlio import Workload
@@ -25,12 +26,17 @@ def agreement(bench, steps=24, length="short"):
         with reads_limited(bench.folder, int(share * full_rate * _FILE_BYTES)):
             dlio = bench.dlio.train(workload, folder, _RANKS)
             ours = run_raydlio(workload, folder, _RANKS)
-        case, au, rate = f"{length}, limited by {limit}: DLIO", dlio.au_percent, ours.samples_per_s
-        yield Row(f"AU %, {case}", ours.au_percent, au, 1 - 2 / au, 1 + 2 / au)
+        case, au, rate = f"{length} epoch limited by {limit}", dlio.au_percent, ours.samples_per_s
+        yield beside(f"AU, {case}", ours.au_percent, "%", "DLIO", au, **around_one(2 / au))
         # 2.0.0 counts the first step, with its workers' start, in its rate but not in its AU.
-        bounds = (0.98, 1.02) if length == "long" else ()
-        yield Row(f"samples/s, {case}", rate, dlio.samples_per_s, *bounds)
-        yield Row(f"samples/s, {case} from step 2", rate, full_rate * au / 100, 0.98, 1.02)
+        target = around_one(0.02) if length == "long" else {}
+        yield beside(f"Rate, {case}", rate, "samples/s", "DLIO", dlio.samples_per_s, **target)
+        what, later_rate = f"Rate from step 2, {case}", full_rate * au / 100
+        yield beside(what, rate, "samples/s", "DLIO", later_rate, **around_one(0.02))
+
+
+def around_one(share):
+    return {"at_least": 1 - share, "at_most": 1 + share}
 
 
 def long_agreement(bench):
@@ -46,4 +52,5 @@ def formats(bench):
         workload = SMALL.override(CACHED | keys)
         folder, _ = bench.files(workload)
         dlio = bench.dlio.train(workload, folder).au_percent
-        yield Row(f"AU % on raydlio's {name}: DLIO", run_raydlio(workload, folder).au_percent, dlio)
+        ours = run_raydlio(workload, folder).au_percent
+        yield beside(f"AU on raydlio's {name}", ours, "%", "DLIO", dlio)

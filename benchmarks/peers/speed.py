@@ -14,9 +14,11 @@ from datetime import datetime
 from pathlib import Path
 
 import raydlio
-from benchmarks.peers.bench import CACHED, COSMOFLOW, RESNET50, SMALL, UNET3D, Row
-from benchmarks.peers.tools import fio_bytes_per_s, run_raydlio
-from raydlio.units import MIB
+from benchmarks.common.figure import Figure, beside
+from benchmarks.common.fio import fio_bytes_per_s, fio_like_datagen
+from benchmarks.peers.bench import CACHED, COSMOFLOW, RESNET50, SMALL, UNET3D
+from benchmarks.peers.tools import run_raydlio
+from raydlio.units import MIB, counted
 from tests.support.cluster import ray_cluster
 from tests.support.stock_ray import stock_cluster
 
@@ -50,7 +52,8 @@ def large_reads(bench):
         ours = run_raydlio(workload, folder).read_bytes_per_s
         how = f"{'O_DIRECT' if direct else 'cached'}, {reading.request_bytes // MIB} MiB"
         target = None if transfer_size else 0.95
-        yield Row(f"large reads, {how}, MiB/s: fio", ours / MIB, fio / MIB, at_least=target)
+        what = f"unet3d's files, {how} requests"
+        yield beside(what, ours / MIB, "MiB/s", "fio", fio / MIB, at_least=target)
 
 
 def small_files(bench):
@@ -76,19 +79,20 @@ def small_files(bench):
         keys = {"train.epochs": 4, "reader.read_threads": threads}
         ours = run_raydlio(workload.override(keys), folder).samples_per_s
         bare = (before + bare_rate(threads)) / 2
-        yield Row(f"100 KB files/s, read_threads={threads}: bare loop", ours, bare, at_least=0.9)
+        what = f"100 KB files, {counted(threads, 'thread')}"
+        yield beside(what, ours, "files/s", "bare loop", bare, at_least=0.9)
     dlio = bench.dlio.train(workload.override({"dataset.num_files_train": 4800}), folder)
-    yield Row("100 KB files/s, read_threads=4: DLIO", ours, dlio.samples_per_s, at_least=10)
+    yield beside(f"{what}, beside DLIO", ours, "files/s", "DLIO", dlio.samples_per_s, at_least=10)
 
 
 def null_au(bench):
     """On null://, all AU that is lost is raydlio's own overhead. 3.5 ms is cosmoflow's step."""
-    for ranks, step_s, target in ((1, 0.0035, 0.99), (2, 0.0035, 0.99), (2, 0.0004, 0.95)):
+    for ranks, step_s, target in ((1, 0.0035, 99), (2, 0.0035, 99), (2, 0.0004, 95)):
         keys = {"train.computation_time": step_s, "train.total_training_steps": int(2 / step_s)}
         workload = COSMOFLOW.override(keys | {"dataset.num_files_train": 10**6, "train.epochs": 3})
         ours = run_raydlio(workload, "null://", ranks).au_percent
-        label = f"AU % on null://, ranks={ranks}, {step_s * 1e3:g} ms: 100"
-        yield Row(label, ours, 100, at_least=target)
+        what = f"AU on `null://`, {counted(ranks, 'rank')}, {step_s * 1e3:g} ms steps"
+        yield Figure(what, ours, "%", at_least=target)
 
 
 def start_up(bench):
@@ -112,21 +116,21 @@ def start_up(bench):
         return datetime.fromisoformat(json.loads(done.stdout)["first_step_at"]).timestamp() - began
 
     dlio = bench.dlio.train(workload, folder, 8).first_step_s
-    yield Row("s to the first step, starting Ray: DLIO", ours({}), dlio, at_most=1)
+    what = "First step of 8 ranks"
+    yield beside(f"{what}, starting Ray", ours({}), "s", "DLIO", dlio, at_most=1)
     with ray_cluster(["here"]) as cluster:
         time.sleep(2)  # Ray's agents are still starting.
-        yield Row("the same, on raydlio's running cluster: 3 s", ours(cluster.env), 3, at_most=1)
+        yield Figure(f"{what}, on raydlio's running cluster", ours(cluster.env), "s", at_most=3)
     with stock_cluster() as env:
         time.sleep(2)
         seconds = ours(env)
-    yield Row("the same, on `ray start`'s: 3 s", seconds, 3, at_most=1)
+    yield Figure(f"{what}, on a cluster from `ray start`", seconds, "s", at_most=3)
     with stock_cluster() as env:
         time.sleep(2)
         began = time.time()
         bare = subprocess.check_output([sys.executable, "-c", EMPTY_ACTORS], env=os.environ | env)
-    yield Row(
-        "the same: 8 empty Ray actors", seconds, float(bare.split()[-1]) - began, at_most=1.05
-    )
+    bare_s = float(bare.split()[-1]) - began
+    yield beside(f"{what}, beside bare Ray", seconds, "s", "8 empty actors", bare_s, at_most=1.05)
 
 
 def datagen(bench):
@@ -134,7 +138,7 @@ def datagen(bench):
     for workload in (UNET3D, RESNET50):
         yield from _datagen(bench, workload, bench.folder / "generated", "disk")
     with tempfile.TemporaryDirectory(dir="/dev/shm") as memory:
-        yield from _datagen(bench, UNET3D, Path(memory, "generated"), "memory")
+        yield from _datagen(bench, UNET3D, Path(memory, "generated"), "tmpfs")
 
 
 def _datagen(bench, workload, target, where, files=16):
@@ -146,17 +150,14 @@ def _datagen(bench, workload, target, where, files=16):
     workload = workload.override({"dataset.num_files_train": files})
     clear()
     done = raydlio.datagen(workload, data_dir=target, num_processes=2, progress=False)
-    ours, label = done.bytes_per_s / MIB, f"datagen MiB/s, {workload.preset_name} to {where}"
+    ours, label = done.bytes_per_s / MIB, f"Datagen to {where}, {workload.preset_name}"
     if workload.dataset.format != "tfrecord":  # For its index, DLIO needs a tool of DALI's.
         clear()
         dlio = done.bytes_written / bench.dlio.generation_s(workload, target, 2)
-        yield Row(f"{label}: DLIO", ours, dlio / MIB, at_least=5)
+        yield beside(f"{label}, beside DLIO", ours, "MiB/s", "DLIO", dlio / MIB, at_least=5)
     clear()
-    if where != "disk":  # In memory, benchmarks.datagen_limit compares it with fio.
+    if where != "disk":  # In memory, datagen_limit compares it with fio.
         return
-    paths = [[target / f"{thread}-{i}" for i in range(files // 2)] for thread in range(2)]
-    size = f"--filesize={done.bytes_written // files // MIB}m"
-    options = ("--bs=1m", size, "--end_fsync=1", "--fallocate=none", "--create_on_open=1")
-    fio = fio_bytes_per_s("write", paths, *options)
-    yield Row(f"{label}: fio", ours, fio / MIB, at_least=0.85)
+    fio = fio_like_datagen(target, 2, files // 2, done.bytes_written // files)
+    yield beside(f"{label}, beside fio", ours, "MiB/s", "fio", fio / MIB, at_least=0.85)
     clear()

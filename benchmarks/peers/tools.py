@@ -1,4 +1,4 @@
-"""Running raydlio, DLIO 2.0.0 and fio on one workload, and measuring each the same way."""
+"""Running raydlio and DLIO 2.0.0 on one workload, and measuring each the same way."""
 
 import json
 import os
@@ -14,8 +14,7 @@ import psutil
 import yaml
 
 import raydlio
-from benchmarks.light_cluster import processes
-from benchmarks.peers.usage import Sampler, busy_cpu_s, pss_bytes
+from benchmarks.common.usage import Sampler, busy_cpu_s, processes, pss_bytes
 from raydlio.units import GIB
 
 
@@ -186,14 +185,3 @@ def _dlio_keys(workload, data):
 
 def _seconds(local_time):
     return datetime.fromisoformat(local_time).timestamp()
-
-
-def fio_bytes_per_s(direction, files_by_thread, *options):
-    command = ["fio", "--output-format=json", "--thread", "--ioengine=psync", "--group_reporting"]
-    command += [f"--rw={direction}", "--file_service_type=sequential", *options]
-    for index, files in enumerate(files_by_thread):
-        command += [f"--name=thread{index}", f"--filename={':'.join(map(str, files))}"]
-    # Huge pages for its buffers, as raydlio has: some virtual disks take one segment a request.
-    env = os.environ | {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
-    (job,) = json.loads(subprocess.check_output(command, env=env))["jobs"]
-    return job[direction]["bw_bytes"]

@@ -33,6 +33,19 @@ def test_a_cell_is_judged(ours, peer, misses):
     cell = Cell(loader="a", condition="b", causes=["storage_latency"], ours=ours, peer=peer)
     assert cell.misses == misses
     assert ("missed" in table.row(cell)) == bool(misses)
+    assert table.figure(cell).met == (not misses)
+
+
+def test_the_totals_count_the_cells_to_which_each_applies():
+    same = {"loader": "a", "condition": "b", "causes": ["storage_latency"], "judges_traffic": True}
+    traffic = {"bytes_read": 100, "reads": 10}
+    cells = [
+        Cell(ours=side(99, **traffic), peer=side(98, **traffic), **same),
+        Cell(ours=side(95, **traffic), peer=side(60, **traffic), **same),
+        Cell(ours=side(60, bytes_read=150, reads=20), peer=side(70, **traffic), **same),
+    ]
+    values = [figure.value for figure in table.totals(cells)]
+    assert values == ["2 of 3", "1 of 1", "1 of 3", 50, "1.00 to 2.00"]
 
 
 @pytest.mark.parametrize("loader", LOADERS, ids=lambda loader: loader.name)

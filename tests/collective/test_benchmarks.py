@@ -2,12 +2,14 @@ import subprocess
 import sys
 from pathlib import Path
 
-BENCHMARKS = Path(__file__).resolve().parents[2] / "benchmarks"
+from benchmarks.common import record
+
+CHECKOUT = Path(__file__).resolve().parents[2]
 
 # The child holds the output pipes, so they close only if the guard ends it.
 GUARDED_PROGRAM = """
 import subprocess, time, types, psutil
-from memory_guard import memory_guard
+from benchmarks.common.memory_guard import memory_guard
 memory = types.SimpleNamespace(percent=74.0)
 psutil.virtual_memory = lambda: memory
 with memory_guard(interval_s=0.01):
@@ -21,7 +23,7 @@ with memory_guard(interval_s=0.01):
 
 def python(*args):
     return subprocess.run(
-        [sys.executable, *args], cwd=BENCHMARKS, capture_output=True, text=True, timeout=60
+        [sys.executable, *args], cwd=CHECKOUT, capture_output=True, text=True, timeout=60
     )
 
 
@@ -31,9 +33,15 @@ def test_the_memory_guard_ends_the_benchmark_and_its_children():
     assert "76% of memory" in done.stderr
 
 
-def test_the_scale_benchmark_prints_a_row_for_each_size():
-    done = python("barrier_scale.py", "--ranks", "2", "9", "--steps", "5")
+def test_the_scale_benchmark_records_figures_for_each_size(tmp_path):
+    path = tmp_path / "figures.json"
+    words = ["run", "barrier_scale", "--ranks", "2", "9", "--steps", "5", "--figures", path]
+    done = python("-m", "benchmarks", *words)
     assert done.returncode == 0, done.stderr
-    rows = [line.split() for line in done.stdout.splitlines()[2:]]
-    assert [row[:3] for row in rows] == [["2", "1", "1"], ["9", "3", "2"]]
-    assert all(0 < float(row[3]) <= float(row[4]) for row in rows)
+    (run,) = record.read(path)
+    values = {figure.what: figure.value for figure in run.figures}
+    for ranks, depth in ((2, 1), (9, 2)):
+        what = f"A barrier of {ranks} processes"
+        assert values[f"{what}, depth of the tree"] == depth
+        assert 0 < values[f"{what}, median"] <= values[f"{what}, p99"]
+        assert f"{what}, median: " in done.stdout

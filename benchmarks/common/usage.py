@@ -14,12 +14,27 @@ def busy_cpu_s():
     return times.user + times.nice + times.system + times.irq + times.softirq
 
 
+def processes(name):
+    """This benchmark's own processes whose names begin so."""
+    found = []
+    for process in psutil.Process().children(recursive=True):
+        with contextlib.suppress(psutil.Error):
+            if process.name().startswith(name):
+                found.append(process)
+    return found
+
+
 def pss_bytes(processes):
     total = 0
     for process in processes:
         with contextlib.suppress(psutil.Error):
             total += process.memory_full_info().pss
     return total
+
+
+def family_pss_bytes():
+    """Of this process and all that it has started."""
+    return pss_bytes((psutil.Process(), *processes("")))
 
 
 class Sampler:

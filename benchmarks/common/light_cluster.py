@@ -8,12 +8,11 @@ import contextlib
 import os
 import secrets
 import signal
+import sys
 import tempfile
 import time
 
-import psutil
-
-from benchmarks.memory_guard import memory_guard
+from benchmarks.common.memory_guard import memory_guard
 from raydlio import Observer
 from raydlio.launch.cluster.node_spec import NodeSpec, apply_settings
 from raydlio.launch.ray_private.embedded import start_node
@@ -71,16 +70,6 @@ def _leave_out_agents():
     services.start_ray_process = start_without_agents
 
 
-def processes(name):
-    """This benchmark's own processes whose names begin so."""
-    found = []
-    for process in psutil.Process().children(recursive=True):
-        with contextlib.suppress(psutil.Error):
-            if process.name().startswith(name):
-                found.append(process)
-    return found
-
-
 class Stages(Observer):
     """Prints each stage, and calls `at_stage` as it begins."""
 
@@ -91,7 +80,7 @@ class Stages(Observer):
     def progress(self, progress):
         if progress.label not in self.began:
             self.began[progress.label] = time.monotonic() - self._origin
-            print(f"[{self.began[progress.label]:6.1f} s] {progress.label}", flush=True)
+            print(f"[{self.began[progress.label]:6.1f} s] {progress.label}", file=sys.stderr)
             self.at_stage(progress.label)
 
     def at_stage(self, label):

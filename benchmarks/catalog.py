@@ -1,0 +1,52 @@
+"""Every benchmark by name.
+
+A benchmark is a function that yields `Figure`s. Its keyword arguments are its options, and its
+docstring, or else its module's, is its help. It is imported only when it is named, since what a
+process has imported counts in the memory and the forks that some of them measure.
+"""
+
+import inspect
+import pkgutil
+
+BENCHMARKS = {
+    "barrier": "barrier:measure",
+    "barrier_hosts": "barrier_hosts:measure",
+    "barrier_scale": "barrier_scale:measure",
+    "chaos": "chaos:measure",
+    "checkpoint_memory": "checkpoint_write:memory",
+    "checkpoint_rate": "checkpoint_write:rate",
+    "clean_cost": "clean_cost:measure",
+    "datagen_limit": "datagen_limit:measure",
+    "demo_time": "demo_time:measure",
+    "driver_scale": "driver_scale:measure",
+    "evidence_cost": "evidence_cost:measure",
+    "fidelity": "fidelity.run:measure",
+    "idle_cluster": "idle_cluster:measure",
+    "kvcache": "kvcache:measure",
+    "many_ranks": "many_ranks:measure",
+    "mix": "mix:measure",
+    "model_load": "model_load:measure",
+    "mpi_dlio": "mpi.programs:dlio",
+    "mpi_hpcc": "mpi.programs:hpcc",
+    "mpi_mlpstorage": "mpi.programs:mlpstorage",
+    "mpi_scale": "mpi.launching:scale",
+    "mpi_start": "mpi.launching:start",
+    "own_data": "own_data:measure",
+    "parquet_datagen": "parquet_datagen:measure",
+    "peers": "peers.run:measure",
+    "projection": "projection:measure",
+    "rank_memory": "rank_memory:measure",
+    "refusal_time": "refusal_time:measure",
+    "s3_cpu": "s3_cpu:measure",
+    "s3_read": "s3_read:measure",
+    "user_loader": "user_loader:measure",
+}
+
+
+def load(name):
+    return pkgutil.resolve_name(f"benchmarks.{BENCHMARKS[name]}")
+
+
+def description(name):
+    benchmark = load(name)
+    return inspect.getdoc(benchmark) or inspect.getdoc(inspect.getmodule(benchmark))

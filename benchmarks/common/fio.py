@@ -1,0 +1,31 @@
+"""Running fio."""
+
+import json
+import os
+import subprocess
+
+from raydlio.units import MIB
+
+
+def fio_report(direction, *options, env=None):
+    """fio's totals over all of its jobs, for `read` or `write`."""
+    command = ["fio", "--output-format=json", "--group_reporting", f"--rw={direction}", *options]
+    (job,) = json.loads(subprocess.check_output(command, env=env))["jobs"]
+    return job[direction]
+
+
+def fio_bytes_per_s(direction, files_by_thread, *options):
+    words = ["--thread", "--ioengine=psync", "--file_service_type=sequential", *options]
+    for index, files in enumerate(files_by_thread):
+        words += [f"--name=thread{index}", f"--filename={':'.join(map(str, files))}"]
+    # Huge pages for its buffers, as raydlio has: some virtual disks take one segment a request.
+    env = os.environ | {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
+    return fio_report(direction, *words, env=env)["bw_bytes"]
+
+
+def fio_like_datagen(folder, threads, files_each, file_bytes):
+    """Bytes a second of new files, each written from start to end and synced."""
+    paths = [[folder / f"{thread}-{i}" for i in range(files_each)] for thread in range(threads)]
+    size = f"--filesize={int(file_bytes) // MIB}m"
+    options = ("--bs=1m", size, "--end_fsync=1", "--fallocate=none", "--create_on_open=1")
+    return fio_bytes_per_s("write", paths, *options)
