@@ -51,6 +51,8 @@ class EchoGroup(RankGroup):
 
     def all(self, task, *arguments, ranks=None, per_rank_args=lambda rank: (), **shown):
         ranks = list(range(self.ranks) if ranks is None else ranks)
+        if not ranks:
+            return []
         for rank in ranks:
             pickle.dumps(per_rank_args(rank))
         answer = pickle.dumps(task(self._context, *arguments, *per_rank_args(ranks[0])))
