@@ -38,7 +38,7 @@ class Parallelism:
     tensor: Positive = 1
     """Ranks that share each layer."""
     pipeline: Positive = 1
-    """Stages that the layers are dealt to."""
+    """Stages among which the layers are divided."""
     data: Annotated[CountOrUnset, Means(0, -1)] = -1
     """Copies of the model in the full job; -1 derives it from the number of ranks."""
     zero_stage: Annotated[int, Range(ge=0, le=3)] = 0
@@ -50,10 +50,15 @@ class Transformer:
     """The shape from which a checkpoint's size is computed."""
 
     vocab_size: Positive = 32000
+    """Tokens in the vocabulary."""
     hidden_size: Positive = 2048
+    """The width of the hidden state."""
     ffn_hidden_size: Positive = 8192
+    """The width of the feed-forward layers."""
     num_attention_heads: Positive = 32
+    """Attention heads in a layer."""
     num_kv_heads: Positive = 8
+    """Key and value heads in a layer."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -83,9 +88,13 @@ class Workflow:
     """The phases that run."""
 
     generate_data: bool = False
+    """Write the dataset first."""
     train: bool = True
+    """Run the training epochs."""
     evaluation: bool = False
+    """Read the validation files between epochs."""
     checkpoint: bool = False
+    """Save checkpoints: during training, or with `train` off, alone."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -101,6 +110,7 @@ class Hdf5Section:
 @dataclass(frozen=True, kw_only=True)
 class ParquetColumn:
     name: str = "data"
+    """The column's name."""
     dtype: Word = "float32"
     """A numpy type, `list`, `string` or `binary`."""
     size: Positive = 1
@@ -135,35 +145,35 @@ def file_extension(format_name: str, compression: str) -> str:
 @dataclass(frozen=True, kw_only=True)
 class Dataset:
     data_folder: Place = "./data/"
-    """Holds `train/` and `valid/`. `locations.data_location` resolves it."""
+    """The folder or URI that holds `train/` and `valid/`; `--data-dir` replaces it."""
     format: Word = "tfrecord"
-    """Plug-ins add formats, so the registry checks the name."""
+    """The file format, such as `npz`, `parquet` or a plug-in's."""
     num_files_train: Count = 8
-    """Over all ranks."""
+    """Training files, over all ranks."""
     num_files_eval: Count = 0
-    """Over all ranks."""
+    """Evaluation files, over all ranks."""
     num_samples_per_file: Positive = 1
-    """The same for training and evaluation."""
+    """Samples in each file, for training and evaluation alike."""
     record_length_bytes: Annotated[Amount, Range(ge=1), Bytes] = 65536
     """The mean size of a sample; it may have a fraction."""
     record_length_bytes_stdev: Annotated[Amount, Bytes] = 0
-    """The spread of that size between files."""
+    """Its spread between files, at most 4 times the size. A preset's stays if the size changes."""
     record_dims: tuple[Positive, ...] = ()
     """A sample's shape, in place of its length."""
     record_element_type: ElementType = "uint8"
     """The numpy type of a sample's elements."""
     num_subfolders_train: Count = 0
-    """0 and 1 give a flat folder."""
+    """Subfolders of `train/`; 0 and 1 give a flat folder."""
     num_subfolders_eval: Count = 0
-    """0 and 1 give a flat folder."""
+    """Subfolders of `valid/`; 0 and 1 give a flat folder."""
     file_prefix: FileName = "img"
     """The start of every file's name."""
     compression: Literal["none", "gzip", "lzf", "bz2", "zip", "xz", "snappy", "lz4", "zstd"] = (
         "none"
     )
-    """Each format takes some of these."""
+    """How files are compressed; each format takes some of the methods."""
     compression_level: Annotated[int, Range(ge=0, le=22)] = 4
-    """For the codecs that have levels."""
+    """The level, for the methods that have one."""
     skip_listing: bool = False
     """Compute the files' names in place of listing them."""
     num_files_generated: Count = 0
@@ -171,13 +181,13 @@ class Dataset:
     listing_validation_interval: Count = 1000
     """Without a listing, every so many files are checked to exist; 0 checks none."""
     file_pattern: Place | None = None
-    """A glob below `data_folder`, or one file's name. Only what matches is read."""
+    """Read only this glob below `data_folder`, or this one file. Not in DLIO."""
     train_split: Literal["auto", "train", "validation", "test", "all"] = "auto"
-    """The files to train on. `auto` is the train split, or else the files that are in none."""
+    """The files to train on; `auto` is the train split, or else those in none. Not in DLIO."""
     samples_vary: bool = False
-    """`num_samples_per_file` is only the mean of listed files."""
+    """`num_samples_per_file` is only the mean of your own files. Not in DLIO."""
     read_only: bool = False
-    """The files are the user's own, so datagen is neither allowed nor advised."""
+    """The files are your own, so `datagen` refuses the workload. Not in DLIO."""
     hdf5: Hdf5Section = Hdf5Section()
     parquet: ParquetSection = ParquetSection()
 
@@ -209,7 +219,7 @@ class Reader:
     ) = None
     """With the format and the storage, it chooses the loader that is modelled."""
     delivery: Literal["ordered", "any"] = "ordered"
-    """`any` makes a batch of whichever samples have arrived, in place of the loader's order."""
+    """`any` makes a batch of whichever samples have arrived, in any order. Not in DLIO."""
     batch_size: Positive = 1
     """Samples a step, on each rank."""
     batch_size_eval: Positive = 1
@@ -229,17 +239,17 @@ class Reader:
     transfer_size: Size | None = None
     """Bytes in one read request. 0 leaves the size to the loader, as no value does."""
     odirect: bool = False
-    """Read past the page cache."""
+    """Read with O_DIRECT, which bypasses the page cache."""
     preprocess_time: Distribution = field(default_factory=Distribution)
-    """Slept for each sample, by its reader."""
+    """Time that a reader sleeps for each sample."""
     verify: bool = False
-    """Also check the format's checksums."""
+    """Also check the format's checksums. Not in DLIO."""
     buffer_budget_bytes: Annotated[Positive, Bytes] = 256 * MIB
-    """The most read-buffer memory of one rank."""
+    """The most read-buffer memory of one rank. Not in DLIO."""
     evict: bool = True
-    """Keep the dataset out of the page cache."""
+    """Keep the dataset and checkpoints out of the page cache. Not in DLIO."""
     drop_caches: bool = False
-    """Before each epoch, empty every host's caches of pages and metadata. It needs root."""
+    """Before each epoch, empty each host's page and metadata caches; needs root. Not in DLIO."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -247,11 +257,11 @@ class Train:
     epochs: Positive = 1
     """Passes over the dataset."""
     computation_time: Distribution = field(default_factory=Distribution)
-    """Slept each step, in place of the accelerator's work."""
+    """Time slept in each step, in place of the accelerator's work."""
     total_training_steps: CountOrUnset = -1
-    """Above 0, the most steps of each epoch."""
+    """Above 0, the most steps of each epoch. The dataset must hold that many."""
     seed: Count = 123
-    """Of the shuffles."""
+    """The seed of the shuffles."""
     seed_change_epoch: bool = True
     """Shuffle differently each epoch."""
 
@@ -259,41 +269,41 @@ class Train:
 @dataclass(frozen=True, kw_only=True)
 class Evaluation:
     eval_time: Distribution = field(default_factory=Distribution)
-    """Slept each evaluation step."""
+    """Time slept in each evaluation step."""
     eval_after_epoch: Annotated[Count, Means(0, 1)] = 1
     """The first epoch that an evaluation follows, counting from 1."""
     epochs_between_evals: Annotated[Count, Means(0, 1)] = 1
-    """From one evaluation to the next."""
+    """Epochs from one evaluation to the next."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Checkpoint:
     checkpoint_folder: Place = "./checkpoints/"
-    """`locations.checkpoint_location` resolves it."""
+    """The folder or URI for checkpoints; `--checkpoint-folder` replaces it."""
     checkpoint_after_epoch: Positive = 1
     """The first epoch that a checkpoint follows, counting from 1."""
     epochs_between_checkpoints: Positive = 1
-    """From one checkpoint to the next."""
+    """Epochs from one checkpoint to the next."""
     steps_between_checkpoints: Annotated[CountOrUnset, Means(0, -1)] = -1
-    """Above 0, replaces the schedule by epochs."""
+    """Above 0, save every so many steps of each epoch, in place of the schedule by epochs."""
     num_checkpoints_write: CountOrUnset = -1
     """Saves of a checkpoint-only run; 0 and -1 skip them."""
     num_checkpoints_read: CountOrUnset = -1
     """Loads of a checkpoint-only run; 0 and -1 skip them."""
     time_between_checkpoints: Annotated[Seconds, Means(-1, 0)] = 0.0
-    """Seconds slept before each save and each load."""
+    """Seconds slept before each save and each load, untimed; -1 is also 0."""
     mode: Literal["default", "subset"] = "default"
     """In `subset` the ranks act as the first ranks of the full job."""
     fsync: bool = False
     """Flush each file to storage inside the timing."""
     recovery_rank_shift: bool = False
-    """Load what a rank of another host saved."""
+    """Each rank loads what a rank of the next host saved."""
     rank_sync: bool = False
-    """Wait for all ranks before the timer stops."""
+    """Has no effect: the timer always waits for all ranks."""
     scale: Fraction = 1.0
-    """Shrinks every file, for a trial."""
+    """Shrinks every file by this factor for a trial, and marks the result. Not in DLIO."""
     background: bool = False
-    """Save while training goes on."""
+    """Save while training goes on. Not in DLIO."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -315,7 +325,7 @@ class StorageOptionsSection:
     prefetch_workers: Positive | None = None
     """Row-group reads in flight."""
     max_outstanding: Positive = 1024
-    """With s3dlio, a further limit on those."""
+    """With s3dlio, a further limit on the row-group reads in flight."""
     stagger_workers: bool = True
     """Workers that fetch in chunks start one step apart."""
     coalesce_rgs: Positive | None = None
@@ -331,7 +341,7 @@ class StorageSection:
     )
     """How `storage_root` and `data_folder` make a location."""
     storage_root: Place = "./"
-    """A folder or a bucket."""
+    """A folder, or with `s3` the bucket, which then holds the checkpoints too."""
     storage_library: Literal["s3dlio", "minio", "s3torchconnector", "direct"] | None = None
     """The library of DLIO's whose pattern of reads is followed; s3dlio makes the requests."""
     storage_options: StorageOptionsSection = StorageOptionsSection()
@@ -348,7 +358,9 @@ class MetricWindow:
     """Steps at each end of an epoch that the metrics leave out."""
 
     exclude_start_steps: Count = 1
+    """Steps at the start of each epoch that the metrics leave out."""
     exclude_end_steps: Count = 0
+    """Steps at the end of each epoch that the metrics leave out."""
 
 
 @dataclass(frozen=True, kw_only=True)
