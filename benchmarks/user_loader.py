@@ -60,4 +60,5 @@ def measure(*, rounds: int = 3):
                 with slow_filesystem(data, behaviour) as a, slow_filesystem(data, behaviour) as b:
                     pairs.append((ours(a.addresses[0], f"{root}/results"), bare(b.addresses[0])))
             mine, theirs = medians(pairs)
-            yield within_points(f"AU on {name} storage", mine, "a bare script", theirs, 1)
+            what = f"AU of `run --loader` on {name} storage"
+            yield within_points(what, mine, "a bare script", theirs, 1)

@@ -13,8 +13,8 @@ from benchmarks.common.options import Refused
 
 MARKED = re.compile(r"(<!-- figures: ([\w -]+) -->\n).*?(<!-- end of figures -->)", re.S)
 HEADLINES = (
-    "Cases with the real loader's verdict",
-    "Cases below the bar in which the planted cause was named",
+    "Cases that pass or fail as with the real loader",
+    "Failing cases in which raydlio named the fault",
     "Cases with the AU within tolerance",
     "cosmoflow a100 accelerators held at the bar, cached",
     "100 KB files, 4 threads, beside DLIO",

@@ -85,12 +85,12 @@ def totals(cells):
         return Figure(what, f"{sum(map(holds, among))} of {len(among)}")
 
     yield share(
-        "Cases with the real loader's verdict",
+        "Cases that pass or fail as with the real loader",
         cells,
         lambda cell: cell.ours.passed == (cell.peer.au_percent >= AU_BAR_PERCENT),
     )
     yield share(
-        "Cases below the bar in which the planted cause was named",
+        "Failing cases in which raydlio named the fault",
         [cell for cell in cells if not cell.ours.passed],
         lambda cell: "diagnosis" not in cell.misses,
     )
