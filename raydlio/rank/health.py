@@ -15,7 +15,7 @@ import raydlio
 from raydlio.metrics.health import LIBRARIES, HostCheck
 from raydlio.rank import limits
 from raydlio.rank.context import RankContext
-from raydlio.storage.objects.client import s3_proxy
+from raydlio.storage.objects.aws import s3_proxy
 
 
 def examine(context: RankContext) -> HostCheck:

@@ -89,3 +89,15 @@ def test_uploads_that_may_not_be_listed_are_none_but_an_outage_is_an_error(store
     proxy.inject("503")
     with pytest.raises(StorageError, match="throttling"):
         run("list(storage.uploads())")
+
+
+@pytest.mark.parametrize(
+    ("store", "unused"),
+    [("s3", {"obstore", "botocore"}), ("public", {"s3dlio"}), ("gs", {"s3dlio"})],
+    indirect=["store"],
+)
+def test_reading_an_object_imports_only_the_library_that_reads_it(store, unused):
+    run, put = store
+    put("data/file", b"abc")
+    assert run("storage.read_bytes('file')") == b"abc"
+    assert not unused & run("{name.split('.')[0] for name in __import__('sys').modules}")

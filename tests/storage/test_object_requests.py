@@ -7,7 +7,6 @@ import pytest
 from raydlio.errors import StorageError
 from raydlio.storage.deadline import call_within, expendable
 from raydlio.storage.objects import requests as object_requests
-from raydlio.storage.objects.client import Client
 from raydlio.storage.objects.errors import MISSING, diagnose
 from raydlio.storage.objects.requests import MAX_ATTEMPTS, Requests
 
@@ -20,16 +19,16 @@ def test_attempts_are_bounded_even_with_time_left(monkeypatch):
     monkeypatch.setattr(object_requests, "_FIRST_PAUSE_S", 0)
     retries = []
 
-    requests = Requests(Client(None, ""), 3600, lambda: retries.append(1))
+    requests = Requests("", 3600, lambda: retries.append(1))
     with pytest.raises(StorageError, match=f"{MAX_ATTEMPTS} attempts"):
         requests.send("read", "s3://b/k", throttled)
     assert len(retries) == MAX_ATTEMPTS - 1
 
 
 def test_a_listing_that_keeps_failing_gets_no_more_time_than_a_read():
-    requests = Requests(Client(None, ""), 0.3, lambda: None)
+    requests = Requests("", 0.3, lambda: None)
     with pytest.raises(StorageError, match=r"\([1-3] attempts? in"):
-        requests.send("list", "s3://b/", throttled, rounds=10_000)
+        requests.send("list", "s3://b/", throttled, deadlines=10_000)
 
 
 @pytest.mark.parametrize(
@@ -68,7 +67,7 @@ def test_a_late_answer_never_reaches_the_next_call():
 
 
 def test_an_expendable_thread_makes_its_own_request():
-    requests = Requests(Client(None, ""), 60, lambda: None)
+    requests = Requests("", 60, lambda: None)
     assert requests.send("read", "s3://b/k", threading.get_ident) != threading.get_ident()
     with expendable(pytest.fail):
         assert requests.send("read", "s3://b/k", threading.get_ident) == threading.get_ident()
@@ -85,6 +84,6 @@ def test_a_request_that_an_expendable_thread_is_stuck_in_is_named(first_failures
         return throttled() if next(attempts) < first_failures else reported.get()
 
     with expendable(reported.put):
-        error = Requests(Client(None, ""), 0.5, lambda: None).send("read", "s3://b/k", get)
+        error = Requests("", 0.5, lambda: None).send("read", "s3://b/k", get)
     assert "cannot read s3://b/k" in error.message
     assert cause in error.message

@@ -1,1 +1,1 @@
-"""Object stores (s3://, az://, gs://), through s3dlio."""
+"""Object stores (s3://, az://, gs://): one store, over the client libraries that reach them."""

@@ -1,4 +1,4 @@
-"""The AWS SDK's settings that s3dlio does not pass on: the form of addresses, and the keys."""
+"""The AWS settings that all client libraries follow: the form of addresses, and the keys."""
 
 from __future__ import annotations
 
@@ -11,13 +11,31 @@ from datetime import UTC, datetime, timedelta
 from typing import Any
 from urllib.parse import urlsplit
 
-from raydlio.errors import ConfigError
-from raydlio.storage.objects.endpoints import is_anonymous
+from raydlio.errors import ConfigError, StorageError
+from raydlio.storage.objects.endpoints import choose_endpoint, endpoints, is_anonymous, proxy_for
 
 _STYLE = "AWS_S3_ADDRESSING_STYLE"
-_KEYS = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
+KEYS = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY")
 # obstore asks again five minutes before the end, and botocore renews keys ten before theirs.
 _KEYS_LAST = timedelta(minutes=6)
+
+
+def require_both_keys_or_none(root: str) -> None:
+    missing = [name for name in KEYS if not os.environ.get(name, "").strip()]
+    if len(missing) == 1 and not is_anonymous():
+        raise StorageError(
+            f"{root}: no credentials: {missing[0]} must be set",
+            "Put both keys in the launching machine's .env, or export them there. "
+            "To use a profile or a role, set neither.",
+        )
+
+
+def s3_proxy(rank: int) -> str:
+    """The proxy that this process would reach S3 through, if it is set up for S3 at all."""
+    with contextlib.suppress(ConfigError):
+        if all(map(os.environ.get, KEYS)) or os.environ.get("AWS_PROFILE") or endpoints():
+            return proxy_for(choose_endpoint(rank))
+    return ""
 
 
 def is_virtual_hosted(bucket: str, endpoint: str) -> bool:
@@ -60,7 +78,8 @@ def aws_session(*, signed: bool) -> Any:
     session = Session(None if signed else {"profile": (None, None, None, None)})
     session.register_component("data_loader", _data_loader())
     # A key that was pasted, or read from a file, often ends in a line break.
-    key, secret, token = (os.environ.get(name, "").strip() or None for name in _KEYS)
+    names = (*KEYS, "AWS_SESSION_TOKEN")
+    key, secret, token = (os.environ.get(name, "").strip() or None for name in names)
     if key and secret:
         session.set_credentials(key, secret, token)
     if region := os.environ.get("AWS_REGION"):

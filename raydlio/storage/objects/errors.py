@@ -1,4 +1,7 @@
-"""What went wrong with a request, read from s3dlio's message: its errors have no types."""
+"""What went wrong with a request, read from its message.
+
+s3dlio's errors have no types, so the other libraries' adapters word theirs as it does.
+"""
 
 from __future__ import annotations
 
@@ -201,7 +204,7 @@ def diagnose(message: str, uri: str) -> Cause:
 
 
 def detail(message: str, uri: str) -> str:
-    """s3dlio's words, without what raydlio's message says already and without any secret."""
+    """The library's message, without secrets and without what raydlio's own says already."""
     message = _ADVICE.sub("", message).rpartition(f"{uri} failed: ")[2]
     for name, value in os.environ.items():
         # A shorter value is no secret, and would blank out parts of ordinary words.

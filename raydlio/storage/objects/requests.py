@@ -11,7 +11,6 @@ from typing import Any, TypeVar
 from raydlio.errors import NotFoundError, StorageError
 from raydlio.storage.base import WriteRaceError
 from raydlio.storage.deadline import call_within, this_thread
-from raydlio.storage.objects.client import Client
 from raydlio.storage.objects.endpoints import proxy_for
 from raydlio.storage.objects.errors import LATE, MISSING, RACE, UNREACHABLE, Cause, detail, diagnose
 from raydlio.units import counted, format_seconds
@@ -34,8 +33,8 @@ class OverloadError(RequestError):
 
 
 class Requests:
-    def __init__(self, client: Client, deadline_s: float, on_retry: Callable[[], None]) -> None:
-        self._endpoint = client.endpoint
+    def __init__(self, endpoint: str, deadline_s: float, on_retry: Callable[[], None]) -> None:
+        self._endpoint = endpoint
         self._deadline_s = deadline_s
         self._on_retry = on_retry
         self._lock = threading.Lock()
@@ -48,11 +47,11 @@ class Requests:
         function: Callable[..., T],
         *arguments: Any,
         attempts: int = MAX_ATTEMPTS,
-        rounds: int = 1,
+        deadlines: int = 1,
     ) -> T:
-        """`function(*arguments)`, which makes up to `rounds` requests one after another."""
+        """Call `function(*arguments)` with retries. A long call may get several `deadlines`."""
         began = time.monotonic()
-        wait_s = self._deadline_s * rounds
+        wait_s = self._deadline_s * deadlines
         give_up = stop_retrying = began + wait_s
         attempt, cause, words = 0, LATE, "the answer was not complete by the deadline"
         thread = this_thread()
@@ -81,7 +80,7 @@ class Requests:
             pause_s *= _jitter.uniform(0.5, 1)
             now = time.monotonic()
             wait_s = give_up - now - pause_s
-            # Rounds give a slow call time to finish, not a failing one time to fail again.
+            # The extra deadlines are for a slow call. One that keeps failing gets only one.
             stop_retrying = min(stop_retrying, now + self._deadline_s)
             late = now + pause_s >= stop_retrying
             if not cause.transient or attempt >= attempts or late:

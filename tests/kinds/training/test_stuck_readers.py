@@ -12,7 +12,6 @@ from raydlio.kinds.training.loaders.pool import Pool
 from raydlio.kinds.training.loaders.source import Readers
 from raydlio.kinds.training.loaders.workers import FetchingWorker, WorkerLoader
 from raydlio.storage.base import Lane
-from raydlio.storage.objects.client import Client
 from raydlio.storage.objects.requests import Requests
 
 PIECES = [Piece(f"file{number}", 0, 1, 1) for number in range(4)]
@@ -35,7 +34,7 @@ LOADERS = [
 @pytest.mark.parametrize("batches", [4, 1], ids=["needed", "only read ahead"])
 def test_a_hung_request_fails_the_epoch_with_its_name(make, batches):
     hangs, release, failed = threading.Event(), threading.Event(), []
-    requests = Requests(Client(None, ""), 0.2, lambda: None)
+    requests = Requests("", 0.2, lambda: None)
 
     def get(key):
         if key == "file1":

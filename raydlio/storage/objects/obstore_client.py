@@ -1,12 +1,9 @@
-"""The calls that raydlio makes of s3dlio, made through obstore where s3dlio cannot.
-
-s3dlio's wheels lack Google Cloud Storage. It signs every S3 request and puts the bucket in the
-path, and it cannot stream to or from Azure.
-"""
+"""obstore, for the stores and requests that s3dlio cannot serve."""
 
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
 import re
 import threading
@@ -20,12 +17,17 @@ from obstore.store import AzureStore, GCSStore, S3Store
 
 from raydlio.storage.base import Chunk, FileStatus, StorageOptions
 from raydlio.storage.objects.aws import obstore_settings
+from raydlio.storage.objects.client import Marker, Page
 from raydlio.storage.objects.endpoints import endpoints_of
 from raydlio.storage.objects.google import google_token, is_anonymous_on_google
-from raydlio.storage.objects.requests import MAX_ATTEMPTS
+from raydlio.storage.objects.requests import MAX_ATTEMPTS, Requests
+from raydlio.storage.objects.upload import FINISH_DEADLINES, PartSettings, deadlines_for
 
 
-class ObstoreCalls:
+class ObstoreClient:
+    page_attempts = 1  # obstore repeats a page itself. Once it gives up, the listing cannot go on.
+    page_deadlines = 1
+
     def __init__(self, root: str, endpoint: str, options: StorageOptions) -> None:
         self._scheme, _, path = root.partition("://")
         self._names = path.split("/")[: 2 if self._scheme == "az" else 1]
@@ -38,27 +40,32 @@ class ObstoreCalls:
             os.putenv("TOKIO_WORKER_THREADS", str(options.cores))
 
     def connect(self) -> None:
-        """Takes some tenths of a second, which the first request would otherwise."""
-        with _as_s3dlios_errors(), self._lock:
+        """Takes some tenths of a second, which would otherwise count in the first request."""
+        with _plain_errors(), self._lock:
             if self._scheme == "gs" and not is_anonymous_on_google():
                 google_token()
             self._store = self._store or self._new_store()
 
-    def get(self, uri: str) -> Any:
+    def get(self, uri: str) -> memoryview:
         with self._calling(uri) as key:
-            return obstore.get(self._store, key).bytes()
+            return memoryview(obstore.get(self._store, key).bytes())
 
-    def get_range(self, uri: str, offset: int, length: int) -> Any:
+    def get_range(self, uri: str, offset: int, length: int) -> memoryview:
+        if not length:
+            return memoryview(b"")
         with self._calling(uri) as key:
-            return (
-                obstore.get_range(self._store, key, start=offset, length=length) if length else b""
-            )
+            return memoryview(obstore.get_range(self._store, key, start=offset, length=length))
 
-    def stat(self, uri: str) -> Any:
+    def size(self, uri: str) -> int:
+        return self.status(uri).size_bytes
+
+    def status(self, uri: str) -> FileStatus:
         with self._calling(uri) as key:
-            return obstore.head(self._store, key)
+            found = obstore.head(self._store, key)
+        # obstore gives 1970 where the server gives no time.
+        return FileStatus(found["size"], found["last_modified"].timestamp() or None)
 
-    def put_bytes(self, uri: str, content: Chunk) -> None:
+    def put(self, uri: str, content: Chunk) -> None:
         with self._calling(uri) as key:
             obstore.put(self._store, key, bytes(content), use_multipart=False)
 
@@ -66,31 +73,28 @@ class ObstoreCalls:
         with self._calling(uri) as key:
             obstore.delete(self._store, key)
 
-    def pages(self, uri: str) -> Iterator[list[tuple[str, FileStatus]]]:
-        """obstore drops the final `/` of a folder's placeholder."""
-        with self._calling(uri) as key:
-            for page in obstore.list(self._store, key, chunk_size=1000):
-                yield [
-                    (
-                        self._base + each["path"],
-                        FileStatus(each["size"], each["last_modified"].timestamp()),
-                    )
-                    for each in page
-                ]
+    def page(self, folder: str, recursive: bool, marker: Marker) -> Page:
+        """Always recursive. The marker is obstore's stream of pages."""
+        with self._calling(folder) as key:
+            stream = obstore.list(self._store, key, chunk_size=1000) if marker is None else marker
+            found = next(stream, ())
+        objects: list[tuple[str, FileStatus | None]] = [
+            (self._base + each["path"], FileStatus(each["size"], each["last_modified"].timestamp()))
+            for each in found
+        ]
+        return Page(objects, [], stream if objects else None, may_hold_folders=True)
 
-    def writer(self, uri: str, part_bytes: int, in_flight: int) -> Writer:
+    def open_writer(self, uri: str, parts: PartSettings) -> Any:
         with self._calling(uri) as key:
-            return Writer(
-                obstore.open_writer(
-                    self._store, key, buffer_size=part_bytes, max_concurrency=in_flight
-                )
+            return obstore.open_writer(
+                self._store, key, buffer_size=parts.first_bytes, max_concurrency=parts.in_flight
             )
 
     @contextlib.contextmanager
     def _calling(self, uri: str) -> Iterator[str]:
         if not self._store:
             self.connect()
-        with _as_s3dlios_errors():
+        with _plain_errors():
             yield uri.removeprefix(self._base)
 
     def _new_store(self) -> Any:
@@ -128,26 +132,26 @@ class ObstoreCalls:
         return AzureStore(container, account_name=account, **settings, **azure_credentials() or {})
 
 
-class Writer:
-    """A multipart upload. The object appears at `close`, and never without it."""
+class AzureUpload:
+    """obstore repeats each block itself, and does not say how often."""
 
-    def __init__(self, file: Any) -> None:
-        self._file = file
+    def __init__(
+        self, client: ObstoreClient, requests: Requests, parts: PartSettings, uri: str
+    ) -> None:
+        self._send = functools.partial(requests.send, "write", uri)
+        self._writer = self._send(client.open_writer, uri, parts)
+        self._deadlines = deadlines_for(parts.first_bytes)
 
-    def write(self, part: Chunk) -> None:
-        with _as_s3dlios_errors():
-            self._file.write(part)
+    def add(self, part: bytearray) -> None:
+        write = _plain_errors()(self._writer.write)
+        self._send(write, part, attempts=1, deadlines=self._deadlines)
 
-    def close(self) -> None:
-        with _as_s3dlios_errors():
-            self._file.close()
+    def finish(self) -> None:
+        close = _plain_errors()(self._writer.close)
+        self._send(close, attempts=1, deadlines=self._deadlines * FINISH_DEADLINES)
 
-
-def azure_through_obstore(root: str, options: StorageOptions) -> ObstoreCalls | None:
-    """For uploads and listings, which s3dlio holds in memory whole."""
-    if azure_credentials() is None:
-        return None
-    return ObstoreCalls(root, "", options)
+    def abort(self) -> None:
+        """Azure has no such request. It discards the blocks after a week."""
 
 
 def azure_credentials() -> dict[str, Any] | None:
@@ -169,7 +173,8 @@ def _no_token() -> dict[str, Any]:
 
 
 @contextlib.contextmanager
-def _as_s3dlios_errors() -> Iterator[None]:
+def _plain_errors() -> Iterator[None]:
+    """Words obstore's errors as `errors.diagnose` expects them."""
     try:
         yield
     except (BaseError, OSError) as error:

@@ -1,0 +1,98 @@
+"""Which library makes which request. A process imports only those that it uses.
+
+| Location                            | One object | Names    | Sizes, times, uploads in parts |
+|-------------------------------------|------------|----------|--------------------------------|
+| s3://                               | s3dlio     | s3dlio   | botocore                       |
+| s3://, unsigned or virtual-hosted   | obstore    | botocore | botocore                       |
+| gs://                               | obstore    | botocore | botocore                       |
+| az://                               | s3dlio     | s3dlio   | obstore                        |
+
+s3dlio is the first choice. Its wheels lack Google Cloud Storage, it signs every S3 request and puts
+the bucket in the path, and it cannot stream to or from Azure.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+
+from raydlio.errors import ConfigError
+from raydlio.storage.base import StorageOptions
+from raydlio.storage.heap import reuse_large_buffers
+from raydlio.storage.objects.aws import is_virtual_hosted, require_both_keys_or_none
+from raydlio.storage.objects.botocore_client import BotocoreClient, XmlUpload
+from raydlio.storage.objects.client import Client, Objects
+from raydlio.storage.objects.endpoints import choose_endpoint, is_anonymous
+from raydlio.storage.objects.requests import Requests
+from raydlio.storage.objects.s3dlio_client import S3dlioClient
+from raydlio.storage.objects.upload import PartSettings, deadlines_for
+
+
+def connect(
+    root: str, options: StorageOptions, parts: PartSettings, on_retry: Callable[[], None]
+) -> tuple[Client, Requests]:
+    """Sends nothing to the store."""
+    if options.cores:  # A rank. Any other process may be a user's own.
+        reuse_large_buffers()
+    if root.startswith("az://"):
+        requests = Requests("", options.deadline_s, on_retry)
+        return _azure(root, options, parts, requests), requests
+
+    endpoint, s3dlio = "", None
+    if root.startswith("s3://"):
+        endpoint = choose_endpoint(options.rank)
+        require_both_keys_or_none(root)
+        if not (is_virtual_hosted(root.split("/")[2], endpoint) or is_anonymous()):
+            s3dlio = S3dlioClient(root, endpoint, options)
+            endpoint = s3dlio.endpoint
+    requests = Requests(endpoint, options.deadline_s, on_retry)
+    botocore = BotocoreClient(root, endpoint, options.deadline_s)
+    client = Client(
+        endpoint=endpoint,
+        objects=s3dlio or _obstore(root, endpoint, options, requests),
+        names=s3dlio or botocore,  # obstore would list a folder's placeholder as a file.
+        statuses=botocore,
+        try_listing=s3dlio.try_listing if s3dlio else botocore.has_objects,
+        bucket=botocore,
+        begin_upload=partial(XmlUpload, botocore, requests, parts),
+    )
+    if options.large_writes or options.largest_file_bytes > parts.first_bytes:
+        requests.prepare("write in", root, botocore.connect)
+    return client, requests
+
+
+def _obstore(root: str, endpoint: str, options: StorageOptions, requests: Requests) -> Objects:
+    from raydlio.storage.objects.obstore_client import ObstoreClient
+
+    obstore = ObstoreClient(root, endpoint, options)
+    requests.prepare("reach", root, obstore.connect)
+    return obstore
+
+
+def _azure(root: str, options: StorageOptions, parts: PartSettings, requests: Requests) -> Client:
+    from raydlio.storage.objects.obstore_client import AzureUpload, ObstoreClient, azure_credentials
+
+    try:  # s3dlio is set up only once, and this process may use S3 later.
+        s3_endpoint = choose_endpoint(options.rank)
+    except ConfigError:
+        s3_endpoint = ""
+    s3dlio = S3dlioClient(root, s3_endpoint, options)
+    client = Client(
+        endpoint="",
+        objects=s3dlio,
+        names=s3dlio,
+        statuses=s3dlio,
+        try_listing=s3dlio.try_listing,
+        bucket=None,
+        begin_upload=None,
+    )
+    if azure_credentials() is None:
+        return client
+    part_deadline_s = options.deadline_s * deadlines_for(parts.first_bytes)
+    writer = ObstoreClient(root, "", replace(options, deadline_s=part_deadline_s))
+    return replace(
+        client,
+        statuses=ObstoreClient(root, "", options),
+        begin_upload=partial(AzureUpload, writer, requests, parts),
+    )
