@@ -1,73 +1,64 @@
-"""Small files of settings, read as people really save them."""
+"""Text files that a user writes: UTF-8, with or without a byte order mark, and any line ends."""
 
-import codecs
-import io
+import contextlib
 import os
 import re
 from collections.abc import Iterator
+from typing import TextIO
 
 from raydlio.errors import ConfigError
 
-LARGEST_BYTES = 1_000_000
-
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
-_RESAVE = "Save it as plain UTF-8 text."
+_MOST_CHARACTERS = 1_000_000
+_NOT_UTF8 = re.compile("[\0\udc80-\udcff]")  # NUL, and bytes that the decoder has escaped.
+_CONTROL = re.compile(r"[\x01-\x08\x0b\x0e-\x1f\x7f]")
 
 
 def read_text(path: str | os.PathLike[str], what: str) -> str:
-    """The file's text, with no byte order mark and with `\\n` ending each line."""
-    try:
-        with open(os.path.expanduser(path), "rb") as file:
-            data = file.read(LARGEST_BYTES + 1)
-    except (OSError, ValueError) as error:
-        raise _unreadable(path, what, error) from None
-    if len(data) > LARGEST_BYTES:
+    """The text of a small file, with `\\n` ending each line."""
+    with _open(path, what) as file:
+        text = file.read(_MOST_CHARACTERS + 1)
+    if len(text) > _MOST_CHARACTERS:
         raise ConfigError(f"{path} is larger than 1 MB", f"Check that it is the {what}.")
-    encoding = _encoding_of(data)
-    try:
-        text = data.decode(encoding)
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise ConfigError(f"{path}, line {line}: not {encoding.upper()} text", _RESAVE) from None
-    # Files that were joined with `cat` have a mark at the start of each part.
-    text = re.sub(r"\r*\n|\r", "\n", text.replace("\ufeff", "").removesuffix("\x1a"))
-    if control := re.search(r"[\x00-\x08\x0b\x0e-\x1f\x7f]", text):
+    text = _checked(text, path, first_line=1)
+    if control := _CONTROL.search(text):
         line = text.count("\n", 0, control.start()) + 1
-        raise ConfigError(f"{path}, line {line}: a control character, not text", _RESAVE)
+        raise ConfigError(
+            f"{path}, line {line}: a control character, not text", "Save it as plain UTF-8 text."
+        )
     return text
 
 
 def read_lines(path: str | os.PathLike[str], what: str) -> Iterator[str]:
-    """As `read_text`, a line at a time, for a file of any size."""
+    """The lines of a file of any size."""
+    with _open(path, what) as file:
+        for number, line in enumerate(iter(lambda: file.readline(_MOST_CHARACTERS), ""), 1):
+            if len(line) == _MOST_CHARACTERS:
+                raise ConfigError(
+                    f"{path}, line {number}: longer than 1 MB", f"Check that it is the {what}."
+                )
+            yield _checked(line, path, first_line=number)
+
+
+@contextlib.contextmanager
+def _open(path: str | os.PathLike[str], what: str) -> Iterator[TextIO]:
     try:
-        with open(os.path.expanduser(path), "rb") as file:
-            encoding = _encoding_of(file.peek(4))
-            text = io.TextIOWrapper(file, encoding, errors="replace")
-            for number, line in enumerate(iter(lambda: text.readline(LARGEST_BYTES), ""), 1):
-                if len(line) == LARGEST_BYTES or "\0" in line:
-                    raise ConfigError(f"{path}, line {number}: not a line of text", _RESAVE)
-                yield line.replace("\ufeff", "").removesuffix("\x1a")
+        # Bad bytes are escaped only so that `_checked` can name their line.
+        with open(os.path.expanduser(path), encoding="utf-8-sig", errors="surrogateescape") as file:
+            yield file
     except (OSError, ValueError) as error:
-        raise _unreadable(path, what, error) from None
+        raise ConfigError(
+            f"Cannot read the {what} {path}: {getattr(error, 'strerror', None) or error}",
+            f"Check the path; a relative one starts at {os.getcwd()}.",
+        ) from None
 
 
-def _unreadable(path: str | os.PathLike[str], what: str, error: Exception) -> ConfigError:
-    return ConfigError(
-        f"Cannot read the {what} {path}: {getattr(error, 'strerror', None) or error}",
-        f"Check the path; a relative one starts at {os.getcwd()}.",
-    )
-
-
-def _encoding_of(data: bytes) -> str:
-    for mark, encoding in _MARKS:
-        if data.startswith(mark):
-            return encoding
-    # Without a mark, UTF-16 shows by the zero half of its first character.
-    if data[:2].count(0) == 1:
-        return "utf-16-be" if data[0] == 0 else "utf-16-le"
-    return "utf-8"
+def _checked(text: str, path: str | os.PathLike[str], first_line: int) -> str:
+    if bad := _NOT_UTF8.search(text):
+        line = first_line + text.count("\n", 0, bad.start())
+        raise ConfigError(
+            f"{path}, line {line}: not UTF-8 text (byte 0x{ord(bad[0]) & 0xFF:02x})",
+            "Save it as UTF-8, or convert it from its encoding, as in "
+            "`iconv -f UTF-16 -t UTF-8 OLD > NEW`.",
+        )
+    # Files joined with `cat` have a byte order mark at each part, and `copy` ends them with Ctrl-Z.
+    return text.replace("\ufeff", "").removesuffix("\x1a")

@@ -43,7 +43,7 @@ def test_each_source_wins_over_the_one_before(tmp_path):
     assert os.environ == before
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
 def test_an_env_file_as_people_save_it(tmp_path, encoding):
     text = f"export A={SECRET}\r\n\r\n# note\r\n B = \"{SECRET}\" # note\r\nC='a b'\r\nexport C"
     (tmp_path / "lab.env").write_bytes(text.encode(encoding))

@@ -37,7 +37,7 @@ def test_a_password_in_a_host_is_not_shown():
     assert "hunter2" not in str(caught.value)
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
 def test_a_hostfile_as_people_save_it(tmp_path, encoding):
     text = (
         "a slots=2 max_slots=8\r\n\r\n# rack 2\r\n b\tSlots = 3 # x\r\nc:4\nd max-slots=5\ne\ne\nf"

@@ -32,8 +32,7 @@ def load(tmp_path):
     [
         CLEAN,
         CLEAN.encode("utf-8-sig"),
-        CLEAN.replace("\n", "\r\n").encode("utf-16"),
-        CLEAN.encode("utf-16-le"),
+        CLEAN.replace("\n", "\r\n"),
         CLEAN.replace("\n", "\r"),
         CLEAN.replace("\n", " \t\n"),
         CLEAN.replace(": ", ":\t"),
@@ -42,7 +41,7 @@ def load(tmp_path):
         f"---\n{CLEAN}evaluation:\n...\n",
         "workload:\n" + "".join(f"  {line}\n" for line in CLEAN.splitlines()),
     ],
-    ids=range(11),
+    ids=range(10),
 )
 def test_a_file_as_people_save_it_gives_the_same_workload(load, tmp_path, content):
     workload = load(content)
@@ -76,7 +75,7 @@ def test_anchors_and_merges_work(load):
         ("dataset:\n  data_folder: ${workload.x}\n", "line 2: .*write the value itself"),
         ("dataset:\n  data_folder: ${oc.env:NOT_SET}\n", "line 2: .*NOT_SET, which is not set"),
         (b"train:\n  epochs: \xff\n", "line 2: not UTF-8"),
-        (b"train:\n  epochs: \x00\n", "line 2: a control character"),
+        (b"train:\n  epochs: \x1b\n", "line 2: a control character"),
         ("# only a comment\n", "holds no workload"),
         ("```yaml\nmodel: a\n```\n", "line 1: a Markdown fence"),
         ("model:\n  type: transformer.\n", "line 2: model.type must be"),

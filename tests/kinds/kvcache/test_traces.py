@@ -22,7 +22,6 @@ BURST = (
 SAVED = {
     "clean": str.encode,
     "windows": lambda text: text.replace("\n", "\r\n").encode("utf-8-sig"),
-    "utf-16": lambda text: text.encode("utf-16"),
     "blank lines": lambda text: ("\n" + text.replace("\n", "\n\n")).encode(),
     "upper case": lambda text: text.upper().encode(),
 }

@@ -177,7 +177,7 @@ def test_hydras_ranks_take_a_hosts_cores_in_their_order():
     assert " ".join(f"{each.host}{min(each.cpus)}" for each in seats) == "a0 b0 a1 a2 b1 a3"
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
 def test_a_variables_hostfile_as_people_save_it(encoding, given):
     Path("hosts").write_bytes("a:2 # x\r\n\r\n B\r\nA SLOTS=1\r\n".encode(encoding))
     given("HYDRA_HOST_FILE=hosts")
