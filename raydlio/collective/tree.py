@@ -88,7 +88,7 @@ class SocketTree:
                 self.abort()  # half a step cannot be resumed, and the others must not wait for it
                 raise
 
-    def rehearse(self) -> None:
+    def warm_up(self) -> None:
         """Pass the last step again, unseen. After a sleep the barrier is out of the CPU's caches,
         and would take three times as long."""
         with self._stepping:

@@ -12,8 +12,9 @@ from time import perf_counter
 
 from raydlio.storage.base import Lane, join_key
 
-AT_BARRIER = "at the barrier"
 WAITING_FOR_DATA = "waiting for data"
+COMPUTING = "computing"
+AT_BARRIER = "at the barrier"
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -26,8 +26,8 @@ class RankContext:
     stall_timeout_s: float = 60.0
     spin_s: float = 0.0
     barrier: Callable[[], None] = lambda: None
-    rehearse: Callable[[], None] = lambda: None
-    """Passes a moment in the barrier's own code, and lets other threads run."""
+    warm_barrier: Callable[[], None] = lambda: None
+    """Warms the barrier's code in the CPU cache, and lets other threads run."""
     save_checkpoint: Callable[[int, int], None] = lambda epoch, step: None
     activity: Activity = field(default_factory=Activity)
     steps: StepLog = field(default_factory=StepLog)

@@ -24,7 +24,7 @@ def test_ranks_that_poll_send_no_frame(make_world, sent, monkeypatch):
     sent.clear()
     for _ in range(3):
         world.step()
-        world.trees[0].rehearse()
+        world.trees[0].warm_up()
     assert sent == []
 
 
@@ -35,7 +35,7 @@ def test_a_rank_that_has_stopped_polling_is_woken(make_world, monkeypatch):
     for step in (1, 2, 3):
         waiting = world.arrive([0])
         wait_until(lambda step=step: link.theirs[shared_page.ASLEEP] == step)
-        world.trees[1].rehearse()
+        world.trees[1].warm_up()
         assert not waiting[0].done()
         for passed in world.arrive([1]) + waiting:
             passed.result(PATIENCE_S)

@@ -40,7 +40,7 @@ def test_nobody_passes_before_all_arrive_and_leaving_afterwards_harms_nobody(mak
         for step in range(1, 201):
             if chance.random() < 0.05:
                 time.sleep(0.001)
-            world.trees[rank].rehearse()
+            world.trees[rank].warm_up()
             reached[rank] = step
             world.trees[rank].barrier()
             assert min(reached) >= step

@@ -1,8 +1,9 @@
-"""One rank's epochs, with raydlio's own readers."""
+"""The ranks' side of training: `set_up` once, then `prepare_epoch` and `run_epoch` in turn."""
 
 from __future__ import annotations
 
 import gc
+from dataclasses import dataclass, field
 from itertools import islice
 
 from raydlio.config.workload import Workload
@@ -11,7 +12,7 @@ from raydlio.kinds.training.loaders.models import open_loader
 from raydlio.kinds.training.loaders.reader import PieceReader
 from raydlio.kinds.training.loaders.source import Readers
 from raydlio.kinds.training.steps import Epoch as Epoch
-from raydlio.kinds.training.steps import StepLoop
+from raydlio.kinds.training.steps import StepRecorder, accelerator_for, step_loop
 from raydlio.metrics.reads import ReadLog
 from raydlio.metrics.records import EpochCounters
 from raydlio.rank.context import RankContext
@@ -23,90 +24,97 @@ from raydlio.storage.base import Lane, Storage, StorageOptions
 _DROP_PATIENCE = 10  # In stall timeouts: freeing a large cache shows no progress.
 
 
+@dataclass
 class Trainer:
-    def __init__(self, context: RankContext, workload: Workload, storage: Storage) -> None:
-        self._context = context
-        self._activity = context.activity
-        self._workload = workload
-        self._storage = storage
-        self.reader = PieceReader(context, workload, storage)
-        self._lanes: list[Lane] = []
-        self._loop = StepLoop(context, workload)
+    """What a rank keeps from one task to the next."""
 
-    def prepare(self, epoch: Epoch, shard: Shard) -> None:
-        self._epoch, self._shard = epoch, shard
-        lanes = self._begin("preparing")
-        if epoch.warm_up and self.reader.reads_files:
-            for piece in islice(shard, 1):
-                sum(self.reader.fetch(piece._replace(samples=1), lanes[0]))
-        self.reader.begin_epoch()
-        drops = self._workload.reader.drop_caches and self._storage.evicts
-        if drops and not self._context.local_rank:
-            self._activity.rest(_DROP_PATIENCE * self._context.stall_timeout_s)
-            page_cache.drop_all()
-
-    def run(self) -> EpochCounters:
-        context, epoch = self._context, self._epoch
-        log = ReadLog(epoch.sampled_reads, (context.rank, epoch.number))
-        lanes = self._begin(epoch.phase, log)
-        accelerator = self._loop.accelerator(epoch)
-        meter, retries = StorageMeter(self._storage), self._storage.retries
-        recorder, cpu = Recorder(log, samples_host=not context.local_rank), CpuMeter()
-        readers = Readers(self.reader.read, lanes, self._note_failure, cpu.count_reader)
-        batches = open_loader(epoch.reading, self.reader, readers, self._shard, epoch.batch_size)
-        recorder.start()
-        try:
-            context.meet()
-            cpu.start()
-            origin, began = self._loop.run(epoch, batches, accelerator)
-        finally:
-            batches.close()
-            recorder.stop()
-        return EpochCounters(
-            rank=context.rank,
-            phase=epoch.phase,
-            epoch=epoch.number,
-            bytes_read=batches.bytes_read,
-            requests=sum(lane.requests for lane in lanes),
-            lookups=sum(lane.lookups for lane in lanes),
-            endpoint=self._storage.endpoint,
-            cached_share=self.reader.cache.cached_share,
-            retries=self._storage.retries - retries,
-            bytes_from_storage=meter.bytes_from_storage(batches.bytes_read),
-            planned_compute_s=accelerator.planned_s,
-            start_s=began - origin,
-            late_wake_s=accelerator.late_s,
-            latest_wake_s=accelerator.latest_s,
-            peak_memory_bytes=peak_memory_bytes(),
-            cpu=cpu.counters(),
-            reads=log.counters(origin),
-            host_samples=recorder.host_samples(origin),
-        )
-
-    def _note_failure(self, key: str) -> None:
-        self._activity.failed_key = key
-
-    def _begin(self, phase: str, log: ReadLog | None = None) -> list[Lane]:
-        reading = self._epoch.reading
-        if len(self._lanes) != reading.reads_in_flight:
-            self._lanes = [Lane(reading.request_bytes, i) for i in range(reading.reads_in_flight)]
-        for lane in self._lanes:
-            lane.reset(log.append if log else None)
-        self._activity.begin(phase, self._epoch.number, self._lanes, self._storage.root)
-        return self._lanes
+    workload: Workload
+    storage: Storage
+    reader: PieceReader
+    steps: StepRecorder
+    lanes: list[Lane] = field(default_factory=list)
+    epoch: Epoch = field(init=False)
+    shard: Shard = field(init=False)
 
 
 def set_up(
     context: RankContext, workload: Workload, location: str, options: StorageOptions
 ) -> None:
-    context.state[Trainer] = Trainer(context, workload, context.open_storage(location, options))
+    storage = context.open_storage(location, options)
+    reader = PieceReader(context, workload, storage)
+    context.state[Trainer] = Trainer(workload, storage, reader, StepRecorder(context, workload))
     gc.freeze()  # A full collection of all that Ray has imported would hold up a step.
 
 
 def prepare_epoch(context: RankContext, epoch: Epoch, shard: Shard) -> None:
-    context.state[Trainer].prepare(epoch, shard)
+    """All that is not timed."""
+    trainer: Trainer = context.state[Trainer]
+    trainer.epoch, trainer.shard = epoch, shard
+    lanes = _begin_phase(context, trainer, "preparing")
+    if epoch.warm_up and trainer.reader.reads_files:
+        for piece in islice(shard, 1):
+            sum(trainer.reader.fetch(piece._replace(samples=1), lanes[0]))
+    trainer.reader.begin_epoch()
+    if trainer.workload.reader.drop_caches and trainer.storage.evicts and context.local_rank == 0:
+        context.activity.rest(_DROP_PATIENCE * context.stall_timeout_s)
+        page_cache.drop_all()
 
 
 def run_epoch(context: RankContext) -> EpochCounters:
     trainer: Trainer = context.state[Trainer]
-    return trainer.run()
+    epoch, storage, reader = trainer.epoch, trainer.storage, trainer.reader
+
+    def note_failure(key: str) -> None:
+        context.activity.failed_key = key
+
+    reads = ReadLog(epoch.sampled_reads, (context.rank, epoch.number))
+    lanes = _begin_phase(context, trainer, epoch.phase, reads)
+    accelerator = accelerator_for(context, trainer.workload, epoch)
+    storage_meter, retries_before = StorageMeter(storage), storage.retries
+    recorder, cpu = Recorder(reads, samples_host=context.local_rank == 0), CpuMeter()
+    readers = Readers(reader.read, lanes, note_failure, cpu.count_reader)
+    batches = open_loader(epoch.reading, reader, readers, trainer.shard, epoch.batch_size)
+
+    recorder.start()
+    try:
+        context.meet()
+        cpu.start()
+        step_loop(context, epoch, batches, accelerator, trainer.steps)
+    finally:
+        batches.close()
+        recorder.stop()
+
+    origin = trainer.steps.run_began
+    return EpochCounters(
+        rank=context.rank,
+        phase=epoch.phase,
+        epoch=epoch.number,
+        bytes_read=batches.bytes_read,
+        requests=sum(lane.requests for lane in lanes),
+        lookups=sum(lane.lookups for lane in lanes),
+        endpoint=storage.endpoint,
+        cached_share=reader.cache.cached_share,
+        retries=storage.retries - retries_before,
+        bytes_from_storage=storage_meter.bytes_from_storage(batches.bytes_read),
+        planned_compute_s=accelerator.planned_s,
+        start_s=trainer.steps.epoch_began - origin,
+        late_wake_s=accelerator.late_s,
+        latest_wake_s=accelerator.latest_s,
+        peak_memory_bytes=peak_memory_bytes(),
+        cpu=cpu.counters(),
+        reads=reads.counters(origin),
+        host_samples=recorder.host_samples(origin),
+    )
+
+
+def _begin_phase(
+    context: RankContext, trainer: Trainer, phase: str, reads: ReadLog | None = None
+) -> list[Lane]:
+    """Returns the lanes, with their counters reset and their buffers kept."""
+    reading = trainer.epoch.reading
+    if len(trainer.lanes) != reading.reads_in_flight:
+        trainer.lanes = [Lane(reading.request_bytes, i) for i in range(reading.reads_in_flight)]
+    for lane in trainer.lanes:
+        lane.reset(reads.append if reads else None)
+    context.activity.begin(phase, trainer.epoch.number, trainer.lanes, trainer.storage.root)
+    return trainer.lanes

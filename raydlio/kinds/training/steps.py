@@ -1,7 +1,9 @@
-"""The steps of one rank: wait for a batch, sleep for the compute time, meet the others."""
+"""The step loop of one rank: wait for a batch, sleep for the compute time, meet the others."""
 
 from __future__ import annotations
 
+import contextlib
+from collections.abc import Iterator
 from dataclasses import dataclass
 from time import perf_counter
 
@@ -12,13 +14,13 @@ from raydlio.kinds.training.read_plan import Reading
 from raydlio.metrics.records import PHASES, Phase
 from raydlio.metrics.step_merging import Merging
 from raydlio.rank.accelerator import Accelerator
-from raydlio.rank.activity import AT_BARRIER, WAITING_FOR_DATA
+from raydlio.rank.activity import AT_BARRIER, COMPUTING, WAITING_FOR_DATA
 from raydlio.rank.context import RankContext
 
 
 @dataclass(frozen=True, kw_only=True)
 class Epoch:
-    """The driver's orders for one epoch's training or evaluation, the same for every rank."""
+    """One epoch of training or evaluation, as the driver sends it to every rank."""
 
     phase: Phase
     number: int
@@ -28,84 +30,106 @@ class Epoch:
     checkpoint_steps: range = range(0)
     """The steps after which the loop calls the context's `save_checkpoint`."""
     sampled_reads: int = 0
-    """How many of its reads each rank keeps one by one."""
+    """How many single reads each rank keeps, besides its histogram of all."""
     step_block: int = 1
     """Above 1, step records are merged in blocks of this many."""
     warm_up: bool = False
     """First read one sample untimed, so that a short trial does not measure a library's start."""
 
 
-class StepLoop:
+def step_loop(
+    context: RankContext,
+    epoch: Epoch,
+    batches: BatchSource,
+    accelerator: Accelerator,
+    recorder: StepRecorder,
+) -> None:
+    activity = context.activity  # The watchdog reads it from another thread.
+    exchanges_gradients = epoch.phase == "train" and context.ranks > 1
+
+    with recorder.recording(epoch, batches):
+        asked = recorder.epoch_began
+        batches.start()
+        for step in range(1, epoch.steps + 1):
+            activity.step, activity.state = step, WAITING_FOR_DATA
+            batches.next_batch()
+            loaded = perf_counter()
+
+            activity.state = COMPUTING
+            batches.refill()  # This and the recording pass within the compute time, and cost no AU.
+            recorder.record_previous_step()
+            ended = synced = computed = accelerator.compute(loaded)
+
+            if exchanges_gradients:  # So the slowest rank sets the pace.
+                activity.state = AT_BARRIER
+                context.barrier()
+                ended = synced = perf_counter()
+
+            if step in epoch.checkpoint_steps:
+                context.save_checkpoint(epoch.number, step)
+                ended = perf_counter()
+
+            recorder.unrecorded = (step, asked, loaded, computed, synced, ended)
+            asked = ended
+        batches.close(wait=True)
+    activity.state = ""
+
+
+def accelerator_for(context: RankContext, workload: Workload, epoch: Epoch) -> Accelerator:
+    is_training = epoch.phase == "train"
+    time = workload.train.computation_time if is_training else workload.evaluation.eval_time
+    seed = (workload.train.seed % 2**64, context.rank, epoch.number, is_training)
+    return Accelerator(time, seed, context.activity, context.spin_s, context.warm_barrier)
+
+
+class StepRecorder:
+    """Turns the loop's clock readings into rows of the rank's `StepLog`, for a whole run."""
+
     def __init__(self, context: RankContext, workload: Workload) -> None:
-        self._context, self._workload = context, workload
-        self._origin: float | None = None
+        self._log, self._activity, self._workload = context.steps, context.activity, workload
+        self._warm_up_steps = workload.output.metric.exclude_start_steps
+        self.run_began = self.epoch_began = 0.0
+        self.unrecorded: tuple[int, float, float, float, float, float] | None = None
+        """The last step that has ended, until it is recorded."""
 
-    def accelerator(self, epoch: Epoch) -> Accelerator:
-        context, workload, training = self._context, self._workload, epoch.phase == "train"
-        time = workload.train.computation_time if training else workload.evaluation.eval_time
-        seed = (workload.train.seed % 2**64, context.rank, epoch.number, training)
-        return Accelerator(time, seed, context.activity, context.spin_s, context.rehearse)
-
-    def run(
-        self, epoch: Epoch, batches: BatchSource, accelerator: Accelerator
-    ) -> tuple[float, float]:
-        """Returns when the run and when this epoch began."""
+    @contextlib.contextmanager
+    def recording(self, epoch: Epoch, batches: BatchSource) -> Iterator[None]:
+        """Starts the epoch's clock. Every step that ends is recorded, even if the epoch fails."""
+        self._epoch, self._phase, self._batches = epoch, PHASES.index(epoch.phase), batches
+        # A step counts the bytes that were read between the last batch's arrival and its own.
+        self._bytes_before = self._bytes_after = 0
         merging = Merging(epoch.step_block, metric_window(self._workload, epoch.steps))
-        with self._context.steps.merged(merging):
-            return self._steps(epoch, batches, accelerator)
+        with self._log.merged(merging):
+            self.epoch_began = perf_counter()
+            self.run_began = self.run_began or self.epoch_began
+            try:
+                yield
+                self._bytes_after = batches.bytes_read  # The last step also counts any read since.
+            finally:
+                self.record_previous_step()
+                del self._batches
 
-    def _steps(
-        self, epoch: Epoch, batches: BatchSource, accelerator: Accelerator
-    ) -> tuple[float, float]:
-        activity, record = self._context.activity, self._context.steps.append
-        phase, number, batch_size = PHASES.index(epoch.phase), epoch.number, epoch.batch_size
-        # Training exchanges gradients each step, so the slowest rank sets the pace.
-        barrier = (
-            self._context.barrier if epoch.phase == "train" and self._context.ranks > 1 else None
-        )
-        began = asked = perf_counter()
-        origin = self._origin = self._origin or asked
-        checkpoint_steps, recorded_bytes = epoch.checkpoint_steps, 0
-        skipped = self._workload.output.metric.exclude_start_steps
-        passed: tuple[float, ...] = ()
-
-        def record_passed() -> None:
-            step, asked, loaded, computed, synced, saved, read_bytes = passed
-            times = (loaded - asked, computed - loaded, synced - computed, saved - synced)
-            record((phase, number, step, asked - origin, *times, batch_size, read_bytes))
-            activity.done = int(step)
-            if step > skipped:
+    def record_previous_step(self) -> None:
+        if self.unrecorded:
+            step, asked, loaded, computed, synced, ended = self.unrecorded
+            self.unrecorded = None
+            self._log.append(
+                (
+                    self._phase,
+                    self._epoch.number,
+                    step,
+                    asked - self.run_began,
+                    loaded - asked,
+                    computed - loaded,
+                    synced - computed,
+                    ended - synced,
+                    self._epoch.batch_size,
+                    self._bytes_after - self._bytes_before,
+                )
+            )
+            activity = self._activity
+            activity.done = step
+            if step > self._warm_up_steps:
                 activity.compute_s += computed - loaded
                 activity.steps_s += synced - asked
-
-        batches.start()
-        try:
-            for step in range(1, epoch.steps + 1):
-                activity.step, activity.state = step, WAITING_FOR_DATA
-                batches.next_batch()
-                loaded = perf_counter()
-                # Bookkeeping is done inside the compute time, so that it costs no AU.
-                activity.state = "computing"
-                batches.refill()
-                if passed:
-                    record_passed()
-                    passed = ()
-                read_bytes = batches.bytes_read - recorded_bytes
-                recorded_bytes += read_bytes
-                saved = synced = computed = accelerator.compute(loaded)
-                if barrier:
-                    activity.state = AT_BARRIER
-                    barrier()
-                    saved = synced = perf_counter()
-                if step in checkpoint_steps:
-                    self._context.save_checkpoint(number, step)
-                    saved = perf_counter()
-                passed = (step, asked, loaded, computed, synced, saved, read_bytes)
-                asked = saved
-            batches.close(wait=True)
-            passed = (*passed[:-1], passed[-1] + batches.bytes_read - recorded_bytes)
-        finally:
-            if passed:
-                record_passed()
-        activity.state = ""
-        return origin, began
+        self._bytes_before, self._bytes_after = self._bytes_after, self._batches.bytes_read

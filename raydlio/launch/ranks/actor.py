@@ -100,7 +100,7 @@ def join(context: RankContext, name: str, membership: Membership, timeout_s: flo
     listener = context.state.pop(Listener)
     group = join_group(name, context.ranks, membership, listener, timeout_s)
     context.barrier = group.barrier
-    context.rehearse = group.tree.rehearse
+    context.warm_barrier = group.tree.warm_up
     context.activity.state = ""
 
 

@@ -20,7 +20,7 @@ from typing import Any
 
 from raydlio.config.workload import Workload
 from raydlio.errors import RaydlioError, RunError, UsageError
-from raydlio.kinds.training.steps import Epoch, StepLoop
+from raydlio.kinds.training.steps import Epoch, StepRecorder, accelerator_for, step_loop
 from raydlio.kinds.training.user_loader import guardian
 from raydlio.kinds.training.user_loader.sources import LoaderFunction, Sources
 from raydlio.kinds.training.user_loader.usage import Usage, UsageMeter
@@ -47,7 +47,8 @@ class EpochUsage:
 @dataclass
 class _Installed:
     function: LoaderFunction
-    loop: StepLoop
+    workload: Workload
+    steps: StepRecorder
     meter: UsageMeter
     iterable: Iterable[Any] = ()
 
@@ -138,7 +139,9 @@ def load(
         if str(vars(module).get("__file__") if module else "").startswith(folder):
             ship(module)
     meter = UsageMeter(rank_pids, not context.local_rank, context.state[subprocess.Popen].pid)
-    context.state[_Installed] = _Installed(function, StepLoop(context, workload), meter)
+    context.state[_Installed] = _Installed(
+        function, workload, StepRecorder(context, workload), meter
+    )
     gc.freeze()
 
 
@@ -162,10 +165,10 @@ def run_epoch(context: RankContext, epoch: Epoch) -> EpochUsage:
     own: _Installed = context.state[_Installed]
     batches, own.iterable = UserBatches(own.iterable, epoch.steps, own.meter), ()
     context.activity.begin("train", epoch.number)
-    accelerator = own.loop.accelerator(epoch)
+    accelerator = accelerator_for(context, own.workload, epoch)
     own.meter.start()
     context.meet()
-    own.loop.run(epoch, batches, accelerator)
+    step_loop(context, epoch, batches, accelerator, own.steps)
     return EpochUsage(batches.usage, batches.bytes_read, own.meter.workers, own.meter.queued_s())
 
 
