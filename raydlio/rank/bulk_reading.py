@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import groupby
 from time import perf_counter
 from typing import NamedTuple
@@ -24,14 +25,14 @@ class ByteRange(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class BulkRead:
-    """The driver's orders, the same for every rank."""
+    """How to read, as the driver sends it to every rank."""
 
     location: str
     direct: bool
     threads: int
     request_bytes: int
     shares_requests: bool = False
-    """Whether a free thread takes the next request, in place of a run of its own."""
+    """Whether threads take requests from one queue, instead of each reading a contiguous run."""
     name: str = ""
     seconds: float = float("inf")
     """Start no request after this long."""
@@ -54,36 +55,48 @@ def read_ranges(
 ) -> RankTransfer:
     """All ranks start together, and read the ranges in order.
 
-    The runs in `first` are read before any of those, such as headers that say where they lie.
+    The runs in `first` are read before them: headers that give the ranges' offsets, for one.
     """
     storage = context.open_storage(order.location, StorageOptions(direct=order.direct))
     lanes = [Lane(order.request_bytes, number) for number in range(order.threads)]
     for lane in lanes:
         lane.reset(log)
     context.activity.begin(order.name or "reading", 0, lanes, order.location)
-    meter, retries = StorageMeter(storage), storage.retries
     runs: Sequence[Iterable[ByteRange]]
     if order.shares_requests:  # Threads may share a list's iterator, but not a generator.
         runs = [iter(list(_requests(ranges, order.request_bytes)))] * order.threads
     else:
         runs = list(_runs(ranges, order.threads, order.request_bytes))
+
+    def read_all() -> None:
+        until = perf_counter() + order.seconds
+        for stage in filter(None, (first, runs)):
+            for_each(stage, partial(_read_run, storage, until), context.activity)
+
+    return timed_load(context, storage, order.name, read_all)
+
+
+def timed_load(
+    context: RankContext, storage: Storage, name: str, read_all: Callable[[], None]
+) -> RankTransfer:
+    """Time `read_all` between two barriers. It reads on the lanes of the rank's activity."""
+    meter, retries_before = StorageMeter(storage), storage.retries
     context.meet()
-    started_unix_s, began, cpu_s = time.time(), perf_counter(), time.process_time()
-    until = began + order.seconds
-    for stage in filter(None, (first, runs)):
-        for_each(stage, lambda run, lane: _read_run(storage, run, lane, until), context.activity)
-    own_s, cpu_s = perf_counter() - began, time.process_time() - cpu_s
+    started_unix_s, began, cpu_before_s = time.time(), perf_counter(), time.process_time()
+    read_all()
+    own_s, cpu_s = perf_counter() - began, time.process_time() - cpu_before_s
     context.meet()
-    size_bytes = sum(lane.bytes_read for lane in lanes)
+    duration_s = perf_counter() - began
+    size_bytes = sum(lane.bytes_read for lane in context.activity.lanes)
     return RankTransfer(
         rank=context.rank,
         operation="load",
-        name=order.name,
+        name=name,
         started_unix_s=started_unix_s,
         own_s=own_s,
-        duration_s=perf_counter() - began,
+        duration_s=duration_s,
         bytes=size_bytes,
-        retries=storage.retries - retries,
+        retries=storage.retries - retries_before,
         bytes_from_storage=meter.bytes_from_storage(size_bytes),
         cpu_s=cpu_s,
     )
@@ -115,7 +128,7 @@ def _runs(
         yield run
 
 
-def _read_run(storage: Storage, run: Iterable[ByteRange], lane: Lane, until: float) -> None:
+def _read_run(storage: Storage, until: float, run: Iterable[ByteRange], lane: Lane) -> None:
     for key, ranges in groupby(run, lambda each: each.key):
         lane.opened_at = perf_counter()
         with storage.open(key, lane) as source:

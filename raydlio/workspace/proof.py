@@ -14,6 +14,8 @@ from raydlio.workspace.record import FOLDER, RENEW_S, LeaseRecord
 
 Recipes = Collection[type[Recipe]]
 
+MOVE_AWAY = "Another program writes there. Move that file away, or use another folder."
+
 
 class Proof:
     """Threads may share one."""
@@ -87,11 +89,15 @@ class Proof:
                 raise DatasetError(
                     f"{self.storage.uri(key)} has appeared since this job began, and raydlio did "
                     "not write it",
-                    "Another program writes there. Move that file away, or use another folder.",
+                    MOVE_AWAY,
                 )
 
         lane.key, lane.busy_since = key, perf_counter()
-        self.storage.write(key, checked_last(self.storage, chunks, require_free))
+        if self.storage.writes_in_place:
+            require_free()
+        else:
+            chunks = checked_last(chunks, require_free)
+        self.storage.write(key, chunks)
         lane.busy_since = 0.0
 
     def began(self, upload: Upload) -> bool:
@@ -108,19 +114,10 @@ class Proof:
         return (entry for entry in self.entries if entry[0].names(key))
 
 
-def checked_last(
-    storage: Storage, chunks: Iterable[Chunk], check: Callable[[], None]
-) -> Iterable[Chunk]:
-    """The same chunks. `check` comes at the last moment before their file takes its name."""
-
-    def and_then_check() -> Iterator[Chunk]:
-        yield from chunks
-        check()
-
-    if storage.writes_in_place:
-        check()
-        return chunks
-    return and_then_check()
+def checked_last(chunks: Iterable[Chunk], check: Callable[[], None]) -> Iterator[Chunk]:
+    """The same chunks. `check` runs after the last, just before the file is given its name."""
+    yield from chunks
+    check()
 
 
 def recover(

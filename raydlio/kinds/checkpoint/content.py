@@ -40,7 +40,7 @@ class CheckpointContent:
 
     @classmethod
     def beginning_with(cls, sector: bytes, key: str, size_bytes: int) -> CheckpointContent:
-        """That of the file whose first sector this is, whatever its run's seed was."""
+        """The content of the file that begins with this sector, whatever its run's seed was."""
         content = cls("", key, size_bytes)
         content._tag = int(_add_up(_sectors(memoryview(sector)))[0])
         return content

@@ -17,7 +17,8 @@ from raydlio.config.locations import (
 from raydlio.config.presets import presets
 from raydlio.config.workload import Workload
 from raydlio.errors import ConfigError, StorageError
-from raydlio.kinds.checkpoint import loader, saver, warnings
+from raydlio.kinds.checkpoint import rank as tasks
+from raydlio.kinds.checkpoint import warnings
 from raydlio.kinds.checkpoint.figures import CheckpointFigures, transfer, transfer_figures
 from raydlio.kinds.checkpoint.folder import CheckpointFolder, Loadable
 from raydlio.kinds.checkpoint.folder_tasks import flush
@@ -191,7 +192,7 @@ class Checkpointing(Job[CheckpointResult]):
         for number in range(1, count + 1):
             stage = Progress(f"saving checkpoint {number}/{count}")
             try:
-                saved = group.all(saver.save, number, after_s, stage=stage)
+                saved = group.all(tasks.save, number, after_s, stage=stage)
             except StorageError as error:
                 error.hint += (
                     f" The next run in {self.location} removes what this one left of "
@@ -217,7 +218,7 @@ class Checkpointing(Job[CheckpointResult]):
         workload, count = self.workload, self._reads
         threads, request_bytes = plan_loading(workload, objects=is_object_location(self.location))
         for number, (name, loadable) in enumerate(zip(_names(count), self._found, strict=True), 1):
-            order = loader.Load(
+            order = tasks.Load(
                 number=number,
                 name=name,
                 seed=loadable.seed,
@@ -228,9 +229,7 @@ class Checkpointing(Job[CheckpointResult]):
             )
             stage = Progress(f"loading checkpoint {number}/{count}")
             own = [[sizes] for sizes in loadable.sizes_by_rank].__getitem__
-            self._record(
-                group, stage, group.all(loader.load, order, per_rank_args=own, stage=stage)
-            )
+            self._record(group, stage, group.all(tasks.load, order, per_rank_args=own, stage=stage))
 
     def _record(self, group: RankGroup, stage: Progress, parts: Sequence[RankTransfer]) -> None:
         self._records += parts

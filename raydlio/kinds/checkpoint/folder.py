@@ -13,9 +13,10 @@ from raydlio.config.locations import NULL, Location
 from raydlio.config.workload import Workload
 from raydlio.errors import DatasetError, UsageError
 from raydlio.kinds.checkpoint import folder_tasks as tasks
-from raydlio.kinds.checkpoint import saver, warnings
+from raydlio.kinds.checkpoint import warnings
 from raydlio.kinds.checkpoint.marker import NAME, Marker, describe
 from raydlio.kinds.checkpoint.plan import CheckpointPlan, Layout
+from raydlio.kinds.checkpoint.rank import set_up_saves
 from raydlio.kinds.checkpoint.recipe import CheckpointRecipe
 from raydlio.metrics.progress import Progress
 from raydlio.rank.workspace import remove_files
@@ -87,7 +88,7 @@ class CheckpointFolder:
         *,
         shared: bool = False,
     ) -> None:
-        """Replace raydlio's own earlier checkpoints of these names, unless anything is amiss.
+        """Replace raydlio's own earlier checkpoints of these names. Checks first.
 
         Hosts may each have a disk of their own, unless the folder has to be `shared`.
         """
@@ -99,15 +100,15 @@ class CheckpointFolder:
         old = self._own_files(group, sites, checkpoints, records)
         for site in sites:
             self._require_room(group, site, old, len(checkpoints))
-        stewards = [site[0] for site in sites]
+        site_leaders = [site[0] for site in sites]
         if count := sum(map(len, old)):
             removing = Progress("removing an earlier run's checkpoints", total=count, unit="files")
             order = (remove_files, self.location, CheckpointRecipe, records)
             # The markers go first, so that no checkpoint looks finished while it is being removed.
-            group.all(*order, recipe.markers(), ranks=stewards, stage=removing)
+            group.all(*order, recipe.markers(), ranks=site_leaders, stage=removing)
             group.all(*order, per_rank_args=lambda rank: [list(old[rank])], stage=removing)
             # Or the filesystem would free their blocks while the first save is timed.
-            group.all(tasks.flush, ranks=stewards, stage=removing)
+            group.all(tasks.flush, ranks=site_leaders, stage=removing)
         gone = [
             each for each in earlier if CheckpointRecipe(**each.recipe or {}).is_part_of(recipe)
         ]
@@ -123,7 +124,7 @@ class CheckpointFolder:
             fsync=plan.fsync,
             layout=describe(self.layout),
         )
-        group.all(saver.set_up, self.layout, marker, per_rank_args=lambda r: [r in stewards])
+        group.all(set_up_saves, self.layout, marker, per_rank_args=lambda r: [r in site_leaders])
 
     def find(self, group: RankGroup, checkpoints: Sequence[str], rank_shift: int) -> list[Loadable]:
         """Refuses a checkpoint that is unfinished, or has other files than this run would save."""
@@ -171,12 +172,12 @@ class CheckpointFolder:
         checkpoints: Sequence[str],
         records: Sequence[LeaseRecord],
     ) -> list[dict[str, int]]:
-        """The sizes of the files that earlier runs left, dealt to ranks that can reach them."""
-        stewards = [site[0] for site in sites]
-        listed = group.all(tasks.list_files, checkpoints, ranks=stewards, stage=_PREPARING)
+        """The sizes of the files that earlier runs left, shared out among ranks that reach them."""
+        site_leaders = [site[0] for site in sites]
+        listed = group.all(tasks.list_files, checkpoints, ranks=site_leaders, stage=_PREPARING)
         shares: dict[int, list[str]] = {rank: [] for rank in range(group.ranks)}
         for site, keys in zip(sites, listed, strict=True):
-            # A rank deletes what it will write again: its host may cache another's file for long.
+            # Each rank deletes the files that it will rewrite, since its host may cache old ones.
             writers = {file.name: rank for rank in site for file in self.layout.files(rank)}
             for place, key in enumerate(keys):
                 shares[writers.get(key.partition("/")[2], site[place % len(site)])].append(key)

@@ -31,19 +31,21 @@ class FoundFile(NamedTuple):
 
 @dataclass(frozen=True)
 class Traits:
+    """What a rank found out about the folder's storage."""
+
     has_cache: bool
     caching: Caching
     syncs: bool = True
 
 
-@dataclass(frozen=True)
-class Place:
+class _Folder(NamedTuple):
     storage: Storage
 
 
 def storage_of(context: RankContext) -> Storage:
-    place: Place = context.state[Place]
-    return place.storage
+    """The checkpoint folder, as `set_up` opened it."""
+    folder: _Folder = context.state[_Folder]
+    return folder.storage
 
 
 def set_up(
@@ -63,7 +65,7 @@ def set_up(
         largest_file_bytes=largest_bytes,
     )
     storage = context.open_storage(location, options)
-    context.state[Place] = Place(storage)
+    context.state[_Folder] = _Folder(storage)
     if context.local_rank == 0:
         try:
             storage.check(writing=writing)
@@ -100,20 +102,21 @@ def list_files(context: RankContext, checkpoints: Sequence[str]) -> list[str]:
 def prove(
     context: RankContext, records: Sequence[LeaseRecord], keys: Sequence[str]
 ) -> dict[str, FoundFile | None]:
+    """The size of each file, and whether raydlio wrote it. None for one that is missing."""
     proof = Proof(storage_of(context), records, [CheckpointRecipe])
 
     def look(storage: Storage, key: str, lane: Lane) -> FoundFile | None:
         status = proof.status(key, lane)
         match = proof.match(key, lane, status) if status else None
-        return (
-            FoundFile(status.size_bytes, ours=bool(match)) if status and match is not None else None
-        )
+        if not status or match is None:
+            return None
+        return FoundFile(status.size_bytes, ours=bool(match))
 
     return _each(context, keys, look)
 
 
 def inspect(context: RankContext, keys: Sequence[str]) -> dict[str, FoundFile | None]:
-    """For loading, which needs only a sign of whose a file is."""
+    """The size and owner of each file, by its first bytes. Enough to load it, not to delete it."""
 
     def look(storage: Storage, key: str, lane: Lane) -> FoundFile | None:
         try:  # Opening a file makes an NFS client ask its server again, and `stat` does not.

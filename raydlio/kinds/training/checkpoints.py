@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from raydlio.config.host_plan import HostPlan
 from raydlio.config.locations import Location
 from raydlio.config.workload import Workload
-from raydlio.kinds.checkpoint import saver as tasks
+from raydlio.kinds.checkpoint import rank as tasks
 from raydlio.kinds.checkpoint import warnings
 from raydlio.kinds.checkpoint.figures import (
     Overlap,
