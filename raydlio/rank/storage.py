@@ -1,4 +1,4 @@
-"""What a rank can tell of a location: its mount or endpoints, its capabilities and its room."""
+"""A rank's tasks on a whole location: its mount, its capabilities, its free space, a flush."""
 
 from __future__ import annotations
 
@@ -8,9 +8,11 @@ from dataclasses import asdict
 from raydlio.config.locations import is_object_location
 from raydlio.metrics.hosts import StorageFacts
 from raydlio.rank.context import RankContext
-from raydlio.storage.base import PROBED, Capabilities
+from raydlio.storage.base import PROBED, Capabilities, Storage
 from raydlio.storage.mounts import Mount, mount_of
 from raydlio.storage.objects.endpoints import endpoints_of
+
+FLUSH_PATIENCE = 10  # In stall timeouts: writing back the page cache shows no progress.
 
 
 def describe(context: RankContext, locations: Sequence[str]) -> list[StorageFacts]:
@@ -19,6 +21,7 @@ def describe(context: RankContext, locations: Sequence[str]) -> list[StorageFact
 
 
 def probed(context: RankContext, location: str) -> Capabilities | None:
+    """The capabilities that this rank has found, for the other ranks to `adopt`."""
     return PROBED.get(location)
 
 
@@ -33,6 +36,13 @@ def room(context: RankContext, location: str) -> tuple[int | None, int | None]:
         return None, None
     storage = context.open_storage(location)
     return storage.free_bytes(), storage.free_files()
+
+
+def flush_storage(context: RankContext, storage: Storage) -> None:
+    """Before a timed load: dirty pages cannot be evicted, so it would read them from memory."""
+    context.activity.begin("flushing")
+    context.activity.rest(FLUSH_PATIENCE * context.stall_timeout_s)
+    storage.flush()
 
 
 def _describe(location: str) -> StorageFacts:

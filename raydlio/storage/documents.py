@@ -18,10 +18,7 @@ def load_document(
     """None if the file is missing. `hint` says what to do about a damaged one."""
     try:
         content = json.loads(storage.read_bytes(key))
-        if content["format_version"] > version:
-            raise DatasetError(
-                f"{storage.uri(key)} was written by a later raydlio", "Upgrade raydlio."
-            )
+        require_known_version(content, version, storage.uri(key))
         return build(content)
     except NotFoundError:
         return None
@@ -29,3 +26,8 @@ def load_document(
         raise DatasetError(
             f"{storage.uri(key)} is damaged: {type(error).__name__}: {error}", hint
         ) from None
+
+
+def require_known_version(content: dict[str, Any], version: int, uri: str) -> None:
+    if content["format_version"] > version:
+        raise DatasetError(f"{uri} was written by a later raydlio", "Upgrade raydlio.")

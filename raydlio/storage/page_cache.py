@@ -1,4 +1,4 @@
-"""Asking the kernel about a file's cached pages, and dropping them off the reader's path."""
+"""A file's pages in the kernel's cache: counting them, writing them back and dropping them."""
 
 from __future__ import annotations
 
@@ -12,15 +12,20 @@ import threading
 from pathlib import Path
 
 from raydlio.errors import StorageError
-from raydlio.storage.writeback import write_back
 from raydlio.units import MIB
 
 _CACHESTAT = 451  # The same number on every architecture, since Linux 6.5.
 _BACKGROUND_FROM_BYTES = MIB  # A smaller file's pages are freed sooner than a thread wakes.
 _MAX_WAITING_FILES = 64
 _DROP_CACHES = Path("/proc/sys/vm/drop_caches")
+_WINDOW_BYTES = 8 * MIB
+_WINDOWS_IN_FLIGHT = 8
+_START, _START_AND_WAIT = 2, 7  # The flags of sync_file_range(2).
+_UNSUPPORTED = (errno.ENOSYS, errno.EINVAL, errno.ESPIPE, errno.EOPNOTSUPP)
 
 _libc = ctypes.CDLL(None)
+_sync_file_range = ctypes.CDLL(None, use_errno=True).sync_file_range
+_sync_file_range.argtypes = (ctypes.c_int, ctypes.c_int64, ctypes.c_int64, ctypes.c_uint)
 _Range, _Counts = ctypes.c_uint64 * 2, ctypes.c_uint64 * 5
 
 
@@ -47,11 +52,38 @@ def drop_all() -> None:
         ) from None
 
 
-class Dropper:
-    """Drops the pages of files that are done with.
+class WriteBehind:
+    """Sends a large file to its device while it is still being written.
 
-    In a real job the kernel frees them in the background, so a large file's do not hold up its
-    reader here either. Pages that stay are no error: the file's next reader drops them first.
+    Left alone, the kernel lets gigabytes of dirty pages pile up while the device idles, and a
+    final fsync then waits for all of them, with no sign of progress.
+    """
+
+    def __init__(self, fd: int) -> None:
+        self._fd = fd
+        self._started_bytes = 0
+
+    def written(self, size_bytes: int) -> None:
+        while size_bytes - self._started_bytes >= _WINDOW_BYTES:
+            _sync(self._fd, self._started_bytes, _WINDOW_BYTES, _START)
+            if (old := self._started_bytes - _WINDOWS_IN_FLIGHT * _WINDOW_BYTES) >= 0:
+                _sync(self._fd, old, _WINDOW_BYTES, _START_AND_WAIT)
+                os.posix_fadvise(self._fd, old, _WINDOW_BYTES, os.POSIX_FADV_DONTNEED)
+            self._started_bytes += _WINDOW_BYTES
+
+
+def _sync(fd: int, offset: int, length: int, flags: int) -> None:
+    failed = _sync_file_range(fd, offset, length, flags)
+    # A write error is reported only once, so it must not be dropped here.
+    if failed and (number := ctypes.get_errno()) not in _UNSUPPORTED:
+        raise OSError(number, os.strerror(number))
+
+
+class Dropper:
+    """Drops the pages of files that have been read or written.
+
+    In a real job the kernel frees them in the background, so a thread does that here for large
+    files. Pages that stay are no error: the file's next reader drops them first.
     """
 
     def __init__(self) -> None:
@@ -92,7 +124,7 @@ class Dropper:
 
     def _write_back(self, fd: int) -> None:
         try:
-            write_back(fd)
+            _sync(fd, 0, 0, _START_AND_WAIT)  # A length of 0 is the whole file.
         except OSError as error:
             self._write_errno = error.errno or errno.EIO
 

@@ -39,7 +39,6 @@ from raydlio.storage.folders import look_again, make_folders
 from raydlio.storage.memory_file import memory_file
 from raydlio.storage.mounts import COPYING, caching_of, filesystem_of, mount_of
 from raydlio.storage.probe import UNSUPPORTED, probe
-from raydlio.storage.writeback import WriteBehind
 from raydlio.units import KIB
 
 _FOLD_BYTES = 256 * KIB
@@ -294,7 +293,7 @@ class PosixStorage(Storage):
             from raydlio.storage.direct_writes import aligned
 
             chunks = aligned(fd, chunks)
-        size_bytes, behind = 0, WriteBehind(fd)
+        size_bytes, behind = 0, page_cache.WriteBehind(fd)
         for chunk in chunks:
             size_bytes += _write_all(fd, chunk)
             if self.options.large_writes and not direct:

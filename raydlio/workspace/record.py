@@ -19,8 +19,9 @@ from dataclasses import asdict, dataclass, field, replace
 from datetime import datetime
 from typing import Any, Literal
 
-from raydlio.errors import DatasetError, NotFoundError, StorageError
+from raydlio.errors import NotFoundError, StorageError
 from raydlio.storage.base import Storage, is_partial
+from raydlio.storage.documents import require_known_version
 
 FOLDER = ".raydlio"
 FORMAT_VERSION = 1
@@ -147,10 +148,7 @@ def _latest(storage: Storage, keys: tuple[str, ...]) -> LeaseRecord | None:
 def _parsed(storage: Storage, key: str) -> LeaseRecord | None:
     with contextlib.suppress(ValueError, KeyError, TypeError, RecursionError):
         content = json.loads(storage.read_bytes(key))
-        if content["format_version"] > FORMAT_VERSION:
-            raise DatasetError(
-                f"{storage.uri(key)} was written by a later raydlio", "Upgrade raydlio."
-            )
+        require_known_version(content, FORMAT_VERSION, storage.uri(key))
         return LeaseRecord(
             **content | {"holder": content["holder"] and Holder(**content["holder"])}
         )

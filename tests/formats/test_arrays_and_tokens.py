@@ -13,7 +13,7 @@ import safetensors.numpy
 
 from raydlio.dataset.shards import Piece
 from raydlio.errors import DatasetError
-from raydlio.kinds.training.loaders.mapped import read_mapped
+from raydlio.kinds.training.loaders.reader import read_mapped
 from raydlio.kinds.training.read_plan import plan_reading
 
 

@@ -19,7 +19,7 @@ from PIL import Image
 from raydlio.dataset.shards import Piece
 from raydlio.formats.arrays import zips
 from raydlio.formats.noise import Noise
-from raydlio.kinds.training.loaders.mapped import read_mapped
+from raydlio.kinds.training.loaders.reader import read_mapped
 
 
 @pytest.mark.parametrize("compression", ["none", "zip"])

@@ -10,11 +10,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import h5py
 
 from raydlio.formats.arrays import hdf5_writing
-from raydlio.formats.arrays.counting import samples_among
 from raydlio.formats.base import Format, Shape, cut_short, too_few
 from raydlio.formats.common.cache import Cache
 from raydlio.formats.common.reading import SourceFile, parsing, peek, read_evenly, skim
-from raydlio.formats.common.shapes import mean_shape
+from raydlio.formats.common.shapes import mean_shape, samples_among
 from raydlio.formats.common.writing import gathered
 from raydlio.formats.noise import Noise
 from raydlio.storage.base import Chunk, Source

@@ -7,8 +7,8 @@ from itertools import chain
 
 import numpy as np
 
-from raydlio.formats.arrays.counting import samples_among
 from raydlio.formats.base import Format, Shape, too_few
+from raydlio.formats.common.shapes import samples_among
 from raydlio.formats.common.writing import gathered
 from raydlio.formats.noise import Noise
 from raydlio.formats.safetensors_header import Tensor, encode_header, read_header

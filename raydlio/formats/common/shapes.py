@@ -1,10 +1,10 @@
-"""The shape of each generated file's samples: upstream DLIO's, whatever the number of ranks."""
+"""The shapes of samples. Those of generated files are DLIO's, whatever the number of ranks."""
 
 from __future__ import annotations
 
 import math
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import repeat
 from typing import TYPE_CHECKING, Any
 
@@ -69,6 +69,17 @@ class ShapeFinder:
                 states.append(generator.get_state())
             generator.set_state(states[block])
             return tuple(_draw(self._dataset, generator, place + 1)[-1].tolist())
+
+
+def samples_among(expected: int, arrays: Sequence[tuple[Shape, int]]) -> int:
+    """How many samples a file of several arrays holds, given each array's shape and bytes.
+
+    The expected count if any reading of the arrays gives it, or else the largest array's rows.
+    """
+    if len(arrays) == expected or any(shape[:1] == (expected,) for shape, _ in arrays):
+        return expected
+    shape, _ = max(arrays, key=lambda array: array[1], default=((0,), 0))
+    return shape[0] if shape else 1
 
 
 def _varies(dataset: Dataset) -> bool:

@@ -24,6 +24,15 @@ def gathered(chunks: Iterable[Chunk]) -> Iterator[Chunk]:
         yield held
 
 
+def varint(number: int) -> bytes:
+    """An integer in groups of seven bits, as Protocol Buffers and Thrift write it."""
+    encoded = bytearray()
+    while number > 0x7F:
+        encoded.append(number & 0x7F | 0x80)
+        number >>= 7
+    return bytes([*encoded, number])
+
+
 class Sink(io.RawIOBase):
     """A file that a library writes from front to back, and that is emptied as it goes."""
 

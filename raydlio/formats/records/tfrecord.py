@@ -19,7 +19,7 @@ from raydlio.formats.common.cache import Cache
 from raydlio.formats.common.compression import compressed, decompressed, method_of, sniffed
 from raydlio.formats.common.reading import SourceFile
 from raydlio.formats.common.streams import FileContent, Mark, StreamFormat, is_generated
-from raydlio.formats.common.varint import varint
+from raydlio.formats.common.writing import varint
 from raydlio.formats.noise import CHUNK_BYTES, Noise
 from raydlio.formats.records import frames
 from raydlio.formats.records.frames import FRAMING_BYTES, HEADER_BYTES

@@ -14,13 +14,13 @@ from raydlio.kinds.checkpoint.marker import Marker, load_marker
 from raydlio.kinds.checkpoint.recipe import CheckpointRecipe
 from raydlio.rank.context import RankContext
 from raydlio.rank.pool import for_each
+from raydlio.rank.storage import flush_storage
 from raydlio.storage.base import Caching, Lane, Storage, StorageOptions, partial_name
 from raydlio.workspace.proof import Proof
 from raydlio.workspace.record import LeaseRecord
 
 Value = TypeVar("Value")
 
-FLUSH_PATIENCE = 10  # In stall timeouts: writing back the page cache shows no progress.
 _THREADS = 8
 
 
@@ -132,10 +132,7 @@ def inspect(context: RankContext, keys: Sequence[str]) -> dict[str, FoundFile | 
 
 
 def flush(context: RankContext) -> None:
-    """Dirty pages cannot be evicted, and would feed the loads."""
-    context.activity.begin("flushing")
-    context.activity.rest(FLUSH_PATIENCE * context.stall_timeout_s)
-    storage_of(context).flush()
+    flush_storage(context, storage_of(context))
 
 
 def _each(

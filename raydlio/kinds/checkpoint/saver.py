@@ -14,12 +14,12 @@ from raydlio.dataset.writer import watched
 from raydlio.errors import StorageError
 from raydlio.kinds.checkpoint.content import CheckpointContent, blocks
 from raydlio.kinds.checkpoint.figures import Overlap
-from raydlio.kinds.checkpoint.folder_tasks import FLUSH_PATIENCE
 from raydlio.kinds.checkpoint.marker import NAME, Marker
 from raydlio.kinds.checkpoint.plan import Layout, checkpoint_name
 from raydlio.metrics.transfers import RankTransfer
 from raydlio.rank import limits
 from raydlio.rank.context import RankContext
+from raydlio.rank.storage import FLUSH_PATIENCE
 from raydlio.storage.base import Chunk, Lane, Storage
 from raydlio.units import MIB
 from raydlio.workspace.proof import MOVE_AWAY, checked_last

@@ -15,13 +15,13 @@ from raydlio.formats.safetensors_header import encode_header
 from raydlio.kinds.model_load.files import INDEX
 from raydlio.kinds.model_load.recipe import ModelRecipe, digest, index_text, shard_chunks
 from raydlio.rank.context import RankContext
+from raydlio.rank.storage import flush_storage
 from raydlio.storage.base import Lane, StorageOptions
 from raydlio.workspace.proof import Proof
 from raydlio.workspace.record import LeaseRecord
 
 _SHARD_BYTES = 5_000_000_000  # The default of Hugging Face's `save_pretrained`.
 _DTYPE, _ITEM_BYTES = "BF16", 2
-_FLUSH_PATIENCE = 10  # In stall timeouts: writing back the page cache shows no progress.
 NamedShape = tuple[str, tuple[int, ...]]
 
 
@@ -32,7 +32,7 @@ class Shard:
 
     @property
     def header(self) -> tuple[bytes, int]:
-        """With the number of bytes that follow it."""
+        """The encoded header, and the number of bytes that follow it."""
         return encode_header(self.tensors, _DTYPE, _ITEM_BYTES)
 
     @property
@@ -95,7 +95,7 @@ def recipe_of(shards: Sequence[Shard]) -> ModelRecipe:
 def write_shards(
     context: RankContext, location: str, records: Sequence[LeaseRecord], shards: Sequence[Shard]
 ) -> None:
-    """This rank's share of them."""
+    """Write this rank's share of the shards."""
     largest_bytes = max(shard.size_bytes for shard in shards)
     options = StorageOptions(large_writes=True, largest_file_bytes=largest_bytes)
     proof, lane = Proof(context.open_storage(location, options), records, [ModelRecipe]), Lane(0)
@@ -123,7 +123,5 @@ def check_folder(context: RankContext, location: str) -> None:
 
 
 def flush(context: RankContext, location: str) -> None:
-    """Dirty pages cannot be evicted, and would feed the load. A fresh download has them too."""
-    context.activity.begin("flushing")
-    context.activity.rest(_FLUSH_PATIENCE * context.stall_timeout_s)
-    context.open_storage(location).flush()
+    """A model that was just downloaded has dirty pages, as one that was just generated has."""
+    flush_storage(context, context.open_storage(location))

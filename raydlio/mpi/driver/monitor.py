@@ -175,10 +175,8 @@ class Monitor:
         self._group.observer.note(status_listing(self._statuses))
 
     def _interrupted(self) -> Interrupted:
-        # The ranks are still to be looked at and ended, which a cancelled group would refuse.
-        self._group.launch = replace(self._group.launch, cancel=threading.Event())
         absence = self._roster.absence()
-        with contextlib.suppress(RaydlioError):
+        with self._group.uncancelled(), contextlib.suppress(RaydlioError):
             self._show_statuses()
             self._end()
         interrupted = Interrupted(f"interrupted while {absence.message}" if absence else "")

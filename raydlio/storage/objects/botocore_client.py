@@ -19,7 +19,7 @@ from typing import Any
 from raydlio.errors import StorageError
 from raydlio.storage.base import FileStatus, Upload
 from raydlio.storage.objects.aws import aws_session, is_virtual_hosted
-from raydlio.storage.objects.client import Marker, Page
+from raydlio.storage.objects.client import ListingPage, Marker
 from raydlio.storage.objects.endpoints import endpoints_of, is_anonymous, is_on
 from raydlio.storage.objects.errors import NO_UPLOAD
 from raydlio.storage.objects.google import GOOGLE, google_token, is_anonymous_on_google
@@ -53,7 +53,7 @@ class BotocoreClient:
         )
         return any(answer.get("Contents") or answer.get("IsTruncated") for answer in answers)
 
-    def page(self, folder: str, recursive: bool, marker: Marker) -> Page:
+    def page(self, folder: str, recursive: bool, marker: Marker) -> ListingPage:
         level = {} if recursive else {"Delimiter": "/"}
         answer = self._call("list_objects_v2", Prefix=self._key(folder), **level, **marker or {})
         objects: list[tuple[str, FileStatus | None]] = [
@@ -62,7 +62,7 @@ class BotocoreClient:
             if not each["Key"].endswith("/")
         ]
         folders = [self._base + each["Prefix"] for each in answer.get("CommonPrefixes", ())]
-        return Page(objects, folders, _next(answer, marker, "ContinuationToken"))
+        return ListingPage(objects, folders, _next(answer, marker, "ContinuationToken"))
 
     def uploads(self, folder: str, marker: Marker) -> tuple[list[Upload], Marker]:
         answer = self._call("list_multipart_uploads", Prefix=self._key(folder), **marker or {})

@@ -16,7 +16,7 @@ Marker = Any
 """Where a listing continues, in its library's own form. None asks for the first page."""
 
 
-class Page(NamedTuple):
+class ListingPage(NamedTuple):
     objects: list[tuple[str, FileStatus | None]]
     """By URI, with a status if the library gives one."""
     folders: list[str]
@@ -49,7 +49,7 @@ class Lister(Protocol):
     page_deadlines: int
     """How many deadlines a page may take."""
 
-    def page(self, folder: str, recursive: bool, marker: Marker) -> Page: ...
+    def page(self, folder: str, recursive: bool, marker: Marker) -> ListingPage: ...
 
 
 class Bucket(Protocol):

@@ -17,7 +17,7 @@ from obstore.store import AzureStore, GCSStore, S3Store
 
 from raydlio.storage.base import Chunk, FileStatus, StorageOptions
 from raydlio.storage.objects.aws import obstore_settings
-from raydlio.storage.objects.client import Marker, Page
+from raydlio.storage.objects.client import ListingPage, Marker
 from raydlio.storage.objects.endpoints import endpoints_of
 from raydlio.storage.objects.google import google_token, is_anonymous_on_google
 from raydlio.storage.objects.requests import MAX_ATTEMPTS, Requests
@@ -73,7 +73,7 @@ class ObstoreClient:
         with self._calling(uri) as key:
             obstore.delete(self._store, key)
 
-    def page(self, folder: str, recursive: bool, marker: Marker) -> Page:
+    def page(self, folder: str, recursive: bool, marker: Marker) -> ListingPage:
         """Always recursive. The marker is obstore's stream of pages."""
         with self._calling(folder) as key:
             stream = obstore.list(self._store, key, chunk_size=1000) if marker is None else marker
@@ -82,7 +82,7 @@ class ObstoreClient:
             (self._base + each["path"], FileStatus(each["size"], each["last_modified"].timestamp()))
             for each in found
         ]
-        return Page(objects, [], stream if objects else None, may_hold_folders=True)
+        return ListingPage(objects, [], stream if objects else None, may_hold_folders=True)
 
     def open_writer(self, uri: str, parts: PartSettings) -> Any:
         with self._calling(uri) as key:

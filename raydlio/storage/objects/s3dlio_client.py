@@ -14,7 +14,7 @@ from raydlio.errors import StorageError
 from raydlio.imports import hidden_modules
 from raydlio.storage.base import Chunk, FileStatus, StorageOptions
 from raydlio.storage.objects.aws import KEYS
-from raydlio.storage.objects.client import Marker, Page
+from raydlio.storage.objects.client import ListingPage, Marker
 from raydlio.storage.objects.endpoints import endpoints
 from raydlio.storage.objects.requests import MAX_ATTEMPTS
 
@@ -57,11 +57,11 @@ class S3dlioClient:
         """On S3 this is a multi-object delete without Content-MD5, which some stores refuse."""
         self._s3dlio.delete(uri)
 
-    def page(self, folder: str, recursive: bool, marker: Marker) -> Page:
+    def page(self, folder: str, recursive: bool, marker: Marker) -> ListingPage:
         """The whole listing as one page."""
         uris = self._s3dlio.list(folder, recursive)
         folders = [] if recursive else [uri for uri in uris if uri.endswith("/") and uri != folder]
-        return Page([(uri, None) for uri in uris if not uri.endswith("/")], folders)
+        return ListingPage([(uri, None) for uri in uris if not uri.endswith("/")], folders)
 
     def try_listing(self, folder: str) -> None:
         self._s3dlio.list(folder)

@@ -24,7 +24,7 @@ from raydlio.storage.base import (
     is_partial,
     partial_name,
 )
-from raydlio.storage.objects.client import Lister, Page
+from raydlio.storage.objects.client import Lister, ListingPage
 from raydlio.storage.objects.connect import connect
 from raydlio.storage.objects.errors import DENIED, MISSING, NO_UPLOAD, PAST_THE_END
 from raydlio.storage.objects.requests import RequestError
@@ -256,7 +256,7 @@ class ObjectStorage(Storage):
             return self._list(folder, True)
         return [key for key in keys if not is_partial(key)], subfolders
 
-    def _pages(self, lister: Lister, folder: str, recursive: bool) -> Iterator[Page]:
+    def _pages(self, lister: Lister, folder: str, recursive: bool) -> Iterator[ListingPage]:
         limits = {"attempts": lister.page_attempts, "deadlines": lister.page_deadlines}
         marker = None
         while True:

@@ -3,21 +3,24 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Generator, Iterable, Sequence
+import zlib
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from itertools import chain
 from time import perf_counter, sleep
 
 import numpy as np
 
 from raydlio.config.locations import reads_files
 from raydlio.config.workload import Workload
+from raydlio.dataset.permutation import Permutation
 from raydlio.dataset.shards import Piece
+from raydlio.formats.base import Format
 from raydlio.formats.registry import open_format
 from raydlio.kinds.training.loaders.dealing import cut
 from raydlio.kinds.training.loaders.eviction import CacheControl
-from raydlio.kinds.training.loaders.mapped import read_mapped
 from raydlio.kinds.training.read_plan import maps_files
 from raydlio.rank.context import RankContext
-from raydlio.storage.base import Lane, Storage
+from raydlio.storage.base import Lane, Source, Storage
 
 
 class PieceReader:
@@ -97,3 +100,18 @@ class PieceReader:
                 self.pause(float(self._preprocess_time.draw(self._rng, samples).sum()))
                 self._activity.ticks += 1
             yield samples
+
+
+def read_mapped(file_format: Format, source: Source, piece: Piece, seed: int) -> Iterator[int]:
+    """Read random samples of a file that the real loader maps into memory.
+
+    All readers of a file shuffle it alike, so an epoch has no sample twice.
+    """
+    name = zlib.crc32(piece.key.encode(errors="surrogateescape"))
+    order = Permutation(piece.file_samples, (seed << 32) + name)
+    indices = order.between(piece.first, piece.first + piece.samples).tolist()
+    samples = [file_format.sample_spans(source, index, piece.file_samples) for index in indices]
+    ends = (place == len(spans) for spans in samples for place in range(1, len(spans) + 1))
+    for _, ends_a_sample in zip(source.touch(chain.from_iterable(samples)), ends, strict=True):
+        if ends_a_sample:
+            yield 1

@@ -75,21 +75,34 @@ class WorkerLoader(ThreadedSource):
             turn[0].resume()
 
 
-class SequentialWorker(Worker):
-    """Makes one request at a time, and none beyond the samples that were ordered."""
-
-    def __init__(
-        self, loader: WorkerLoader, lane: Lane, samples: Callable[[Lane], Iterator[int]]
-    ) -> None:
-        """`samples` does the reading, and yields how many more are complete."""
+class _OneThreadWorker(Worker):
+    def __init__(self, loader: WorkerLoader, lane: Lane) -> None:
         super().__init__(loader)
-        self._samples = samples
         self._wakeup = loader.wakeup()
         loader.add_thread(self._work, lane)
 
     def resume(self) -> None:
         if self.ready < self.ordered:
             self._wakeup.notify()
+
+    @abstractmethod
+    def _work(self, lane: Lane) -> None: ...
+
+    def _end(self) -> None:
+        with self.loader.lock:
+            self.ended = True
+            self.loader.progressed()
+
+
+class SequentialWorker(_OneThreadWorker):
+    """Makes one request at a time, and none beyond the samples that were ordered."""
+
+    def __init__(
+        self, loader: WorkerLoader, lane: Lane, samples: Callable[[Lane], Iterator[int]]
+    ) -> None:
+        """`samples` does the reading, and yields how many more are complete."""
+        super().__init__(loader, lane)
+        self._samples = samples
 
     def _work(self, lane: Lane) -> None:
         loader, source = self.loader, self._samples(lane)
@@ -103,23 +116,15 @@ class SequentialWorker(Worker):
                 if loader.closed:
                     return
             samples = next(source, None)
-        with loader.lock:
-            self.ended = True
-            loader.progressed()
+        self._end()
 
 
-class FileAheadWorker(Worker):
+class FileAheadWorker(_OneThreadWorker):
     """Reads a file to its end once one sample of it is ordered, as pyarrow's scanner does."""
 
     def __init__(self, loader: WorkerLoader, lane: Lane, pieces: Iterable[Piece]) -> None:
-        super().__init__(loader)
+        super().__init__(loader, lane)
         self._pieces = pieces
-        self._wakeup = loader.wakeup()
-        loader.add_thread(self._work, lane)
-
-    def resume(self) -> None:
-        if self.ready < self.ordered:
-            self._wakeup.notify()
 
     def _work(self, lane: Lane) -> None:
         loader = self.loader
@@ -135,9 +140,7 @@ class FileAheadWorker(Worker):
                     loader.progressed()
                     if loader.closed:
                         return
-        with loader.lock:
-            self.ended = True
-            loader.progressed()
+        self._end()
 
 
 class FetchingWorker(Worker):
