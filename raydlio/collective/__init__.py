@@ -1,1 +1,1 @@
-"""The barrier: a tree over persistent sockets, on the standard library alone."""
+"""The barrier: a tree over persistent sockets, using only the standard library."""

@@ -24,19 +24,19 @@ def admit(
 ) -> Iterator[tuple[Peer, socket.socket]]:
     """Yield each child as it proves itself, until all are in or the deadline passes."""
     with selectors.DefaultSelector() as selector:
-        door = _Door(membership, selector)
+        acceptor = _Acceptor(membership, selector)
         for server in listener.sockets:
             server.setblocking(False)
             selector.register(server, selectors.EVENT_READ, server)
         try:
-            while door.expected and (left_s := deadline - time.monotonic()) > 0:
+            while acceptor.expected and (left_s := deadline - time.monotonic()) > 0:
                 for key, _ in selector.select(left_s):
                     if not isinstance(key.data, _Caller):
-                        door.accept(key.data)
-                    elif child := door.hear(key.data):
+                        acceptor.accept(key.data)
+                    elif child := acceptor.receive(key.data):
                         yield child, key.data.sock
         finally:
-            for caller in door.callers:
+            for caller in acceptor.callers:
                 caller.sock.close()
 
 
@@ -47,7 +47,7 @@ class _Caller:
     unread: bytes = b""
 
 
-class _Door:
+class _Acceptor:
     def __init__(self, membership: Membership, selector: selectors.BaseSelector) -> None:
         self._membership = membership
         self._selector = selector
@@ -68,7 +68,7 @@ class _Door:
         self.callers.append(caller)
         self._selector.register(sock, selectors.EVENT_READ, caller)
 
-    def hear(self, caller: _Caller) -> Peer | None:
+    def receive(self, caller: _Caller) -> Peer | None:
         """Take what the caller sent. Returns the child, if that completes its handshake."""
         if caller not in self.callers:
             return None  # dropped since it became readable

@@ -11,7 +11,7 @@ from raydlio.collective.membership import Membership, Peer
 
 _FIRST_PAUSE_S = 0.01
 _LONGEST_PAUSE_S = 0.5
-# A rank whose own children came at the last moment still gets one fair try.
+# A rank whose children connected at the last moment still gets this long to reach its parent.
 _SHORTEST_TRY_S = 0.25
 
 

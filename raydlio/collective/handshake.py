@@ -31,12 +31,12 @@ def as_child(membership: Membership, parent: int, ask: Callable[[bytes, int], by
     """A child's half. `ask` sends a message and returns a reply of the given size."""
     token = membership.token
     hello = _RANK.pack(membership.me.rank) + os.urandom(_NONCE_BYTES)
-    said = _RANK.pack(parent) + hello
-    challenge = ask(hello + _sign(token, b"hello", said), _NONCE_BYTES + _SIGNATURE_BYTES)
-    said += challenge[:_NONCE_BYTES]
-    _check(token, b"challenge", said, challenge[_NONCE_BYTES:])
-    welcome = ask(_sign(token, b"proof", said), _SIGNATURE_BYTES)
-    _check(token, b"welcome", said, welcome)
+    transcript = _RANK.pack(parent) + hello
+    challenge = ask(hello + _sign(token, b"hello", transcript), _NONCE_BYTES + _SIGNATURE_BYTES)
+    transcript += challenge[:_NONCE_BYTES]
+    _check(token, b"challenge", transcript, challenge[_NONCE_BYTES:])
+    welcome = ask(_sign(token, b"proof", transcript), _SIGNATURE_BYTES)
+    _check(token, b"welcome", transcript, welcome)
 
 
 class ParentSide:
@@ -44,28 +44,28 @@ class ParentSide:
 
     def __init__(self, membership: Membership) -> None:
         self._token = membership.token
-        self._said = _RANK.pack(membership.me.rank)
+        self._transcript = _RANK.pack(membership.me.rank)
         self.needs_bytes = _RANK.size + _NONCE_BYTES + _SIGNATURE_BYTES
         self.rank: int | None = None  # known once the hello is checked
 
     def answer(self, message: bytes) -> bytes:
         if self.rank is None:
-            self._said += message[:-_SIGNATURE_BYTES]
-            _check(self._token, b"hello", self._said, message[-_SIGNATURE_BYTES:])
+            self._transcript += message[:-_SIGNATURE_BYTES]
+            _check(self._token, b"hello", self._transcript, message[-_SIGNATURE_BYTES:])
             (self.rank,) = _RANK.unpack_from(message)
             nonce = os.urandom(_NONCE_BYTES)
-            self._said += nonce
+            self._transcript += nonce
             self.needs_bytes = _SIGNATURE_BYTES
-            return nonce + _sign(self._token, b"challenge", self._said)
-        _check(self._token, b"proof", self._said, message)
+            return nonce + _sign(self._token, b"challenge", self._transcript)
+        _check(self._token, b"proof", self._transcript, message)
         self.needs_bytes = 0
-        return _sign(self._token, b"welcome", self._said)
+        return _sign(self._token, b"welcome", self._transcript)
 
 
-def _sign(token: bytes, purpose: bytes, said: bytes) -> bytes:
-    return hmac.digest(token, b"raydlio barrier 1 " + purpose + b"\0" + said, "sha256")
+def _sign(token: bytes, purpose: bytes, transcript: bytes) -> bytes:
+    return hmac.digest(token, b"raydlio barrier 1 " + purpose + b"\0" + transcript, "sha256")
 
 
-def _check(token: bytes, purpose: bytes, said: bytes, signature: bytes) -> None:
-    if not hmac.compare_digest(signature, _sign(token, purpose, said)):
+def _check(token: bytes, purpose: bytes, transcript: bytes, signature: bytes) -> None:
+    if not hmac.compare_digest(signature, _sign(token, purpose, transcript)):
         raise Rejected("what answers there does not know this run's token")

@@ -26,9 +26,8 @@ class Link:
         self._me = me
         self.peer = peer
         self.sock = sock
-        self._told: BarrierFailure | None = (
-            None  # The peer says it once, and it may be asked for twice.
-        )
+        # Kept, since the peer sends it only once and `explain_end` may be called twice.
+        self._peer_failure: BarrierFailure | None = None
         ends = shared_page.unshared()
         if sock.family == socket.AF_UNIX and me.endpoint.spin_s and peer.endpoint.spin_s:
             sock.settimeout(_OFFER_TIMEOUT_S)
@@ -46,23 +45,23 @@ class Link:
                 sock.setsockopt(socket.IPPROTO_TCP, option, value)
 
     def explain_frame(self, frame: bytes) -> BarrierFailure:
-        """Why the peer sent this, when it is not the arrival that was due."""
+        """The failure behind a frame that is not the expected arrival."""
         if len(frame) < frames.SIZE_BYTES:
             return self.explain_end()
         return frames.read_failure(frame) or BarrierFailure(
             FailureCause.OUT_OF_STEP,
             self.peer.rank,
-            f"The barrier is out of step: {self.peer} sent {self._me} a frame that was not due.",
+            f"The barrier is out of step: {self.peer} sent {self._me} an unexpected frame.",
         )
 
     def explain_end(self, error: OSError | None = None) -> BarrierFailure:
         """Why the connection ended. A peer that only passed on a failure is not to blame."""
-        if self._told:
-            return self._told
+        if self._peer_failure:
+            return self._peer_failure
         try:
             while frame := self.sock.recv(frames.SIZE_BYTES, socket.MSG_DONTWAIT):
                 if failure := frames.read_failure(frame):
-                    self._told = failure
+                    self._peer_failure = failure
                     return failure
         except BlockingIOError:
             pass

@@ -89,8 +89,10 @@ class SocketTree:
                 raise
 
     def warm_up(self) -> None:
-        """Pass the last step again, unseen. After a sleep the barrier is out of the CPU's caches,
-        and would take three times as long."""
+        """Replay the last step locally, to bring the barrier's code into the CPU's caches.
+
+        After a sleep it has left them, and the barrier would take three times as long.
+        """
         with self._stepping:
             if self._failure:
                 return
@@ -198,8 +200,8 @@ class SocketTree:
                 self._readable.close()
 
     def _connect(self, membership: Membership, listener: Listener, timeout_s: float) -> None:
-        # Children first. Every parent is then at its door from the start, so a child that gets no
-        # answer can rightly blame the way there.
+        # Children first. Every parent then accepts from the start, so a child that gets no
+        # answer can rightly blame the network.
         me, parent = membership.me, membership.parent
         deadline = monotonic() + timeout_s
         missing = list(membership.children)

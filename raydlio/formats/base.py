@@ -1,4 +1,4 @@
-"""What a file format says: how to write a file, and where its samples lie."""
+"""The interface of a file format: how to write a file, and where its samples lie."""
 
 from __future__ import annotations
 
@@ -88,7 +88,7 @@ class Format(ABC):
     def block_starts(self, source: Source, fresh: bool) -> Sequence[int]:
         """The first sample of each block, such as a row group, that is read as one.
 
-        With `fresh` the file is asked again, whatever was learnt of it before.
+        With `fresh`, the file's footer is read again even if it is cached.
         """
         return (0,)
 

@@ -1,4 +1,4 @@
-"""What the hosts say of their own health, and what is wrong with it."""
+"""The results of the host checks, and the problems that they show."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ class HostCheck:
     """The HTTP proxy that its requests to S3 would pass through."""
 
     def with_clock(self, least_s: float, most_s: float) -> HostCheck:
-        """Given the bounds of its offset."""
+        """A copy with the clock's offset, which lies between these bounds."""
         return replace(
             self, clock_offset_s=(least_s + most_s) / 2, clock_error_s=abs(most_s - least_s) / 2
         )
@@ -47,7 +47,7 @@ class Finding:
     message: str
     hint: str
     hosts: tuple[str, ...] = ()
-    """Those that a note is about."""
+    """The hosts that a note is about."""
 
 
 def findings(hosts: Sequence[HostCheck]) -> list[Finding]:
@@ -120,6 +120,6 @@ def _resources(hosts: Sequence[HostCheck]) -> Iterator[Finding]:
         "s3_proxy",
         "any request to S3 passes through a proxy",
         {host.name: host.s3_proxy for host in hosts if host.s3_proxy},
-        "A run on S3 then measures the proxy too. To go round it, add -x NO_PROXY=HOST with the "
+        "A run on S3 then measures the proxy too. To bypass it, add -x NO_PROXY=HOST with the "
         "endpoint's name or address.",
     )

@@ -51,6 +51,6 @@ class StorageFacts:
     mount_point: str = ""
     mount_options: str = ""
     endpoints: tuple[str, ...] = ()
-    """An object store's servers. None are named for the cloud's own."""
+    """An object store's servers. Empty for the cloud provider's default."""
     capabilities: dict[str, bool] | None = None
-    """Of a location that the run wrote to."""
+    """Known only for a location that the run wrote to."""

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 @dataclass(frozen=True, kw_only=True)
 class Latency:
-    """Of single requests. A file's first request includes the time to open the file."""
+    """The latency of single requests. A file's first request includes the time to open the file."""
 
     reads: int
     mean_s: float

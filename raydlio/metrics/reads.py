@@ -32,7 +32,7 @@ class ReadCounters:
     histogram: Histogram = field(default_factory=Histogram)
     opens: Histogram = field(default_factory=Histogram)
     first_requests: Histogram = field(default_factory=Histogram)
-    """Of each file that was opened, without the opening."""
+    """The first request to each file, without the time to open it."""
     later_requests: Histogram = field(default_factory=Histogram)
     last_end_s: float = 0.0
     slowest: tuple[Read, ...] = ()
@@ -105,7 +105,7 @@ class ReadLog:
             self._sample.offer(self._rng.random(len(ended)), rows)
 
     def counters(self, origin: float) -> ReadCounters:
-        """Once the readers are done. Times then count from `origin`."""
+        """Call it once the readers are done. Times count from `origin`."""
         self.fold()
         return ReadCounters(
             histogram=self._histogram,

@@ -21,13 +21,13 @@ _STEP, _WAIT, _CHECKPOINT = 2, 4, 7  # Places in a row: see `records.COLUMNS`.
 
 
 def block_steps(records: int, limit: int) -> int:
-    """The block that keeps so many steps, over all ranks, within the limit. 1 keeps them all."""
+    """The block size that brings `records` rows within the limit. 1 merges nothing."""
     return math.ceil(_ROWS_A_BLOCK * records / limit) if records > limit > 0 else 1
 
 
 @dataclass(frozen=True)
 class Merging:
-    """For one epoch."""
+    """How to merge the step records of one epoch."""
 
     block: int
     window: range

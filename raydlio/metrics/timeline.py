@@ -65,7 +65,10 @@ def _spread(
     groups: int,
     edges_s: Floats,
 ) -> Floats:
-    """Each group's sum in each interval. An amount is a ramp that starts, less one that follows."""
+    """Spread each amount evenly over its time span, and sum by group and interval.
+
+    An amount's running total is a ramp that starts at `since_s`, minus one at `until_s`.
+    """
     since_s = np.minimum(since_s, until_s - 1e-6)
     rates, width = amounts / (until_s - since_s), len(edges_s)
     total = np.zeros((groups, width))

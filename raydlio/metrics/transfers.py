@@ -23,7 +23,7 @@ class RankTransfer:
     own_s: float
     """From the barrier until this rank had finished."""
     duration_s: float
-    """Until it knew that every rank had. A save in the background has only its own time."""
+    """Until every rank had finished. For a save in the background, the same as `own_s`."""
     bytes: int
     retries: int = 0
     client_s: float = 0.0

@@ -11,7 +11,7 @@ MAX_CACHED_SHARE = 0.10
 
 @dataclass(frozen=True, kw_only=True)
 class CpuUse:
-    """Of one rank on average, in cores: seconds for each second of the run."""
+    """The mean CPU use of one rank, in cores: CPU seconds for each second of the run."""
 
     running_cores: float
     python_cores: float
@@ -37,7 +37,7 @@ class CpuCounters:
 
 
 class HostSample(NamedTuple):
-    """All but the memory only ever grow."""
+    """One reading of a host's counters. All but the memory are running totals."""
 
     at_s: float
     cpu_busy_s: float

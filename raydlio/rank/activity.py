@@ -1,4 +1,4 @@
-"""Where a rank is. The loop only sets attributes; the heartbeat turns them into a `Heartbeat`."""
+"""What a rank is doing. Its tasks only set attributes, and `beat` copies them for the driver."""
 
 from __future__ import annotations
 
@@ -27,18 +27,18 @@ class Heartbeat:
     moved_bytes: int = 0
     compute_s: float = 0.0
     steps_s: float = 0.0
-    """The time of the phase's steps that count for AU so far, and `compute_s` its compute."""
+    """The duration of the phase's steps that count for AU. `compute_s` is their compute time."""
     ticks: int = 0
-    """Changes whenever the rank gets anywhere."""
+    """Changes whenever the rank makes progress."""
     resting: bool = False
     """Whether it is inside a wait that it announced, such as a flush or the compute time."""
     sleeping: bool = False
     """Whether that wait is part of the workload, as the compute time is."""
     file: str = ""
-    """That of the oldest operation under way."""
+    """The file of the oldest operation under way."""
     file_age_s: float = 0.0
     last_file: str = ""
-    """One that was used lately, for when no operation is under way."""
+    """A recently used file, to name when no operation is under way."""
     root: str = ""
     """The location that the phase works in, for when no file is known."""
 
@@ -53,7 +53,7 @@ class Activity:
     def __init__(self) -> None:
         self.ticks = 0
         self.side_lanes: Sequence[tuple[str, Lane]] = ()
-        """Lanes, each with its root, that work beside the phase, as for a checkpoint."""
+        """Lanes of background work, such as a checkpoint, each with its storage's root."""
         self.begin("start-up")
 
     def begin(self, phase: str, epoch: int = 0, lanes: Sequence[Lane] = (), root: str = "") -> None:
@@ -70,7 +70,7 @@ class Activity:
         self.rest_until = max(self.rest_until, perf_counter() + seconds)
 
     def plan_sleep(self, seconds: float) -> None:
-        """Announce a sleep that the workload asks for, which is no news to the user."""
+        """Announce a sleep that is part of the workload, so that no wait is reported."""
         self._sleep_until = max(self._sleep_until, perf_counter() + seconds)
 
     def beat(self) -> Heartbeat:

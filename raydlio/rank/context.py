@@ -1,4 +1,4 @@
-"""What a rank's tasks are given: each is a function of this and the driver's arguments."""
+"""A rank's identity and state. Every task takes it as its first argument."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Ending all that a process started, however deep, and no other process."""
+"""Kills a process's descendants at any depth, and no other process."""
 
 import contextlib
 import ctypes
@@ -10,7 +10,7 @@ _PR_SET_CHILD_SUBREAPER = 36
 
 
 def adopt_orphans() -> None:
-    """A descendant whose parent ends then stays a descendant of this process."""
+    """Become a subreaper, so that orphans stay descendants of this process."""
     ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
 
@@ -24,7 +24,7 @@ def end_descendants() -> None:
 
 
 def end_session(leader: int) -> None:
-    """End the processes that a session's leader has left behind, and the leader.
+    """Kill every process of this session, including its leader.
 
     The kernel gives that id to no new process while the session has a member.
     """

@@ -1,4 +1,4 @@
-"""The tasks with which a host examines itself."""
+"""The tasks behind the host checks: versions, limits, the clock and the barrier's latency."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What the kernel says of this process and its host."""
+"""The kernel's counters of I/O, CPU and memory, for this process and its host."""
 
 from __future__ import annotations
 
@@ -58,7 +58,7 @@ class CpuMeter:
         self._began = perf_counter()
 
     def count_reader(self) -> None:
-        """A reader thread's last act, since its counters end with it."""
+        """Each reader thread calls this as it exits, since its counters vanish with it."""
         usage = resource.getrusage(resource.RUSAGE_THREAD)
         self._readers.append((usage.ru_utime, usage.ru_stime, queued_for_cpu_s() or 0.0))
 
@@ -91,7 +91,7 @@ def queued_for_cpu_s(thread: str = "/proc/thread-self") -> float | None:
 
 
 def _client_threads_queued_s() -> dict[Path, float]:
-    """Of s3dlio's threads. Ray's own also wait on a busy host, but hold no read up."""
+    """The CPU wait of the storage clients' threads. Ray's threads wait too, but delay no read."""
     found = {}
     for thread in Path("/proc/self/task").iterdir():
         with contextlib.suppress(OSError):

@@ -41,7 +41,7 @@ def cgroup_limits(process: Path = Path("/proc/self")) -> Limits:
 
 
 def host_cpus() -> int:
-    """The host's, whichever of them this process is pinned to."""
+    """The host's CPUs within the cgroup's quota, regardless of this process's affinity."""
     return _within_quota(os.cpu_count() or 1)
 
 
@@ -81,14 +81,14 @@ def _cgroups(process: Path) -> Iterator[Path]:
 
 
 def _numbers(folder: Path, *names: str) -> list[int]:
-    """Nothing if a file is missing, or says `max`."""
+    """The numbers in these files. Empty if one is missing, or says `max`."""
     with contextlib.suppress(OSError, ValueError):
         return [int(word) for name in names for word in (folder / name).read_text().split()]
     return []
 
 
 def raise_open_files() -> int:
-    """As far as this process may. Returns the limit, which its children inherit."""
+    """Raise the soft limit to the hard one. Returns the limit, which child processes inherit."""
     _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     with contextlib.suppress(ValueError, OSError):
         resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))

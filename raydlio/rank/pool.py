@@ -1,4 +1,4 @@
-"""A small thread pool for untimed work on many files."""
+"""A small thread pool whose reads the watchdog can see."""
 
 from __future__ import annotations
 
@@ -30,10 +30,11 @@ def for_each(
         try:
             while not errors:
                 with lock:
-                    taken = next(((item,) for item in pending), None)
-                if taken is None:
-                    break
-                work(taken[0], lane)
+                    try:
+                        item = next(pending)
+                    except StopIteration:
+                        break
+                work(item, lane)
                 with lock:
                     activity.done += 1
         except BaseException as error:

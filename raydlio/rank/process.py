@@ -1,4 +1,4 @@
-"""Readying a rank's process on its host: limits, cores and the address for the barrier."""
+"""Sets up a rank's process: its limits, its cores and its address for the barrier."""
 
 from __future__ import annotations
 

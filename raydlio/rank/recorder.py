@@ -1,4 +1,4 @@
-"""The thread that keeps evidence off the readers and the step loop."""
+"""A thread that summarizes reads and samples the host, so that the timed threads need not."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ _MAX_SAMPLES = 480
 
 
 class Recorder:
-    """For one epoch, folds the rank's reads. On one rank of each host it also samples the host."""
+    """Runs for one epoch. Only one rank of each host samples that host."""
 
     def __init__(self, log: ReadLog, samples_host: bool) -> None:
         self._log = log
@@ -23,7 +23,7 @@ class Recorder:
             with contextlib.suppress(OSError):  # A sandbox may hide parts of /proc.
                 self._meter = HostMeter()
         self._samples: list[HostSample] = []
-        self._over = threading.Event()
+        self._stopped = threading.Event()
         self._thread = threading.Thread(target=self._work, name="recorder", daemon=True)
 
     def start(self) -> None:
@@ -31,7 +31,7 @@ class Recorder:
         self._thread.start()
 
     def stop(self) -> None:
-        self._over.set()
+        self._stopped.set()
         self._thread.join()
         self._sample()
 
@@ -40,12 +40,12 @@ class Recorder:
 
     def _work(self) -> None:
         ticks, every = 0, 1
-        while not self._over.wait(_INTERVAL_S):
+        while not self._stopped.wait(_INTERVAL_S):
             self._log.fold()
             ticks += 1
             if ticks % every == 0:
                 self._sample()
-            if len(self._samples) > _MAX_SAMPLES:  # Counters lose nothing but detail by thinning.
+            if len(self._samples) > _MAX_SAMPLES:  # They are running totals, so this loses none.
                 del self._samples[1::2]
                 every *= 2
 

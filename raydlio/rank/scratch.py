@@ -1,4 +1,4 @@
-"""A job's temporary folder on a host, which a later job removes if its own could not."""
+"""A job's temporary folder on a host. If the job is killed, a later job removes the folder."""
 
 from __future__ import annotations
 
@@ -15,8 +15,10 @@ _UNLOCKED_S = 60.0  # A new folder is not locked for a moment.
 
 
 def new_folder(root: str = "/dev/shm") -> str:
-    """Locked for as long as this process or a fork of it lives. Also removes those of earlier jobs
-    whose processes were killed outright, as they are when their Ray node is stopped."""
+    """Make a folder that stays locked while this process, or a fork of it, lives.
+
+    First removes the unlocked folders of jobs that were killed, as when their Ray node stopped.
+    """
     root = root if os.access(root, os.W_OK) else tempfile.gettempdir()
     for path in Path(root).glob(f"{_PREFIX}*"):
         with contextlib.suppress(OSError):

@@ -22,7 +22,7 @@ _THREADS = 16
 
 
 def leases(context: RankContext) -> dict[tuple[str, str], Lease]:
-    """Those that this rank holds, by location and by what they cover."""
+    """The leases that this rank holds, by location and by the kind of data."""
     held: dict[tuple[str, str], Lease] = context.state.setdefault(Lease, {})
     return held
 
@@ -45,8 +45,10 @@ def claim(
 def share(
     context: RankContext, holder: Holder, location: str, kind: type[Recipe], clues: Collection[str]
 ) -> list[LeaseRecord]:
-    """Take a lease for reading if the data is raydlio's: nothing is written beside anybody else's,
-    and nothing would remove it. Returns the records there."""
+    """Take a lease for reading, and return the records there.
+
+    A user's own data gets no lease: raydlio writes nothing beside it, and never removes it.
+    """
     context.activity.begin("taking the lease", root=location)
     if held := leases(context).get((location, kind.what)):
         return held.records()
@@ -58,7 +60,7 @@ def share(
     except (StorageError, DatasetError) as error:
         if isinstance(error, RequestError) and error.cause.transient:
             raise  # Or the job's own checks would wait for the store as long again.
-        return []  # They say better what is wrong.
+        return []  # The job's own checks give a better message.
     if records and all(record.deletes for record in records):
         with contextlib.suppress(StorageError):  # This user may only read.
             leases(context)[location, kind.what] = Lease(storage, holder, kind.what, "reads")
@@ -88,7 +90,7 @@ def remove_files(
     keys: Iterable[str],
     what_if: bool = False,
 ) -> Tally:
-    """Those of these files that are raydlio's. Another rank may be the one that holds the lease."""
+    """Remove those of these files that raydlio wrote. Another rank may hold the lease."""
     proof = Proof(context.open_storage(location), records, [kind])
     removing = removal(context, proof, leases(context).get((location, kind.what)), what_if)
     removing.remove(keys)
@@ -100,7 +102,7 @@ def remove_files(
 def remove_all(
     context: RankContext, holder: Holder, location: str, kind: type[Recipe], with_folder: bool
 ) -> Tally:
-    """All of raydlio's files of this kind, and then their records."""
+    """Remove all of raydlio's files of this kind, and then their records."""
     if (location, kind.what) not in leases(context):  # The rank that held it is gone.
         claim(context, holder, location, kind, ())
     lease = leases(context)[location, kind.what]
@@ -117,7 +119,7 @@ def remove_all(
 
 
 def release(context: RankContext, finished: bool, wait_s: float) -> None:
-    """A lease that cannot be given up in this time lapses by itself."""
+    """Release all leases. One that takes longer than `wait_s` expires by itself."""
     while leases(context):
         _, lease = leases(context).popitem()
         with contextlib.suppress(StorageError, TimeoutError):

@@ -86,7 +86,7 @@ class StorageOptions:
     On a FUSE mount, whose rename may be a copy, they go straight to the file's final name.
     """
     largest_file_bytes: int = 0
-    """Of those to be written, if known. An object store sizes the parts of an upload by it."""
+    """The largest file to be written, if known. It decides the part size of uploads."""
     cores: int | None = None
     """This process's share of its host, for a client library's threads."""
 
@@ -332,7 +332,7 @@ class Storage(ABC):
         return ((key, None) for key in self.list(folder))
 
     def uploads(self, folder: str = "") -> Iterator[Upload]:
-        """Anybody's, below this folder. None where the storage does not tell."""
+        """All unfinished uploads below this folder, if the storage lists them."""
         return iter(())
 
     def abort(self, upload: Upload) -> None:  # noqa: B027
@@ -354,16 +354,16 @@ class Storage(ABC):
         """Drop this file from this host's cache, if there is one."""
 
     def look_again(self, folder: str) -> None:  # noqa: B027
-        """Forget which files this host takes to be in this folder, if it remembers any."""
+        """Refresh this host's cached listing of the folder, if it has one."""
 
     def make_folder(self, folder: str) -> None:  # noqa: B027
-        """Have this folder exist though it is empty, where the storage has folders."""
+        """Create this folder, where the storage has folders."""
 
     def remove_folder(self, folder: str) -> None:  # noqa: B027
         """Remove this folder if it is empty, where the storage has folders."""
 
     def remove_empty_folders(self, folder: str, may_go: Callable[[str], bool]) -> None:  # noqa: B027
-        """This one and those below it, but for the root. Enters only those that may go."""
+        """Remove empty folders from here down, except the root. Enters only those that `may_go`."""
 
     def settle(self) -> None:  # noqa: B027
         """Return once the cache has let go of the files that were released."""

@@ -1,7 +1,7 @@
 """A deadline for a native call, which nothing can interrupt.
 
 Either a helper thread makes the call and the caller stops waiting for it, or the caller makes it
-and is given up on. The second saves two thread switches for each call.
+and a watcher reports the caller as stuck. The second saves two thread switches for each call.
 """
 
 from __future__ import annotations
@@ -70,7 +70,7 @@ def exit_past_stuck_calls(status: int) -> NoReturn:
 
 
 class Expendable:
-    """A thread that may be left in a call, since `on_late` tells whoever waits for its work."""
+    """A thread that can be abandoned in a stuck call: `on_late` tells whoever waits for it."""
 
     def __init__(self, on_late: Callable[[BaseException], None]) -> None:
         self._on_late = on_late

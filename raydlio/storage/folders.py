@@ -1,4 +1,4 @@
-"""Folders on a filesystem whose clients remember names, and the lack of them, for a while."""
+"""Folders on a network filesystem, whose clients cache which names exist and which do not."""
 
 import os
 

@@ -1,4 +1,4 @@
-"""Has glibc reuse large buffers: those that objects arrive in, and those that datagen fills.
+"""Makes glibc reuse large buffers: those that objects arrive in, and those that datagen fills.
 
 By default it hands most of them back to the kernel once they are freed. Faulting the next ones in
 and zeroing them then can take a third of a rank's CPU.

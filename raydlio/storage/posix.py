@@ -133,7 +133,7 @@ class PosixSource(Source):
         return view if got == span == length else view[skip : min(got, skip + length)]
 
     def _fetch_cached(self, view: memoryview, offset: int) -> int:
-        """As many of the first bytes as need no wait."""
+        """Read the leading bytes that are cached, without blocking. Returns how many."""
         lane, got = self.lane, 0
         try:
             got = os.preadv(self._fd, (view,), offset, _ONLY_IF_CACHED)
@@ -236,20 +236,20 @@ class PosixStorage(Storage):
     def write(self, key: str, chunks: Iterable[Chunk], *, sync: bool = False) -> int:
         path, in_place = self.prefix + key, self.writes_in_place
         folder = os.path.dirname(path)
-        first_name = path if in_place else f"{folder}/{partial_name()}"
+        written_path = path if in_place else f"{folder}/{partial_name()}"
         sync = sync and self.capabilities().fsync
         with self._explained(key, "write"):
-            fd = self._create(first_name)
+            fd = self._create(written_path)
             try:
                 try:
-                    size_bytes = self._fill(fd, chunks, sync)
+                    size_bytes = self._write_chunks(fd, chunks, sync)
                 finally:
                     os.close(fd)
                 if not in_place:
-                    self._rename(first_name, path)
+                    self._rename(written_path, path)
             except BaseException:
                 with contextlib.suppress(OSError):
-                    os.unlink(first_name)
+                    os.unlink(written_path)
                 raise
             if sync:
                 _sync_folder(folder)
@@ -264,20 +264,20 @@ class PosixStorage(Storage):
                 make_folders(os.path.dirname(path))
                 return os.open(path, flags | os.O_EXCL, 0o666)
         except FileExistsError:
-            self._make_way(path)
+            self._clear_name(path)
         return os.open(path, flags | os.O_TRUNC, 0o666)
 
-    def _rename(self, first_name: str, path: str) -> None:
+    def _rename(self, written_path: str, path: str) -> None:
         try:
-            os.rename(first_name, path)
+            os.rename(written_path, path)
         except FileExistsError:  # Not every filesystem's rename replaces.
-            self._make_way(path)
+            self._clear_name(path)
             try:
-                os.rename(first_name, path)
+                os.rename(written_path, path)
             except FileExistsError:
                 raise _lost_race(path) from None
 
-    def _make_way(self, path: str) -> None:
+    def _clear_name(self, path: str) -> None:
         if self.options.shared_names:
             raise _lost_race(path) from None
         if not self.capabilities().replaces:
@@ -287,7 +287,7 @@ class PosixStorage(Storage):
             with contextlib.suppress(FileNotFoundError):
                 os.unlink(path)
 
-    def _fill(self, fd: int, chunks: Iterable[Chunk], sync: bool) -> int:
+    def _write_chunks(self, fd: int, chunks: Iterable[Chunk], sync: bool) -> int:
         """Writes strictly in order, and nothing after the fsync: some mounts allow no more."""
         if direct := self.options.direct_writes:
             from raydlio.storage.direct_writes import aligned
@@ -429,8 +429,8 @@ class PosixStorage(Storage):
             raise self.explain(error, key, action) from None
 
     def _walk(self, folder: str, *, as_reader: bool) -> Iterator[str]:
-        """A reader follows links to folders, though not in circles, and may miss no file. Others
-        pass over the folders that are closed to this user."""
+        """With `as_reader`, follow links to folders (but not loops), and fail on a folder that this
+        user may not list. Without, follow no link and skip such folders."""
         pending = [folder.strip("/")]
         seen: set[tuple[int, int]] = set()
         passed_over = (FileNotFoundError,) if as_reader else (*_ABSENT, PermissionError)
@@ -452,8 +452,10 @@ class PosixStorage(Storage):
 
 
 def _folded(view: memoryview) -> list[memoryview]:
-    """Places for one request's bytes, with its whole middle on one spot. The kernel still copies
-    each byte, but to memory that stays in the CPU's cache, which takes a third less time."""
+    """Buffers for one `preadv` that keep both ends, and reuse one small buffer for the middle.
+
+    The kernel still copies each byte, but into the CPU's cache, which takes a third less time.
+    """
     part = max(_FOLD_BYTES, -(-len(view) // _MAX_PARTS))
     middle, rest = divmod(len(view) - 2 * ALIGNMENT, part)
     spot = view[ALIGNMENT : ALIGNMENT + part]

@@ -10,7 +10,7 @@ from raydlio.storage.base import Chunk, FileStatus, Lane, Storage, byte_view
 from raydlio.units import KIB, MIB
 
 HEAD_BYTES = 4 * KIB
-_TELLING_BYTES = 32  # No other program writes so many of a seed's bytes by chance.
+_IDENTIFYING_BYTES = 32  # No other program matches this many seeded random bytes by chance.
 _REQUEST_BYTES = 4 * MIB
 _SMALL_BYTES = 64 * MIB
 
@@ -19,13 +19,13 @@ class Match(IntEnum):
     FOREIGN = 0
     """There is no proof that raydlio wrote it."""
     CUT = 1
-    """raydlio's, and short of its end."""
+    """raydlio wrote it, and it is truncated."""
     WHOLE = 2
 
 
 @dataclass(frozen=True, kw_only=True)
 class File:
-    """A file of a name that raydlio writes, and what the time of its last change says."""
+    """A file with a name that raydlio uses, and what its modification time shows."""
 
     storage: Storage
     key: str
@@ -38,20 +38,20 @@ class File:
     may_be_stub: bool
     """Such a job did not finish, and so may have left it short, or empty."""
     match_other: Callable[[str], Match | None]
-    """Of another key. None if that file is missing."""
+    """Matches the file at another key. Returns None if that file is missing."""
 
     def compare(
         self, chunks: Iterable[Chunk], size_bytes: int | None, head_bytes: int | None
     ) -> Match:
-        """`size_bytes` is that of all the chunks, if known. `head_bytes` are as many as it takes
-        to show the seed. Only they are read, unless the file may have been edited since.
+        """Compare the file with these chunks, whose total size is `size_bytes`, if known.
 
-        With None, any program could have written the same, so the file must also be new enough.
+        `head_bytes` is how much of the start identifies the seed. Only that much is read, unless
+        the file may have been edited since. None means that any program could have written the
+        same bytes, so the file must also be no older than raydlio's job.
         """
         size = self.status.size_bytes
-        if size > (size if size_bytes is None else size_bytes) or (
-            self.is_older and not head_bytes
-        ):
+        is_too_long = size_bytes is not None and size > size_bytes
+        if is_too_long or (self.is_older and not head_bytes):
             return Match.FOREIGN
         stop = min(size, head_bytes) if head_bytes and self.is_untouched else size
         expected = _Stream(chunks)
@@ -69,28 +69,28 @@ class File:
         return Match.CUT if shows_seed and self.is_untouched else self.stub()
 
     def stub(self) -> Match:
-        """For a short file. Unless a job was killed while it wrote it, the user has cut it."""
+        """The match of a short file: raydlio's only if a job may have been killed writing it."""
         return Match.CUT if self.may_be_stub else Match.FOREIGN
 
     def head(self, length: int) -> bytes:
-        """Up to so many of the first bytes."""
+        """The file's first bytes, at most `length`."""
         if not (length := min(length, self.status.size_bytes)):
             return b""
         with self.storage.open(self.key, self.lane) as source:
             return bytes(source.read(0, length))
 
     def small_content(self) -> bytes:
-        """All of a manifest or the like. Nothing of a file that is too large to be one."""
+        """The whole of a small file, such as a manifest. Empty for a large file."""
         return self.head(self.status.size_bytes) if self.status.size_bytes < _SMALL_BYTES else b""
 
 
 def telling_head(chunks: Iterable[Chunk], of_other_seed: Iterable[Chunk]) -> int | None:
-    """How much of a file shows its seed. None if too little of it depends on that."""
+    """How many leading bytes identify a file's seed. None if too few bytes depend on the seed."""
     one, other, at, differing = _Stream(chunks), _Stream(of_other_seed), 0, 0
     while block := one.take(HEAD_BYTES):
         at += len(block)
         differing += _differing(block, other.take(HEAD_BYTES))
-        if differing >= _TELLING_BYTES:
+        if differing >= _IDENTIFYING_BYTES:
             return at
     return None
 
@@ -107,7 +107,7 @@ class _Stream:
         self._rest = memoryview(b"")
 
     def take(self, length: int) -> bytes:
-        """Fewer only at the end."""
+        """The next `length` bytes, or fewer at the end."""
         taken = bytearray()
         while len(taken) < length:
             if not self._rest:

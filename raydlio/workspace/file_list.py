@@ -22,7 +22,7 @@ def clue_named(name: str, key: str) -> tuple[str, str] | None:
 
 
 def listed_names(storage: Storage) -> list[str] | None:
-    """They are shell patterns. None if the folder has no such list."""
+    """The shell patterns in the folder's list. None if it has no such list."""
     try:
         return _names_in(storage.read_bytes(NAME))
     except NotFoundError:

@@ -30,16 +30,20 @@ from raydlio.workspace.record import (
 )
 
 _TIE_S = 3.0  # For the later of two jobs that start together to give way.
-_TRIES = 3
+_SAVE_ATTEMPTS = 3
 
 
 class Lease:
     def __init__(self, storage: Storage, holder: Holder, what: str, use: Use) -> None:
         """Raises `InUseError` if a live job stands in the way."""
         self.storage, self._name, self._version = storage, secrets.token_hex(8), 0
-        self._can = storage.capabilities()
+        self._capabilities = storage.capabilities()
         self.record = LeaseRecord(
-            what=what, use=use, holder=holder, process=this_process(), deletes=self._can.delete
+            what=what,
+            use=use,
+            holder=holder,
+            process=this_process(),
+            deletes=self._capabilities.delete,
         )
         self.earlier: list[LeaseRecord] = []
         """The records of the files that jobs before this one left."""
@@ -52,8 +56,8 @@ class Lease:
             with contextlib.suppress(StorageError):
                 self.release(finished=False)
             raise
-        if self._can.replaces:  # Or each renewal would leave a file for good.
-            threading.Thread(target=self._keep, name="lease", daemon=True).start()
+        if self._capabilities.replaces:  # Or each renewal would leave a file for good.
+            threading.Thread(target=self._renew_until_released, name="lease", daemon=True).start()
 
     def declare(self, recipe: Recipe, found_files: int = 0) -> None:
         """Call it before writing the recipe's files."""
@@ -62,18 +66,18 @@ class Lease:
             self.renew()
 
     def adopt(self, records: Iterable[LeaseRecord]) -> None:
-        """Store records that were recovered, since the clues to them may be replaced or removed."""
+        """Store records that were recovered, since the files that they came from may go."""
         for record in records:
             key = record_key(secrets.token_hex(8), 0)
-            (record := replace(record, deletes=self._can.delete)).save(self.storage, key)
+            (record := replace(record, deletes=self._capabilities.delete)).save(self.storage, key)
             self.earlier.append(replace(record, keys=(key,)))
 
     def records(self) -> list[LeaseRecord]:
-        """Of all of raydlio's files that the lease covers, this job's included."""
+        """The records of all files that the lease covers, including this job's."""
         return [*self.earlier, *([self.record] if self.record.recipe is not None else [])]
 
     def forget(self, records: Sequence[LeaseRecord]) -> None:
-        """For when their files are gone."""
+        """Delete these records, once their files are gone."""
         with self._lock:
             for record in records:
                 if record in self.earlier:
@@ -82,9 +86,9 @@ class Lease:
                     self.record = replace(self.record, recipe=None)
 
     def renew(self) -> None:
-        """Raises if the lease has lapsed, and another job has made use of that."""
+        """Raises if the lease expired and another job has taken the folder since."""
         with self._lock:
-            if self._may_have_lapsed() and self._can.listing:
+            if self._may_have_lapsed() and self._capabilities.listing:
                 last = self.record.keys[-1]
                 self._save()
                 records = load_records(self.storage)
@@ -106,13 +110,13 @@ class Lease:
             self.renew()
 
     def release(self, *, finished: bool) -> None:
-        """The record stays if it tells of files."""
+        """End the lease. Its record is kept if the job wrote files."""
         self._released.set()
         with self._lock:
             if self.record.use == "ended":
                 return
             self.record = replace(self.record, use="ended", finished=finished)
-            if self._can.delete and (self.record.recipe is None or self._is_lost):
+            if self._capabilities.delete and (self.record.recipe is None or self._is_lost):
                 self._delete(self.record.keys)
                 self.storage.remove_folder(FOLDER)
             else:
@@ -121,19 +125,19 @@ class Lease:
     def _may_have_lapsed(self) -> bool:
         return _clock() - self._renewed_at > TERM_S - RENEW_S
 
-    def _keep(self) -> None:
+    def _renew_until_released(self) -> None:
         while not self._released.wait(RENEW_S) and not self._is_lost:
-            # The job's own reads and writes tell of a storage that fails.
+            # If the storage fails, the job's own reads and writes report that.
             with self._lock, contextlib.suppress(StorageError, InUseError):
                 if not self._released.is_set():
                     self.renew()
 
     def _save(self, keeping: int = 2) -> None:
         """Two versions stay, so that a listing that runs meanwhile cannot miss both."""
-        if self._can.delete or not self._can.overwrite:
+        if self._capabilities.delete or not self._capabilities.overwrite:
             self._version += 1
         key = record_key(self._name, self._version)
-        for tries_left in reversed(range(_TRIES)):
+        for tries_left in reversed(range(_SAVE_ATTEMPTS)):
             try:
                 replace(self.record, ended_at=None).save(self.storage, key)
                 break
@@ -148,7 +152,7 @@ class Lease:
         self._delete(keys[:-keeping])
 
     def _delete(self, keys: Iterable[str]) -> None:
-        for key in keys if self._can.delete else ():
+        for key in keys if self._capabilities.delete else ():
             with contextlib.suppress(StorageError):  # It may be another user's. It does no harm.
                 self.storage.delete(key)
 
@@ -156,11 +160,12 @@ class Lease:
         give_up_at, own = time.monotonic() + _TIE_S, self.record
         while rivals := self._rivals(records := self._others()):
             is_first = all(
-                not rival.holder or (rival.recipe is None and _place(own) < _place(rival))
+                not rival.holder
+                or (rival.recipe is None and _start_order(own) < _start_order(rival))
                 for rival in rivals
             )
             if not is_first or time.monotonic() > give_up_at:
-                raise in_use(self.storage.root, min(rivals, key=_place))
+                raise in_use(self.storage.root, min(rivals, key=_start_order))
             time.sleep(0.1)
         for record in records:
             if own.what in (record.what, ALL) and record.recipe is not None:
@@ -169,7 +174,7 @@ class Lease:
                 self._delete(record.keys)
 
     def _others(self) -> list[LeaseRecord]:
-        records = load_records(self.storage) if self._can.listing else []
+        records = load_records(self.storage) if self._capabilities.listing else []
         return [record for record in records if self._name not in record.keys[0]]
 
     def _rivals(self, records: Iterable[LeaseRecord]) -> list[LeaseRecord]:
@@ -179,7 +184,7 @@ class Lease:
 def rivals_of(
     own: LeaseRecord, records: Iterable[LeaseRecord], now: float | None = None
 ) -> list[LeaseRecord]:
-    """The live jobs that leave no room for this one."""
+    """The live jobs that conflict with this one."""
     return [
         other
         for other in records
@@ -209,7 +214,7 @@ def in_use(folder: str, rival: LeaseRecord) -> InUseError:
     )
 
 
-def _place(record: LeaseRecord) -> tuple[float, str]:
+def _start_order(record: LeaseRecord) -> tuple[float, str]:
     return record.began_at or 0.0, record.keys[-1]
 
 

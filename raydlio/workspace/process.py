@@ -28,12 +28,12 @@ def is_running(process: str) -> bool | None:
 
 
 def _status(pid: int) -> tuple[str, str]:
-    """Its state, and when it started in ticks since the boot, which no change of clock moves."""
+    """The process's state, and its start in ticks since boot, which clock changes do not move."""
     fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].decode().split()
     return fields[0], fields[19]
 
 
 def _machine() -> str:
-    """The same for all processes that can look each other up by number."""
+    """An id of this boot and PID namespace, within which process ids can be compared."""
     boot = Path("/proc/sys/kernel/random/boot_id").read_text()
     return f"{zlib.crc32((boot + os.readlink('/proc/self/ns/pid')).encode()):08x}"

@@ -1,4 +1,4 @@
-"""Whether raydlio wrote a very file. A name, a size or a line in a record is no proof."""
+"""Proves by its content that raydlio wrote a file. A name, a size or a record is no proof."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ class Proof:
     """Threads may share one."""
 
     def __init__(self, storage: Storage, records: Iterable[LeaseRecord], recipes: Recipes) -> None:
-        """Records of other things than these recipes make are left out."""
+        """Records of other kinds of data than these recipes' are ignored."""
         self.storage = storage
         by_what = {recipe.what: recipe for recipe in recipes}
         self.entries = [
@@ -31,8 +31,8 @@ class Proof:
         ]
 
     def what(self, key: str) -> str | None:
-        """What a file of this name would be part of."""
-        return next((recipe.what for recipe, _ in self._naming(key)), None)
+        """The kind of data, such as `dataset`, that a file of this name would belong to."""
+        return next((recipe.what for recipe, _ in self._entries_for(key)), None)
 
     def status(self, key: str, lane: Lane) -> FileStatus | None:
         lane.key, lane.busy_since = key, perf_counter()
@@ -41,18 +41,18 @@ class Proof:
         return status
 
     def is_as_written(self, key: str, status: FileStatus) -> bool:
-        """By its time alone, which takes no read. Enough to keep a file, but not to remove it."""
+        """Judges by modification time alone: enough to reuse a file, but not to remove it."""
         at = status.modified_at
         return status.is_regular and any(
             at is None or (record.began_at or 0) <= at <= (record.ended_at or 0)
-            for _, record in self._naming(key)
+            for _, record in self._entries_for(key)
         )
 
     def match(self, key: str, lane: Lane, status: FileStatus | None = None) -> Match | None:
         """None if the file is missing."""
         if not (status := status or self.status(key, lane)):
             return None
-        if not (status.is_regular and (entries := list(self._naming(key)))):
+        if not (status.is_regular and (entries := list(self._entries_for(key)))):
             return Match.FOREIGN
         at, records = status.modified_at, [record for _, record in entries]
         since = [r for r in records if at is None or (r.began_at or 0) <= at]
@@ -107,10 +107,10 @@ class Proof:
             and (record.began_at or 0) - 1
             <= upload.began_at
             <= (record.ended_at or 0) + 2 * RENEW_S
-            for _, record in self._naming(upload.key)
+            for _, record in self._entries_for(upload.key)
         )
 
-    def _naming(self, key: str) -> Iterator[tuple[Recipe, LeaseRecord]]:
+    def _entries_for(self, key: str) -> Iterator[tuple[Recipe, LeaseRecord]]:
         return (entry for entry in self.entries if entry[0].names(key))
 
 
@@ -123,7 +123,7 @@ def checked_last(chunks: Iterable[Chunk], check: Callable[[], None]) -> Iterator
 def recover(
     storage: Storage, known: Sequence[LeaseRecord], clues: Mapping[type[Recipe], Collection[str]]
 ) -> list[LeaseRecord]:
-    """Records for the data that these files show, and that the known records do not cover."""
+    """Rebuild records for data that the `clues` reveal and no known record covers."""
     recipes = [recipe for recipe, _ in Proof(storage, known, clues).entries]
     found = [record for kind, keys in clues.items() for record in kind.recover(storage, keys)]
     return [

@@ -41,7 +41,7 @@ class Recipe(ABC):
 
     @classmethod
     def clue(cls, key: str) -> tuple[str, str] | None:
-        """A folder and a key in it, if this file may show data that has no record.
+        """Split a key into a folder and the rest, if that file may reveal data with no record.
 
         Releases before 0.3 kept none, and a copy of a folder may leave out hidden files.
         """
@@ -49,11 +49,11 @@ class Recipe(ABC):
 
     @classmethod
     def recover(cls, storage: Storage, clues: Collection[str]) -> Iterator[LeaseRecord]:
-        """The records that such data would have."""
+        """Rebuild the records of such data from the keys that `clue` found."""
         return iter(())
 
     def recovered(self, ended_at: float | None, *, finished: bool = True) -> LeaseRecord:
-        """For `recover`: of files that were written by this time."""
+        """For `recover`: a record of this recipe's files, written no later than `ended_at`."""
         return LeaseRecord(
             what=self.what,
             recipe=asdict(self),

@@ -29,7 +29,7 @@ RENEW_S = 10.0
 TERM_S = 60.0
 """A record that is not renewed for this long no longer holds a lease."""
 ALL = "all"
-"""What a job uses if it leaves no room for any other in the folder."""
+"""The `what` of a job that needs the whole folder to itself."""
 
 _KEY = re.compile(rf"{re.escape(FOLDER)}/([0-9a-f]{{16}})-(\d+)\.json")
 
@@ -38,7 +38,7 @@ Use = Literal["reads", "writes", "ended"]
 
 @dataclass(frozen=True, kw_only=True)
 class Holder:
-    """A job, as a user would look for it: by its driver."""
+    """The job that holds a lease, identified by its driver's process."""
 
     command: str
     id: str = field(default_factory=lambda: secrets.token_hex(8))
@@ -63,7 +63,7 @@ class LeaseRecord:
     use: Use = "ended"
     holder: Holder | None = None
     process: str = ""
-    """The one that renews the record."""
+    """The process that renews the record."""
     recipe: dict[str, Any] | None = None
     began_at: float | None = None
     ended_at: float | None = None
@@ -77,7 +77,7 @@ class LeaseRecord:
     deletes: bool = True
     """Whether the storage lets the record's files be deleted."""
     keys: tuple[str, ...] = field(default=(), compare=False)
-    """Of its versions on the storage, the oldest first."""
+    """The keys of its versions on the storage, oldest first."""
 
     def save(self, storage: Storage, key: str) -> None:
         content = asdict(replace(self, saved_at=time.time()))
@@ -91,16 +91,15 @@ def record_key(name: str, version: int) -> str:
 
 
 def folder_of_record(key: str) -> str | None:
-    """The folder that this file speaks of, if it is a record or a piece of one."""
+    """The folder that this file describes, if it is a record or an unfinished one."""
     folder, _, name = key.rpartition("/")
     above, _, last = folder.rpartition("/")
-    return (
-        above if last == FOLDER and (_KEY.fullmatch(f"{last}/{name}") or is_partial(name)) else None
-    )
+    is_record = _KEY.fullmatch(f"{last}/{name}") or is_partial(name)
+    return above if last == FOLDER and is_record else None
 
 
 def load_records(storage: Storage) -> list[LeaseRecord]:
-    """One that cannot be read yet, or was cut short, counts as a writer of `ALL` with no holder."""
+    """The folder's records. An unreadable or truncated one counts as a writer of `ALL`."""
     versions = _versions(storage)
     while True:
         records = [_latest(storage, keys) for keys in versions]
@@ -130,7 +129,7 @@ def _latest(storage: Storage, keys: tuple[str, ...]) -> LeaseRecord | None:
             record = _parsed(storage, key) if status.size_bytes else None
         except NotFoundError:
             continue
-        except StorageError:  # Some mounts bar a file while it is being written.
+        except StorageError:  # Some mounts refuse to open a file while it is being written.
             if time.time() - (at or 0) > TERM_S / 2:
                 raise
             record = None

@@ -1,4 +1,4 @@
-"""The one place that deletes a job's data: file by file, each on proof."""
+"""The only code that deletes a job's data. It proves each file to be raydlio's first."""
 
 from __future__ import annotations
 
@@ -26,12 +26,12 @@ ForEach = Callable[[Iterable[Any], Callable[[Any, Lane], None]], None]
 @dataclass
 class Tally:
     removed: Counter[str] = field(default_factory=Counter)
-    """Files, by what they were part of."""
+    """The number of files removed, by kind of data."""
     removed_bytes: int = 0
     spared_files: int = 0
-    """They have a name that raydlio writes, but there is no proof that it wrote them."""
+    """Files with a name that raydlio uses, but with no proof that it wrote them."""
     spared: list[str] = field(default_factory=list)
-    """The first of them."""
+    """The URIs of the first `MOST_NAMED` spared files."""
     uploads: int = 0
     failed_files: int = 0
     failure: StorageError | None = None
@@ -58,7 +58,7 @@ class Removal:
         self._for_each(((key, None) for key in keys), self._remove)
 
     def remove_all(self) -> None:
-        """All the recipes' files, and their folders if those are then empty."""
+        """Remove all the recipes' files, and their folders if those are then empty."""
         tally = self.tally
         for _ in range(_MOST_PASSES):
             # Some mounts skip entries of a folder that changes while it is listed. So a pass that
@@ -79,7 +79,7 @@ class Removal:
             self._storage.remove_empty_folders(folder, self._is_own_folder)
 
     def remove_unfinished(self) -> None:
-        """Only the pieces of the files that killed jobs were writing."""
+        """Remove only the partial files and open uploads that killed jobs left."""
         if self._storage.capabilities().delete:
             self._for_each(self._listed(), self._remove_partial)
         self._abort_uploads()
@@ -93,7 +93,7 @@ class Removal:
         return (listed for walk in walks for listed in walk if listed[0] not in self._markers)
 
     def _is_here(self, key: str) -> bool:
-        """Not behind a link: what lies there is not in this folder."""
+        """False for a key behind a symbolic link, which leads out of this folder."""
         folder = posixpath.dirname(key)
         return not folder or any(key == each for each, _ in self._storage.walk(folder))
 
@@ -101,7 +101,7 @@ class Removal:
         return any(recipe.makes_folder(folder) for recipe in self._recipes)
 
     def _remove_partial(self, listed: Listed, lane: Lane) -> None:
-        """Its random name is raydlio's own invention, and no other job may write beside it."""
+        """Needs no proof: only raydlio makes such names, and the lease excludes other jobs."""
         key, _ = listed
         if is_partial(key) and self._is_own_folder(posixpath.dirname(key)):
             self._delete(key, lane)

@@ -85,7 +85,7 @@ def test_ranks_missing_from_init_are_named_when_the_wait_runs_out(cluster, ring,
     raydlio.execute(["true"], hosts="h1,h2")  # The same limit is on the actors' start.
     done, _, _ = mpirun(programs, hosts="h1:1,h2:2", startup_timeout=5)
     assert done.exit_status == 1
-    assert done.message.endswith("MPI_Init has 1 rank, and lacks ranks 1-2 on h2")
+    assert done.message.endswith("1 rank was waiting in MPI_Init for ranks 1-2 on h2")
     states = [each.state for each in done.rank_statuses]
     assert states == ["waits in MPI_Init", *["has not called MPI_Init"] * 2]
     assert "sleep, sleeping" in capfd.readouterr().err

@@ -69,7 +69,7 @@ def test_a_driver_that_pauses_again_and_again_still_sees_a_stall():
     for _ in range(7):
         assert not watchdog.stall([0, 1], now)
         now += 6
-        watchdog.excuse(6, now)
+        watchdog.discount_pause(6, now)
         now += 1.5
         watchdog.hear(0, moving(now), now)
         watchdog.hear(1, Heartbeat(), now)

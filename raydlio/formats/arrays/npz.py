@@ -23,7 +23,7 @@ from raydlio.formats.common.writing import gathered
 from raydlio.formats.noise import CHUNK_BYTES, Noise
 from raydlio.storage.base import Chunk, Source
 
-_MAX_ARRAYS = 64  # The largest so many are asked for their shapes.
+_MAX_ARRAYS = 64  # Only this many of the largest have their shapes read.
 
 
 class Npz(Format):

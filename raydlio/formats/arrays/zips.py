@@ -69,7 +69,7 @@ def stored_zip_bytes(sizes: dict[bytes, int]) -> int:
 
 
 def ends_whole(tail: bytes, size_bytes: int) -> bool:
-    """Whether the file ends in a record, with no comment, that places its directory rightly."""
+    """Whether the file ends in a comment-free end record that points to its directory."""
     if len(tail) < _ENDING.size:  # No file with an array in it is so short.
         return False
     mark64, length64, offset64, mark, length, offset, comment_bytes = _ENDING.unpack_from(

@@ -1,4 +1,4 @@
-"""What a format has learnt about files, shared by a rank's threads and bounded in size."""
+"""A cache of files' metadata, such as footers: shared by a rank's threads, and bounded."""
 
 import threading
 from collections import OrderedDict

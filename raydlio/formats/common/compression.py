@@ -74,7 +74,7 @@ def method_of(head: bytes) -> str | None:
 
 
 def sniffed(chunks: Iterator[Chunk]) -> tuple[bytes, Iterator[Chunk]]:
-    """The first few bytes, and all the chunks still."""
+    """The first few bytes, and an iterator that still yields all the chunks."""
     before = b""
     for chunk in chunks:
         if len(before) + len(chunk) >= MAGIC_BYTES:

@@ -10,14 +10,14 @@ from typing import Any
 from raydlio.errors import RaydlioError
 from raydlio.storage.base import ALIGNMENT, Chunk, Source
 
-HEAD_BYTES = ALIGNMENT  # All that `Source.skimmed` vouches for.
+HEAD_BYTES = ALIGNMENT  # `Source.skimmed` keeps this much of each end.
 TAIL_BYTES = 512
 
 
 def skim(chunks: Iterable[Chunk]) -> tuple[bytes, bytes, int]:
     """Go through a whole file, and keep its first bytes, its last bytes and its size."""
     rest = iter(chunks)
-    first = next(rest, b"")  # A small file has no other, and there are very many small files.
+    first = next(rest, b"")  # A fast path for files of one chunk, which come in very large numbers.
     head, tail, size = bytes(first[:HEAD_BYTES]), bytes(first[-TAIL_BYTES:]), len(first)
     for chunk in rest:
         if size < HEAD_BYTES:

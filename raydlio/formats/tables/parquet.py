@@ -142,7 +142,7 @@ class Parquet(Format):
 
 
 def _scanner_breaks(groups: Groups, apart: NDArray[np.bool_]) -> NDArray[np.bool_]:
-    """Also part two neighbours where their read would grow past the scanner's limit."""
+    """Also split between two row groups where a joint read would pass the scanner's limit."""
     start = groups[2, 0]
     for before, (next_start, next_stop) in enumerate(groups[2:, 1:].T.tolist()):
         if apart[before] or next_stop - start > _SCANNER_RANGE_BYTES:

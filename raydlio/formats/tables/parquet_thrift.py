@@ -14,7 +14,7 @@ _TRUE, _FALSE, _BYTE, _I32, _I64, _BINARY, _LIST, _STRUCT = 1, 2, 3, 5, 6, 8, 9,
 
 
 class Blank(NamedTuple):
-    """Room for an integer that is filled in later, and a number for whoever fills it in."""
+    """A placeholder for an integer that is filled in later, with a tag that identifies it."""
 
     size_bytes: int
     note: int = 0
@@ -71,7 +71,7 @@ def list_of(*items: Value, length: int | None = None) -> Value:
 
 
 def struct(fields: dict[int, Value]) -> Value:
-    """By their ids, in rising order."""
+    """A struct of these fields, which are given by id in ascending order."""
     parts: list[bytes | Blank] = []
     last = 0
     for number, value in fields.items():

@@ -1,4 +1,4 @@
-"""The untimed work on a checkpoint folder: what it holds, whose that is, and making room."""
+"""The untimed work on a checkpoint folder: checking it, and finding who wrote its files."""
 
 from __future__ import annotations
 
@@ -79,7 +79,7 @@ def set_up(
 
 
 def try_reading(context: RankContext) -> None:
-    """So that a storage that refuses O_DIRECT says so before the saves."""
+    """Read a small file, so that a storage that refuses O_DIRECT fails before the saves."""
     storage, key = storage_of(context), partial_name()
     storage.write(key, [signature(key)])
     try:

@@ -41,7 +41,7 @@ class CacheFolder:
         return all(direct for direct, _ in seen)
 
     def default_capacity(self, group: RankGroup, share: float) -> int:
-        """This share of the free space. A bucket has none to go by, even if its mount gives one."""
+        """This share of the free space, or a fixed size for a bucket, even a mounted one."""
         seen = (free_room(group, self.path, site[0])[0] for site in self.sites)
         limits = [int(share * free_bytes) for free_bytes in seen if free_bytes]
         return min(limits + [OBJECT_CAPACITY_BYTES] * (self._is_bucket or not limits))

@@ -19,7 +19,7 @@ from raydlio.storage.base import Lane, ReplacedError, Storage, WriteRaceError
 from raydlio.units import GIB
 
 _WRITE_BUFFER_BYTES = 5 * GIB  # LMCache's default host buffer, in which chunks await their write.
-_RACES = 3  # Lost in a row with no chunk to show for it, they are the storage's fault.
+_RACES = 3  # Losing this many write races in a row, with no file there, is a storage fault.
 
 
 @dataclass
@@ -78,7 +78,7 @@ class ChunkStore:
     def read_prefix(self, chunks: Sequence[int]) -> int:
         """How many, from the first, could be read: another rank may evict one meanwhile."""
         with self._changed:
-            for chunk in reversed(chunks):  # A prefix must outlive what follows it.
+            for chunk in reversed(chunks):  # So a prefix is evicted after what follows it.
                 if chunk in self._own:
                     self._own.move_to_end(chunk)
         asked = [self._readers.submit(self._read, chunk) for chunk in chunks]
@@ -155,7 +155,7 @@ class ChunkStore:
             self._changed.notify_all()
 
     def _store(self, lane: Lane, chunk: int, races: int = _RACES) -> bool:
-        """False if another rank's write of it won."""
+        """Write the chunk. Returns False if another rank wrote it first."""
         plan = self._plan
         try:
             with self._logged(self._write_log, lane):
@@ -170,7 +170,7 @@ class ChunkStore:
         return True
 
     def _make_room(self, lane: Lane) -> None:
-        """There are no more writers than places, so a full share always has a chunk to evict."""
+        """Evict a chunk if this rank's share is full. There are never more writers than slots."""
         with self._changed:
             self._in_flight += 1
             if self._room is None or len(self._own) + self._in_flight <= self._room:

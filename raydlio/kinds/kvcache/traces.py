@@ -18,7 +18,7 @@ from raydlio.errors import ConfigError
 from raydlio.kinds.kvcache.requests import CHUNK_TOKENS, Request, Schedule, extend, schedule_of
 
 BLOCK_TOKENS = 512
-"""Mooncake gives an id to each so many tokens."""
+"""Mooncake gives one hash id to each block of this many tokens."""
 _MAX_TOKENS = 10_000_000
 _FORMATS = (
     "A trace is Mooncake's JSON lines (timestamp, input_length, hash_ids), Azure's CSV "

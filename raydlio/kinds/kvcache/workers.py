@@ -24,7 +24,7 @@ class Workers:
     def __init__(self, activity: Activity) -> None:
         self.lanes: list[Lane] = []
         self._activity = activity
-        self._over = threading.Event()
+        self._stopped = threading.Event()
         self._errors: list[BaseException] = []
         self._threads: list[threading.Thread] = []
         self._pools: list[LanePool] = []
@@ -41,14 +41,14 @@ class Workers:
         return pool
 
     def check(self) -> None:
-        if self._over.is_set():
+        if self._stopped.is_set():
             raise self._errors[0] if self._errors else Stopped
 
     def rest_until(self, moment: float) -> None:
-        """A wait that the watchdog is told of."""
+        """Sleep until this `perf_counter` time, which the watchdog does not count as a stall."""
         if (seconds := moment - time.perf_counter()) > 0:
             self._activity.plan_sleep(seconds)
-            self._over.wait(seconds)
+            self._stopped.wait(seconds)
         self.check()
 
     def wait_for(self, is_done: Callable[[float], object]) -> None:
@@ -65,8 +65,8 @@ class Workers:
                 self.check()
 
     def stop(self, patience_s: float = 0.0) -> bool:
-        """Whether every thread has ended within that time."""
-        self._over.set()
+        """Stop the threads. Returns whether all have ended within `patience_s`."""
+        self._stopped.set()
         for pool in self._pools:
             pool.close()
         deadline = time.monotonic() + patience_s
@@ -75,15 +75,15 @@ class Workers:
         return not any(thread.is_alive() for thread in self._threads)
 
     def _work(self, pool: LanePool, lane: Lane) -> None:
-        while (task := pool.tasks.get()) and not self._over.is_set():
+        while (task := pool.tasks.get()) and not self._stopped.is_set():
             future, work, arguments = task
             try:
                 future.set_result(work(lane, *arguments))
             except BaseException as error:
-                if not self._over.is_set():
+                if not self._stopped.is_set():
                     self._activity.failed_key = lane.key
                     self._errors.append(error)
-                    self._over.set()
+                    self._stopped.set()
             lane.busy_since = 0.0
 
 

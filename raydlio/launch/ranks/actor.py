@@ -33,7 +33,7 @@ class Reply:
     error: RaydlioError | None = None
 
 
-class Packed:
+class PickledTask:
     """A task with the arguments that all ranks share, pickled once and not once a rank."""
 
     def __init__(self, task: Callable[..., Any], arguments: tuple[Any, ...]) -> None:
@@ -63,7 +63,7 @@ class Rank:
         return Reply(activity.beat(), value)
 
     def heartbeat(self) -> tuple[int, Heartbeat, bytes]:
-        """Also hands over the new step records, so that they outlive this process."""
+        """Returns the current call's number, the heartbeat, and the new step records."""
         return self._call, self._context.activity.beat(), self._context.steps.take()
 
     def stacks(self) -> str:
@@ -73,18 +73,21 @@ class Rank:
 def set_up_process(
     context: RankContext, environment: Environment, interface: str | None, bind_to: str
 ) -> tuple[Endpoint, int]:
-    """A rank's first task. The environment comes this way, since Ray's head keeps a constructor's
-    arguments and a runtime_env, but a call goes straight to the actor."""
-    set_up_alone(context, environment, interface, bind_to)
+    """A rank's first task.
+
+    The environment may hold secrets, so it comes as a call's argument, which goes straight to the
+    actor. Ray's head would keep a constructor's arguments or a runtime_env.
+    """
+    set_up_without_barrier(context, environment, interface, bind_to)
     load_backend()  # Now, so that a slow import does not count against the barrier's deadline.
     context.state[Listener] = listener = Listener(context.address, context.spin_s)
     return listener.endpoint, os.getpid()
 
 
-def set_up_alone(
+def set_up_without_barrier(
     context: RankContext, environment: Environment, interface: str | None, bind_to: str
 ) -> None:
-    """All of the first task, for a group that needs no barrier."""
+    """The first task of a rank whose group needs no barrier."""
     restore_home()
     environment.apply()
     context.spin_s = spin_s(context)

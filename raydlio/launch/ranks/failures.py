@@ -1,4 +1,4 @@
-"""The one message that says why a job ended: which ranks, on which hosts, where, and on what."""
+"""The error for a failed job: which ranks, on which hosts, in which phase and on which file."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ class LostError(RunError):
     """A rank or its node is gone. The storage is not at fault, so the run may be repeated."""
 
     node_ids: frozenset[str] = frozenset()
-    """The Ray nodes under suspicion."""
+    """The Ray nodes that may be at fault."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,7 +52,7 @@ def culprit(rank: int, status: RankStatus) -> Culprit:
 
 
 def raised(rank: int, status: RankStatus, error: RaydlioError) -> RaydlioError:
-    """Keeps the kind of a usage error: whether timing had begun is for the job to say."""
+    """A usage error keeps its type, since only the job knows whether timing had begun."""
     if isinstance(error, InUseError):  # No rank is at fault.
         return error
     kind = type(error) if isinstance(error, UsageError) else RunError
@@ -110,7 +110,7 @@ def _named(causes: Mapping[int, str], statuses: Sequence[RankStatus], most: int)
 
 
 def stacks_of_neighbour(context: RankContext, pid: int) -> str:
-    """For a rank that cannot answer itself. py-spy comes with Ray, but needs leave to trace."""
+    """The stacks of a hung rank on this host. py-spy comes with Ray, but needs ptrace rights."""
     py_spy = shutil.which("py-spy", path=os.path.dirname(sys.executable)) or "py-spy"
     command = [py_spy, "dump", "--nonblocking", "--pid", str(pid)]
     try:

@@ -25,7 +25,7 @@ from raydlio.launch.cluster.monitor import (
 from raydlio.launch.cluster.placement import Placement
 from raydlio.launch.options import Launch
 from raydlio.launch.ranks import failures
-from raydlio.launch.ranks.actor import Packed, Reply
+from raydlio.launch.ranks.actor import PickledTask, Reply
 from raydlio.launch.ranks.watchdog import HOST_SILENCE_S, Stall, Watchdog
 from raydlio.launch.waits import WaitLines
 from raydlio.metrics.hosts import HostFacts
@@ -34,13 +34,12 @@ from raydlio.metrics.progress import Observer, Progress
 Value = TypeVar("Value")
 
 _POLL_S = 0.25
-_SCANNED_RANKS_PER_S = (
-    10_000  # Each poll looks at every rank, so a large group is polled less often.
-)
+# Each poll looks at every rank, so a large group is polled less often.
+_SCANNED_RANKS_PER_S = 10_000
 _MAX_POLL_S = 2.0
-_BEATS_PER_S = 1000  # The most that the driver asks of all ranks together.
+_BEATS_PER_S = 1000  # The most heartbeats that the driver requests from all ranks together.
 _SLOWEST_SEND_S = 0.01
-_CAUSE_WAIT_S = 3.0  # A broken barrier is an effect; its cause is usually just behind it.
+_CAUSE_WAIT_S = 3.0  # After a barrier error, wait this long for the error that caused it.
 _DRIVER_PAUSE_S = 5.0
 
 
@@ -65,8 +64,8 @@ class RankGroup:
         )
         self._beat_interval_s = max(min(1.0, launch.stall_timeout / 4), self.ranks / _BEATS_PER_S)
         self._poll_s = min(max(_POLL_S, self.ranks / _SCANNED_RANKS_PER_S), _MAX_POLL_S)
-        self._beats: dict[Any, int] = {}
-        self._next_beats_at = 0.0
+        self._heartbeat_calls: dict[Any, int] = {}
+        self._next_heartbeats_at = 0.0
         self._calls = 0
         self.raylets = [
             Service(f"Ray's raylet on {host.name}", node.ip, node.port)
@@ -89,7 +88,7 @@ class RankGroup:
         """
         ranks = list(range(self.ranks) if ranks is None else ranks)
         self._calls += 1
-        packed = Packed(task, arguments)
+        packed = PickledTask(task, arguments)
         calls = self.send(
             ranks, lambda r: self.actors[r].call.remote(self._calls, packed, *per_rank_args(r))
         )
@@ -103,24 +102,26 @@ class RankGroup:
         self.watchdog.restart(polled_at)
         while True:
             if stage:
-                self._show(stage, ranks, in_step)
+                self._report_progress(stage, ranks, in_step)
             if not calls:
                 return [values[rank] for rank in ranks]
             self.check()
             if errors := self._receive(calls, values, self._poll_s):
-                self._fail(errors, calls)
+                self._raise_root_cause(errors, calls)
             now = time.monotonic()
             if now - polled_at > _DRIVER_PAUSE_S:
-                self.watchdog.excuse(now - polled_at - self._poll_s, now)
+                self.watchdog.discount_pause(now - polled_at - self._poll_s, now)
             polled_at = now
-            if self._beats and (errors := self._hear_beats(0, set(calls.values()))):
-                self._fail(errors, calls)
-            if now >= self._next_beats_at:
+            if self._heartbeat_calls and (
+                errors := self._receive_heartbeats(0, set(calls.values()))
+            ):
+                self._raise_root_cause(errors, calls)
+            if now >= self._next_heartbeats_at:
                 working = sorted(calls.values())
                 if stall := self.watchdog.stall(working, now):
-                    self._stalled(stall)
+                    self._raise_stall(stall)
                 lines.tell(self.observer, self._waiting(working))
-                self._ask_beats()
+                self._request_heartbeats()
 
     def host_of(self, rank: int) -> str:
         return self.hosts[self.host_index[rank]].name
@@ -149,7 +150,7 @@ class RankGroup:
         return ask_ray(lambda: {call(rank): rank for rank in while_connected(ranks)}, timeout_s)
 
     def answers(self, calls: dict[Any, int], timeout_s: float) -> list[tuple[int, Any]]:
-        """Take out the calls that end in this time: each rank, with its value or Ray's error."""
+        """Pop the calls that end within the timeout. Returns ranks with values or Ray's errors."""
 
         def fetch() -> list[tuple[Any, Any]]:
             ended, _ = ray.wait(asked, num_returns=len(asked), timeout=timeout_s)
@@ -178,16 +179,18 @@ class RankGroup:
             return
         lines = WaitLines()
         for _ in range(2):  # An answer that is on its way may be older than the last records.
-            self._ask_beats()
+            self._request_heartbeats()
             deadline = time.monotonic() + (timeout_s or self.launch.stall_timeout) / 2
-            while self._beats and (left_s := deadline - time.monotonic()) > 0:
-                errors = self._hear_beats(min(left_s, self._poll_s))
+            while self._heartbeat_calls and (left_s := deadline - time.monotonic()) > 0:
+                errors = self._receive_heartbeats(min(left_s, self._poll_s))
                 if errors and not timeout_s:
-                    self._fail(errors, {})
+                    self._raise_root_cause(errors, {})
                 lines.tell(self.observer, self._waiting(()))
-        if self._beats and not timeout_s:
-            causes = dict.fromkeys(sorted(self._beats.values()), "did not hand over its records")
-            self._stalled(Stall(causes, "Check that the host is up and reachable."))
+        if self._heartbeat_calls and not timeout_s:
+            causes = dict.fromkeys(
+                sorted(self._heartbeat_calls.values()), "did not send its records"
+            )
+            self._raise_stall(Stall(causes, "Check that the host is up and reachable."))
 
     def _waiting(self, working: Sequence[int]) -> str:
         waits = self.watchdog.waits(working, time.monotonic())
@@ -207,20 +210,20 @@ class RankGroup:
                 errors[rank] = reply.error
         return errors
 
-    def _ask_beats(self) -> None:
+    def _request_heartbeats(self) -> None:
         now = time.monotonic()
-        self._next_beats_at = now + self._beat_interval_s
+        self._next_heartbeats_at = now + self._beat_interval_s
         statuses = self.watchdog.statuses
         due = [rank for rank, status in enumerate(statuses) if status.asked_at is None]
-        self._beats |= self.send(due, lambda rank: self.actors[rank].heartbeat.remote())
+        self._heartbeat_calls |= self.send(due, lambda rank: self.actors[rank].heartbeat.remote())
         for rank in due:
             statuses[rank].asked_at = now
 
-    def _hear_beats(
+    def _receive_heartbeats(
         self, timeout_s: float, working: set[int] | None = None
     ) -> dict[int, Exception]:
         errors: dict[int, Exception] = {}
-        for rank, answer in self.answers(self._beats, timeout_s):
+        for rank, answer in self.answers(self._heartbeat_calls, timeout_s):
             self.watchdog.statuses[rank].asked_at = None
             if isinstance(answer, RayError):
                 errors[rank] = answer
@@ -231,7 +234,7 @@ class RankGroup:
                 self.watchdog.hear(rank, beat, time.monotonic())
         return errors
 
-    def _show(self, stage: Progress, ranks: Sequence[int], in_step: bool) -> None:
+    def _report_progress(self, stage: Progress, ranks: Sequence[int], in_step: bool) -> None:
         beats = [self.watchdog.statuses[rank].beat for rank in ranks]
         done = [beat.done for beat in beats]
         moved_bytes = sum(beat.moved_bytes for beat in beats)
@@ -245,8 +248,8 @@ class RankGroup:
             )
         )
 
-    def _fail(self, errors: dict[int, Exception], calls: dict[Any, int]) -> NoReturn:
-        def is_effect(rank: int) -> bool:
+    def _raise_root_cause(self, errors: dict[int, Exception], calls: dict[Any, int]) -> NoReturn:
+        def is_consequence(rank: int) -> bool:
             return isinstance(errors[rank], BarrierError)
 
         def is_cut_off(error: Exception) -> bool:
@@ -255,12 +258,15 @@ class RankGroup:
             return asked_at is not None and time.monotonic() - asked_at > HOST_SILENCE_S / 2
 
         deadline = time.monotonic() + _CAUSE_WAIT_S
-        while calls and all(map(is_effect, errors)) and time.monotonic() < deadline:
+        while calls and all(map(is_consequence, errors)) and time.monotonic() < deadline:
             if any(map(is_cut_off, errors.values())):
-                break  # That peer will never tell its side.
+                break  # That peer is unreachable, and will report nothing.
             errors |= self._receive(calls, {}, _POLL_S)
-        # A rank that cannot reach its parent, a lower rank, knows more than the one that waits.
-        rank = min(errors, key=lambda rank: (is_effect(rank), -rank if is_effect(rank) else rank))
+        # Among barrier errors, prefer the highest rank: a child that cannot reach its parent
+        # has a more exact error than the parent that waits for it.
+        rank = min(
+            errors, key=lambda rank: (is_consequence(rank), -rank if is_consequence(rank) else rank)
+        )
         self.raise_for(rank, errors[rank])
 
     def raise_for(self, rank: int, error: Exception) -> NoReturn:
@@ -271,16 +277,18 @@ class RankGroup:
             self._raise(failures.raised(rank, status, error), ranks)
         self._raise(failures.died(rank, status, error), [rank])
 
-    def _stalled(self, stall: Stall) -> NoReturn:
+    def _raise_stall(self, stall: Stall) -> NoReturn:
         ranks = list(stall.causes)[: failures.MAX_STACKS]
-        calls = {call: rank for call, rank in self.send(ranks, self._ask_stacks).items() if call}
+        calls = {
+            call: rank for call, rank in self.send(ranks, self._request_stacks).items() if call
+        }
         stacks = dict.fromkeys(ranks, "none: its process does not answer")
         for rank, answer in self.answers(calls, 4):
             text = answer.value if isinstance(answer, Reply) else answer
             stacks[rank] = text if text and isinstance(text, str) else stacks[rank]
         self._raise(failures.stalled(stall, self.watchdog.statuses, stacks), list(stall.causes))
 
-    def _ask_stacks(self, rank: int) -> Any:
+    def _request_stacks(self, rank: int) -> Any:
         statuses, index = self.watchdog.statuses, self.host_index[rank]
         if statuses[rank].asked_at is None:
             return self.actors[rank].stacks.remote()

@@ -75,7 +75,7 @@ class _Publisher(Observer):
         self._moved = [(0, time.monotonic())] * group.ranks
         self._rates = [0.0] * group.ranks
         self._stale_at: dict[range, float] = {}
-        self._of_hosts: list[dict[str, float]] = [{} for _ in group.hosts]
+        self._host_values: list[dict[str, float]] = [{} for _ in group.hosts]
         self._due_at = 0.0
 
     def note(self, text: str) -> None:
@@ -93,7 +93,7 @@ class _Publisher(Observer):
         gauges["epoch"].set(group.watchdog.statuses[0].beat.epoch)
         gauges["step"].set(step)
         gauges["required_bytes_per_second"].set(self._required_bytes_per_s or 0)
-        for host, first, values in zip(group.hosts, group.leaders, self._of_hosts, strict=True):
+        for host, first, values in zip(group.hosts, group.leaders, self._host_values, strict=True):
             ranks = range(first, first + host.ranks)
             values |= self._latest_steps(ranks, now)
             values["read_bytes_per_second"] = sum(self._read_rate(rank, now) for rank in ranks)
@@ -101,20 +101,20 @@ class _Publisher(Observer):
                 gauges[name].set(value, {"host": host.name})
 
     def _latest_steps(self, ranks: range, now: float) -> dict[str, float]:
-        """Empty while the figures of the steps before still hold."""
+        """A host's figures from its new steps. Empty if the last ones are still valid."""
         fresh = b"".join(self._group.step_rows[rank][self._seen[rank] :] for rank in ranks)
         for rank in ranks:
             self._seen[rank] = len(self._group.step_rows[rank])
         rows = np.frombuffer(fresh).reshape(-1, len(COLUMNS))
         sums = dict(zip(COLUMNS, rows.sum(axis=0).tolist(), strict=True))
         if not (whole_s := sum(sums[column] for column in _SHARES.values())):
-            return self._standstill(ranks) if now > self._stale_at.get(ranks, now) else {}
+            return self._stalled_figures(ranks) if now > self._stale_at.get(ranks, now) else {}
         self._stale_at[ranks] = now + _PATIENCE * max(_INTERVAL_S, whole_s / len(rows))
         shares = {name: 100 * sums[column] / whole_s for name, column in _SHARES.items()}
         return shares | {"samples_per_second": len(ranks) * sums["samples"] / whole_s}
 
-    def _standstill(self, ranks: range) -> dict[str, float]:
-        """No step ends in a stall, so the last ones would go on showing a healthy run."""
+    def _stalled_figures(self, ranks: range) -> dict[str, float]:
+        """During a stall no step ends, so the last steps would keep showing a healthy run."""
         states = [self._group.watchdog.statuses[rank].beat.state for rank in ranks]
         shares = {name: 100 * states.count(state) / len(states) for name, state in _STATES.items()}
         return shares | {"au_percent": 0.0, "samples_per_second": 0.0}
@@ -122,7 +122,7 @@ class _Publisher(Observer):
     def _read_rate(self, rank: int, now: float) -> float:
         moved_bytes = self._group.watchdog.statuses[rank].beat.moved_bytes
         before_bytes, then = self._moved[rank]
-        # Heartbeats are not in step with this, so one unchanged count is no stall yet.
+        # Heartbeats come on their own schedule, so one unchanged count is not yet a stall.
         if moved_bytes != before_bytes or now - then > _PATIENCE * _INTERVAL_S:
             grown = moved_bytes - before_bytes if moved_bytes >= before_bytes else moved_bytes
             self._rates[rank] = grown / (now - then)

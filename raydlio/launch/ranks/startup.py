@@ -60,7 +60,9 @@ def start_ranks(
                 if with_barrier:
                     _connect(group)
                 else:
-                    group.all(actor.set_up_alone, environment, launch.interface, launch.bind_to)
+                    group.all(
+                        actor.set_up_without_barrier, environment, launch.interface, launch.bind_to
+                    )
                 group.facts = group.all(host_facts, ranks=group.leaders)
                 yield group
         finally:
@@ -143,10 +145,10 @@ def _start_actors(group: RankGroup, placement: Placement, meanwhile: Callable[[]
 
 def _connect(group: RankGroup) -> None:
     launch = group.launch
-    settled = group.all(actor.set_up_process, group.environment, launch.interface, launch.bind_to)
-    group.pids = [pid for _, pid in settled]
+    listening = group.all(actor.set_up_process, group.environment, launch.interface, launch.bind_to)
+    group.pids = [pid for _, pid in listening]
     peers = [
-        Peer(rank, group.host_of(rank), endpoint) for rank, (endpoint, _) in enumerate(settled)
+        Peer(rank, group.host_of(rank), endpoint) for rank, (endpoint, _) in enumerate(listening)
     ]
     links = tree_links([host.ranks for host in group.hosts])
     timeout_s = _CONNECT_TIMEOUT_S + group.ranks / _CALLS_PER_S

@@ -49,14 +49,14 @@ class Watchdog:
         self.timeout_s = timeout_s
 
     def restart(self, now: float) -> None:
-        """Time before a task is nobody's stall."""
+        """Reset the timers as a task starts, so that idle time before it is no stall."""
         for status in self.statuses:
             status.moved_at = now
             if status.asked_at is not None:
                 status.asked_at = now
 
-    def excuse(self, pause_s: float, now: float) -> None:
-        """Take off the time for which the driver itself was stopped, and no more."""
+    def discount_pause(self, pause_s: float, now: float) -> None:
+        """Do not count the time for which the driver itself was suspended."""
         for status in self.statuses:
             status.moved_at = min(now, status.moved_at + pause_s)
             status.rested_at = min(now, status.rested_at + pause_s)
@@ -73,7 +73,9 @@ class Watchdog:
         status.beat, status.heard_at = beat, now
 
     def stall(self, working: Collection[int], now: float) -> Stall | None:
-        return self._silent(now) or self._held(working, self.timeout_s, RankStatus.stalled_s)
+        return self._unresponsive(now) or self._not_progressing(
+            working, self.timeout_s, RankStatus.stalled_s
+        )
 
     def waits(self, working: Collection[int], now: float) -> dict[int, str]:
         """The ranks that hold the job up, each with what it waits for and how long it has."""
@@ -82,10 +84,10 @@ class Watchdog:
             for rank, status in enumerate(self.statuses)
             if status.asked_at is not None and now - status.asked_at > NOTICE_S
         }
-        held = None if silent else self._held(working, NOTICE_S, RankStatus.idle_s)
+        held = None if silent else self._not_progressing(working, NOTICE_S, RankStatus.idle_s)
         return held.causes if held else silent
 
-    def _silent(self, now: float) -> Stall | None:
+    def _unresponsive(self, now: float) -> Stall | None:
         silence_s = [0.0 if p.asked_at is None else now - p.asked_at for p in self.statuses]
         heard = {
             p.host for p, s in zip(self.statuses, silence_s, strict=True) if s < HOST_SILENCE_S
@@ -100,10 +102,10 @@ class Watchdog:
         host_is_silent = any(self.statuses[rank].host not in heard for rank in causes)
         return Stall(causes, hint, host_is_silent) if causes else None
 
-    def _held(
+    def _not_progressing(
         self, working: Collection[int], limit_s: float, still_s: Callable[[RankStatus], float]
     ) -> Stall | None:
-        """Ranks at the barrier are named only if no other keeps them there."""
+        """Ranks at the barrier are blamed only if all working ranks are there."""
         causes, at_barrier = {}, {}
         for rank in working:
             status = self.statuses[rank]

@@ -12,7 +12,7 @@ from raydlio.launch.cluster.node_spec import OBJECT_STORE_BYTES, NodeSpec, Rayle
 from raydlio.launch.ray_private import fork_client, fork_server
 
 PRIVATE_PART_CHANGED = (ImportError, AttributeError, TypeError)
-"""What `start_node` raises if this Ray's private parts are not those that it knows."""
+"""What `start_node` raises if this Ray's private parts have changed."""
 
 _running: list[Any] = []  # The fork server lives as long as the pipe that its handle holds.
 

@@ -38,7 +38,7 @@ def _names(pattern: str) -> Iterator[str]:
             yield from (f"{head}{number:0{len(ends[1])}}{rest}" for rest in _names(tail))
 
 
-def _of_slurm(nodes: str) -> tuple[HostEntry, ...]:
+def _slurm_hosts(nodes: str) -> tuple[HostEntry, ...]:
     names, tasks = expanded(nodes), os.environ.get("SLURM_TASKS_PER_NODE")
     if not tasks:
         return list_entries(names)
@@ -49,21 +49,21 @@ def _of_slurm(nodes: str) -> tuple[HostEntry, ...]:
     return list_entries([f"{name}:{count}" for name, count in zip(names, counts, strict=True)])
 
 
-def _of_lsf(pairs: str) -> tuple[HostEntry, ...]:
+def _lsf_hosts(pairs: str) -> tuple[HostEntry, ...]:
     return list_entries(re.sub(r"\s+([0-9]+)(?!\S)", r":\1", pairs))
 
 
-def _of_grid_engine(path: str) -> tuple[HostEntry, ...]:
+def _grid_engine_hosts(path: str) -> tuple[HostEntry, ...]:
     lines = read_text(path, "hostfile").splitlines()
     return list_entries([":".join(line.split()[:2]) for line in lines])
 
 
 SCHEDULERS: dict[str, tuple[str, Callable[[str], tuple[HostEntry, ...]]]] = {
-    "SLURM_JOB_NODELIST": ("slurm", _of_slurm),
-    "SLURM_NODELIST": ("slurm", _of_slurm),
+    "SLURM_JOB_NODELIST": ("slurm", _slurm_hosts),
+    "SLURM_NODELIST": ("slurm", _slurm_hosts),
     "PBS_NODEFILE": ("tm", file_entries),
-    "LSB_MCPU_HOSTS": ("lsf", _of_lsf),
-    "PE_HOSTFILE": ("gridengine", _of_grid_engine),
+    "LSB_MCPU_HOSTS": ("lsf", _lsf_hosts),
+    "PE_HOSTFILE": ("gridengine", _grid_engine_hosts),
     "LOADL_HOSTFILE": ("loadleveler", file_entries),
     "COBALT_NODEFILE": ("cobalt", file_entries),
 }

@@ -1,4 +1,4 @@
-"""What the ranks get of the driver's variables, beside those that every job forwards."""
+"""The driver's variables that MPI ranks get, besides those that every job forwards."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ def resolved_exports(
     env_file: str | os.PathLike[str] | None,
     note: Callable[[str], None],
 ) -> Sequence[str] | Mapping[str, str]:
-    """As in mpirun, `NAME*` stands for all that begin so, and one that is not set is left out."""
+    """As in mpirun, `NAME*` matches by prefix, and a variable that is not set is skipped."""
     if isinstance(exports, Mapping) or not exports:
         return exports
     known = {**os.environ, **collect_environment(env_file=env_file).values}

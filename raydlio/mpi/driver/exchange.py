@@ -16,7 +16,7 @@ class KeyExchange:
         self._arrived: dict[_Key, dict[int, deque[bytes]]] = {}
         self._outboxes: dict[int, list[Fence | Lookup]] = defaultdict(list)
         self.completed = 0
-        """How many fences all their hosts have passed."""
+        """How many fences have completed."""
 
     def add(self, host: int, message: Fence | Lookup) -> None:
         if isinstance(message, Lookup):
@@ -41,7 +41,7 @@ class KeyExchange:
         return self._outboxes.pop(host, [])
 
     def ranks_in_open_fences(self) -> Iterator[tuple[int, bool]]:
-        """Each, with whether its host has arrived."""
+        """Each rank of an unfinished fence, and whether its host has arrived."""
         for key, queues in self._arrived.items():
             for rank in self._ranks(key):
                 yield rank, bool(queues[self._world.host_of_rank[rank]])

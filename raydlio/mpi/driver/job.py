@@ -43,7 +43,7 @@ def run_job(request: ProgramRequest, launch: Launch) -> Execution:
             with current.start_ranks(choice.count(current), with_barrier=False) as group:
                 return _Job(request, choice, group).start().follow(status_is_wanted)
         except RaydlioError as error:
-            raise _of_the_host(error) from None
+            raise _reworded_for_hosts(error) from None
 
 
 class _Job:
@@ -59,7 +59,7 @@ class _Job:
         index = {name: number for number, name in enumerate(self._names)}
         self._world = World(
             name=f"raydlio-{secrets.token_hex(8)}",
-            hostnames=_unique([survey.hostname for survey in self._surveys]),
+            hostnames=_unique_short_names([survey.hostname for survey in self._surveys]),
             host_of_rank=[index[seat.host] for seat in layout.seats],
             program_of_rank=layout.program_of_rank,
         )
@@ -137,7 +137,7 @@ class _Job:
         )
 
     def _interfaces(self, readiness: Sequence[tasks.Readiness]) -> dict[str, list[str]]:
-        """Those to hold each host's MPI to, where raydlio has reason to choose."""
+        """The interfaces to restrict each host's MPI to. Hosts that need no limit are absent."""
         group = self._group
         choices = {name: each.choice for name, each in zip(self._names, readiness, strict=True)}
         chosen = {}
@@ -186,7 +186,7 @@ def _note_overload(layout: RankLayout, request: ProgramRequest, observer: Observ
         observer.note(f"note: on {named(hosts)}, ranks are bound to CPUs that they must share")
 
 
-def _of_the_host(error: RaydlioError) -> RaydlioError:
+def _reworded_for_hosts(error: RaydlioError) -> RaydlioError:
     """A group's messages number its actors as ranks, and here each stands for a whole host."""
     message = re.sub(r"\brank \d+ on (?=\S)", "host ", error.message) if error.culprits else None
     if not message:
@@ -195,7 +195,7 @@ def _of_the_host(error: RaydlioError) -> RaydlioError:
     return type(error)(message, error.hint)
 
 
-def _unique(hostnames: Sequence[str]) -> list[str]:
+def _unique_short_names(hostnames: Sequence[str]) -> list[str]:
     short = [name.partition(".")[0] for name in hostnames]
     repeats = Counter(short)
     return [f"{name}-{i}" if repeats[name] > 1 else name for i, name in enumerate(short)]

@@ -96,8 +96,8 @@ _BY_POLICY = "Place ranks with --map-by, --rank-by and --bind-to."
 _BY_NAME = "Name the hosts to use with -H or --hostfile."
 _Rules = dict[str, tuple[str, Callable[[str], Any]]]
 
-# The first pattern that matches a name decides. A wish of "" is one that no flag outranks.
-_OF_OPEN_MPI: _Rules = {
+# The first pattern that matches a name decides. No flag overrides a rule whose field is "".
+_OPEN_MPI_RULES: _Rules = {
     "[op]rte_default_hostfile": ("default_hostfile", _path),
     "[op]rte_default_dash_host": ("default_hosts", _unless_none),
     "[op]rte_set_default_slots": ("default_slots", _slots),
@@ -122,7 +122,7 @@ _OF_OPEN_MPI: _Rules = {
     r"rmaps(_(?!.*(verbose|display|inherit|priority)).*)?|[op]rte_rankfile"
     r"|hwloc_(base|use)_topo_file": ("", _refused(_BY_POLICY)),
 }
-_OF_HYDRA: _Rules = {
+_HYDRA_RULES: _Rules = {
     "(I_MPI_)?HYDRA_HOST_FILE": ("default_hostfile", _path),
     "I_MPI_HYDRA_HOSTS_GROUP": ("default_hosts", lambda text: ",".join(expanded(text))),
     "I_MPI_PERHOST|HYDRA_PPN": ("per_host", _number),
@@ -140,44 +140,44 @@ _OF_HYDRA: _Rules = {
 
 
 def decides_placement(parameter: str) -> bool:
-    return any(re.fullmatch(pattern, parameter) for pattern in _OF_OPEN_MPI)
+    return any(re.fullmatch(pattern, parameter) for pattern in _OPEN_MPI_RULES)
 
 
 def settings_by_priority(parameters: Mapping[str, str]) -> list[list[Setting]]:
-    """Those of `--mca`, then of variables, then of the user's files."""
+    """The settings from `--mca`, then from variables, then from the user's files."""
     typed = [each for k, v in parameters.items() for each in _read(f"--mca {k}", k, v)]
     tiers = [typed]
-    for settings in (_of_variables(), _of_files()):
+    for settings in (_from_variables(), _from_files()):
         # One that is given again is replaced, even by a value that turns it off.
         above = {(each.wish, each.convert) for tier in tiers for each in tier}
         tiers.append([each for each in settings if (each.wish, each.convert) not in above])
     return tiers
 
 
-def _read(source: str, name: str, text: str, rules: _Rules = _OF_OPEN_MPI) -> Iterator[Setting]:
+def _read(source: str, name: str, text: str, rules: _Rules = _OPEN_MPI_RULES) -> Iterator[Setting]:
     for pattern, (wish, convert) in rules.items():
         if text.strip() and re.fullmatch(pattern, name):
-            yield Setting(source, wish, text.strip(), convert, rules is _OF_HYDRA)
+            yield Setting(source, wish, text.strip(), convert, rules is _HYDRA_RULES)
             return
 
 
-def _of_variables() -> Iterator[Setting]:
+def _from_variables() -> Iterator[Setting]:
     intel_pins = _is_on(os.environ.get("I_MPI_PIN") or "on")
     for name, text in os.environ.items():
         if name.startswith(_PREFIXES):
             yield from _read(name, name.partition("_MCA_")[2], text)
         elif intel_pins or not name.startswith("I_MPI_PIN_"):
-            yield from _read(name, name, text, _OF_HYDRA)
+            yield from _read(name, name, text, _HYDRA_RULES)
 
 
-def _of_files() -> Iterator[Setting]:
+def _from_files() -> Iterator[Setting]:
     chosen = os.environ.get("OMPI_MCA_mca_base_param_files")  # noqa: SIM112
     for path in re.split("[,:]", chosen) if chosen else _PARAMETER_FILES:
         pairs = (line.partition("=") for line in _lines(path))
         for name, text in {name.strip(): text for name, _, text in pairs}.items():
             yield from _read(f"{path}: {name}", name, text.strip().strip("\"'"))
     if lines := _lines(_HYDRA_FILE):
-        yield Setting(_HYDRA_FILE, "", lines[0], _OF_HYDRA["HYDRA_CONFIG_FILE"][1])
+        yield Setting(_HYDRA_FILE, "", lines[0], _HYDRA_RULES["HYDRA_CONFIG_FILE"][1])
 
 
 def _lines(path: str) -> list[str]:

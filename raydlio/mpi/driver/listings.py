@@ -43,6 +43,6 @@ def status_listing(statuses: Sequence[RankExit]) -> str:
     if "" in stacks:
         lines.append(
             f"No stack of {rank_list(stacks[''])}: that needs py-spy, eu-stack or gdb on the host, "
-            "leave to trace, and time."
+            "permission to trace, and time."
         )
     return "\n".join(lines)

@@ -40,9 +40,9 @@ class Seat:
 class _Process:
     host: int
     turn: int
-    """Its place among those that this program has on the host."""
+    """Its index among this program's ranks on the host."""
     home: Cpus
-    """The cores that are counted as its own, whether or not it is bound to them."""
+    """The cores that are assigned to it, whether or not it is bound to them."""
 
 
 def map_ranks(
@@ -51,17 +51,17 @@ def map_ranks(
     policy: Policy,
     taken: Mapping[str, int] | None = None,
 ) -> list[Seat]:
-    """A seat for each rank, in their order. `taken` counts those of earlier programs.
+    """Each rank's host and CPUs. `taken` counts the ranks of earlier programs on each host.
 
     A host may be listed more than once if the policy follows the list.
     """
     counts = ranks_on_hosts(ranks, hosts, policy, taken)
-    turns = _turns(sum(counts.values()), hosts, policy) if policy.follows_list else []
+    turns = _hosts_in_list_order(sum(counts.values()), hosts, policy) if policy.follows_list else []
     hosts = list({host.name: host for host in hosts}.values())
     processes = []
     for index, host in enumerate(hosts):
         earlier = (taken or {}).get(host.name, 0)
-        homes = _homes(host, policy, earlier + counts[host.name])[earlier:]
+        homes = _assign_cores(host, policy, earlier + counts[host.name])[earlier:]
         processes += [_Process(index, turn, home) for turn, home in enumerate(homes)]
     if turns:
         queues = {name: iter(own) for name, own in _by_host(processes, hosts).items()}
@@ -89,7 +89,7 @@ def ranks_on_hosts(
         )
     earlier = Counter(taken or {})
     if policy.follows_list:
-        counts = Counter(_turns(ranks, hosts, policy))
+        counts = Counter(_hosts_in_list_order(ranks, hosts, policy))
     else:
         free = [_left(n, earlier[host.name]) for host, n in zip(hosts, slots, strict=True)]
         limits = [_left(host.max_slots, earlier[host.name]) for host in hosts]
@@ -117,7 +117,7 @@ def require_within_limits(ranks: int, on_one_host: int) -> None:
 
 
 def overloaded_hosts(seats: Sequence[Seat], hosts: Sequence[MappedHost], level: str) -> list[str]:
-    """Those where more ranks are bound to some CPUs than these have units of this level."""
+    """The hosts where a set of CPUs has more ranks bound to it than cores or hardware threads."""
     topologies = {host.name: host.topology for host in hosts}
     crowded = (
         seat.host
@@ -138,7 +138,7 @@ def _left(slots: int | None, taken: int) -> int | None:
     return slots and max(slots - taken, 0)
 
 
-def _turns(ranks: int, hosts: Sequence[MappedHost], policy: Policy) -> list[str]:
+def _hosts_in_list_order(ranks: int, hosts: Sequence[MappedHost], policy: Policy) -> list[str]:
     one_pass = (host.name for host in hosts for _ in range(_slots(host, policy) or 1))
     return list(islice(cycle(one_pass), ranks))
 
@@ -156,12 +156,12 @@ def _shares(
     ranks: int, slots: Sequence[int | None], limits: Sequence[int | None], policy: Policy
 ) -> list[int]:
     if None in slots or ranks <= sum(filter(None, slots)):
-        return _dealt(ranks, slots) if policy.deals else _filled(ranks, slots)
+        return _round_robin(ranks, slots) if policy.deals else _filled(ranks, slots)
     if policy.deals:
-        return _dealt(ranks, limits)
+        return _round_robin(ranks, limits)
     full = [count or 0 for count in slots]
     spare = [_left(most, count) for most, count in zip(limits, full, strict=True)]
-    extra = _dealt(ranks - sum(full), spare)
+    extra = _round_robin(ranks - sum(full), spare)
     return [count + more for count, more in zip(full, extra, strict=True)]
 
 
@@ -171,8 +171,8 @@ def _filled(ranks: int, slots: Sequence[int | None]) -> list[int]:
     return [by_index.get(index, 0) for index in range(len(slots))]
 
 
-def _dealt(ranks: int, slots: Sequence[int | None]) -> list[int]:
-    """One to each host in turn, passing over those that are full until all are."""
+def _round_robin(ranks: int, slots: Sequence[int | None]) -> list[int]:
+    """One rank to each host in turn. Full hosts are skipped, until all are full."""
     counts, everyone = [0] * len(slots), range(len(slots))
     open_hosts = list(everyone)
     while ranks:
@@ -183,7 +183,7 @@ def _dealt(ranks: int, slots: Sequence[int | None]) -> list[int]:
     return counts
 
 
-def _homes(host: MappedHost, policy: Policy, ranks: int) -> list[Cpus]:
+def _assign_cores(host: MappedHost, policy: Policy, ranks: int) -> list[Cpus]:
     """Objects take ranks in turn, or `per_object` at a time, and hand out their cores in order."""
     if not policy.levels:
         return [frozenset()] * ranks

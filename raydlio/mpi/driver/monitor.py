@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from raydlio.launch.ranks.group import RankGroup
 
 _ROUND_S, _QUIET_ROUND_S = 0.1, 0.5  # Rounds take CPU time that a benchmark may need.
-_CALLS_PER_S = 1000  # The most that the driver asks of quiet hosts.
+_CALLS_PER_S = 1000  # The most calls that the driver makes to idle hosts.
 _ROUND_BYTES = 32 * MIB  # For all hosts together.
 _ENDING_S = 10.0
 _FIRST_NOTE_S = 10.0
@@ -215,7 +215,7 @@ class Monitor:
 
 @contextlib.contextmanager
 def status_requests() -> Iterator[threading.Event]:
-    """Yields what SIGUSR1 sets. Only the main thread may have handlers."""
+    """Yields an event that SIGUSR1 sets. Only the main thread may have handlers."""
     arrived = threading.Event()
     if threading.current_thread() is not threading.main_thread():
         yield arrived

@@ -66,7 +66,7 @@ class Policy:
 
     @property
     def levels(self) -> set[str]:
-        """Those that the hosts must be asked for."""
+        """The levels of CPU topology that the hosts must report."""
         named = {self.map_by, self.rank_by, self.binding} & {*LEVELS}
         return {*filter(None, named), self.cpu_level} if named else set()
 

@@ -13,7 +13,7 @@ from raydlio.metrics.health import named
 from raydlio.mpi.pmi.network import Choice, Interface
 
 MAX_PEERS = 64
-"""Each host tries this many others, those next after it."""
+"""Each host tries to reach this many of the hosts that follow it."""
 
 _HINT = (
     "Choose an interface that joins all hosts with --interface NAME, or open the firewall between "
@@ -41,7 +41,7 @@ def usable_interfaces(
     attempts: Sequence[ConnectionAttempt],
     note: Callable[[str], None],
 ) -> dict[str, list[str]]:
-    """The interfaces to hold a host to, for each whose library would also try dead ones.
+    """The working interfaces of each host whose library would also try dead ones.
 
     Raises if the user's own choice is dead, or if a host has no interface that all others reach.
     """

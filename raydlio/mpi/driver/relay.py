@@ -70,7 +70,7 @@ class InputFeed:
             self._fd = None
 
     def take(self) -> bytes | None:
-        """What has come, without waiting: None for nothing yet, and empty at the end."""
+        """Read without blocking. Returns None if nothing has come yet, and b"" at the end."""
         try:
             if self._fd is None:
                 data = self._source.read(MIB)
@@ -87,7 +87,7 @@ class InputFeed:
             if not (part := os.read(fd, MIB)):
                 return data
             data += part
-            if os.isatty(fd):  # There, the end is told only once.
+            if os.isatty(fd):  # A terminal reports the end of input only once.
                 break
         return data or None
 

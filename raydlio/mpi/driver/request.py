@@ -93,7 +93,7 @@ class RankExit:
     rank: int
     host: str
     state: str
-    """How far it has come, such as `not in MPI_Init` or `ended with status 0`."""
+    """How far it has come, such as `waits in MPI_Init` or `ended with status 0`."""
     pid: int | None = None
     process: str = ""
     """Its name and the kernel's state, such as `python, sleeping`."""

@@ -38,7 +38,7 @@ class Roster:
         self.joined: set[int] = set()
         self.protocol: str | None = None
         self.ended: dict[int, Ended] = {}
-        self._inside: set[int] = set()
+        self._not_finalized: set[int] = set()
         self._at_barrier: dict[int, Sequence[int]] = {}
         self._faults: dict[int, Fault] = {}
 
@@ -51,10 +51,10 @@ class Roster:
             match event:
                 case Joined():
                     self.joined.add(event.rank)
-                    self._inside.add(event.rank)
+                    self._not_finalized.add(event.rank)
                     self.protocol = event.protocol
                 case Finalized():
-                    self._inside.discard(event.rank)
+                    self._not_finalized.discard(event.rank)
                 case Fence() | Lookup():
                     self.keys.add(host, event)
                 case Fault():
@@ -67,10 +67,10 @@ class Roster:
     def first_fault(self) -> Fault | None:
         if self._faults:
             # A rank's peers abort when it is killed, and their hosts' clocks may be ahead.
-            def is_effect(fault: Fault) -> bool:
+            def is_consequence(fault: Fault) -> bool:
                 return self._has_mpi and not fault.cause.endswith(("(SIGKILL)", "(SIGSEGV)"))
 
-            return min(self._faults.values(), key=lambda each: (is_effect(each), each.at))
+            return min(self._faults.values(), key=lambda each: (is_consequence(each), each.at))
         if self.joined and (gone := self.ended.keys() - self.joined):
             cause = f"ended without calling MPI_Init, which {counted(len(self.joined), 'rank')} did"
             return Fault(min(gone), 1, cause, "Every rank of a job must call it, or none.")
@@ -78,17 +78,15 @@ class Roster:
 
     @property
     def progress(self) -> tuple[int, ...]:
-        """Changes whenever a wait gets anywhere."""
+        """Changes whenever a rank joins the job or enters a fence, or a fence completes."""
         return len(self.joined), self.keys.completed, len(self._in_fence())
 
     def absence(self) -> Absence | None:
-        """Whom some ranks are waiting for."""
+        """The ranks that others are waiting for, if any."""
         everyone = range(self.world.size)
         if self.joined and (missing := [rank for rank in everyone if rank not in self.joined]):
-            waiting = counted(len(self.joined), "rank")
-            return Absence(
-                missing, f"MPI_Init has {waiting}, and lacks {self.located(missing)}", True
-            )
+            message = f"{_ranks_wait(len(self.joined))} in MPI_Init for {self.located(missing)}"
+            return Absence(missing, message, is_at_start=True)
         if not (inside := self._in_fence()):
             return None
         expected = {rank for rank, _ in self.keys.ranks_in_open_fences()} or set(everyone)
@@ -96,9 +94,7 @@ class Roster:
             return None
         # A PMIx server does not tell which of its ranks it still waits for.
         some = "one or more of " if self.protocol == "pmix" and len(missing) > 1 else ""
-        message = (
-            f"a fence has {counted(len(inside), 'rank')}, and lacks {some}{self.located(missing)}"
-        )
+        message = f"{_ranks_wait(len(inside))} in a fence for {some}{self.located(missing)}"
         return Absence(missing, message, not self.keys.completed)
 
     def states(self) -> list[str]:
@@ -109,7 +105,7 @@ class Roster:
                 return _ending(self.ended[rank].status)
             if rank not in self.joined:
                 return "has not called MPI_Init" if self._has_mpi else "running"
-            if rank not in self._inside:
+            if rank not in self._not_finalized:
                 return "past MPI_Finalize"
             if is_starting:
                 return "waits in MPI_Init"
@@ -131,7 +127,7 @@ class Roster:
     def _fault_of(self, end: Ended) -> Fault | None:
         if end.status:
             return Fault(end.rank, end.status, _ending(end.status), at=end.at)
-        if end.rank in self._inside:
+        if end.rank in self._not_finalized:
             hint = "The other ranks could wait for it for ever."
             return Fault(end.rank, 1, "ended without calling MPI_Finalize", hint, end.at)
         return None
@@ -146,6 +142,10 @@ def number_ranges(numbers: Iterable[int]) -> str:
     groups = itertools.groupby(enumerate(sorted(numbers)), lambda pair: pair[1] - pair[0])
     runs = ([number for _, number in run] for _, run in groups)
     return ",".join(f"{run[0]}-{run[-1]}" if run[1:] else str(run[0]) for run in runs)
+
+
+def _ranks_wait(count: int) -> str:
+    return f"{counted(count, 'rank')} {'was' if count == 1 else 'were'} waiting"
 
 
 def _ending(status: int) -> str:

@@ -33,7 +33,7 @@ class Child:
         inherited_fds: Sequence[int],
     ) -> int:
         """Returns 0, or the status that a shell gives a command which it cannot run."""
-        stdout, stderr = (stream.childs_end for stream in self.streams)
+        stdout, stderr = (stream.child_fd for stream in self.streams)
         try:
             with _bound_to(cpus):
                 # Kept, or subprocess would reap it behind the supervisor's back.
@@ -41,7 +41,7 @@ class Child:
                     command.words,
                     env={**variables, "PWD": command.folder},
                     cwd=command.folder,
-                    stdin=stdin.childs_end if stdin else subprocess.DEVNULL,
+                    stdin=stdin.child_fd if stdin else subprocess.DEVNULL,
                     stdout=stdout,
                     stderr=stderr,
                     pass_fds=inherited_fds,
@@ -57,13 +57,13 @@ class Child:
             os.write(stderr, os.fsencode(f"{command.words[0][:1000]}: {cause}\n"))
             return NOT_FOUND if is_missing else NOT_EXECUTABLE
         finally:
-            for fd in (stdout, stderr, *([stdin.childs_end] if stdin else ())):
+            for fd in (stdout, stderr, *([stdin.child_fd] if stdin else ())):
                 os.close(fd)
         self.pid = self._process.pid
         return 0
 
     def signal(self, number: int) -> bool:
-        """Signals its process group. Returns whether anything is left of that."""
+        """Signal the rank's process group. Returns whether the group still has a process."""
         try:
             os.killpg(self.pid, number)
         except OSError:

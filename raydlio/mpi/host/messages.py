@@ -50,7 +50,7 @@ class HostJob:
     commands: Sequence[ProgramCommand]
     """One for each program."""
     cpus: Mapping[int, frozenset[int]] = field(default_factory=dict)
-    """Of the ranks that are bound."""
+    """The CPUs of each rank that is bound."""
     input_rank: int | None = None
     pmi: bool = False
     libpmix: str | None = None
@@ -98,7 +98,7 @@ class Fence:
 
     protocol: str
     ranks: tuple[int, ...] | None
-    """Those that take part. None is all."""
+    """The ranks that take part. None means all."""
     data: bytes
 
 
@@ -126,7 +126,7 @@ Event = Logged | Joined | Finalized | Ended | Fault | Fence | Lookup
 
 @dataclass(frozen=True, kw_only=True)
 class Order:
-    """The driver's half of one round. The host answers with a `HostReport`."""
+    """What the driver sends a host in one round. The host answers with a `HostReport`."""
 
     wait_s: float
     limit_bytes: int

@@ -25,16 +25,16 @@ _MAX_FRAMES = 24
 class Snapshot:
     rank: int
     pid: int
-    """Of the rank's busiest process, which behind a wrapper is not its first."""
+    """The rank's busiest process. Behind a wrapper script, that is not the first."""
     name: str
     state: str
     cpu_percent: float
-    """Of all its processes, where 100 is one CPU."""
+    """Summed over the rank's processes. 100 is one CPU."""
     stack: str = ""
 
 
 def take_snapshots(pids: Mapping[int, int]) -> list[Snapshot]:
-    """Of those that still run. Stacks are taken in the order given, for as long as time allows."""
+    """Snapshots of the ranks that still run. Stacks are taken in order, until time runs out."""
     families = {}
     for rank, pid in pids.items():
         with contextlib.suppress(psutil.Error):
@@ -65,7 +65,7 @@ def _cpu_s(process: psutil.Process) -> float:
 
 
 def _stack(pid: int, deadline: float) -> str:
-    """Of the main thread, and without arguments, which may be secrets."""
+    """The main thread's stack, without arguments, which may be secrets."""
     py_spy = ["py-spy", "dump", "--nonblocking", "--pid", str(pid)]
     threads = re.split(r"(?m)^Thread .*\n", _output(py_spy, deadline))
     if len(threads) > 1 and (frames := re.findall(r"(?m)^    (?!.*<frozen )(\S.*)", threads[1])):

@@ -19,7 +19,7 @@ class OutputStream:
     flushes each line, so that nothing is lost in a buffer when the job hangs or is ended."""
 
     def __init__(self, terminal: bool, whole_lines: bool) -> None:
-        self.fd, self.childs_end = (terminal and _open_terminal()) or os.pipe()
+        self.fd, self.child_fd = (terminal and _open_terminal()) or os.pipe()
         os.set_blocking(self.fd, False)
         self.is_open = True
         self._whole_lines = whole_lines
@@ -31,7 +31,7 @@ class OutputStream:
             data = os.read(self.fd, _READ_BYTES)
         except BlockingIOError:
             return 0
-        except OSError:  # How a terminal ends.
+        except OSError:  # A closed pseudo-terminal gives EIO, not an end of file.
             data = b""
         self._held += data
         self._read_at, self.is_open = time.monotonic(), bool(data)
@@ -52,7 +52,7 @@ class OutputStream:
 
 class InputStream:
     def __init__(self) -> None:
-        self.childs_end, self.fd = os.pipe()
+        self.child_fd, self.fd = os.pipe()
         os.set_blocking(self.fd, False)
         self.held = bytearray()
         self.is_open = True
@@ -63,7 +63,7 @@ class InputStream:
         return self.is_open and not self._is_complete and len(self.held) < MIB
 
     def add(self, data: bytes) -> None:
-        """No data ends the stream."""
+        """Empty data marks the end of the stream."""
         self.held += data
         self._is_complete |= not data
 

@@ -43,8 +43,8 @@ from raydlio.units import KIB
 GRACE_S = 2.0
 """From SIGTERM to SIGKILL."""
 
-_FLUSH_S = 0.5  # For what a rank left to finish its output, as in `command > >(tee log)`.
-_AWAITING_S = 0.005  # How long a host that waits for the others holds up a round.
+_FLUSH_S = 0.5  # For a rank's children to finish their output, as in `command > >(tee log)`.
+_AWAITING_S = 0.005  # The length of a round while ranks here wait for other hosts.
 _TICK_S = 0.25
 
 
@@ -83,7 +83,7 @@ class ProgramSupervisor:
         self._send({rank: child.pid for rank, child in self._children.items()})
         while self._is_connected or not self._is_over:
             self._clean_up()
-            due_at = min(self._answer(), self._mpi.look(), self._kill_at, *self._leftovers.values())
+            due_at = min(self._answer(), self._mpi.poll(), self._kill_at, *self._leftovers.values())
             if self._is_over and not self._is_connected:
                 return
             self._serve(min(max(0.0, due_at - time.monotonic()), _TICK_S))
@@ -105,7 +105,7 @@ class ProgramSupervisor:
             else:
                 self._running[child.pid] = child
                 self._mpi.started(rank, child.pid)
-                self._mpi.look()  # Starting many takes longer than a short program runs.
+                self._mpi.poll()  # A short program may end before all ranks have started.
 
     def _serve(self, timeout_s: float) -> None:
         for fd, _ in self._poll.poll(timeout_s * 1000):

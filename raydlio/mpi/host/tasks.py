@@ -48,9 +48,9 @@ class Setup:
     """What the driver asks of every host."""
 
     commands: Sequence[ProgramCommand]
-    """Each with only the variables that are sent. An empty folder stands for `folder`."""
+    """With only the forwarded variables. An empty working directory means `folder`."""
     folder: str
-    """The driver's, which a host may lack."""
+    """The driver's working directory, which a host may lack."""
     search_paths: Mapping[str, Sequence[str]] = field(default_factory=dict)
     """Folders to put before the host's own in PATH and the like."""
     prefix: str | None = None
@@ -97,7 +97,7 @@ class Host:
         self._pids = self._ask()
 
     def exchange(self, order: Order, received: int) -> HostReport:
-        """`received` counts the reports that the driver has. Ctrl-C may have cost it the last."""
+        """`received` counts the driver's reports. One that Ctrl-C made it miss is sent again."""
         with self._turn:
             if received == self._last[0]:
                 report: HostReport = self._ask(order)
@@ -112,7 +112,7 @@ class Host:
         return take_snapshots({rank: pid for rank, pid in pids if pid})
 
     def end_after(self, timeout_s: float) -> None:
-        """By this host's clock, since the driver may be waiting for the reader of its output."""
+        """End the job at the timeout. The host does this, since the driver may block on output."""
 
         def expire() -> None:
             # The driver may not have fetched the news of ranks that ended in time.
@@ -188,8 +188,8 @@ def prepare(context: RankContext, setup: Setup, programs: Collection[int]) -> Re
             raise
         return ready  # One host needs no network.
     if setup.checks_network:
-        context.state[network.Greeter] = greeter = network.Greeter(choice.interfaces)
-        ready = replace(ready, targets=greeter.targets)
+        context.state[network.TokenServer] = token_server = network.TokenServer(choice.interfaces)
+        ready = replace(ready, targets=token_server.targets)
     return replace(ready, choice=choice)
 
 
@@ -206,8 +206,8 @@ def start(
     defaults: Mapping[str, str],
 ) -> None:
     host: Host = context.state[Host]
-    if greeter := context.state.pop(network.Greeter, None):
-        greeter.close()
+    if token_server := context.state.pop(network.TokenServer, None):
+        token_server.close()
     commands = [
         replace(each, variables=network.on_interfaces({**defaults, **each.variables}, interfaces))
         for each in host.commands
@@ -219,7 +219,7 @@ def start(
 
 
 def exchange(context: RankContext, order: Order, received: int) -> tuple[HostReport, bool]:
-    """Also tells whether the time is up."""
+    """Returns the host's report, and whether the job's timeout has passed."""
     host: Host = context.state[Host]
     context.activity.rest(10)  # The last round waits for stubborn processes.
     report = host.exchange(order, received)
@@ -229,7 +229,7 @@ def exchange(context: RankContext, order: Order, received: int) -> tuple[HostRep
 
 
 def snapshots(context: RankContext, first: Collection[int]) -> list[Snapshot]:
-    """Those from the moment of the timeout, if it has passed."""
+    """The ranks' snapshots: now, or as they were at the timeout if that has passed."""
     host: Host = context.state[Host]
     context.activity.rest(15)
     if host.is_late:

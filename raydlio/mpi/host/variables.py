@@ -1,4 +1,4 @@
-"""The variables of a rank: what it keeps of its host's, and what tells it its place."""
+"""A rank's environment: the variables that it inherits, and those that give its rank."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from pathlib import Path
 
 from raydlio.mpi.host.messages import HostJob
 
-# Ray's token, and what a node sets for its workers' sake. An explicit -x still sets any of them.
+# Ray's token, and what Ray sets for its workers. An explicit -x still sets any of them.
 _RAYS_OWN = re.compile(r"RAY_.*|OMP_NUM_THREADS|OPENBLAS_NUM_THREADS|PYTHONBREAKPOINT|SPT_NOENV")
 # Left by another launcher, such as the srun that started Ray.
 _OF_ANOTHER_JOB = re.compile(

@@ -35,7 +35,7 @@ class MpiLibrary:
     path: str
     libpmix: str | None = None
     is_guess: bool = False
-    """The command does not show its library, as a shell script does not."""
+    """True if the command, such as a shell script, does not show which library it loads."""
 
     @property
     def needs_pmix(self) -> bool:
@@ -67,7 +67,7 @@ def mapped_library(listing: str) -> MpiLibrary | None:
 
 
 def find_program(word: str, command: ProgramCommand) -> str | None:
-    """As a shell in the command's folder would."""
+    """Look a program up as a shell in the command's folder would."""
     folders = command.variables.get("PATH", os.defpath).split(":")
     if "/" in word:
         return shutil.which(os.path.join(command.folder, word))
@@ -75,8 +75,11 @@ def find_program(word: str, command: ProgramCommand) -> str | None:
 
 
 def find_library(command: ProgramCommand) -> MpiLibrary | None:
-    """That of the program or its interpreter. Behind a wrapper such as `numactl`, a guess: that of
-    a later word, or else of the Open MPI or the Python on the PATH."""
+    """The MPI library that the program, or its interpreter, links to.
+
+    Behind a wrapper such as `numactl` it is a guess: the library of a later word of the command, or
+    else that of the Open MPI or the Python on the PATH.
+    """
     words = [*command.words[:_MAX_WORDS], "ompi_info", "python3"]
     seen: set[str] = set()
     for position, word in enumerate(words):
@@ -90,7 +93,7 @@ def find_library(command: ProgramCommand) -> MpiLibrary | None:
 
 
 def system_libpmix(command: ProgramCommand) -> str | None:
-    """Any libpmix will serve a client of its own age or older."""
+    """Any libpmix will serve a client of the same version or an older one."""
     folders = filter(None, command.variables.get("LD_LIBRARY_PATH", "").split(":"))
     if found := _first(f"{glob.escape(folder)}/libpmix.so*" for folder in folders):
         return found

@@ -21,7 +21,7 @@ from raydlio.errors import UsageError
 from raydlio.mpi.pmi.library import MPICH, OPEN_MPI, MpiLibrary
 
 _CONNECT_S = 2.5  # Long enough for one lost packet.
-_GREETING_S = 20.0  # The kernel connects, but a busy host's thread must greet.
+_TOKEN_WAIT_S = 20.0  # The kernel accepts at once, but a busy host may send the token late.
 _TOKEN_BYTES = 16
 _INCLUDE, _EXCLUDE = "OMPI_MCA_btl_tcp_if_include", "OMPI_MCA_btl_tcp_if_exclude"
 _MPICH_CHOICES = (
@@ -46,7 +46,7 @@ class Choice:
     interfaces: Sequence[Interface]
     """Empty if the library is set to use something other than TCP over IPv4."""
     setting: str | None = None
-    """What chose them. None if the library would try all."""
+    """The flag or parameter that chose them. None if the library would try all."""
 
 
 @dataclass(frozen=True)
@@ -100,8 +100,8 @@ def machine_identity() -> str:
     return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
 
 
-class Greeter:
-    """Listens on each interface, and greets with a token. An address alone proves nothing, since
+class TokenServer:
+    """Listens on each interface, and sends a token. A connection alone proves nothing, since
     many hosts have the same one on a bridge such as docker0."""
 
     def __init__(self, interfaces: Sequence[Interface]) -> None:
@@ -114,12 +114,12 @@ class Greeter:
             for each, server in zip(interfaces, self._servers, strict=True)
         ]
         self._closing, self._close = socket.socketpair()
-        threading.Thread(target=self._greet, daemon=True).start()
+        threading.Thread(target=self._serve, daemon=True).start()
 
     def close(self) -> None:
         self._close.close()
 
-    def _greet(self) -> None:
+    def _serve(self) -> None:
         watched = [self._closing, *self._servers]
         while self._closing not in (ready := select.select(watched, [], [])[0]):
             for server in ready:
@@ -130,14 +130,14 @@ class Greeter:
 
 
 def try_targets(targets: Sequence[Target]) -> list[str | None]:
-    """For each, None or why it cannot be reached."""
+    """For each target, why it cannot be reached, or None if it can."""
 
     async def attempt(target: Target) -> str | None:
         try:
             opening = asyncio.open_connection(str(target.interface.address.ip), target.port)
             reader, writer = await asyncio.wait_for(opening, _CONNECT_S)
             with contextlib.closing(writer):
-                token = await asyncio.wait_for(reader.read(_TOKEN_BYTES), _GREETING_S)
+                token = await asyncio.wait_for(reader.read(_TOKEN_BYTES), _TOKEN_WAIT_S)
         except OSError as error:
             return os.strerror(error.errno).lower() if error.errno else "no answer"
         return None if token == target.token else "another machine answers"

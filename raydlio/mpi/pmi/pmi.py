@@ -18,7 +18,7 @@ MAX_LINE_BYTES = 4096
 MAX_KEY_BYTES = 64
 MAX_VALUE_BYTES = 1024
 MAX_PUT_BYTES = 16 * MIB
-"""Of one rank, between two barriers."""
+"""The most that one rank may put between two barriers."""
 
 _MAX_NAME_BYTES = 256
 _MAX_MAPPING_BYTES = 900  # MPICH reads a whole reply into 1,024 bytes.
@@ -30,7 +30,7 @@ _UNSUPPORTED = {
 
 
 class ProtocolError(Exception):
-    """Says what the rank sent."""
+    """A rank sent a request that is invalid or not supported."""
 
 
 class PmiServer:

@@ -123,7 +123,7 @@ class _PmixServer:
     def _on_log(self, proc: Any, infos: Any, count: int, *rest: Any) -> None:
         for value in (infos[i].value for i in range(count)):
             if value.type == STRING[0] and (text := value.data.string) and text not in self._logged:
-                self._logged.add(text)  # Every rank has the same to say.
+                self._logged.add(text)  # Every rank logs the same message.
                 self._channel.send(Logged(proc[0].rank, text))
         if callback := rest[2]:
             # Not on this thread, where the library holds a lock that the callback takes.

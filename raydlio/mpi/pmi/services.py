@@ -36,7 +36,7 @@ class MpiServices:
         watch: Callable[[int, Callable[[], object]], None],
         forget: Callable[[int], None],
     ) -> None:
-        self._job, self._folder, self._pass_on = job, folder, emit
+        self._job, self._folder, self._emit_to_supervisor = job, folder, emit
         self._watch, self._forget = watch, forget
         self._ranks = job.world.ranks_by_host()[job.host]
         self._sockets: dict[int, socket.socket] = {}
@@ -67,7 +67,7 @@ class MpiServices:
         ours, theirs = socket.socketpair()
         self._pmix_pid = os.fork()
         if not self._pmix_pid:
-            self._be_pmix_server(theirs)
+            self._run_pmix_server(theirs)
         theirs.close()
         channel = Channel(ours)
         ours.settimeout(_START_S)
@@ -104,24 +104,24 @@ class MpiServices:
         if self._singletons:
             self._singletons.started(rank, pid)
 
-    def look(self) -> float:
-        """Returns when to call it again."""
+    def poll(self) -> float:
+        """Check for a rank that runs outside the job. Returns when to call this again."""
         if not self._singletons:
             return math.inf
         if time.monotonic() >= self._singletons.due_at:
             self._drain_pmix()
-            if fault := self._singletons.look():
+            if fault := self._singletons.poll():
                 self._singletons = None
                 self._emit(fault)
                 return math.inf
         return self._singletons.due_at
 
     def ended(self, rank: int) -> None:
-        """Its last requests, such as an abort, come before its exit status."""
+        """Handle a rank's last requests, such as an abort, before its exit is reported."""
         while rank in self._sockets and self._on_pmi(rank):
             pass
         self._drain_pmix()
-        if self._singletons and (fault := self._singletons.marked(rank)):
+        if self._singletons and (fault := self._singletons.check_marker(rank)):
             self._emit(fault)
 
     def deliver(self, message: Fence | Lookup) -> None:
@@ -155,7 +155,7 @@ class MpiServices:
             self._singletons.joined(event.rank)
         is_question = isinstance(event, Lookup) and event.data is None
         self._unanswered += is_question or isinstance(event, Fence)
-        self._pass_on(event)
+        self._emit_to_supervisor(event)
 
     def _on_pmi(self, rank: int) -> bool:
         try:
@@ -202,7 +202,7 @@ class MpiServices:
             while True:
                 channel.send(self._for_pmix.get())
 
-    def _be_pmix_server(self, end: socket.socket) -> None:
+    def _run_pmix_server(self, end: socket.socket) -> None:
         try:
             from raydlio.mpi.pmi import pmix
 

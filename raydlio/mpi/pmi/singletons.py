@@ -17,7 +17,7 @@ from pathlib import Path
 from raydlio.mpi.host.messages import Fault, HostJob
 from raydlio.mpi.pmi.library import OPEN_MPI, mapped_library
 
-# A whole small MPI program takes some tens of milliseconds, so the first looks come quickly.
+# A whole small MPI program takes some tens of milliseconds, so poll quickly at first.
 _QUICK_S, _SLOW_S, _QUICK_FOR_S = 0.005, 0.25, 2.0
 _ALONE = "as a world of one, without joining the job"
 _WRAPPER_HINT = (
@@ -29,7 +29,7 @@ _WRAPPER_HINT = (
 class SingletonWatch:
     def __init__(self, job: HostJob, folder: str) -> None:
         self._job, self._folder = job, folder
-        self._outside: deque[tuple[int, int]] = deque()
+        self._not_joined: deque[tuple[int, int]] = deque()
         self._joined: set[int] = set()
         self._began = time.monotonic()
         self.due_at = float("inf")
@@ -41,30 +41,30 @@ class SingletonWatch:
         }
 
     def started(self, rank: int, pid: int) -> None:
-        self._outside.append((rank, pid))
+        self._not_joined.append((rank, pid))
         self._began = self.due_at = time.monotonic()
 
     def joined(self, rank: int) -> None:
         self._joined.add(rank)
 
-    def look(self) -> Fault | None:
-        """At one rank in turn: all have the same wrapper, so any of them tells."""
+    def poll(self) -> Fault | None:
+        """Check one rank at a time. All have the same wrapper, so any of them shows a fault."""
         now, self.due_at = time.monotonic(), float("inf")
-        while self._outside:
-            rank, pid = self._outside.popleft()
+        while self._not_joined:
+            rank, pid = self._not_joined.popleft()
             if rank not in self._joined and os.path.exists(f"/proc/{pid}"):
-                self._outside.append((rank, pid))
+                self._not_joined.append((rank, pid))
                 self.due_at = now + (_QUICK_S if now - self._began < _QUICK_FOR_S else _SLOW_S)
-                return self.marked(rank) or self._cut_off(rank, pid)
+                return self.check_marker(rank) or self._lacks_server(rank, pid)
         return None
 
-    def marked(self, rank: int) -> Fault | None:
+    def check_marker(self, rank: int) -> Fault | None:
         if (rank or rank not in self._joined) and os.path.exists(self._marker(rank)):
             return Fault(rank, 1, f"initialised Open MPI {_ALONE}", self._open_mpi_hint())
         return None
 
-    def _cut_off(self, rank: int, root: int) -> Fault | None:
-        for pid in _family(root):
+    def _lacks_server(self, rank: int, root: int) -> Fault | None:
+        for pid in _process_tree(root):
             environ = b"\0" + _read(f"/proc/{pid}/environ")
             has_pmi, has_pmix = b"\0PMI_FD=" in environ, b"\0PMIX_NAMESPACE=" in environ
             is_overwritten = b"\0\0" in environ  # As by setproctitle.
@@ -98,11 +98,11 @@ class SingletonWatch:
         return f"{self._folder}/initialised-{rank}"
 
 
-def _family(pid: int) -> Iterator[int]:
+def _process_tree(pid: int) -> Iterator[int]:
     """psutil would read the whole process table for this, 200 times a second."""
     yield pid
     for child in _read(f"/proc/{pid}/task/{pid}/children").split():
-        yield from _family(int(child))
+        yield from _process_tree(int(child))
 
 
 def _read(path: str) -> bytes:

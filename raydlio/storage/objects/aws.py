@@ -71,7 +71,7 @@ def _style_of_profile() -> str:
 
 
 def aws_session(*, signed: bool) -> Any:
-    """botocore's, which follows the same chain of credentials as s3dlio's AWS SDK."""
+    """A botocore session. It follows the same chain of credentials as s3dlio's AWS SDK."""
     from botocore.session import Session
 
     # Without keys to find, a profile that this host lacks must not be an error.

@@ -24,14 +24,16 @@ _VARIABLES = {
 
 
 def choose_endpoint(rank: int) -> str:
-    """Nothing stands for Amazon's own."""
+    """This rank's S3 endpoint. Empty for Amazon's own."""
     urls = endpoints()
     return urls[rank % len(urls)] if urls else ""
 
 
 def endpoints() -> list[str]:
-    """Those of the first variable that names any. The last three are mlpstorage's: ignoring them
-    would send the requests to Amazon."""
+    """The S3 endpoints in the first variable that names any.
+
+    The last three variables are mlpstorage's. Ignoring them would send the requests to Amazon.
+    """
     for name, parse in (
         ("S3_ENDPOINT_URIS", _listed),
         ("AWS_ENDPOINT_URL_S3", _single),
@@ -126,7 +128,7 @@ def endpoints_of(scheme: str) -> tuple[str, ...]:
 
 
 def is_anonymous() -> bool:
-    """GDAL's variable for it: the AWS SDKs have none."""
+    """Whether S3 requests go unsigned. The variable is GDAL's, since the AWS SDKs have none."""
     return is_on("AWS_NO_SIGN_REQUEST")
 
 

@@ -22,7 +22,7 @@ def is_anonymous_on_google() -> bool:
 
 
 def google_token() -> dict[str, Any]:
-    """One that is valid, in the form that obstore takes."""
+    """A valid access token, in the form that obstore takes."""
     from google.auth.exceptions import GoogleAuthError, TransportError
     from google.auth.transport.requests import Request
 

@@ -93,11 +93,11 @@ class ObjectStorage(Storage):
         return ObjectSource(self, key, lane)
 
     def get(self, uri: str) -> memoryview:
-        return self._ask("read", self._objects.get, uri)
+        return self._request("read", self._objects.get, uri)
 
     def get_range(self, uri: str, offset: int, length: int) -> memoryview:
         try:
-            view = self._ask("read", self._objects.get_range, uri, offset, length)
+            view = self._request("read", self._objects.get_range, uri, offset, length)
         except RequestError as error:
             if error.cause is PAST_THE_END:
                 return memoryview(b"")
@@ -110,7 +110,7 @@ class ObjectStorage(Storage):
         return view
 
     def head(self, uri: str) -> int:
-        return self._ask("look up", self._objects.size, uri)
+        return self._request("look up", self._objects.size, uri)
 
     def write(self, key: str, chunks: Iterable[Chunk], *, sync: bool = False) -> int:
         # `sync` changes nothing: a store answers only once the object is durable.
@@ -124,7 +124,7 @@ class ObjectStorage(Storage):
 
     def status(self, key: str) -> FileStatus | None:
         try:
-            return self._ask("look up", self._objects.status, self.uri(key))
+            return self._request("look up", self._objects.status, self.uri(key))
         except NotFoundError:
             return None
 
@@ -233,7 +233,7 @@ class ObjectStorage(Storage):
                 return not self._send("list", self.root, ask, self._prefix, attempts=1)
         return False
 
-    def _ask(self, action: str, function: Callable[..., T], uri: str, *arguments: int) -> T:
+    def _request(self, action: str, function: Callable[..., T], uri: str, *arguments: int) -> T:
         """A request about one object."""
         try:
             return self._send(action, uri, function, uri, *arguments)

@@ -247,7 +247,7 @@ def test_tfrecords_with_s3dlio_are_fetched_a_window_at_a_time(scripted):
 class Reader:
     """Of files in row groups of two samples."""
 
-    only_copies = False
+    reads_are_cheap = False
 
     def tasks(self, shard):
         return shard

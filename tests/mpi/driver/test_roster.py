@@ -18,7 +18,7 @@ def joined(protocol):
 def test_a_fence_of_some_ranks_involves_only_their_hosts():
     roster = joined("pmix")
     roster.hear(2, HostReport(events=[Fence("pmix", (1, 4), b"c")]))
-    assert roster.absence().message == "a fence has 1 rank, and lacks rank 1 on a"
+    assert roster.absence().message == "1 rank was waiting in a fence for rank 1 on a"
     roster.hear(0, HostReport(events=[Fence("pmix", (1, 4), b"a")]))
     whole = [Fence("pmix", (1, 4), b"ac")]
     assert [roster.keys.take(host) for host in range(3)] == [whole, [], whole]
@@ -29,7 +29,9 @@ def test_the_ranks_missing_from_a_barrier_are_named():
     roster = joined("pmi")
     roster.hear(0, HostReport(events=[Fence("pmi", None, b"")], at_barrier=[0, 1]))
     roster.hear(1, HostReport(at_barrier=[2]))
-    assert roster.absence().message == "a fence has 3 ranks, and lacks rank 3 on b, rank 4 on c"
+    assert (
+        roster.absence().message == "3 ranks were waiting in a fence for rank 3 on b, rank 4 on c"
+    )
     assert roster.states()[2:4] == ["waits in a fence", "has joined the job"]
 
 

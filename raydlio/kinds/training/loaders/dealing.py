@@ -13,31 +13,34 @@ from raydlio.dataset.shards import Piece
 Item = TypeVar("Item")
 
 
-def in_turn(items: Iterable[Item], workers: int) -> list[Iterator[Item]]:
-    """Worker k gets items k, k + workers and so on. Each may draw from a thread of its own."""
+def round_robin(items: Iterable[Item], workers: int) -> list[Iterator[Item]]:
+    """Worker k gets items k, k + workers and so on. Each may iterate on a thread of its own."""
     if workers == 1:
         return [iter(items)]
-    hands: list[deque[Item]] = [deque() for _ in range(workers)]
-    deals, lock = zip(items, cycle(hands)), threading.Lock()
+    queues: list[deque[Item]] = [deque() for _ in range(workers)]
+    assignments, lock = zip(items, cycle(queues)), threading.Lock()
 
     def draw(mine: deque[Item]) -> Iterator[Item]:
         while True:
             if not mine:
                 with lock:
                     if not mine:
-                        for item, hand in deals:
-                            hand.append(item)
-                            if hand is mine:
+                        for item, queue in assignments:
+                            queue.append(item)
+                            if queue is mine:
                                 break
                         else:
                             return
             yield mine.popleft()
 
-    return [draw(hand) for hand in hands]
+    return [draw(queue) for queue in queues]
 
 
 def batches(shard: Iterable[Piece], batch_size: int, cut_files: bool) -> Iterator[list[Piece]]:
-    """The pieces to read for each batch. A file that is not cut is read for its first sample's."""
+    """The pieces to read for each batch.
+
+    Without `cut_files`, a file is read whole for the batch that holds its first sample.
+    """
     batch: list[Piece] = []
     filled = 0
     for piece in shard:
@@ -62,7 +65,7 @@ def batches(shard: Iterable[Piece], batch_size: int, cut_files: bool) -> Iterato
 
 
 def cut(piece: Piece, edges: Iterable[int]) -> Iterator[Piece]:
-    """The piece in parts, with a new one at each of these ascending samples of its file."""
+    """Split the piece at these sample numbers of its file, which are in ascending order."""
     first, stop = piece.first, piece.first + piece.samples
     for edge in edges:
         if edge >= stop:

@@ -13,7 +13,7 @@ from time import perf_counter
 from raydlio.dataset.shards import Piece
 from raydlio.storage.base import Source
 
-_FILES_PER_STRIDE = 128  # So many are all sampled; then every second, every third and so on.
+_FILES_PER_STRIDE = 128  # Sample this many files, then as many of every second one, and so on.
 _LONGEST_STRIDE = 61
 
 
@@ -24,7 +24,7 @@ class CacheControl:
         self._evicts, self._samples = evicts, samples
         self._lock = threading.Lock()
         self._unread: dict[str, int] = {}
-        """The samples to come of each file that is read in parts."""
+        """For each file that is read in parts, how many of its samples are still unread."""
         self._until_sample = self._sampled = 0
         self._sampled_bytes = self._cached_bytes = 0.0
 

@@ -24,18 +24,18 @@ _BULK_FROM = 4 * RECORDS_AHEAD  # One request may bring thousands of small recor
 @dataclass(slots=True)
 class _FileReader:
     lane: Lane
-    """Its own only while its file is open."""
+    """Borrowed from the free lanes while the file is open."""
     assigned: Piece | None = None
     """The file to begin next."""
     requests: Iterator[int] | None = None
     """Each step makes a request of the open file, and the last closes it."""
     unread: int = 0
     busy: bool = False
-    """Whether a thread has it, or it is waiting for one."""
+    """Whether a thread is serving it, or it is queued for one."""
     buffered: int = 0
     """Records that have been read and not passed on."""
     left: int = 0
-    """Records of the file that have not been passed on, be they read or not."""
+    """Records of the file that have not been passed on, whether read or not."""
 
 
 class Interleave(ThreadedSource):
@@ -46,26 +46,26 @@ class Interleave(ThreadedSource):
         batch_size: int,
         cycle_length: int,
         prefetch_batches: int,
-        only_copies: bool = False,
+        reads_are_cheap: bool = False,
     ) -> None:
         """The lanes beyond `cycle_length` are for the files that are opened in advance.
 
-        With `only_copies`, a read from the cache is too little work to share among threads.
+        With `reads_are_cheap`, a read from the cache is too little work to share among threads.
         """
         super().__init__(readers, batch_size, prefetch_batches * batch_size)
         self._pieces = iter(pieces)
-        self._waiting: deque[_FileReader] = deque()
+        self._opened_ahead: deque[_FileReader] = deque()
         self._runnable: deque[_FileReader] = deque()
-        self._idle, self._helpers_coming = self.wakeup(), 0
+        self._idle, self._threads_waking = self.wakeup(), 0
         self._open_files, self._has_more_files = 0, True
         # The one used last goes first, since its buffer is still in the CPU's cache.
         self._free_lanes = list(readers.lanes)
         for lane in readers.lanes:
-            lane.before_waiting = self._before_waiting if only_copies else None
+            lane.before_waiting = self._before_blocking_read if reads_are_cheap else None
             self._assign(_FileReader(lane))
             self.add_thread(self._work, lane)
-        cycle_length = min(cycle_length, len(self._waiting))
-        self._cycle = deque(self._waiting.popleft() for _ in range(cycle_length))
+        cycle_length = min(cycle_length, len(self._opened_ahead))
+        self._cycle = deque(self._opened_ahead.popleft() for _ in range(cycle_length))
 
     def _advance(self) -> None:
         cycle = self._cycle
@@ -83,10 +83,10 @@ class Interleave(ThreadedSource):
                 return
             else:  # A file's end is found on its next turn, and its successor waits a round.
                 self._assign(reader)
-                if not self._waiting:
+                if not self._opened_ahead:
                     cycle.popleft()
                     continue
-                cycle[0] = self._waiting.popleft()
+                cycle[0] = self._opened_ahead.popleft()
             cycle.rotate(-1)
 
     def _pass_whole_rounds(self) -> bool:
@@ -104,37 +104,37 @@ class Interleave(ThreadedSource):
     def _assign(self, reader: _FileReader) -> None:
         if piece := next(self._pieces, None):
             reader.assigned, reader.left = piece, piece.samples
-            self._waiting.append(reader)
+            self._opened_ahead.append(reader)
             self._open_files += 1
             if not reader.busy:
                 self._schedule(reader)
         else:
             self._has_more_files = False
-            self._call_help()  # To end the threads, if nothing is left.
+            self._wake_helper()  # To end the threads, if nothing is left.
 
     def _schedule(self, reader: _FileReader) -> None:
         reader.busy = True
         self._runnable.append(reader)
-        self._call_help()
+        self._wake_helper()
 
-    def _call_help(self) -> None:
-        """One thread at a time: before it reads, it calls the next if there is still work."""
-        if not self._helpers_coming and self._idle.waiting:
-            self._helpers_coming += 1
+    def _wake_helper(self) -> None:
+        """Wake one idle thread. Before that one reads, it wakes the next if work remains."""
+        if not self._threads_waking and self._idle.waiting:
+            self._threads_waking += 1
             self._idle.notify()
 
-    def _before_waiting(self) -> None:
+    def _before_blocking_read(self) -> None:
         with self.lock:
             if self._runnable:
-                self._call_help()
+                self._wake_helper()
 
     def _work(self, _: Lane) -> None:
         reader, samples = None, 0
         while True:
             with self.lock:
                 if reader:
-                    self._enter(reader, samples)
-                if not (reader := self._draw()):
+                    self._count_request(reader, samples)
+                if not (reader := self._next_runnable()):
                     return
             try:
                 samples = self._request(reader)
@@ -142,17 +142,17 @@ class Interleave(ThreadedSource):
                 self.fail(error, reader.lane.key)
                 return
 
-    def _draw(self) -> _FileReader | None:
+    def _next_runnable(self) -> _FileReader | None:
         while not (self._runnable or self.closed) and (self._open_files or self._has_more_files):
             self._idle.wait()
-            self._helpers_coming -= 1
+            self._threads_waking -= 1
         if self.closed or not self._runnable:
             self._idle.notify_all()
             return None
         reader = self._runnable.popleft()
         is_within_file = reader.requests and reader.unread
         if self._runnable and not (is_within_file and reader.lane.tells_of_waits):
-            self._call_help()
+            self._wake_helper()
         if not reader.requests and (piece := reader.assigned):
             reader.assigned, reader.unread = None, piece.samples
             reader.lane = self._free_lanes.pop()
@@ -166,21 +166,21 @@ class Interleave(ThreadedSource):
             raise left_unread(reader.lane.key, reader.unread)
         return samples
 
-    def _enter(self, reader: _FileReader, samples: int) -> None:
-        """No samples mean that the file has been closed."""
+    def _count_request(self, reader: _FileReader, samples: int) -> None:
+        """Count a finished request. With 0 samples, it closed the file."""
         if samples:
             reader.buffered += samples
             reader.unread -= samples
-            if reader is self._cycle[0]:  # Or else the cycle is waiting for another.
-                self._helpers_coming += 1  # This thread is about to draw.
+            if reader is self._cycle[0]:  # Otherwise the cycle waits for another file.
+                self._threads_waking += 1  # This thread is free, so wake no other.
                 self.progressed()
-                self._helpers_coming -= 1
-            goes_on = reader.buffered < RECORDS_AHEAD or not reader.unread
+                self._threads_waking -= 1
+            is_runnable = reader.buffered < RECORDS_AHEAD or not reader.unread
         else:
             reader.requests = None
             self._free_lanes.append(reader.lane)
             self._open_files -= 1
-            goes_on = reader.assigned is not None
-        if goes_on:
+            is_runnable = reader.assigned is not None
+        if is_runnable:
             self._runnable.append(reader)
-        reader.busy = goes_on
+        reader.busy = is_runnable

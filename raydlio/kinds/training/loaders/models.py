@@ -7,7 +7,7 @@ from functools import partial
 from itertools import pairwise
 
 from raydlio.dataset.shards import Piece, Shard
-from raydlio.kinds.training.loaders.dealing import batches, cut, in_turn
+from raydlio.kinds.training.loaders.dealing import batches, cut, round_robin
 from raydlio.kinds.training.loaders.interleave import Interleave
 from raydlio.kinds.training.loaders.pool import Pool
 from raydlio.kinds.training.loaders.reader import PieceReader
@@ -36,13 +36,13 @@ def open_loader(
             batch_size,
             reading.workers,
             reading.prefetch_batches,
-            reader.only_copies,
+            reader.reads_are_cheap,
         )
     loader = WorkerLoader(readers, batch_size, reading.batches_per_worker, reading.prefetch_batches)
     workers = reading.workers
     if reading.loader in ("pytorch-map", "pytorch-mmap"):
         orders = batches(shard, batch_size, cut_files=reading.fetching in ("samples", "mapped"))
-        for lane, mine in zip(readers.lanes, in_turn(orders, workers), strict=True):
+        for lane, mine in zip(readers.lanes, round_robin(orders, workers), strict=True):
             SequentialWorker(loader, lane, partial(_whole_batches, readers.read, mine, batch_size))
         return loader
     shares: Sequence[Iterable[Piece]]
@@ -51,7 +51,7 @@ def open_loader(
         edges = (index * each + min(index, more) for index in range(workers + 1))
         shares = [shard.between(start, stop) for start, stop in pairwise(edges)]
     else:
-        shares = in_turn(shard, workers)
+        shares = round_robin(shard, workers)
     for index, share in enumerate(shares):
         _add_iterable_worker(loader, reading, reader, index, share)
     return loader

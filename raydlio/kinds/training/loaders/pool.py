@@ -35,8 +35,8 @@ class Pool(ThreadedSource):
 
     def _work(self, lane: Lane) -> None:
         lock, read = self.lock, self.readers.read
-        # A piece is drawn before its room is claimed, or a reader that finds none left would take
-        # with it the room that another needs.
+        # Take a piece before claiming room for it. Otherwise a reader that finds no piece left
+        # would exit holding room that another needs.
         with lock:
             piece = next(self._pieces, None)
             if piece is None or not self._claim():

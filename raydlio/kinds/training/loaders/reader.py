@@ -33,11 +33,11 @@ class PieceReader:
         self._evicts = workload.reader.evict and storage.evicts
         self._activity = context.activity
         self._preprocess_time = workload.reader.preprocess_time
-        self._plain = self.fetch if self.reads_files else self._pretend
-        self.read = self._preprocessed if self._preprocess_time.mean_s > 0 else self._plain
+        self._read_raw = self.fetch if self.reads_files else self._simulate_reads
+        self.read = self._preprocessed if self._preprocess_time.mean_s > 0 else self._read_raw
         is_checked = workload.reader.verify or workload.dataset.compression != "none"
-        self.only_copies = self.read == self.fetch and not is_checked
-        """Whether a read takes no CPU time to speak of, and no pause, beyond the kernel's copy."""
+        self.reads_are_cheap = self.read == self.fetch and not is_checked
+        """Whether a read is only the kernel's copy: no checks, decompression or preprocessing."""
         # However many reads are in flight, only `read_threads` workers preprocess.
         self._workers = threading.Semaphore(max(workload.reader.read_threads, 1))
         self._rng = np.random.default_rng((workload.train.seed % 2**64, context.rank))
@@ -54,7 +54,7 @@ class PieceReader:
         self.cache = CacheControl(self._evicts, samples=not self.storage.options.direct)
 
     def tasks(self, shard: Iterable[Piece]) -> Iterable[Piece]:
-        """The shard in the parts that the format lets threads read side by side."""
+        """Split the shard into the parts that the format lets threads read in parallel."""
         size = self._format.samples_per_task
         if not size:
             return shard
@@ -88,14 +88,14 @@ class PieceReader:
         finally:
             source.close()
 
-    def _pretend(self, piece: Piece, lane: Lane) -> Generator[int]:
-        """Hand samples over as real requests would, so that the readers cost what they do."""
+    def _simulate_reads(self, piece: Piece, lane: Lane) -> Generator[int]:
+        """Yield samples as real requests would, with no I/O, so that the threads cost as much."""
         at_once = max(1, int(lane.request_bytes // self._sample_bytes))
         for done in range(0, piece.samples, at_once):
             yield min(at_once, piece.samples - done)
 
     def _preprocessed(self, piece: Piece, lane: Lane) -> Generator[int]:
-        for samples in self._plain(piece, lane):
+        for samples in self._read_raw(piece, lane):
             with self._workers:
                 self.pause(float(self._preprocess_time.draw(self._rng, samples).sum()))
                 self._activity.ticks += 1

@@ -1,4 +1,4 @@
-"""What the training loop knows of reading, and the base of the loaders that are made of threads."""
+"""The interface between the step loop and a loader, and the base of the threaded loaders."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ class BatchSource(Protocol):
 
     @property
     def bytes_read(self) -> int:
-        """So far."""
+        """The bytes read so far in this epoch."""
 
     def start(self) -> None:
         """Begin to read. The clock is running."""
@@ -50,7 +50,7 @@ class Readers:
     read: Read
     lanes: Sequence[Lane]
     on_error: Callable[[str], None] = lambda key: None
-    """Told the file of the first error."""
+    """Called with the key of the file that failed first."""
     at_exit: Callable[[], None] = lambda: None
     """Each thread calls it as it ends."""
 
@@ -141,7 +141,7 @@ class ThreadedSource(ABC):
                 wakeup.notify_all()
         if wait:
             for thread in self._threads:
-                while thread.is_alive() and not self._error:  # One that was given up on never ends.
+                while thread.is_alive() and not self._error:  # A stuck reader never ends.
                     thread.join(_JOIN_POLL_S)
             if self._error:
                 raise self._error
@@ -197,7 +197,7 @@ class ThreadedSource(ABC):
             self.readers.at_exit()
 
     def _give_up(self, error: BaseException) -> None:
-        """The request that is late is the oldest. Some loaders' threads swap lanes."""
+        """Blame the oldest request, since some loaders' threads have no fixed lane."""
         oldest = min(self.readers.lanes, key=lambda lane: lane.busy_since or math.inf)
         self.fail(error, oldest.key)
 
@@ -208,5 +208,5 @@ class ThreadedSource(ABC):
 
 
 def left_unread(key: str, samples: int) -> RuntimeError:
-    """For a format that breaks its contract, which would otherwise hang the loop."""
+    """The error for a format that yields too few samples, which would otherwise hang the loop."""
     return RuntimeError(f"{key}: the format left {samples} samples unread")

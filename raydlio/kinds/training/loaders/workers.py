@@ -1,7 +1,7 @@
 """Loaders whose workers each build whole batches, which the loop takes from them in turn.
 
-PyTorch's DataLoader works so, and tf.data's interleave of generators. A slow batch holds up those
-behind it, and a worker gets no new order until one of its batches has been taken.
+PyTorch's DataLoader works this way, as does tf.data's interleave of generators. A slow batch holds
+up those behind it, and a worker starts no new batch until one of its batches has been taken.
 """
 
 from __future__ import annotations
@@ -17,62 +17,62 @@ from raydlio.storage.base import Lane
 
 
 class Worker(ABC):
-    """Its counts are of samples, from the start of the epoch."""
+    """One worker process of the real loader. It counts samples from the start of the epoch."""
 
     def __init__(self, loader: WorkerLoader) -> None:
         self.loader = loader
         self.ready = 0
         self.collected = 0
-        """Those that the loader has put in batches."""
+        """The samples that the loader has put in batches."""
         self.ordered = loader.depth_samples
-        """Those that the loader has asked for."""
+        """The samples that the loader has asked for."""
         self.ended = False
         """Whether `ready` is final."""
-        loader.enlist(self)
+        loader.add_worker(self)
 
     @abstractmethod
     def resume(self) -> None:
-        """`ordered` has grown."""
+        """Called, with the lock held, when `ordered` has grown."""
 
 
 class WorkerLoader(ThreadedSource):
     def __init__(
         self, readers: Readers, batch_size: int, batches_per_worker: int, prefetch_batches: int = 0
     ) -> None:
-        """With 0 batches a worker, reading begins only when the loop asks."""
+        """With `batches_per_worker=0`, reading begins only when the loop asks."""
         super().__init__(readers, batch_size, prefetch_batches * batch_size)
         self.depth_samples = batches_per_worker * batch_size
-        self._turn: deque[Worker] = deque()
-        self._built: deque[tuple[Worker, int]] = deque()
-        """Who built what, of the samples that are ready and that their workers still answer for."""
-        self._passed = 0
+        self._rotation: deque[Worker] = deque()
+        self._charged: deque[tuple[Worker, int]] = deque()
+        """Ready samples that still count against each worker's prefetch depth, oldest first."""
+        self._discharged = 0
 
-    def enlist(self, worker: Worker) -> None:
-        self._turn.append(worker)
+    def add_worker(self, worker: Worker) -> None:
+        self._rotation.append(worker)
 
     def _advance(self) -> None:
-        turn, built = self._turn, self._built
-        while turn:
-            worker = turn[0]
+        rotation, charged = self._rotation, self._charged
+        while rotation:
+            worker = rotation[0]
             samples = self._batch_size - self._ready % self._batch_size
             if worker.ready - worker.collected >= samples:
-                turn.rotate(-1)
+                rotation.rotate(-1)
             elif worker.ended:  # The next worker fills up this one's last batch.
                 samples = worker.ready - worker.collected
-                turn.popleft()
+                rotation.popleft()
             else:
                 break
             worker.collected += samples
             self._ready += samples
-            built.append((worker, samples))
-        while built and self._passed + built[0][1] <= self._limit:
-            worker, samples = built.popleft()
-            self._passed += samples
+            charged.append((worker, samples))
+        while charged and self._discharged + charged[0][1] <= self._limit:
+            worker, samples = charged.popleft()
+            self._discharged += samples
             worker.ordered += samples if self.depth_samples else 0
             worker.resume()
-        if not self.depth_samples and turn and self._ready < self._limit:
-            turn[0].ordered = turn[0].collected + self._limit - self._ready
-            turn[0].resume()
+        if not self.depth_samples and rotation and self._ready < self._limit:
+            rotation[0].ordered = rotation[0].collected + self._limit - self._ready
+            rotation[0].resume()
 
 
 class _OneThreadWorker(Worker):
@@ -144,7 +144,7 @@ class FileAheadWorker(_OneThreadWorker):
 
 
 class FetchingWorker(Worker):
-    """Has threads that fetch a window of pieces beyond those that it has put in batches."""
+    """Fetches pieces on several threads, up to a window ahead of those already in batches."""
 
     def __init__(
         self,
@@ -161,7 +161,7 @@ class FetchingWorker(Worker):
     ) -> None:
         """Pieces are used in order or as they arrive, and only once their whole `chunk` is there.
 
-        No piece is drawn before `prelude` has returned on each of its threads.
+        No piece is fetched before `prelude` has returned on all `prelude_threads`.
         """
         super().__init__(loader)
         self._pieces = iter(pieces)
@@ -169,9 +169,9 @@ class FetchingWorker(Worker):
         self._one_more, self._extra = one_more_while_waiting, 0
         self._prelude, self._preludes = prelude, min(prelude_threads, len(lanes))
         self._next: Piece | None = None
-        self._started = self._released = self._used = self._used_samples = 0
+        self._started = self._delivered = self._used = self._used_samples = 0
         self._arrived: dict[int, int] = {}
-        """The samples of the pieces that wait for an earlier one, by their place in the order."""
+        """The sample counts of pieces that arrived before an earlier one, by their position."""
         self._chunk_so_far: list[int] = []
         self._unused: deque[int] = deque()
         self._wakeup = loader.wakeup()
@@ -198,22 +198,22 @@ class FetchingWorker(Worker):
                 self._preludes -= 1
                 if not self._preludes:
                     self._next = next(self._pieces, None)
-                    self._release()
+                    self._deliver()
                     self._wakeup.notify_all()
-        while drawn := self._draw():
-            place, piece = drawn
+        while claimed := self._next_piece():
+            place, piece = claimed
             unread = piece.samples
             for samples in loader.readers.read(piece, lane):
                 unread -= samples
                 if not unread:
                     with loader.lock:
-                        place = place if self._in_order else self._released
+                        place = place if self._in_order else self._delivered
                         self._arrived[place] = piece.samples
-                        self._release()
+                        self._deliver()
             if unread:
                 raise left_unread(piece.key, unread)
 
-    def _draw(self) -> tuple[int, Piece] | None:
+    def _next_piece(self) -> tuple[int, Piece] | None:
         loader = self.loader
         with loader.lock:
             while not loader.closed and (self._preludes or (self._next and self._room() <= 0)):
@@ -226,12 +226,12 @@ class FetchingWorker(Worker):
             self._started += 1
             return self._started - 1, piece
 
-    def _release(self) -> None:
+    def _deliver(self) -> None:
         chunk = self._chunk_so_far
-        while self._released in self._arrived:
-            chunk.append(self._arrived.pop(self._released))
-            self._released += 1
-        self.ended = not self._next and self._released == self._started
+        while self._delivered in self._arrived:
+            chunk.append(self._arrived.pop(self._delivered))
+            self._delivered += 1
+        self.ended = not self._next and self._delivered == self._started
         whole = len(chunk) if self.ended else len(chunk) - len(chunk) % self._chunk
         self._unused += chunk[:whole]
         self.ready += sum(chunk[:whole])

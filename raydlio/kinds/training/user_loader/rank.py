@@ -97,7 +97,7 @@ class UserBatches:
 
 
 def install(context: RankContext, sources: Sources, data_dir: str | None) -> None:
-    """Put the loader's files where this rank can import them, and see to its workers' end."""
+    """Put the loader's files on this rank's import path, and start its workers' guardian."""
     folder = context.state[Path] = Path(new_folder(tempfile.gettempdir()))
     with contextlib.suppress(PermissionError):  # It leads a session, and so a group, already.
         os.setpgid(0, 0)

@@ -29,7 +29,7 @@ class Sources:
     module: str
     function: str
     files: dict[str, bytes]
-    """By their paths below the folder that holds the module. Empty for an installed one."""
+    """File contents, by path below the module's folder. Empty for an installed module."""
     working_dir: str
 
 
@@ -75,7 +75,7 @@ def _with_imports(root: Path, top: str) -> dict[str, bytes]:
 def _files_of(root: Path, name: str) -> Iterator[Path]:
     if (file := root / f"{name}.py").is_file():
         yield file
-    elif any((root / name).glob("*.py")):  # A folder of data may bear a library's name.
+    elif any((root / name).glob("*.py")):  # A folder of data may have a library's name.
         yield from filter(Path.is_file, (root / name).rglob("*.py"))  # Editors leave dead links.
 
 

@@ -40,9 +40,13 @@ class UsageMeter:
         self._queued_before = sum(self._queued.values())
 
     def sample(self) -> Usage:
-        """Since the start."""
+        """The usage since `start`."""
         now, before = self._total(), self._before
-        return Usage(now.cpu_s - before.cpu_s, now[1] - before[1], now[2] - before[2])
+        return Usage(
+            now.cpu_s - before.cpu_s,
+            now.read_bytes - before.read_bytes,
+            now.fetched_bytes - before.fetched_bytes,
+        )
 
     def queued_s(self) -> float:
         """How long the step loop and the workers' main threads have waited for a CPU."""
