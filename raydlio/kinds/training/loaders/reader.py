@@ -3,21 +3,24 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Generator, Iterable, Sequence
+import zlib
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from itertools import chain
 from time import perf_counter, sleep
 
 import numpy as np
 
 from raydlio.config.locations import reads_files
 from raydlio.config.workload import Workload
+from raydlio.dataset.permutation import Permutation
 from raydlio.dataset.shards import Piece
+from raydlio.formats.base import Format
 from raydlio.formats.registry import open_format
 from raydlio.kinds.training.loaders.dealing import cut
 from raydlio.kinds.training.loaders.eviction import CacheControl
-from raydlio.kinds.training.loaders.mapped import read_mapped
 from raydlio.kinds.training.read_plan import maps_files
 from raydlio.rank.context import RankContext
-from raydlio.storage.base import Lane, Storage
+from raydlio.storage.base import Lane, Source, Storage
 
 
 class PieceReader:
@@ -30,11 +33,11 @@ class PieceReader:
         self._evicts = workload.reader.evict and storage.evicts
         self._activity = context.activity
         self._preprocess_time = workload.reader.preprocess_time
-        self._plain = self.fetch if self.reads_files else self._pretend
-        self.read = self._preprocessed if self._preprocess_time.mean_s > 0 else self._plain
+        self._read_raw = self.fetch if self.reads_files else self._simulate_reads
+        self.read = self._preprocessed if self._preprocess_time.mean_s > 0 else self._read_raw
         is_checked = workload.reader.verify or workload.dataset.compression != "none"
-        self.only_copies = self.read == self.fetch and not is_checked
-        """Whether a read takes no CPU time to speak of, and no pause, beyond the kernel's copy."""
+        self.reads_are_cheap = self.read == self.fetch and not is_checked
+        """Whether a read is only the kernel's copy: no checks, decompression or preprocessing."""
         # However many reads are in flight, only `read_threads` workers preprocess.
         self._workers = threading.Semaphore(max(workload.reader.read_threads, 1))
         self._rng = np.random.default_rng((workload.train.seed % 2**64, context.rank))
@@ -51,7 +54,7 @@ class PieceReader:
         self.cache = CacheControl(self._evicts, samples=not self.storage.options.direct)
 
     def tasks(self, shard: Iterable[Piece]) -> Iterable[Piece]:
-        """The shard in the parts that the format lets threads read side by side."""
+        """Split the shard into the parts that the format lets threads read in parallel."""
         size = self._format.samples_per_task
         if not size:
             return shard
@@ -85,15 +88,30 @@ class PieceReader:
         finally:
             source.close()
 
-    def _pretend(self, piece: Piece, lane: Lane) -> Generator[int]:
-        """Hand samples over as real requests would, so that the readers cost what they do."""
+    def _simulate_reads(self, piece: Piece, lane: Lane) -> Generator[int]:
+        """Yield samples as real requests would, with no I/O, so that the threads cost as much."""
         at_once = max(1, int(lane.request_bytes // self._sample_bytes))
         for done in range(0, piece.samples, at_once):
             yield min(at_once, piece.samples - done)
 
     def _preprocessed(self, piece: Piece, lane: Lane) -> Generator[int]:
-        for samples in self._plain(piece, lane):
+        for samples in self._read_raw(piece, lane):
             with self._workers:
                 self.pause(float(self._preprocess_time.draw(self._rng, samples).sum()))
                 self._activity.ticks += 1
             yield samples
+
+
+def read_mapped(file_format: Format, source: Source, piece: Piece, seed: int) -> Iterator[int]:
+    """Read random samples of a file that the real loader maps into memory.
+
+    All readers of a file shuffle it alike, so an epoch has no sample twice.
+    """
+    name = zlib.crc32(piece.key.encode(errors="surrogateescape"))
+    order = Permutation(piece.file_samples, (seed << 32) + name)
+    indices = order.between(piece.first, piece.first + piece.samples).tolist()
+    samples = [file_format.sample_spans(source, index, piece.file_samples) for index in indices]
+    ends = (place == len(spans) for spans in samples for place in range(1, len(spans) + 1))
+    for _, ends_a_sample in zip(source.touch(chain.from_iterable(samples)), ends, strict=True):
+        if ends_a_sample:
+            yield 1
