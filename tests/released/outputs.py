@@ -1,9 +1,7 @@
-"""Runs each command once on a tiny workload, and lists the keys and columns that it wrote."""
+"""Runs each command of 0.1.0 on a tiny workload, and lists the keys and columns that it wrote."""
 
 import json
 import re
-import subprocess
-import sys
 from pathlib import Path
 
 import pyarrow.parquet as pq
@@ -14,18 +12,15 @@ TRAINING, CHECKPOINT = HERE / "training.yaml", HERE / "checkpoint.yaml"
 FREE_FORM = ("environment", "warnings")
 
 
-def run_commands(folder, env=None):
-    """Each command's `--json` document. The files go to `folder`."""
+def run_commands(run_line):
+    """Each command's `--json` document. The files go to the working directory."""
     printed = {}
 
     def command(name, *words):
-        words = [sys.executable, "-m", "raydlio", *name.split(), *map(str, words), "--json"]
-        done = subprocess.run(words, cwd=folder, env=env, capture_output=True, text=True)
-        assert done.returncode == 0, done.stderr
-        printed[name] = json.loads(done.stdout)
+        printed[name] = run_line(" ".join([name, *map(str, words)]))
         return printed[name]
 
-    data = ("--config", TRAINING, "--data-dir", "dataset")
+    data = ("--config", TRAINING.name, "--data-dir", "dataset")
     command("presets")
     command("plan", *data, "-na", 1)
     command("datagen", *data, "-np", 1)
@@ -34,7 +29,9 @@ def run_commands(folder, env=None):
     search = ("--max-accelerators", 1, "--trial-seconds", 0.5, "--no-probe", "-rd", "search")
     # A bar that any machine meets, so that the search always ends in the same way.
     command("find-max", *data, *search, "-p", "metric.au=0.01")
-    command("checkpoint", "--config", CHECKPOINT, "-np", 1, "-cf", "saved", "-rd", "checkpoint")
+    command(
+        "checkpoint", "--config", CHECKPOINT.name, "-np", 1, "-cf", "saved", "-rd", "checkpoint"
+    )
     command("compare", run, run)
     command("report", run, "-o", "report.html")
     return printed

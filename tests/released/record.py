@@ -1,13 +1,15 @@
-"""Records a release: its public surface, and a sample of each file that it writes.
+"""Records a release: what its manual shows, and a result of every kind and study.
 
 With the release installed and a Ray cluster whose nodes have neutral names, from this checkout:
 
-    RELEASE_VENV/bin/python -P tests/released/record.py
+    RELEASE_VENV/bin/python -P tests/released/record.py RELEASE_CHECKOUT
 
-It writes the folder named after the version, such as v0.1.0/. Never edit that by hand.
+In the folder named after the version, such as v0.2.0/, it replaces `surface.json`, `lookups.py.txt`
+and `results/`, and leaves the rest. Never edit those by hand.
 """
 
 import ast
+import contextlib
 import json
 import platform
 import shutil
@@ -15,49 +17,92 @@ import sys
 import tempfile
 from pathlib import Path
 
+import pyarrow.parquet as pq
+
 import raydlio
 
 sys.path.append(str(Path(__file__).parent))
 
-import outputs
+import samples
 import surface
+from manual import Manual
+from outputs import keys
+
+NEUTRAL = {"hostname": "client", "kernel": "6.1.0", "processor": "x86-64", "mount_options": "rw"}
 
 
 def warning_codes():
+    """Some are put together from parts, and `test_surface` looks for those itself."""
     return {
         node.args[0].value
         for node in surface.source_nodes()
         if isinstance(node, ast.Call)
-        and ast.unparse(node.func).endswith(("Doubt", "ResultWarning"))
+        and ast.unparse(node.func).endswith("ResultWarning")
         and isinstance(node.args[0], ast.Constant)
     }
 
 
-def copy_samples(folder, target):
-    """Without the paths and the name of this machine."""
-    for name in ("dataset", "saved"):
-        shutil.copytree(folder / name, target / name)
-    for name, file in (("training", "result"), ("checkpoint", "result"), ("search", "search")):
-        [found] = (folder / name).rglob(f"{file}.json")
-        shutil.copytree(found.parent, target / name)
-    for path in target.rglob("*.json"):
-        text = path.read_text().replace(str(folder), "/bench")
-        text = text.replace(f'"{platform.node()}"', '"client"').replace(platform.release(), "6.1.0")
-        path.write_text(text)
-
-
-def main():
-    target = outputs.HERE / f"v{raydlio.__version__}"
-    shutil.rmtree(target, ignore_errors=True)
+def shown_surface(manual):
     api = surface.Api()
-    facts = {"offers": api.offers, "demands": api.demands, "flags": surface.flags()}
-    facts["warning_codes"] = warning_codes()
-    with tempfile.TemporaryDirectory() as folder:
-        facts["written"] = outputs.written(folder, outputs.run_commands(folder))
-        copy_samples(Path(folder), target)
-    snapshot = {name: sorted(lines) for name, lines in facts.items()}
-    (target / "surface.json").write_text(json.dumps(snapshot, indent=0) + "\n")
+    offers = set(filter(manual.shows, api.offers))
+    return {
+        "names": sorted(surface.public_names()),
+        "offers": sorted(offers),
+        "demands": sorted(each for each in api.demands if each.split(":")[0] in offers),
+        "flags": sorted(surface.flags(hidden=manual.flags)),
+        "warning_codes": sorted(warning_codes() & manual.words),
+    }
+
+
+def neutral(value, folder, key=None):
+    """Without the paths and the names of this machine."""
+    if isinstance(value, dict):
+        return {key: neutral(item, folder, key) for key, item in value.items()}
+    if isinstance(value, list):
+        return [neutral(item, folder, key) for item in value]
+    if not isinstance(value, str):
+        return value
+    if value.startswith("/dev/"):
+        return "/dev/disk"
+    return NEUTRAL.get(
+        key, "client" if value == platform.node() else value.replace(folder, "/bench")
+    )
+
+
+def store(result, folder, target):
+    shutil.copytree(result, target)
+    for path in target.rglob("*.*"):
+        if path.suffix == ".json":
+            text = json.dumps(neutral(json.loads(path.read_text()), folder), indent=1) + "\n"
+            path.write_text(text)
+        elif path.is_file():
+            text = (
+                str(pq.read_table(path).to_pydict())
+                if path.suffix == ".parquet"
+                else path.read_text()
+            )
+        for own in (folder, sys.prefix, str(Path(raydlio.__file__).parent), str(samples.HERE)):
+            assert path.is_dir() or own not in text, f"{path} holds {own}"
+
+
+def main(checkout):
+    manual, target = Manual(checkout), samples.HERE / f"v{raydlio.__version__}"
+    facts = shown_surface(manual)
+    shutil.rmtree(target / "results", ignore_errors=True)
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+        samples.prepare()
+        # A suite repeats its part while there is time, and would store dozens of runs.
+        Path("suite.yaml").write_text(samples.SUITE.replace("0.00001", "0.008"))
+        for name in samples.RESULTS:
+            more = "--time-budget 10s --space-budget 4GiB" if name == "suite" else ""
+            store(samples.make(name, more), folder, target / "results" / name)
+        facts["printed"] = {
+            name: sorted({key for key in keys(samples.command(line)) if manual.shows(owner + key)})
+            for name, (owner, line) in samples.DOCUMENTS.items()
+        }
+    (target / "surface.json").write_text(json.dumps(facts, indent=0) + "\n")
+    (target / "lookups.py.txt").write_text(manual.example_kind())
 
 
 if __name__ == "__main__":
-    main()
+    main(sys.argv[1])

@@ -7,10 +7,10 @@ such as `find_max().trials[].meets_au_bar`. So code may move, and inner classes 
 import argparse
 import ast
 import contextlib
-import dataclasses
 import functools
 import inspect
 import io
+import re
 import sys
 import typing
 from importlib import import_module
@@ -49,9 +49,7 @@ class Api:
             self.offers.add(name)
             if inspect.isclass(value):
                 self._named_class(name, value)
-            elif inspect.ismodule(value):  # In 0.1.0, two subpackages are called as their verbs.
-                self._verb(name, raydlio.__getattr__(name))
-            elif inspect.isfunction(value):
+            elif inspect.isfunction(inspect.unwrap(value)):
                 self._verb(name, value)
 
     def _verb(self, name, function):
@@ -102,7 +100,7 @@ class Api:
             if each.kind is each.VAR_POSITIONAL:
                 self.offers.add(f"{path}(*)")
             elif each.kind is each.VAR_KEYWORD:
-                self.offers.update(f"{path}({key}=)" for key in _keywords(function, each.name))
+                self.offers.update(f"{path}({key}=)" for key in _keywords(function, each))
             elif each.name != "self":
                 if each.kind is not each.KEYWORD_ONLY:
                     self.offers.add(f"{path}({each.name} at {position})")
@@ -112,33 +110,18 @@ class Api:
                     self.demands.add(f"{path}: {each.name}")
 
 
-def _keywords(function, name):
-    """What `**name` accepts."""
-    hint = _hints(function).get(name)
+def _keywords(function, parameter):
+    """What a `**parameter` accepts."""
+    hint = _hints(function).get(parameter.name, parameter.annotation)
     if typing.get_origin(hint) is typing.Unpack:
         [options] = typing.get_args(hint)
         passed_on = {"**"} if function is raydlio.start else set()  # To whichever job it is given.
         return options.__required_keys__ | options.__optional_keys__ | passed_on
-    if name != "options":
-        return ["**"]
-    # Untyped options are the fields of the one dataclass that describes how ranks are started.
-    [launch] = {
-        value
-        for module_name, module in list(sys.modules.items())
-        if module_name.startswith("raydlio.")
-        for value in vars(module).values()
-        if _ours(value) and {"address", "startup_timeout"} <= _field_names(value)
-    }
-    return _field_names(launch)
+    return ["**"]
 
 
 def _family(cls):
     return {cls}.union(*map(_family, filter(_ours, cls.__subclasses__())))
-
-
-def _field_names(cls):
-    fields = dataclasses.fields(cls) if dataclasses.is_dataclass(cls) else ()
-    return {field.name for field in fields}
 
 
 def _ours(value):
@@ -169,21 +152,26 @@ def _names_for_type_checkers(module_name):
     return names
 
 
-def flags():
-    """Every command's flags, those that its help hides too, with their values and choices."""
+def flags(hidden=None):
+    """Every command's flags, with their values and choices.
+
+    Of those that its help hides it has all, or only those in `hidden`.
+    """
     top = _parser([])
     commands = [[]] + [[name] for action in top._actions for name in action.choices or ()]
     facts = set()
     for words in commands:
         if parser := _parser(words):
-            facts |= _flags_of(" ".join(["raydlio", *words]), parser, descend=bool(words))
+            facts |= _flags_of(" ".join(["raydlio", *words]), parser, hidden, bool(words))
     return facts
 
 
-def _flags_of(command, parser, descend=True):
+def _flags_of(command, parser, hidden, descend=True):
     facts = {command}
     for action in parser._actions:
         for flag in action.option_strings:
+            if action.help == argparse.SUPPRESS and hidden is not None and flag not in hidden:
+                continue
             where = f"{command} {flag}"
             if action.nargs in (0, "?", "*"):
                 facts.add(where)
@@ -191,13 +179,18 @@ def _flags_of(command, parser, descend=True):
                 facts.add(f"{where} VALUE...")
             if action.nargs != 0:
                 facts.add(f"{where} VALUE")
-                facts.update(f"{where} {choice}" for choice in action.choices or ())
+                facts.update(f"{where} {choice}" for choice in _choices(action))
         if descend and not action.option_strings:
             for choice in action.choices or ():
                 facts.add(f"{command} {choice}")
                 if isinstance(action.choices, dict):  # Its flags may follow the subcommand.
-                    facts |= _flags_of(command, action.choices[choice])
+                    facts |= _flags_of(command, action.choices[choice], hidden)
     return facts
+
+
+def _choices(action):
+    listed = re.fullmatch(r"{(.*)}", str(action.metavar))
+    return action.choices or (listed[1].split(",") if listed else ())
 
 
 def _parser(words):

@@ -1,34 +1,46 @@
-"""Whatever 0.1.0 offered is still there. Additions pass, and removals fail."""
+"""Whatever a release promised is still there. Additions pass, and removals fail."""
 
 import ast
+import functools
 import json
 import os
+import shutil
+import sys
 import threading
+from pathlib import Path
 
 import pytest
 
 import raydlio
-from tests.released import outputs, surface
+from raydlio.cli.main import main
+from tests.released import outputs, samples, surface
 
-RELEASED = json.loads((outputs.HERE / "v0.1.0/surface.json").read_text())
-
-
-def lost(section, current):
-    return sorted(set(RELEASED[section]) - current)
-
-
-@pytest.fixture(scope="module")
-def api():
-    return surface.Api(RELEASED["offers"])
+RELEASES = {
+    path.parent.name: json.loads(path.read_text()) for path in outputs.HERE.glob("v*/surface.json")
+}
+TRACE = '{"timestamp": 0, "input_length": 512, "output_length": 1, "hash_ids": [1]}\n'
+each_release = pytest.mark.parametrize("release", sorted(RELEASES))
 
 
-def test_names_parameters_and_fields_remain(api):
-    assert lost("offers", api.offers) == []
+def lost(release, section, current):
+    return sorted(set(RELEASES[release][section]) - current)
 
 
-def test_callers_and_plugins_need_supply_nothing_new(api):
-    new = api.demands - set(RELEASED["demands"])
-    assert sorted(demand for demand in new if demand.split(":")[0] in RELEASED["offers"]) == []
+@functools.cache
+def api(release):
+    return surface.Api(RELEASES[release].get("names") or RELEASES[release]["offers"])
+
+
+@each_release
+def test_names_parameters_and_fields_remain(release):
+    assert lost(release, "offers", api(release).offers) == []
+
+
+@each_release
+def test_callers_and_plugins_need_supply_nothing_new(release):
+    offers, demands = RELEASES[release]["offers"], RELEASES[release]["demands"]
+    new = api(release).demands - set(demands)
+    assert sorted(demand for demand in new if demand.split(":")[0] in offers) == []
 
 
 def test_the_launch_options_are_accepted_at_run_time(tmp_path):
@@ -51,7 +63,7 @@ def test_the_launch_options_are_accepted_at_run_time(tmp_path):
         "stall_timeout": 5,
         "startup_timeout": 5,
     }
-    released = {fact for fact in RELEASED["offers"] if fact.startswith("cluster_up(")}
+    released = {fact for fact in RELEASES["v0.1.0"]["offers"] if fact.startswith("cluster_up(")}
     assert {f"cluster_up({name}=)" for name in options} == {f for f in released if "=" in f}
     workload = raydlio.Workload.from_file(outputs.TRAINING)
     for name, value in options.items():
@@ -59,21 +71,26 @@ def test_the_launch_options_are_accepted_at_run_time(tmp_path):
 
 
 def test_commands_and_flags_remain():
-    assert lost("flags", surface.flags()) == []
+    flags = surface.flags()
+    assert [fact for release in RELEASES for fact in lost(release, "flags", flags)] == []
+
+
+@pytest.mark.parametrize("command", ["mix", "suite --data-dir bench --file"])
+def test_the_keys_of_job_files_remain(command, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for path in (outputs.TRAINING, outputs.CHECKPOINT):
+        shutil.copy(path, tmp_path)
+    Path("trace.jsonl").write_text(TRACE)
+    Path("my_loader.py").write_text(samples.LOADER)
+    jobs = outputs.HERE / f"{command.split()[0]}_keys.yaml"
+    assert main([*command.split(), str(jobs), "--what-if"]) == 0
 
 
 def test_warning_codes_remain():
     strings = {node.value for node in surface.source_nodes() if isinstance(node, ast.Constant)}
-    assert lost("warning_codes", strings) == []
+    assert [code for release in RELEASES for code in lost(release, "warning_codes", strings)] == []
     for check in ("probe", "calibration"):  # These codes may be put together from two parts.
         assert f"{check}_failed" in strings or {check, "_failed"} <= strings
-
-
-def test_fresh_results_have_every_key_and_column(shared_cluster, tmp_path):
-    printed = outputs.run_commands(tmp_path, os.environ | shared_cluster.env)
-    assert lost("written", outputs.written(tmp_path, printed)) == []
-    warnings = {each["code"]: each["message"] for each in printed["run"]["warnings"]}
-    assert warnings["short_run"]
 
 
 @pytest.mark.parametrize(
@@ -89,5 +106,6 @@ def test_plugins_are_found_in_their_group(group, words, raydlio_cli, tmp_path):
     (package / "METADATA").write_text("Metadata-Version: 2.1\nName: toy\nVersion: 1\n")
     (package / "entry_points.txt").write_text(f"[{group}]\ntoy = toy:Toy\n")
     (tmp_path / "toy.py").write_text("open(__file__ + '.imported', 'w').close()\n")
-    done = raydlio_cli(*words, *["-na", 1] * (words[0] == "plan"), env={"PYTHONPATH": tmp_path})
+    path = os.pathsep.join([str(tmp_path), *sys.path])
+    done = raydlio_cli(*words, *["-na", 1] * (words[0] == "plan"), env={"PYTHONPATH": path})
     assert (tmp_path / "toy.py.imported").exists(), done.stderr
