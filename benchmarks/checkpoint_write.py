@@ -22,9 +22,9 @@ from raydlio.config.locations import Location
 from raydlio.kinds.checkpoint.driver import Checkpointing
 from raydlio.launch.options import Launch
 from raydlio.rank.kernel import peak_memory_bytes
-from raydlio.results.folder import ResultsFolder
-from raydlio.runner.run import run_in_session
+from raydlio.runner.run import Run
 from raydlio.runner.session import session
+from raydlio.runner.settings import RunSettings
 from raydlio.units import MIB, counted
 
 RATE_TARGET = 0.85
@@ -56,7 +56,8 @@ def save(current, folder, location, ranks, rank_bytes, reads=0):
         }
     )
     job = Measured(workload, [HostPlan("localhost", ranks)], Location(str(location)))
-    return job, run_in_session(job, current, ResultsFolder(folder / "results", job.name)).checkpoint
+    result = Run(RunSettings(), lambda: job).run_below(current, folder / "results", job.name)
+    return job, result.checkpoint
 
 
 def fio(data, flags, ranks, rank_bytes):

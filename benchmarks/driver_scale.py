@@ -32,10 +32,10 @@ from raydlio.launch.ranks.group import RankGroup
 from raydlio.metrics.records import COLUMNS
 from raydlio.rank.context import RankContext
 from raydlio.rank.process import host_facts
-from raydlio.results.folder import ResultsFolder
 from raydlio.runner.hosts import planned_hosts
-from raydlio.runner.run import run_in_session
+from raydlio.runner.run import Run
 from raydlio.runner.session import Session
+from raydlio.runner.settings import RunSettings
 
 TIMES = [index for index, name in enumerate(COLUMNS) if name.endswith("_s")]
 
@@ -89,7 +89,7 @@ def simulate(ranks, steps, epochs, results):
     with mock.patch("raydlio.launch.ranks.live_metrics._endpoint", return_value=None):  # No Ray.
         job = Training(workload, planned_hosts(launch, ranks), Location("null://"))
         session = EchoSession(launch, workload, raydlio.Observer())
-        result = run_in_session(job, session, ResultsFolder(results, job.name))
+        result = Run(RunSettings(), lambda: job).run_below(session, results, job.name)
     if result.train.steps_by_rank != (steps // epochs * epochs,) * ranks:
         sys.exit("The merged steps are not those that were planned.")
 

@@ -26,6 +26,7 @@ from benchmarks.common.options import (
 from raydlio.kinds.kvcache.driver import KvCache
 from raydlio.kinds.kvcache.mlperf.driver import MlperfKvCache
 from raydlio.kinds.kvcache.mlperf.pattern import OPTIONS
+from raydlio.kinds.kvcache.settings import KvCacheSettings
 from raydlio.launch.options import Launch
 from raydlio.metrics.intervals import busy_rate
 from raydlio.runner.run import run_job
@@ -131,7 +132,9 @@ def rereading(root, chunks, pause_s, repeats):
 def memory(root):
     """The model with the largest chunks, and every reader and writer at work."""
     trace = rereading(root, 16, 8, 1)
-    job = KvCache(f"{root}/cache", QUIET, model="llama2-7b", layout="vllm", **trace)
+    job = KvCache(
+        KvCacheSettings(cache_dir=f"{root}/cache", model="llama2-7b", layout="vllm", **trace)
+    )
     result, peak = with_peak(job, root)
     if not result.kvcache.bytes_read:
         sys.exit("The disk is too slow: nothing was written in time to be read.")
@@ -152,7 +155,9 @@ def fio(root):
 
     rates = {"write": theirs("write", 1), "read": theirs("read", 2)}
     trace = rereading(root, 48, 2 + 2 * 48 * 32 * MIB / rates["write"], 2)
-    result, _ = with_peak(KvCache(f"{root}/cache", QUIET, model="llama3.1-8b", **trace), root)
+    result, _ = with_peak(
+        KvCache(KvCacheSettings(cache_dir=f"{root}/cache", model="llama3.1-8b", **trace)), root
+    )
     for path in Path(root).glob("chunks.*"):
         path.unlink()
     for verb, before in rates.items():

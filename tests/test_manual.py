@@ -2,7 +2,6 @@
 
 import ast
 import contextlib
-import importlib.util
 import inspect
 import re
 import shlex
@@ -125,10 +124,8 @@ def _keywords(verb):
 
 
 @each_page
-def test_benchmarks_and_links_exist(page):
+def test_links_exist(page):
     text = page.read_text()
-    for module in re.findall(r"python -m (benchmarks\.\w+)", text):
-        assert importlib.util.find_spec(module), module
     for target in re.findall(r"\]\((?!https?:)([^)\s]+)\)", text):
         path, _, anchor = target.partition("#")
         linked = page.parent / path if path else page

@@ -14,7 +14,7 @@ VERBS = [name for name in raydlio.__all__ if name.islower() and name not in ("st
 @pytest.mark.parametrize("name", VERBS)
 def test_an_unknown_keyword_is_named(name):
     with pytest.raises(raydlio.UsageError, match=r"has no setting colour"):
-        getattr(raydlio, name)(colour=1)
+        getattr(raydlio, name)(colour=1, **{"settings": {"steps": [1]}} if name == "sweep" else {})
 
 
 @pytest.mark.parametrize(

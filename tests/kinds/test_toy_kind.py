@@ -89,9 +89,9 @@ class Lookups(Job[LookupResult]):
         return [self.location]
 
     def prepare(self, group):
-        self.workspace.claim(group, self.location, Note)
         note = Note("Looked up by raydlio")
-        records = self.workspace.declare(group, self.location, note)
+        records = self.workspace.claim(group, self.location, Note)  # Those of earlier runs.
+        records += self.workspace.declare(group, self.location, note)
         group.first(write_note, self.location, records, note)
 
     def measure(self, group):

@@ -13,7 +13,9 @@ PACKAGE = Path(raydlio.__file__).parent
 PYPROJECT = Path(__file__).parents[2] / "pyproject.toml"
 ABSOLUTE = re.compile(r"(?<![\w./-])raydlio(?:\.[A-Za-z_]\w*)+(?::\w+)?(?![\w/-])")
 RELATIVE_ENTRY_POINT = re.compile(r"[a-z_][\w.]*:[A-Z][a-z]\w*")
-ENTRY_POINT_GROUPS = {"raydlio.formats", "raydlio.storages"}
+ENTRY_POINT_GROUPS = {
+    f"raydlio.{group}" for group in ("formats", "storages", "kinds", "results", "ranks")
+}
 
 
 def sources():
@@ -55,6 +57,22 @@ def test_paths_that_begin_with_the_package():
         if path not in ENTRY_POINT_GROUPS
     ]
     assert_resolved(found, at_least=10)
+
+
+def test_modules_that_are_named_in_strings_lie_on_a_lower_floor_too():
+    """import-linter sees only import statements."""
+    layers = tomllib.loads(PYPROJECT.read_text())["tool"]["importlinter"]["contracts"][0]["layers"]
+    depth = {name: number for number, each in enumerate(layers) for name in each.split(" | ")}
+    upwards = {
+        (module, path)
+        for module, nodes in sources()
+        for text in strings(nodes)
+        for path in ABSOLUTE.findall(text)
+        if path not in ENTRY_POINT_GROUPS
+        and depth.get(re.split("[.:]", path)[1], 99) < depth.get(module.split(".")[1], -1)
+    }
+    # A notebook asks the result itself how to show it.
+    assert upwards == {("raydlio.results.base", "raydlio.output.notebook")}
 
 
 def test_modules_that_are_imported_by_name_or_from_a_list():

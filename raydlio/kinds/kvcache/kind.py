@@ -15,7 +15,7 @@ from raydlio.kinds.kvcache.plan import plan_kvcache
 from raydlio.kinds.kvcache.recipe import CacheRecipe
 from raydlio.kinds.kvcache.result import KvCacheResult
 from raydlio.kinds.kvcache.search import RequestRate
-from raydlio.kinds.kvcache.settings import KvCacheSettings, RateSearchSettings
+from raydlio.kinds.kvcache.settings import KvCacheSettings
 from raydlio.kinds.kvcache.view import during, plan_summary, view
 from raydlio.runner.benchmark import Benchmark, Planned
 from raydlio.runner.fitting import SMALLEST_PART_BYTES, SPACE_MARGIN, Part, Room
@@ -35,10 +35,12 @@ def _recognises(given: Mapping[str, Any]) -> bool:
     except UsageError:
         return "cache_dir" in given
     # llama3-8b also names a checkpoint, so it takes a setting of the cache to tell.
-    shared = {*RunSettings.options(), "model", "num_accelerators"}
-    return not is_preset(model) or bool(
-        (given.keys() - shared) & RateSearchSettings.options().keys()
-    )
+    own = {*KvCacheSettings.options(), "ttft"} - {
+        *RunSettings.options(),
+        "model",
+        "num_accelerators",
+    }
+    return not is_preset(model) or not own.isdisjoint(given)
 
 
 class _CachePart(Part[KvCacheSettings]):

@@ -24,7 +24,7 @@ import sys
 import time
 import traceback
 from importlib import import_module
-from importlib.metadata import version
+from importlib.metadata import entry_points, version
 from pathlib import Path
 
 from raydlio.launch.ray_private import fork_client
@@ -39,8 +39,7 @@ _SHARED_MODULES = (
     "raydlio.config.workload",
     "raydlio.formats.registry",
     "raydlio.rank.health",
-    "raydlio.dataset.listing",
-    "raydlio.kinds.training.rank",
+    *(entry.value for entry in entry_points(group="raydlio.ranks")),
 )
 _OLDEST_RAY = (2, 61)  # 2.56 reads its job's id as it is imported, which is before the fork.
 _ARROW_ALLOCATOR = "JE_ARROW_MALLOC_CONF"
