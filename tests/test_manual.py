@@ -117,7 +117,9 @@ def _keywords(verb):
     names = set()
     for name, parameter in inspect.signature(verb).parameters.items():
         if parameter.kind is parameter.VAR_KEYWORD:
-            (options,) = typing.get_args(typing.get_type_hints(verb)[parameter.name])
+            (options,) = typing.get_args(
+                eval(parameter.annotation, inspect.unwrap(verb).__globals__)
+            )
             names |= options.__optional_keys__
         names.add(name)
     return names

@@ -25,16 +25,17 @@ class ParamSettings(Settings, group="workload"):
         metavar="KEY=VALUE",
     )
 
-    @property
-    def changes(self) -> dict[str, Any]:
-        """The workload keys that these settings change."""
+    def changed(self, workload: Workload) -> Workload:
+        """With `params`, and then the settings that are short for a key."""
         params = self.params if isinstance(self.params, Mapping) else parse_params(self.params)
-        changes = dict(params)
+        shorthands = {}
         for name, each in self.options().items():
             if each.key and (value := getattr(self, name)) is not each.default:
                 key, _, fixed = each.key.partition("=")
-                changes[key] = fixed or value
-        return changes
+                shorthands[key] = fixed or value
+        for changes in filter(None, (params, shorthands)):
+            workload = workload.override(changes)
+        return workload
 
 
 class StepSettings(ParamSettings, group="your own job, or changes to a workload"):
@@ -82,7 +83,7 @@ class WorkloadSettings(ParamSettings, group="workload"):
             base = Workload.from_file(self.config)
         else:
             base = self.workload or Workload()
-        return base.override(changes) if (changes := self.changes) else base
+        return self.changed(base)
 
     def with_workload(self, workload: Workload) -> Self:
         """In place of the one that was named, and of all changes to it."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import asdict, replace
 from pathlib import Path
 from statistics import fmean, median, pstdev
@@ -57,7 +57,7 @@ def inspect(settings: InspectSettings) -> Inspection:
 
     `params` win over what is found.
     """
-    given = with_glob(Workload().override(settings.changes), settings.data_dir)
+    given = with_glob(settings.changed(Workload()), settings.data_dir)
     if saved := Path(settings.save).expanduser() if settings.save else None:
         _require_savable(saved)
     found = _inspect(given, settings.data_dir, settings, settings.num_accelerators)
@@ -67,13 +67,13 @@ def inspect(settings: InspectSettings) -> Inspection:
 
 
 def own_workload(
-    changes: Mapping[str, Any],
+    changed: Callable[[Workload], Workload],
     data_dir: PathLike | None,
     launch: Launch,
     ranks: int | None,
     keep_cluster: contextlib.ExitStack,
 ) -> Workload:
-    """The workload that reads the files in `data_dir`, with these keys changed.
+    """The workload that reads the files in `data_dir`, with the user's changes.
 
     A cluster that is started to look at them stays up until `keep_cluster` is closed.
     """
@@ -83,7 +83,7 @@ def own_workload(
             "Add --model NAME (see `raydlio presets`) or --config FILE, or point at your own data "
             "with --data-dir D --batch-size B --step-time SECONDS.",
         )
-    given = with_glob(Workload().override(changes), data_dir)
+    given = with_glob(changed(Workload()), data_dir)
     needed = {"--batch-size": "reader.batch_size", "--step-time": "train.computation_time"}
     if missing := [f for f, key in needed.items() if not _is_given(given, key)]:
         raise UsageError(
@@ -97,7 +97,7 @@ def own_workload(
         notes.append(f"other files are skipped ({skipped:,}); `raydlio inspect` says why")
     notes += [each.message for each in found.warnings]
     # The saved form has no secrets, so the parameters go on top again.
-    own = Workload.from_dict(found.workload).override(changes)
+    own = changed(Workload.from_dict(found.workload))
     return replace(own, notes=(*own.notes, *notes))
 
 

@@ -3,24 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from raydlio.kinds.kvcache.plan import KvCachePlan
 from raydlio.output.html import plotting as plot
-from raydlio.output.text import table
+from raydlio.output.trials import trials_view, with_answer
 from raydlio.results.figures import Quantity
 from raydlio.results.kinds import Kind
 from raydlio.results.search import LimitSearch, Trial
-from raydlio.results.view import Chart, Table, Verdict, View
+from raydlio.results.view import Chart, View
 from raydlio.units import counted, format_rate, format_seconds
 
 RateLimit = Literal["storage", "accelerators", "clients", "time", "requests", "max_load", "unknown"]
 MAX_RATE = Quantity("max_requests_per_s", "Most requests/s", "{:,.2f}".format, axis=("", 1))
-_HEAD = ("Trial", "Requests/s", "First token p99", "Hits", "Read", "Written", "Outcome")
+_HEAD = ("Requests/s", "First token p99", "Hits", "Read", "Written")
 _SETTINGS = ("model", "ranks", "layout", "trace", "seed", "capacity_bytes", "memory_bytes")
 _MORE_SETTINGS = ("chunk_bytes", "concurrency", "prefill_tokens_per_s")
-_NOT_CONFIRMED = "Only a short trial passed."
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,39 +52,29 @@ class MaxRateSearch(LimitSearch):
 
 def view(search: MaxRateSearch) -> View:
     plan, most, bar = search.plan, search.max_requests_per_s, format_seconds(search.ttft_s)
-    rows = [
-        (
-            str(number),
-            f"{trial.requests_per_s:,.2f}",
-            "-" if trial.ttft_p99_s is None else format_seconds(trial.ttft_p99_s),
-            f"{trial.hit_percent or 0:.0f}%",
-            format_rate(trial.read_bytes_per_s),
-            format_rate(trial.write_bytes_per_s),
-            trial.outcome,
-        )
-        for number, trial in enumerate(search.trials, 1)
-    ]
-    is_lower_bound = search.is_lower_bound
-    caveats = [_NOT_CONFIRMED] if most and not search.confirmed else []
-    answer = f"Serves {'at least ' * is_lower_bound}{most or 0:,.1f} requests/s within {bar}"
+    title = f"{plan.model}, KV cache of {counted(plan.ranks, 'accelerator')}, find-max"
+    served = f"{'at least ' * search.is_lower_bound}{most or 0:,.1f} requests/s"
     settings = {name: getattr(plan, name) for name in (*_SETTINGS, *_MORE_SETTINGS)}
-    return View(
-        result=search,
-        title=f"{plan.model}, KV cache of {counted(plan.ranks, 'accelerator')}, find-max",
-        verdict=Verdict("plain" if most else "poor", search.summary, caveats),
-        answer=answer if most else f"Cannot give a first token within {bar}",
-        figures=MAX_RATE.of(most),
+    trials = trials_view(search, title, _HEAD, map(_cells, search.trials))
+    return replace(
+        with_answer(trials, search, MAX_RATE, most),
+        answer=f"Serves {served} within {bar}"
+        if most
+        else f"Cannot give a first token within {bar}",
         settings={"cache_dir": search.cache_dir, "ttft_s": search.ttft_s, **settings},
-        diagnosis=search.diagnosis,
         place=search.cache_dir,
-        preface=f"{table([tuple(map(str.upper, _HEAD)), *rows], '  ')}\n" if rows else "",
-        footer=[("Not confirmed", caveat) for caveat in caveats],
         charts=_charts(search),
-        tables=[Table("Trials", _HEAD, rows, range(6))],
-        parts=[trial.results_path for trial in search.trials],
         series=f"{plan.model} KV cache find-max",
-        limited_by=search.limited_by,
-        is_lower_bound=is_lower_bound,
+    )
+
+
+def _cells(trial: RateTrial) -> tuple[str, ...]:
+    return (
+        f"{trial.requests_per_s:,.2f}",
+        "-" if trial.ttft_p99_s is None else format_seconds(trial.ttft_p99_s),
+        f"{trial.hit_percent or 0:.0f}%",
+        format_rate(trial.read_bytes_per_s),
+        format_rate(trial.write_bytes_per_s),
     )
 
 

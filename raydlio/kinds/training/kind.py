@@ -50,8 +50,8 @@ def _with_own_data(settings: TrainingSettings, stack: contextlib.ExitStack) -> T
     """With no workload and no loader, one rank looks at the files in `data_dir`."""
     if settings.names_workload or settings.loader is not None:
         return settings
-    changes, ranks = settings.changes, settings.num_accelerators
-    return settings.with_workload(own_workload(changes, settings.data_dir, settings, ranks, stack))
+    changed, ranks = settings.changed, settings.num_accelerators
+    return settings.with_workload(own_workload(changed, settings.data_dir, settings, ranks, stack))
 
 
 def _plan(settings: TrainingSettings) -> Planned:

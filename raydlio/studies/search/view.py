@@ -6,11 +6,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from raydlio.output.html import plotting as plot
-from raydlio.output.text import table
+from raydlio.output.trials import trials_view, with_answer
 from raydlio.results.figures import Figure, Quantity, quantity_of
 from raydlio.results.kinds import Kind, find_kind
 from raydlio.results.search import FigureTrial, LoadSearch, SettingSweep
-from raydlio.results.view import Chart, Table, Verdict, View, setting_text
+from raydlio.results.view import Chart, View, setting_text
 
 MAX_LOAD = Quantity("max_load", "Highest load", "{:,.6g}".format, axis=("", 1))
 _MOST_COLUMNS = 3
@@ -18,19 +18,12 @@ _MOST_COLUMNS = 3
 
 def search_view(search: LoadSearch) -> View:
     view, most = _shared(search, [search.setting], "find-max"), search.max_load
-    caveats = ["No second trial confirmed it."] if most and not search.confirmed else []
     held = f"{search.setting} of {'at least ' * search.is_lower_bound}{most or 0:,.6g}"
     settings = {key: value for key, value in search.settings.items() if key != search.setting}
     return replace(
-        view,
-        verdict=Verdict("plain" if most else "poor", search.summary, caveats),
+        with_answer(view, search, MAX_LOAD, most),
         answer=f"Holds {search.bar} with {held}" if most else f"Cannot hold {search.bar}",
-        figures=MAX_LOAD.of(most),
         settings={**settings, "bar": search.bar},
-        diagnosis=search.diagnosis,
-        footer=[("Not confirmed", caveat) for caveat in caveats],
-        limited_by=search.limited_by,
-        is_lower_bound=search.is_lower_bound,
     )
 
 
@@ -56,27 +49,17 @@ def _shared(search: LoadSearch | SettingSweep, keys: Sequence[str], what: str) -
     trials = search.trials
     quantities = [quantity_of(key) for key in dict.fromkeys(k for t in trials for k in t.figures)]
     shown = quantities[:_MOST_COLUMNS]
-    head = ("Trial", *keys, *(quantity.label for quantity in shown), "Outcome", "Bottleneck")
-    rows = [
+    cells = (
         (
-            str(number),
             *(_value_text(trial.settings[key]) for key in keys),
             *(q.show(trial.figures[q.key]) if q.key in trial.figures else "-" for q in shown),
-            trial.outcome,
-            trial.diagnosis.bottleneck,
         )
-        for number, trial in enumerate(trials, 1)
-    ]
-    return View(
-        result=search,
-        title=f"{search.of}, {what}",
-        verdict=Verdict("plain" if any(t.passed for t in trials) else "poor", search.summary),
+        for trial in trials
+    )
+    return replace(
+        trials_view(search, f"{search.of}, {what}", (*keys, *(q.label for q in shown)), cells),
         place=search.place,
-        preface=f"{table([tuple(map(str.upper, head)), *rows], '  ')}\n" if rows else "",
-        tiles=(),
         charts=_charts(trials, quantities, keys),
-        tables=[Table("Trials", head, rows, range(len(head) - 2))],
-        parts=[trial.results_path for trial in trials],
         series=f"{search.of} {what}",
     )
 

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from raydlio.kinds.training.modified import model_title
 from raydlio.kinds.training.search_result import MaxSearch, Sweep, TrainingSearch, TrainingTrial
 from raydlio.output.html.scaling import Point, scaling_charts
-from raydlio.output.text import table
+from raydlio.output.trials import trials_view, with_answer
 from raydlio.results.figures import (
     AU,
     MAX_ACCELERATORS,
@@ -18,29 +19,18 @@ from raydlio.results.figures import (
     Figure,
 )
 from raydlio.results.kinds import Kind
-from raydlio.results.view import Table, Verdict, View, flatten, setting_text
-from raydlio.runner.trials import describe_settings
+from raydlio.results.view import View, flatten, setting_text
 from raydlio.units import counted, format_rate
 
 ACCELERATORS = "num_accelerators"
-NOT_CONFIRMED = "Only a short trial passed. Raise --trial-seconds."
 
 
 def find_max_view(search: MaxSearch) -> View:
-    view = _shared(search, "find-max", None)
-    is_unconfirmed = bool(search.max_accelerators) and not search.confirmed
     rates = [trial.read_bytes_per_s for trial in search.trials]
-    caveats = [f"Not confirmed. {NOT_CONFIRMED}"] * is_unconfirmed
     return replace(
-        view,
-        verdict=Verdict("plain" if search.max_accelerators else "poor", search.summary, caveats),
-        figures=MAX_ACCELERATORS.of(search.max_accelerators),
+        with_answer(_shared(search, "find-max"), search, MAX_ACCELERATORS, search.max_accelerators),
         more_figures=PEAK_RATE.of(max(filter(None, rates), default=None)),
         answer=_answer(search),
-        diagnosis=search.diagnosis,
-        footer=[("Not confirmed", NOT_CONFIRMED)] * is_unconfirmed,
-        limited_by=search.limited_by,
-        is_lower_bound=search.is_lower_bound,
     )
 
 
@@ -56,8 +46,7 @@ def _answer(search: MaxSearch) -> str:
 
 
 def sweep_view(sweep: Sweep) -> View:
-    keys = ", ".join(sweep.keys)
-    view = _shared(sweep, f"sweep of {keys}", keys)
+    view = _shared(sweep, f"sweep of {', '.join(sweep.keys)}", sweep.keys)
     if sweep.best is None:
         return view
     best = sweep.trials[sweep.best]
@@ -74,39 +63,29 @@ FIND_MAX = Kind("find-max", MaxSearch, find_max_view)
 SWEEP = Kind("sweep", Sweep, sweep_view)
 
 
-def _shared(search: TrainingSearch, what: str, swept: str | None) -> View:
-    accelerator = search.accelerator_type
+def _shared(search: TrainingSearch, what: str, keys: Sequence[str] = ()) -> View:
+    accelerator, points = search.accelerator_type, list(map(_point, search.trials))
     model = model_title(search.workload, accelerator)
-    chosen = {"accelerator_type": accelerator, "data_dir": search.data_dir}
-    head = ("Accelerators", "AU", "Sustained", "Throughput")
-    on_page, printed = [], [("TRIAL", *map(str.upper, head), "BOTTLENECK", "")]
-    for number, trial in enumerate(search.trials, 1):
-        cells, bottleneck = (str(number), *_cells(trial)), trial.diagnosis.bottleneck
-        values = ", ".join(f"{key}={setting_text(v)}" for key, v in trial.settings.items())
-        on_page.append((*cells, trial.outcome, bottleneck, values))
-        remark = "confirming" if trial.confirming else describe_settings(trial.settings)
-        printed.append((*cells, bottleneck, remark))
-    return View(
-        result=search,
-        title=", ".join(filter(None, (model, accelerator, what))),
-        verdict=Verdict(
-            "plain" if any(t.passed for t in search.trials) else "poor", search.summary
-        ),
-        settings=chosen | flatten(search.workload),
+    words, others = (
+        list(filter(None, (model, accelerator, what))),
+        [k for k in keys if k != ACCELERATORS],
+    )
+    head = (*others, "Accelerators", "AU", "Sustained", "Throughput")
+    return replace(
+        trials_view(search, ", ".join(words), head, (_cells(t, others) for t in search.trials)),
+        settings={"accelerator_type": accelerator, "data_dir": search.data_dir}
+        | flatten(search.workload),
         place=search.data_dir,
         heading=f"{model} on {accelerator}" if accelerator else model,
-        preface=f"{table(printed, '  ')}\n" if search.trials else "",
-        tiles=(),
-        charts=scaling_charts(list(map(_point, search.trials)), search.au_bar_percent, swept),
-        tables=[Table("Trials", ("", *head, "Outcome", "Bottleneck", ""), on_page, range(1, 5))],
+        charts=scaling_charts(points, search.au_bar_percent, ", ".join(keys) or None),
         method=search.method,
-        series=" ".join(filter(None, (model, accelerator, what))),
-        parts=[trial.results_path for trial in search.trials],
+        series=" ".join(words),
     )
 
 
-def _cells(trial: TrainingTrial) -> tuple[str, ...]:
+def _cells(trial: TrainingTrial, keys: Sequence[str]) -> tuple[str, ...]:
     return (
+        *(setting_text(trial.settings.get(key)) for key in keys),
         f"{trial.accelerators:,}",
         "-" if trial.au_percent is None else f"{trial.au_percent:.2f}%",
         "-" if trial.sustained_percent is None else f"{trial.sustained_percent:.1f}%",

@@ -1,0 +1,50 @@
+"""What the views of all searches and sweeps share."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+from raydlio.output.text import table
+from raydlio.results.figures import Quantity
+from raydlio.results.search import LimitSearch, Search
+from raydlio.results.view import Table, Verdict, View
+
+_NOT_CONFIRMED = "It passed one trial, and no confirming trial."
+
+
+def trials_view(
+    search: Search, title: str, head: Sequence[str], cells: Iterable[Sequence[str]]
+) -> View:
+    """`cells` has a row under `head` for each trial."""
+    head = ("Trial", *head, "Outcome", "Bottleneck")
+    rows = [
+        (str(number), *own, trial.outcome, trial.diagnosis.bottleneck)
+        for number, (trial, own) in enumerate(zip(search.trials, cells, strict=True), 1)
+    ]
+    return View(
+        result=search,
+        title=title,
+        verdict=Verdict(
+            "plain" if any(t.passed for t in search.trials) else "poor", search.summary
+        ),
+        preface=f"{table([tuple(map(str.upper, head)), *rows], '  ')}\n" if rows else "",
+        tiles=(),
+        tables=[Table("Trials", head, rows, range(len(head) - 2))],
+        parts=[trial.results_path for trial in search.trials],
+    )
+
+
+def with_answer(view: View, search: LimitSearch, quantity: Quantity, most: float | None) -> View:
+    """`most` is the highest load that the search found."""
+    caveats = [_NOT_CONFIRMED] if most and not search.confirmed else []
+    said = [f"Not confirmed. {caveat}" for caveat in caveats]
+    return replace(
+        view,
+        verdict=Verdict("plain" if most else "poor", search.summary, said),
+        figures=quantity.of(most),
+        diagnosis=search.diagnosis,
+        footer=[("Not confirmed", caveat) for caveat in caveats],
+        limited_by=search.limited_by,
+        is_lower_bound=search.is_lower_bound,
+    )
