@@ -26,6 +26,7 @@ _CAUSES = {
 _ENDS = {
     "dataset": "The test's data, which was too small for more",
     "max_accelerators": "The most accelerators allowed",
+    "max_load": "The highest load allowed",
     "time": "The time budget, which ended the search",
     "clients": "The clients, not the storage",
 }

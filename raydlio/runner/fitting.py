@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import ClassVar, Generic
 
 from raydlio.errors import UsageError
-from raydlio.results.base import ResultWarning
+from raydlio.results.base import Record, ResultWarning
 from raydlio.runner.trials import RunSettingsT
 from raydlio.units import MIB, format_bytes
 
@@ -62,6 +62,9 @@ class Part(Generic[RunSettingsT]):
     def prepare(self, room: Room) -> None:
         """Just before the first run, when more may be known of the storage's speed."""
         self.fit(room)
+
+    def review(self, results: Sequence[Record]) -> None:
+        """After its runs, to correct `data_bytes` where only they can tell."""
 
     def describe(self) -> str:
         """For the suite's plan. By default the kind's summary."""

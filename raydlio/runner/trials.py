@@ -23,6 +23,8 @@ SearchSettingsT = TypeVar("SearchSettingsT", bound=SearchSettings)
 
 RANK_BYTES = 160 * MIB
 """A rank's memory without its buffers, until a trial has measured it."""
+CONFIRMING_LENGTH = 3
+"""How many times as long as the others a trial is that confirms a search's answer."""
 TIE = 0.99
 """Of two trials this close, a sweep calls the earlier one the best."""
 _MOST_LOAD = 2**20
@@ -174,7 +176,7 @@ class LoadAxis(ABC, Generic[SearchSettingsT, ResultT]):
 
     @abstractmethod
     def bar(self) -> str:
-        """In words that follow "holds", such as "an AU of 90%"."""
+        """In words that follow "held", such as "an AU of 90%"."""
 
     @abstractmethod
     def share_of_bar(self, result: ResultT) -> float:
@@ -241,11 +243,11 @@ class LoadAxis(ABC, Generic[SearchSettingsT, ResultT]):
         if not answer:
             return search
         most = answer.best.load if answer.best else 0
-        held = f"{self.describe(most)} holds" if most else "No trial held"
+        held = f"The highest load that held {self.bar()} was {self.describe(most)}"
         ending = answer.reason
         if answer.failed and not ending:
             ending = f"at {self.describe(answer.failed.load)} {answer.cause}"
-        summary = f"{held} {self.bar()}; {ending}."
+        summary = f"{held if most else f'No trial held {self.bar()}'}; {ending}."
         return replace(search, summary=summary, max_load=most, **answer.common_fields())
 
 

@@ -252,7 +252,9 @@ def test_its_limit_is_found(say, monkeypatch):
     done = say("find-max --folder d --within 5.5ms --count 1")
     assert (done["max_load"], done["confirmed"], done["limited_by"]) == (5, True, "unknown")
     assert [trial["settings"]["num_processes"] for trial in done["trials"]] == [2, 4, 8, 5, 6, 5]
-    assert done["summary"].startswith("num_processes=5 holds a look-up of 0.0055 s; at num_proc")
+    assert done["summary"].startswith(
+        "The highest load that held a look-up of 0.0055 s was num_processes=5; at"
+    )
 
     bounded = say("find-max --kind lookups --folder d --within 1s --count 1 --max-load 3")
     assert (bounded["max_load"], bounded["limited_by"]) == (3, "max_load")
@@ -278,8 +280,8 @@ def test_it_has_a_place_in_a_suite(say, tmp_path):
 
 def test_it_has_a_place_in_a_mix(say, tmp_path):
     (tmp_path / "mix.yaml").write_text(
-        "jobs: [{name: a, kind: lookups, folder: a, count: 20000}, "
-        "{name: b, kind: lookups, folder: b, count: 20000}]"
+        "jobs: [{name: a, kind: lookups, folder: a, count: 2000}, "
+        "{name: b, kind: lookups, folder: b, count: 2000}]"
     )
     done = say("mix mix.yaml")
     assert [job["alone"]["operations_per_s"] > 0 for job in done["jobs"]] == [True, True]

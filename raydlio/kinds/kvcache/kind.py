@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -15,11 +15,14 @@ from raydlio.kinds.kvcache.plan import plan_kvcache
 from raydlio.kinds.kvcache.recipe import CacheRecipe
 from raydlio.kinds.kvcache.result import KvCacheResult
 from raydlio.kinds.kvcache.search import RequestRate
+from raydlio.kinds.kvcache.search_result import MaxRateSearch
 from raydlio.kinds.kvcache.settings import KvCacheSettings
 from raydlio.kinds.kvcache.view import during, plan_summary, view
+from raydlio.results.base import Record
 from raydlio.runner.benchmark import Benchmark, Planned
 from raydlio.runner.fitting import SMALLEST_PART_BYTES, SPACE_MARGIN, Part, Room
 from raydlio.runner.settings import RunSettings, SearchSettings
+from raydlio.runner.trials import CONFIRMING_LENGTH
 
 _LEAST_CHUNKS = 64
 
@@ -67,12 +70,21 @@ class _CachePart(Part[KvCacheSettings]):
             settings = replace(settings, scale=settings.scale / 2)
             plan, _ = plan_kvcache(settings)
         capacity = written.capacity or int(SPACE_MARGIN * room.space_bytes)
-        is_search = isinstance(
-            written, SearchSettings
-        )  # Its load may rise until the cache is full.
-        self.data_bytes = capacity if is_search else min(plan.distinct_bytes, capacity)
-        room.require(self.data_bytes)
+        is_search = isinstance(written, SearchSettings)  # Its load rises with the storage's speed.
+        wanted_bytes = room.writable_bytes(1 / 4) if is_search else plan.distinct_bytes
+        self.data_bytes = min(wanted_bytes, capacity)
+        room.require(capacity if is_search else self.data_bytes)
         self.settings = replace(settings, capacity=capacity)
+
+    def review(self, results: Sequence[Record]) -> None:
+        written_bytes = [
+            trial.write_bytes_per_s * search.plan.duration_s * CONFIRMING_LENGTH**trial.confirming
+            for search in results
+            if isinstance(search, MaxRateSearch)
+            for trial in search.trials
+        ]
+        if written_bytes:
+            self.data_bytes = min(max(written_bytes), self.settings.capacity or 0)
 
     def describe(self) -> str:
         goal = ", to its highest rate" * isinstance(self.written, SearchSettings)

@@ -13,7 +13,7 @@ from raydlio.results.search import LimitSearch
 from raydlio.runner.benchmark import Benchmark
 from raydlio.runner.run import Run
 from raydlio.runner.settings import SearchSettings
-from raydlio.runner.trials import Answer, Ceiling, Tried
+from raydlio.runner.trials import CONFIRMING_LENGTH, Answer, Ceiling, Tried
 from raydlio.studies.runner import Study, StudyRunner
 from raydlio.studies.search.algorithm import (
     Counts,
@@ -25,7 +25,6 @@ from raydlio.studies.search.algorithm import (
 )
 from raydlio.studies.search.trials import run_trial
 
-_CONFIRMING_LENGTH = 3
 _UNKNOWN_SHARE = 0.5  # Failed requests tell nothing of the capacity, so the load is halved.
 _OUT_OF_TIME = Ceiling(0, "time", "the time ran out before the search did")
 
@@ -53,7 +52,7 @@ class FindMax(Study[LimitSearch]):
         axis, done = self._axis, self._done
         while attempt := next_attempt(self._outcomes, self._scale, self._ceiling(runner)):
             load, confirming = attempt
-            length = _CONFIRMING_LENGTH if confirming else 1
+            length = CONFIRMING_LENGTH if confirming else 1
             if done and not runner.has_time_for(axis.expected_s(load, length, done[-1])):
                 self._stopped_by = _OUT_OF_TIME
                 return

@@ -212,6 +212,7 @@ class Evaluating(Study[Suite]):
         self, job: SuiteJob, part: Part[Any], results: Sequence[Record], failure: Summary | None
     ) -> None:
         name = job.name
+        part.review(results)
         self._runs += (listed(result, name) for result in results)
         for result in (each for each in results if isinstance(each, RunResult)):
             self._hosts |= {host.name: host for host in result.hosts}
