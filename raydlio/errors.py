@@ -27,16 +27,16 @@ class UsageError(RaydlioError):
     exit_status = 2
 
 
-class SettingError(UsageError):
+class ConfigError(UsageError):
+    """A workload, an override or another file of settings is wrong."""
+
+
+class SettingError(ConfigError):
     """The setting of this `name` is wrong. A job file adds its line."""
 
     def __init__(self, name: str, message: str, hint: str = "") -> None:
         super().__init__(message, hint)
         self.name, self.args = name, (name, message, hint)
-
-
-class ConfigError(UsageError):
-    """A workload, an override or another file of settings is wrong."""
 
 
 class DatasetError(UsageError):

@@ -186,7 +186,7 @@ def test_no_secret_is_saved(tmp_path):
 def test_refusals_that_need_no_cluster(tmp_path):
     with pytest.raises(UsageError, match="needs --step-time"):
         raydlio.run(data_dir=tmp_path, batch_size=2, num_accelerators=1)
-    with pytest.raises(UsageError, match="--step-time is nan"):
+    with pytest.raises(UsageError, match="--step-time must be a number of seconds"):
         raydlio.plan(data_dir=tmp_path, batch_size=2, step_time=float("nan"), num_accelerators=1)
     (mine := tmp_path / "mine.yaml").write_text("dataset: {}")
     with pytest.raises(UsageError, match="inspect did not write it"):

@@ -304,7 +304,7 @@ def test_fewer_saves_alone_also_mean_fewer_loads():
         (1, 2, "cannot load 2 checkpoints after saving 1"),
         (0, 0, "neither saves nor loads"),
         (0, 1, "keeps no checkpoint"),
-        (-5, 1, "num_checkpoints_write"),
+        (-5, 1, "--num-checkpoints-write must be at least -1"),
     ],
 )
 def test_impossible_counts_are_refused_before_anything_starts(writes, reads, message):

@@ -272,7 +272,7 @@ def test_hosts_must_share_the_storage_and_it_must_have_room(tmp_path, monkeypatc
     ("settings", "problem"),
     [
         ({"model": "gpt"}, "no KV cache model"),
-        ({"rate": float("nan")}, "--rate is nan"),
+        ({"rate": float("nan")}, "--rate must be a number, not nan"),
         ({"duration": "soon"}, "--duration must be"),
         ({"capacity": "10KiB"}, "too little for a chunk"),
         ({"capacity": -1}, "--capacity must be"),
