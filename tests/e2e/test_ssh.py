@@ -2,13 +2,11 @@
 
 import contextlib
 import json
-import os
 import re
 import socket
 import stat
 import subprocess
 import sys
-import time
 import venv
 from pathlib import Path
 
@@ -24,6 +22,8 @@ from tests.support.workloads import tiny, write_dataset
 pytestmark = needs_root
 
 HOSTS = ("--hosts", "a,b")
+# With these a command that ends at all has found the fault itself, and has not just timed out.
+NO_TIMEOUTS = ("--startup-timeout", 3600, "--stall-timeout", 3600)
 LONG = tiny(train={"epochs": 2000, "computation_time": 0.02})
 
 
@@ -55,9 +55,14 @@ def run(lab, start, tmp_path):
     return begin
 
 
-def allowance(seconds):
-    """A promise in seconds holds for a machine that is not overloaded."""
-    return seconds * max(1.0, os.getloadavg()[0] / os.cpu_count())
+def called(name, processes):
+    """Without their forks, which have the same name until they start another program."""
+    found = []
+    for process in processes:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            if process.name().startswith(name) and process.parent().name() != process.name():
+                found.append(process)
+    return found
 
 
 def assert_rows_without_a_barrier(lab, text, network=0):
@@ -75,7 +80,7 @@ def test_a_run_leaves_nothing_behind_and_spares_another_ray(lab, run):
     other.stdin.write(b'{"token": "another", "cpus": 0}\n')
     other.stdin.flush()
     assert "address" in json.loads(other.stdout.readline())
-    theirs = [each for each in lab.leftovers() if each.name() in ("raylet", "gcs_server")]
+    theirs = called(("raylet", "gcs_server"), lab.spaces["a"].processes())
     assert len(theirs) == 2
 
     # Only the hosts have eth1, so the barrier goes over it and Ray goes round.
@@ -88,7 +93,7 @@ def test_a_run_leaves_nothing_behind_and_spares_another_ray(lab, run):
     ]
     assert all(each.is_running() and each.status() != "zombie" for each in theirs)
     other.communicate(timeout=60)
-    eventually(lambda: not lab.leftovers(), 5)
+    eventually(lambda: not lab.leftovers())
 
 
 def test_the_nodes_show_no_token_call_nobody_and_end_with_a_killed_driver(lab, run):
@@ -97,39 +102,37 @@ def test_the_nodes_show_no_token_call_nobody_and_end_with_a_killed_driver(lab, r
     running = run(LONG)
     running.wait_for("epoch 1/2000: 6 steps")
     processes = [each for each in lab.leftovers() if isinstance(each, psutil.Process)]
-    raylets = [each for each in processes if each.name() == "raylet"]
+    raylets = called("raylet", processes)
     (token,) = {raylet.environ()["RAY_AUTH_TOKEN"] for raylet in raylets}
     assert len(raylets) == 3
     for process in processes:
         with contextlib.suppress(psutil.NoSuchProcess):
             assert token not in " ".join(process.cmdline())
-    assert not any(each.name().startswith("ray::Rank") for each in lab.spaces["head"].processes())
+    assert not called("ray::Rank", lab.spaces["head"].processes())
     running.process.kill()
-    eventually(lambda: not lab.leftovers(), allowance(15))
+    eventually(lambda: not lab.leftovers())
     assert [space.calls_out() for space in lab.spaces.values()] == [0, 0, 0]
 
 
 @pytest.mark.slow
 def test_a_host_that_is_cut_off_is_named_and_then_cleans_itself(lab, run):
-    running = run(LONG)
+    running = run(LONG, *NO_TIMEOUTS)
     running.wait_for("epoch 1/2000: 6 steps")
     lab.block("b", "iifname != lo")
     for name in ("head", "a"):
         lab.block(name, f"ip saddr {lab.address('b')}")
-    cut_at = time.monotonic()
-    done = running.finish(90)
-    assert time.monotonic() - cut_at < allowance(15), done.stderr
+    done = running.finish()
     assert done.status == 1
     assert "rank 1 on b" in done.json["error"]["message"]
     assert done.json["status"] == "failed"
-    eventually(lambda: not lab.leftovers(["head", "a"]), 5)
+    eventually(lambda: not lab.leftovers(["head", "a"]))
 
     def cleaned():  # sshd itself holds the dead connection until TCP gives up.
         left = lab.leftovers(["b"])
         with contextlib.suppress(psutil.NoSuchProcess):
             return all(isinstance(each, psutil.Process) and "sshd" in each.name() for each in left)
 
-    eventually(cleaned, allowance(LEASE_S))
+    eventually(cleaned, LEASE_S + 60)
 
 
 def test_a_kept_cluster_serves_later_commands_until_it_is_taken_down(lab, cli):
@@ -156,14 +159,13 @@ def test_a_kept_cluster_serves_later_commands_until_it_is_taken_down(lab, cli):
     assert re.search(r"sample.bin is 4 bytes .* on a, and 4 bytes .* on b", done.stdout)
 
     lab.block("a", f"ip saddr {lab.address('b')}")
-    began = time.monotonic()
-    done = cli("doctor", *HOSTS)
-    assert time.monotonic() - began < allowance(30)
+    done = cli("doctor", *HOSTS, *NO_TIMEOUTS)
     assert done.status == 1
     assert re.search(r"failure: .*\bon b\b.*\bon a\b", done.stdout), done.stdout
     assert_rows_without_a_barrier(lab, done.stdout)
 
-    next(each for each in lab.spaces["b"].processes() if each.name() == "raylet").kill()
+    (raylet,) = called("raylet", lab.spaces["b"].processes())
+    raylet.kill()
     eventually(lambda: not json.loads(record.read_text())["hosts"][1]["up"])
     status = cli("cluster", "status")
     assert status.status == 1
@@ -173,7 +175,7 @@ def test_a_kept_cluster_serves_later_commands_until_it_is_taken_down(lab, cli):
 
     assert cli("cluster", "down").status == 0
     assert not record.exists()
-    eventually(lambda: not lab.leftovers(), 5)
+    eventually(lambda: not lab.leftovers())
 
 
 @pytest.mark.parametrize("fault", ["blocked", "wrong interface"])
@@ -181,8 +183,8 @@ def test_doctor_and_run_name_the_pair_that_cannot_talk(lab, run, start, fault):
     words = ("--interface", "eth2") if fault == "wrong interface" else ()
     if fault == "blocked":
         lab.block("a", f"ip saddr {{ {lab.address('b')}, {lab.address('b', 1)} }}")
-    began = time.monotonic()
-    both = [run(tiny(), *words), start("doctor", *HOSTS, *words, **lab.settings())]
+    flags = (*words, *NO_TIMEOUTS)
+    both = [run(tiny(), *flags), start("doctor", *HOSTS, *flags, **lab.settings())]
     for running in both:
         done = running.finish()
         assert done.status == 1
@@ -190,8 +192,7 @@ def test_doctor_and_run_name_the_pair_that_cannot_talk(lab, run, start, fault):
         assert f"b cannot reach a at {address}" in done.stdout + done.stderr
         assert "--interface" in done.stdout + done.stderr
     assert_rows_without_a_barrier(lab, done.stdout, 2 if words else 0)
-    assert time.monotonic() - began < allowance(30)
-    eventually(lambda: not lab.leftovers(), 5)
+    eventually(lambda: not lab.leftovers())
 
 
 @pytest.mark.slow
@@ -224,7 +225,7 @@ def test_each_way_that_a_login_fails_is_named_with_its_fix(lab, start, tmp_path)
     done = start("cluster", "up", *HOSTS, "--interface", "ib0", **lab.settings()).finish()
     assert done.status == 2
     assert "b: this host has no address on the interface ib0" in done.stderr
-    eventually(lambda: not lab.leftovers(), 5)
+    eventually(lambda: not lab.leftovers())
 
 
 def test_ssh_goes_to_the_port_and_the_user_of_a_hostfile(cli, tmp_path):

@@ -15,6 +15,8 @@ SLOW = tiny(
     train={"computation_time": STEP_S},
     storage={"storage_options": {"prefetch_window": 1}},
 )
+ANY_AU = {"metric.au": 0.01}
+"""A bar that storage with no fault meets on any machine."""
 _uploaded = {}
 
 

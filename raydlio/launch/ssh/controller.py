@@ -33,7 +33,6 @@ Value = TypeVar("Value")
 HEAD_NAME = "raydlio-head"
 _LOGINS_AT_ONCE = 64
 _MAX_CAUSES = 8
-_EXAMINE_S = 5.0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -137,7 +136,8 @@ async def _examine(machine: Machine) -> HostCheck | None:
     request = {"host": machine.name, "address": next(iter(machine.candidates()), "")}
     # The answer to a request that the failure cut short may come first, and has other keys.
     with contextlib.suppress(RaydlioError, TimeoutError, KeyError):
-        async with asyncio.timeout(_EXAMINE_S):
+        # A busy host needs many seconds for the imports. A silent one is hung up on by then.
+        async with asyncio.timeout(messages.LEASE_S):
             health = HostCheck(**(await machine.ask({"examine": request}))["health"])
             before = time.time()
             theirs = (await machine.ask({"clock": True}))["time"]

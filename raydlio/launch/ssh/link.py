@@ -63,6 +63,7 @@ class SshLink:
         self._send(request)
         answer = await self._answers.get()
         if answer is None:
+            self._answers.put_nowait(None)  # A later request must not wait either.
             raise ClusterError(
                 f"the ssh connection to {self.host} ended while Ray was starting",
                 "Check that the host is up and reachable.",

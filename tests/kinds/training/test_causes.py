@@ -1,55 +1,89 @@
-"""Storage that misbehaves in one way, and what a run and its probe then say. Ranks are threads."""
+"""Storage that misbehaves in one way, and what a run and its probe then say.
 
-import threading
+Ranks are threads, and time is simulated.
+"""
+
 import time
 
 import pytest
 
+import raydlio
 from raydlio.config.overrides import parse_params
-from raydlio.storage import posix
+from raydlio.kinds.training.diagnosis import checks
+from tests.support.jobs import without_ray
 from tests.support.ranks import train_on_threads
+from tests.support.simulated_time import Queue, slow_files
+from tests.support.slow_storage import BYTES_PER_ACCELERATOR_S, SLOW, STEP_S
 from tests.support.workloads import tiny, write_dataset
 
 
-class Queue:
-    """Serves one caller at a time, each for this long."""
-
-    def __init__(self, each_s):
-        self._each_s, self._lock, self._free_at = each_s, threading.Lock(), 0.0
-
-    def __call__(self, key):
-        with self._lock:
-            self._free_at = due = max(time.monotonic(), self._free_at) + self._each_s
-        time.sleep(max(0, due - time.monotonic()))
-
-
 @pytest.fixture
-def slowed(tmp_path, monkeypatch):
-    """Trains with `opening(key)` called before each open, and `reading(key)` before each read."""
-
-    def train(workload, opening=lambda key: None, reading=lambda key: None, ranks=1):
-        class Slow(PosixSource):
-            def __init__(self, storage, key, lane):
-                opening(key)
-                super().__init__(storage, key, lane)
-
-            def _fetch(self, offset, length):
-                reading(self.key)
-                return super()._fetch(offset, length)
-
+def slowed(tmp_path):
+    def train(workload, ranks=1, **delays):
         if not (tmp_path / "train").exists():
             write_dataset(workload, tmp_path)
-        monkeypatch.setattr(posix, "PosixSource", Slow)
-        return train_on_threads(workload, tmp_path, ranks)
+        with slow_files(**delays):
+            return train_on_threads(workload, tmp_path, ranks)
 
-    PosixSource = posix.PosixSource
-    # The tests share their CPUs with others, which must not decide these diagnoses.
-    monkeypatch.setattr("raydlio.rank.kernel.queued_for_cpu_s", lambda thread="": 0.0)
     return train
 
 
 def number(key):
     return int(key.split("_")[1])
+
+
+def steps(count):
+    return SLOW.override({"train.total_training_steps": count})
+
+
+def four_steps_each(key):
+    time.sleep(4 * STEP_S)
+
+
+def test_quick_storage_is_no_bottleneck_and_the_calibration_loses_nothing(tmp_path):
+    places = {"data_dir": write_dataset(SLOW, tmp_path / "data"), "results_dir": tmp_path / "r"}
+    with without_ray(), slow_files(reading=lambda key: time.sleep(0.02)):
+        result = raydlio.run(steps(10), num_accelerators=2, calibrate=True, **places)
+    assert (result.diagnosis.bottleneck, result.evidence.probe) == ("none", None)
+    assert result.train.au_percent > 99 and result.calibration.au_percent > 99
+
+
+def test_a_limit_on_bytes_is_bandwidth(slowed):
+    result = slowed(steps(20), reading=Queue(STEP_S), ranks=2)
+    assert result.diagnosis.bottleneck == "storage_bandwidth", result.diagnosis
+    evidence = result.evidence
+    assert evidence.probe.wide.bytes_per_s == pytest.approx(BYTES_PER_ACCELERATOR_S, rel=0.03)
+    assert evidence.sustained_percent == pytest.approx(50, abs=1)
+
+
+def test_slow_reads_are_latency_and_the_advice_cures_them(slowed, tmp_path):
+    result = slowed(steps(8), reading=four_steps_each)
+    assert result.diagnosis.bottleneck == "storage_latency", result.diagnosis
+    assert "reader.read_threads=8" in result.diagnosis.next_step
+
+    options = {"data_dir": tmp_path, "results_dir": tmp_path / "results", "probe": False}
+    with without_ray(), slow_files(reading=four_steps_each):
+        depths = {"reader.read_threads": ["2", "8"]}
+        done = raydlio.sweep(steps(8), depths, num_accelerators=1, **options)
+    assert [trial.passed for trial in done.trials] == [False, True]
+    assert done.trials[0].diagnosis.bottleneck == "unknown"  # Without a probe, it does not guess.
+    assert done.trials[done.best].settings == {"reader.read_threads": 8}
+
+
+def test_a_probe_that_fails_costs_the_run_nothing(slowed, monkeypatch):
+    def refuse(*_):
+        raise raydlio.StorageError("the server has gone")
+
+    monkeypatch.setattr(checks, "probe", refuse)
+    result = slowed(steps(3), reading=four_steps_each)
+    assert (result.status, result.diagnosis.bottleneck) == ("completed", "unknown")
+    assert result.train.au_percent and "probe_failed" in {each.code for each in result.warnings}
+
+
+def test_unequal_compute_times_are_lost_at_the_barrier(slowed):
+    workload = steps(8).override({"train.computation_time": {"mean": 0.2, "stdev": 0.15}})
+    result = slowed(workload, ranks=3)
+    assert result.diagnosis.bottleneck == "barrier", result.diagnosis
 
 
 def test_a_limit_on_opens_is_metadata(slowed):
@@ -58,7 +92,7 @@ def test_a_limit_on_opens_is_metadata(slowed):
     assert result.diagnosis.bottleneck == "storage_metadata", result.diagnosis
     assert "files a second" in result.diagnosis.summary
     operations = result.evidence.operations
-    assert operations.files_per_s == operations.reads_per_s == pytest.approx(40, rel=0.2)
+    assert operations.files_per_s == operations.reads_per_s == pytest.approx(40, rel=0.02)
     assert operations.per_s == pytest.approx(2 * operations.files_per_s)
     assert operations.open.reads == operations.first_byte.reads == 80 and not operations.transfer
     assert operations.open.p50_s > 0.02 > operations.first_byte.p50_s

@@ -234,7 +234,7 @@ def _host_evidence(host: _Host, idle: IdleTime) -> HostEvidence:
         wait_percent=float(idle.wait_percent[host.ranks].mean()),
         held_up_percent=float(idle.held_up_percent[host.ranks].sum()),
         cpu=cpu_use([counter.cpu for counter in host.counters]),
-        cpu_percent=100 * grown.cpu_busy_s / grown.cpu_total_s if grown.cpu_total_s else None,
+        cpu_percent=_cpu_percent(grown),
         network_in_bytes_per_s=grown.network_in_bytes / grown.at_s if grown.at_s else None,
         network_out_bytes_per_s=grown.network_out_bytes / grown.at_s if grown.at_s else None,
         memory_available_bytes=min(available, default=None),
@@ -250,3 +250,8 @@ def _hosts_table(hosts: Sequence[HostEvidence]) -> pa.Table:
         for name, kind in (("latency", Latency), ("cpu", CpuUse)):
             row |= row.pop(name) or dict.fromkeys(each.name for each in dataclasses.fields(kind))
     return pa.Table.from_pylist(rows)
+
+
+def _cpu_percent(grown: HostSample) -> float | None:
+    """Rounding would put a host that never idles just above 100."""
+    return min(100.0, 100 * grown.cpu_busy_s / grown.cpu_total_s) if grown.cpu_total_s else None
