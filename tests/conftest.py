@@ -10,9 +10,11 @@ from hypothesis import settings
 
 from tests.support.cluster import ray_cluster
 from tests.support.command import Running
+from tests.support.quick import SERVICES, QuickTier
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.register_profile("long", max_examples=5000, deadline=None, database=None)
+settings.register_profile("quick", settings.get_profile("seeded"), max_examples=10)
 settings.load_profile("seeded")
 
 USERS_OWN = (
@@ -27,9 +29,47 @@ USERS_OWN = (
     "XDG_STATE",
     *("OMPI_MCA_", "PRTE_MCA_", "HYDRA_", "I_MPI_", "SLURM_", "PBS_", "LSB_", "PE_HOSTFILE"),
 )
+LONGEST_FIRST = (
+    *("test_conformance.py", "test_rays_versions.py", "test_autoscaling_cluster.py", "test_ssh.py"),
+    *("test_suite.py", "test_stateful.py", "test_streams.py"),
+)
+"""Files that take over a minute. Started late, one would keep a single worker busy at the end."""
 # Or a call with no connection would start a default cluster, which later tests would then use.
 # Ray reads this as it is imported, which may be before any fixture.
 os.environ["RAY_ENABLE_AUTO_CONNECT"] = "0"
+
+
+def pytest_addoption(parser):
+    parser.addoption("--quick", action="store_true", help="under a minute: no Ray and no service")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_cmdline_main(config):
+    is_worker = hasattr(config, "workerinput")
+    if config.option.quick and config.option.numprocesses is None and not is_worker:
+        config.option.numprocesses = 3
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(items):
+    """Whole files move. Those that need no service come last, and are short enough to fill gaps."""
+    with_services = {item.path for item in items if SERVICES & set(item.fixturenames)}
+
+    def turn(item):
+        if item.path.name in LONGEST_FIRST:
+            return LONGEST_FIRST.index(item.path.name)
+        return len(LONGEST_FIRST) + (
+            item.path not in with_services and "e2e" not in item.path.parts
+        )
+
+    items.sort(key=turn)
+
+
+def pytest_configure(config):
+    config.option.loadscopereorder = False  # xdist would start with the files of the most tests.
+    if config.option.quick:
+        settings.load_profile("quick")
+        config.pluginmanager.register(QuickTier())
 
 
 @pytest.fixture(scope="session", autouse=True)
