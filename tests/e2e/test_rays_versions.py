@@ -11,7 +11,8 @@ from pathlib import Path
 import psutil
 import pytest
 
-from tests.support.stock_ray import free_port, stock_cluster
+from tests.support.command import eventually
+from tests.support.stock_ray import free_port, listens, stock_cluster
 from tests.support.tools import missing
 
 ROOT = Path(__file__).parents[2]
@@ -51,11 +52,16 @@ def test_a_changed_private_part_falls_back_to_ray_start(raydlio_cli, tmp_path):
         "    sys.modules['ray._private.resource_isolation_config'] = None\n"
     )
     env = site_with(tmp_path, change) | {"ROCR_VISIBLE_DEVICES": "2,3"}
-    done = raydlio_cli(*SHORT, env=env)
+    (tmp_path / "home.py").write_text(
+        "import os, pathlib\ndef batches(rank, world_size, epoch):\n"
+        f"    pathlib.Path({str(tmp_path / 'home')!r}).write_text(os.environ['HOME'])\n"
+        "    return range(12)\n"
+    )
+    words = ["run", "--loader", "home.py:batches", "--step-time", 0.01, "-na", 2, "--json"]
+    done = raydlio_cli(*words, env=env)
     assert_completed(done)
     assert "so it used `ray start`" in done.stderr
-    home = raydlio_cli("exec", "-n", 1, "--", "printenv", "HOME", env=env)
-    assert home.stdout.strip() == os.environ["HOME"]
+    assert (tmp_path / "home").read_text() == os.environ["HOME"]
 
 
 @pytest.mark.slow
@@ -70,7 +76,9 @@ def test_neither_an_agent_that_fails_once_nor_amds_variable_stops_a_run(raydlio_
     assert (tmp_path / "failed").exists()
 
 
-def test_a_users_cluster_by_address_and_by_ray_client_and_with_its_gcs_stopped(start, tmp_path):
+@pytest.fixture(scope="module")
+def users_cluster(no_call_home, tmp_path_factory):
+    """A driver's variables, and the port of the ray:// address."""
     port = free_port()
     # Ray's proxy forks a server for each client, which gRPC's fork handlers may upset.
     proxy = {"GRPC_ENABLE_FORK_SUPPORT": "0"}
@@ -82,18 +90,30 @@ def test_a_users_cluster_by_address_and_by_ray_client_and_with_its_gcs_stopped(s
             "    from raydlio.launch.ray_private import driver\n"
             "    driver.adjusted = driver.reload_settings = driver.allow_other_hosts = None\n"
         )
-        env = access | site_with(tmp_path, forbid)
-        assert_completed(start(*SHORT, env=env).finish())
-        assert_completed(start(*SHORT, f"--address=ray://127.0.0.1:{port}", env=env).finish())
+        yield access | site_with(tmp_path_factory.mktemp("site"), forbid), port
 
-        running = start(*RUN, "train.epochs=10000", env=env)
-        running.wait_for("epoch 2/")
-        flag = f"--gcs_server_port={access['RAY_ADDRESS'].rpartition(':')[2]}"
-        (gcs,) = (p for p in psutil.Process().children(recursive=True) if _has(p, flag))
-        gcs.send_signal(signal.SIGSTOP)
-        done = running.finish()
+
+def test_a_users_cluster_is_reached_by_ray_client(users_cluster, raydlio_cli):
+    env, port = users_cluster
+    eventually(lambda: listens(port), 120)  # `ray start` does not wait for its proxy.
+    assert_completed(raydlio_cli(*SHORT, f"--address=ray://127.0.0.1:{port}", env=env))
+
+
+def test_a_users_cluster_is_reached_by_its_address(users_cluster, raydlio_cli):
+    assert_completed(raydlio_cli(*SHORT, env=users_cluster[0]))
+
+
+def test_a_users_stopped_gcs_is_named(users_cluster, start):
+    """It spoils the cluster, so it comes last."""
+    env, _ = users_cluster
+    running = start(*RUN, "train.epochs=10000", env=env)
+    running.wait_for("epoch 2/")
+    flag = f"--gcs_server_port={env['RAY_ADDRESS'].rpartition(':')[2]}"
+    (gcs,) = (p for p in psutil.Process().children(recursive=True) if _has(p, flag))
+    gcs.send_signal(signal.SIGSTOP)
+    done = running.finish()
     assert (done.status, done.json["status"]) == (1, "failed"), done.stderr
-    assert f"error: Ray's GCS (gcs_server) at {access['RAY_ADDRESS']} has not" in done.stderr
+    assert f"error: Ray's GCS (gcs_server) at {env['RAY_ADDRESS']} has not" in done.stderr
 
 
 def _has(process, word):

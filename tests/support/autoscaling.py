@@ -124,6 +124,7 @@ def autoscaling_cluster(folder, environ):
             stderr=log,
             env=env,
             cwd=folder,
+            start_new_session=True,  # For a share of the CPUs of its own, as in `stock_ray`.
         )
     try:
         answer = head.stdout.readline()

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import secrets
+import shutil
 import socket
 import subprocess
 import sys
@@ -13,8 +14,16 @@ import psutil
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        return free.getsockname()[1]
+    """Below the range that the kernel hands out, so that nothing takes it while Ray starts."""
+    while True:
+        with contextlib.suppress(OSError):
+            socket.create_server(("127.0.0.1", port := 10_000 + secrets.randbelow(10_000))).close()
+            return port
+
+
+def listens(port):
+    with socket.socket() as probe:
+        return not probe.connect_ex(("127.0.0.1", port))
 
 
 @contextlib.contextmanager
@@ -30,10 +39,14 @@ def stock_cluster(*flags, env=None):
             "HOME": home,
             "PYTHONUNBUFFERED": "1",
             "RAY_worker_niceness": "0",  # Or other tests would starve its workers.
+            "RAY_CLIENT_SERVER_CHECK_CHANNEL_TIMEOUT_S": "200",
             "RAY_USAGE_STATS_ENABLED": "0",
             "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9/",
         }
+        # In a session of its own it would outlive a pytest that is killed.
+        setpriv = ["setpriv", "--pdeathsig=TERM"] if shutil.which("setpriv") else []
         command = [
+            *setpriv,
             *(Path(sys.executable).with_name("ray"), "start", "--head", "--block"),
             *("--node-ip-address=127.0.0.1", f"--port={port}", f"--temp-dir={home}"),
             *("--include-dashboard=false", "--num-gpus=0", '--resources={"TPU": 0}'),
@@ -47,6 +60,9 @@ def stock_cluster(*flags, env=None):
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             text=True,
+            # Linux shares the CPUs among sessions. In pytest's, all of Ray would divide one share
+            # with every worker and server of the tests, and miss its own fixed timeouts.
+            start_new_session=True,
         )
         try:
             said = []
