@@ -123,9 +123,13 @@ def test_an_interface_that_a_host_lacks_is_named(lab, mpirun):
     ("library", "fault", "status", "cause"),
     [
         ("mpich", "abort", 42, "called MPI_Abort with code 42"),
-        ("openmpi4", "abort", 42, "called MPI_Abort with code 42"),
+        pytest.param(
+            "openmpi4", "abort", 42, "called MPI_Abort with code 42", marks=pytest.mark.slow
+        ),
         ("openmpi5", "abort", 42, "called MPI_Abort with code 42"),
-        ("mpich", "crash", 137, "ended with status 137 (SIGKILL)"),
+        pytest.param(
+            "mpich", "crash", 137, "ended with status 137 (SIGKILL)", marks=pytest.mark.slow
+        ),
         ("openmpi5", "crash", 137, "ended with status 137 (SIGKILL)"),
     ],
 )

@@ -1,8 +1,8 @@
 """Every verb as a real process, with its output on a terminal, a pipe and a file.
 
-One verb takes all nine pairs, with and without --json. Each of the others takes two runs that
-together have all three kinds. The first is `--json > FILE`. To save time, a verb that starts ranks
-is refused in the second. All further runs are marked slow.
+One verb takes all nine pairs, with and without --json. Each of the others takes `--json > FILE`.
+raydlio's own quick verbs take a second run with the other kinds, and so does a refusal by each
+family of verbs that start ranks. All further runs are marked slow.
 """
 
 import itertools
@@ -103,6 +103,7 @@ WITH_RANKS = [
         "train",
     ),
 ]
+OWN_QUICK_VERBS = 9  # With the first of mlpstorage's, which all print in one way.
 CASES = QUICK + WITH_RANKS
 EVERY_WAY = list(itertools.product(KINDS, KINDS, (False, True)))
 USUAL_WAYS = [
@@ -116,7 +117,10 @@ def runs():
         usual = USUAL_WAYS[number % 2] if number else EVERY_WAY
         if case in WITH_RANKS:
             line = re.sub(r" -- |$", r" --stall-timeout 0\g<0>", case.line, count=1)
-            yield param(Case(line, "--stall-timeout is 0", "error", 2), usual[1], "-refused")
+            refused = Case(line, "--stall-timeout is 0", "error", 2)
+            is_usual = line.startswith(("run ", "mpirun ", "training run ", "dlio "))
+            yield param(refused, usual[1], "-refused", [pytest.mark.slow] * (not is_usual))
+        if number >= OWN_QUICK_VERBS:
             usual = usual[:1]
         for way in EVERY_WAY:
             yield param(case, way, marks=[pytest.mark.slow] * (way not in usual))

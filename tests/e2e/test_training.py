@@ -45,7 +45,13 @@ def ten_thousand_files(tmp_path_factory):
     return write_dataset(unet3d(10_000, 7), tmp_path_factory.mktemp("data"))
 
 
-@pytest.mark.parametrize(("ranks", "steps"), [(5, 285), (6, 238), (7, 204), (8, 178)])
+@pytest.mark.parametrize(
+    ("ranks", "steps"),
+    [
+        (6, 238),
+        *(pytest.param(*each, marks=pytest.mark.slow) for each in [(5, 285), (7, 204), (8, 178)]),
+    ],
+)
 def test_files_that_do_not_divide_give_every_rank_equal_steps(ten_thousand_files, ranks, steps):
     result = raydlio.run(unet3d(10_000, 7), data_dir=ten_thousand_files, num_accelerators=ranks)
     assert steps_of(result) == {(rank, epoch): steps for rank in range(ranks) for epoch in (1, 2)}

@@ -1,7 +1,7 @@
 """`pytest --quick`: the tests that stay inside pytest's own process.
 
-Those that ask for a cluster, a server or the command are left out. Any other is stopped, and
-reported as skipped, at the moment when it would start a program or connect to Ray. A test
+Those that ask for a cluster, a server, a browser or the command are left out. Any other is stopped,
+and reported as skipped, at the moment when it would start a program or connect to Ray. A test
 with many cases runs those that fit into its share of the minute.
 """
 
@@ -14,7 +14,7 @@ from unittest.mock import patch
 
 import pytest
 
-SERVICES = {"shared_cluster", "s3_server", "start"}
+SERVICES = {"shared_cluster", "s3_server", "start", "visit"}
 """Fixtures. Every other that needs one of them is left out with it."""
 _LARGE_FILES = "fixtures"
 _SHARE_S = 0.15
@@ -28,7 +28,7 @@ class QuickTier:
 
     def __init__(self):
         self._is_guarding = self._has_refused = False
-        self._refused_fixtures, self._spent_s = set(), Counter()
+        self._spent_s = Counter()
         sys.addaudithook(self._audit)
 
     @pytest.hookimpl(trylast=True)
@@ -55,20 +55,8 @@ class QuickTier:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_setup(self, item):
-        if self._refused_fixtures & set(item.fixturenames):
-            pytest.skip(_REASON)
         if self._spent_s[item.path, item.originalname] > _SHARE_S:
             pytest.skip("a further case")
-
-    @pytest.hookimpl(wrapper=True)
-    def pytest_fixture_setup(self, fixturedef):
-        """pytest keeps the error of a shared fixture for the later tests that ask for it."""
-        try:
-            return (yield)
-        except Exception:
-            if self._has_refused:
-                self._refused_fixtures.add(fixturedef.argname)
-            raise
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_makereport(self, item):

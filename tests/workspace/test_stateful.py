@@ -140,7 +140,15 @@ class Machine(RuleBasedStateMachine):
 
 
 @pytest.mark.timeout(0 if settings().max_examples > 100 else 240)
-@pytest.mark.parametrize(("place", "examples"), [("folder", 20), ("s3", 6)])
+@pytest.mark.parametrize(
+    ("place", "examples"),
+    [
+        ("folder", 8),
+        ("s3", 3),
+        pytest.param("folder", 20, marks=pytest.mark.slow),
+        pytest.param("s3", 6, marks=pytest.mark.slow),
+    ],
+)
 def test_no_order_of_jobs_loses_a_byte_or_leaves_one(
     place, examples, request, monkeypatch, tmp_path
 ):
@@ -151,7 +159,7 @@ def test_no_order_of_jobs_loses_a_byte_or_leaves_one(
             monkeypatch.setenv(name, value)
         parent = f"s3://{server.new_bucket()}"
     limits = settings(
-        max_examples=examples * settings().max_examples // 100,
+        max_examples=max(1, examples * settings().max_examples // 100),
         stateful_step_count=25,
         phases=[Phase.generate],  # Run folders have random names, so a failure does not shrink.
         suppress_health_check=list(HealthCheck),
