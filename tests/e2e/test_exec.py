@@ -143,7 +143,7 @@ def test_an_mpirun_line_parses():
     [
         ("exec -n 2", "no command is given"),
         ("exec -n 2 --", "no command is given"),
-        ("exec -n 0 true", "-n is 0"),
+        ("exec -n 0 true", "-n must be at least 1"),
         ("exec -N 0 true", "-N is 0"),
         ("exec --timeout nan true", "--timeout is nan"),
         ("exec --hosts rack=a -n 1 true", "there is no Ray cluster"),

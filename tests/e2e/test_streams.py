@@ -117,7 +117,7 @@ def runs():
         usual = USUAL_WAYS[number % 2] if number else EVERY_WAY
         if case in WITH_RANKS:
             line = re.sub(r" -- |$", r" --stall-timeout 0\g<0>", case.line, count=1)
-            refused = Case(line, "--stall-timeout is 0", "error", 2)
+            refused = Case(line, "--stall-timeout must be above 0", "error", 2)
             is_usual = line.startswith(("run ", "mpirun ", "training run ", "dlio "))
             yield param(refused, usual[1], "-refused", [pytest.mark.slow] * (not is_usual))
         if number >= OWN_QUICK_VERBS:

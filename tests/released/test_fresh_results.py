@@ -14,7 +14,8 @@ from tests.support.jobs import without_ray
 STORED = samples.HERE / "v0.2.0/results"
 NEED_RAY = ("loader", "find-max")
 # Their keys are the names of variables, or of events that took place.
-FREE_FORM = ("environment", "counts")
+# A mix has the last two only for as long as its small jobs happened to overlap.
+FREE_FORM = ("environment", "counts", "together", "lost_percent")
 
 
 def surface(release):
