@@ -26,8 +26,7 @@ from benchmarks.common.options import (
     AtLeast,
     Refused,
 )
-from raydlio.collective.listener import Listener
-from raydlio.collective.topology import Links, tree_links
+from raydlio.collective.topology import Links, Listener, tree_links
 from raydlio.collective.tree import Membership, Peer, SocketTree
 from raydlio.errors import BarrierError
 from raydlio.rank.limits import raise_open_files

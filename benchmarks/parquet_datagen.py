@@ -9,7 +9,7 @@ from benchmarks.common.figure import beside, medians
 from raydlio import Workload
 from raydlio.formats.common.shapes import sample_shapes
 from raydlio.formats.noise import Noise
-from raydlio.formats.tables.parquet_writing import encoded_by_pyarrow, parquet_file
+from raydlio.formats.tables.parquet import encoded_by_pyarrow, parquet_file
 from raydlio.storage.heap import reuse_large_buffers
 from raydlio.units import MIB
 

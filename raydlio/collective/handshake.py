@@ -1,4 +1,4 @@
-"""How a child and its parent prove to each other that they know the token, without sending it.
+"""How a child connects to its parent. Each proves that it knows the token, without sending it.
 
     child:  hello      its rank, a nonce, a signature
     parent: challenge  a nonce, a signature over both nonces
@@ -11,16 +11,32 @@ nothing.
 
 from __future__ import annotations
 
+import errno
 import hmac
 import os
+import selectors
+import socket
 import struct
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
 
-from raydlio.collective.membership import Membership
+from raydlio.collective.topology import Listener, Membership, Peer
 
 _NONCE_BYTES = 16
 _SIGNATURE_BYTES = 32
 _RANK = struct.Struct("!Q")
+
+# Beyond this many, the oldest caller without a signed hello is dropped, so strangers cannot use
+# up the rank's open files. A child that was too slow to say hello calls again.
+_MOST_CALLERS = 64
+_OUT_OF_FILES = (errno.EMFILE, errno.ENFILE)
+
+_FIRST_PAUSE_S = 0.01
+_LONGEST_PAUSE_S = 0.5
+# A rank whose children connected at the last moment still gets this long to reach its parent.
+_SHORTEST_TRY_S = 0.25
 
 
 class Rejected(Exception):
@@ -69,3 +85,155 @@ def _sign(token: bytes, purpose: bytes, transcript: bytes) -> bytes:
 def _check(token: bytes, purpose: bytes, transcript: bytes, signature: bytes) -> None:
     if not hmac.compare_digest(signature, _sign(token, purpose, transcript)):
         raise Rejected("what answers there does not know this run's token")
+
+
+def admit(
+    membership: Membership, listener: Listener, deadline: float
+) -> Iterator[tuple[Peer, socket.socket]]:
+    """Yield each child as it proves itself, until all are in or the deadline passes."""
+    with selectors.DefaultSelector() as selector:
+        acceptor = _Acceptor(membership, selector)
+        for server in listener.sockets:
+            server.setblocking(False)
+            selector.register(server, selectors.EVENT_READ, server)
+        try:
+            while acceptor.expected and (left_s := deadline - time.monotonic()) > 0:
+                for key, _ in selector.select(left_s):
+                    if not isinstance(key.data, _Caller):
+                        acceptor.accept(key.data)
+                    elif child := acceptor.receive(key.data):
+                        yield child, key.data.sock
+        finally:
+            for caller in acceptor.callers:
+                caller.sock.close()
+
+
+@dataclass(eq=False)
+class _Caller:
+    sock: socket.socket
+    handshake: ParentSide
+    unread: bytes = b""
+
+
+class _Acceptor:
+    def __init__(self, membership: Membership, selector: selectors.BaseSelector) -> None:
+        self._membership = membership
+        self._selector = selector
+        self.expected = {child.rank: child for child in membership.children}
+        self.callers: list[_Caller] = []  # oldest first
+
+    def accept(self, server: socket.socket) -> None:
+        try:
+            sock, _ = server.accept()
+        except OSError as error:
+            if error.errno in _OUT_OF_FILES and not self._make_room():
+                raise
+            return  # any other error is the caller's, who has already gone
+        if len(self.callers) >= _MOST_CALLERS + len(self.expected):
+            self._make_room()
+        sock.setblocking(False)
+        caller = _Caller(sock, ParentSide(self._membership))
+        self.callers.append(caller)
+        self._selector.register(sock, selectors.EVENT_READ, caller)
+
+    def receive(self, caller: _Caller) -> Peer | None:
+        """Take what the caller sent. Returns the child, if that completes its handshake."""
+        if caller not in self.callers:
+            return None  # dropped since it became readable
+        handshake = caller.handshake
+        try:
+            more = caller.sock.recv(handshake.needs_bytes - len(caller.unread))
+            if not more:
+                raise Rejected
+            caller.unread += more
+            if len(caller.unread) < handshake.needs_bytes:
+                return None
+            answer = handshake.answer(caller.unread)
+            if handshake.rank not in self.expected:
+                raise Rejected
+            caller.unread = b""
+            caller.sock.sendall(answer, socket.MSG_NOSIGNAL)
+        except BlockingIOError:
+            return None
+        except (Rejected, OSError):
+            self._forget(caller).close()
+            return None
+        if handshake.needs_bytes:
+            return None
+        self._forget(caller)
+        return self.expected.pop(handshake.rank)
+
+    def _make_room(self) -> bool:
+        if not self.callers:
+            return False
+        oldest = min(self.callers, key=lambda caller: caller.handshake.rank is not None)
+        self._forget(oldest).close()
+        return True
+
+    def _forget(self, caller: _Caller) -> socket.socket:
+        self.callers.remove(caller)
+        self._selector.unregister(caller.sock)
+        return caller.sock
+
+
+def dial(membership: Membership, parent: Peer, deadline: float) -> socket.socket:
+    """Connect and shake hands, or raise ConnectionError with the reason at the deadline."""
+    reasons: dict[str, None] = {}
+    pause_s = _FIRST_PAUSE_S
+    while True:
+        try:
+            return _try(membership, parent, max(deadline, time.monotonic() + _SHORTEST_TRY_S))
+        except Rejected as error:
+            reasons[str(error)] = None
+        except OSError as error:
+            reasons[error.strerror or "no answer"] = None
+        left_s = deadline - time.monotonic()
+        if left_s <= 0:
+            raise ConnectionError("; then ".join(reasons))
+        time.sleep(min(pause_s, left_s))
+        pause_s = min(2 * pause_s, _LONGEST_PAUSE_S)
+
+
+def _try(membership: Membership, parent: Peer, deadline: float) -> socket.socket:
+    endpoint = parent.endpoint
+    sock = None
+    if parent.host == membership.me.host and endpoint.unix_name:
+        sock = _connect_unix(endpoint.unix_name)
+    if sock is None:
+        sock = socket.create_connection((endpoint.host, endpoint.port), _left_s(deadline))
+    try:
+        as_child(membership, parent.rank, partial(_ask, sock, deadline))
+    except BaseException:
+        sock.close()
+        raise
+    return sock
+
+
+def _connect_unix(name: str) -> socket.socket | None:
+    """None where the name is out of reach, as from another network namespace."""
+    sock = socket.socket(socket.AF_UNIX)
+    sock.setblocking(False)  # a full queue is then an error, not a wait
+    if sock.connect_ex(f"\0{name}") == 0:
+        return sock
+    sock.close()
+    return None
+
+
+def _ask(sock: socket.socket, deadline: float, message: bytes, reply_bytes: int) -> bytes:
+    sock.settimeout(_left_s(deadline))
+    sock.sendall(message)
+    reply = b""
+    while len(reply) < reply_bytes:
+        sock.settimeout(_left_s(deadline))
+        more = sock.recv(reply_bytes - len(reply))
+        if not more:
+            raise Rejected("it hung up, as it does on a token that is not its run's")
+        reply += more
+    return reply
+
+
+def _left_s(deadline: float) -> float:
+    left_s = deadline - time.monotonic()
+    if left_s <= 0:
+        raise TimeoutError
+    return left_s

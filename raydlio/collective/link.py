@@ -1,13 +1,24 @@
-"""One connection of the tree, and the error to report when it closes."""
+"""One connection of the tree, its frames of one size (an arrival or a failure), and its end."""
 
 from __future__ import annotations
 
 import socket
+import struct
 from contextlib import suppress
+from dataclasses import dataclass
+from enum import IntEnum
 
-from raydlio.collective import frames, shared_page
-from raydlio.collective.frames import BarrierFailure, FailureCause
-from raydlio.collective.membership import Peer
+from raydlio.collective import shared_page
+from raydlio.collective.topology import Peer
+from raydlio.errors import BarrierError
+
+# Room for a sentence with two host names, since a rank knows only its own neighbours.
+SIZE_BYTES = 448
+
+_ARRIVAL = struct.Struct(f"!xQ{SIZE_BYTES - 9}x")  # a zero, then the sequence number
+_FAILURE = struct.Struct(f"!BQ{SIZE_BYTES - 9}s")  # the cause, the rank, the message
+
+arrival = _ARRIVAL.pack
 
 # The peer's kernel answers the probes, so a rank that is only slow, or even stopped, is not lost.
 _TCP_OPTIONS = {
@@ -17,6 +28,52 @@ _TCP_OPTIONS = {
     socket.TCP_USER_TIMEOUT: 10_000,  # ms; bounds unanswered probes and unanswered frames alike
 }
 _OFFER_TIMEOUT_S = 10.0  # The offer follows the handshake at once.
+
+
+class FailureCause(IntEnum):
+    GONE = 1
+    SILENT = 2
+    UNREACHABLE = 3
+    ABORTED = 4
+    OUT_OF_STEP = 5
+
+
+_HINTS = {
+    FailureCause.GONE: "That rank failed or was killed. Look at its own error, and at its host's "
+    "kernel log for an out-of-memory kill.",
+    FailureCause.SILENT: "Check that the host is up, and the network between the two hosts.",
+    FailureCause.UNREACHABLE: "Check that no firewall blocks TCP between these hosts on ephemeral "
+    "ports. If they have several networks, use --interface to choose one that they share.",
+    FailureCause.ABORTED: "",
+    FailureCause.OUT_OF_STEP: "Check that every host has the same version of raydlio.",
+}
+
+
+@dataclass(frozen=True)
+class BarrierFailure:
+    """Why the barrier ended. It travels the tree unchanged, so every rank names the same peer."""
+
+    cause: FailureCause
+    rank: int
+    message: str
+
+    def error(self) -> BarrierError:
+        return BarrierError(self.message, _HINTS[self.cause], self.rank)
+
+    def frame(self) -> bytes:
+        return _FAILURE.pack(self.cause, self.rank, self.message.encode(errors="replace"))
+
+
+def is_arrival(frame: bytes) -> bool:
+    return len(frame) == SIZE_BYTES and not frame[0]
+
+
+def read_failure(frame: bytes) -> BarrierFailure | None:
+    """The failure that `frame` reports, if it is such a frame."""
+    if len(frame) != SIZE_BYTES or frame[0] not in _HINTS:
+        return None
+    cause, rank, text = _FAILURE.unpack(frame)
+    return BarrierFailure(FailureCause(cause), rank, text.rstrip(b"\0").decode(errors="replace"))
 
 
 class Link:
@@ -46,9 +103,9 @@ class Link:
 
     def explain_frame(self, frame: bytes) -> BarrierFailure:
         """The failure behind a frame that is not the expected arrival."""
-        if len(frame) < frames.SIZE_BYTES:
+        if len(frame) < SIZE_BYTES:
             return self.explain_end()
-        return frames.read_failure(frame) or BarrierFailure(
+        return read_failure(frame) or BarrierFailure(
             FailureCause.OUT_OF_STEP,
             self.peer.rank,
             f"The barrier is out of step: {self.peer} sent {self._me} an unexpected frame.",
@@ -59,8 +116,8 @@ class Link:
         if self._peer_failure:
             return self._peer_failure
         try:
-            while frame := self.sock.recv(frames.SIZE_BYTES, socket.MSG_DONTWAIT):
-                if failure := frames.read_failure(frame):
+            while frame := self.sock.recv(SIZE_BYTES, socket.MSG_DONTWAIT):
+                if failure := read_failure(frame):
                     self._peer_failure = failure
                     return failure
         except BlockingIOError:

@@ -14,13 +14,17 @@ import threading
 from time import monotonic, perf_counter
 from typing import NoReturn
 
-from raydlio.collective.admit import admit
-from raydlio.collective.dial import dial
-from raydlio.collective.frames import SIZE_BYTES, BarrierFailure, FailureCause, arrival, is_arrival
-from raydlio.collective.link import Link
-from raydlio.collective.listener import Listener
-from raydlio.collective.membership import Membership, Peer
+from raydlio.collective.handshake import admit, dial
+from raydlio.collective.link import (
+    SIZE_BYTES,
+    BarrierFailure,
+    FailureCause,
+    Link,
+    arrival,
+    is_arrival,
+)
 from raydlio.collective.shared_page import ARRIVED, ASLEEP
+from raydlio.collective.topology import Listener, Membership, Peer
 from raydlio.errors import BarrierError
 
 __all__ = ["Membership", "Peer", "SocketTree"]

@@ -32,8 +32,7 @@ from raydlio.metrics.progress import Progress
 from raydlio.rank.workspace import remove_files
 from raydlio.runner.ephemeral import ephemeral_data
 from raydlio.runner.session import session
-from raydlio.runner.shared_storage import hosts_not_sharing
-from raydlio.runner.storage import free_room, require_room, share_capabilities
+from raydlio.runner.storage import free_room, hosts_not_sharing, require_room, share_capabilities
 from raydlio.runner.workspace import Workspace
 from raydlio.units import counted, format_bytes, format_rate, format_seconds
 from raydlio.workspace.record import LeaseRecord

@@ -20,7 +20,7 @@ from raydlio.formats.registry import open_format
 from raydlio.launch.options import Launch
 from raydlio.metrics.progress import Progress
 from raydlio.rank import limits
-from raydlio.runner.shared_storage import hosts_apart
+from raydlio.runner.storage import hosts_apart
 from raydlio.runner.workspace import Workspace
 from raydlio.storage.base import StorageOptions
 from raydlio.storage.registry import storage_class

@@ -22,9 +22,8 @@ from raydlio.formats.noise import Noise
 from raydlio.formats.registry import open_format
 from raydlio.storage.base import Storage
 from raydlio.units import GIB
-from raydlio.workspace.comparison import File, Match, telling_head
 from raydlio.workspace.file_list import clue_named
-from raydlio.workspace.recipe import Recipe
+from raydlio.workspace.recipe import File, Match, Recipe, telling_head
 from raydlio.workspace.record import LeaseRecord
 
 _MEMORY_BYTES = 2 * GIB

@@ -29,8 +29,8 @@ from raydlio.rank.workspace import remove_files
 from raydlio.storage.base import Chunk, Lane, StorageOptions, is_partial
 from raydlio.storage.heap import reuse_large_buffers
 from raydlio.units import MIB
-from raydlio.workspace.comparison import Match
 from raydlio.workspace.proof import Proof
+from raydlio.workspace.recipe import Match
 from raydlio.workspace.record import LeaseRecord
 
 MOVE_AWAY = (

@@ -1,14 +1,16 @@
-"""What every kind asks of its storage: what it is, what it can do, and whether it has room."""
+"""What every kind asks of its storage: what it is and can do, its room, and who shares it."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from raydlio.errors import StorageError
 from raydlio.metrics.hosts import StorageFacts
 from raydlio.rank import storage as tasks
+from raydlio.rank.storage import fingerprint, leave_probe, remove_probe
+from raydlio.storage.base import partial_name
 from raydlio.units import format_bytes
 
 if TYPE_CHECKING:
@@ -76,3 +78,28 @@ def require_room(
             f"which has {free_files:,} inodes free",
             f"{advice} {_OR_SKIP}",
         )
+
+
+def hosts_apart(group: RankGroup, location: str, keys: Sequence[str]) -> list[str]:
+    """The hosts on which these files are not what they are on the first host."""
+    if len(group.hosts) == 1:
+        return []
+    for afresh in (False, True):  # A host may remember an earlier file of the same name.
+        seen = group.all(fingerprint, location, keys, afresh, ranks=group.leaders)
+        if all(each == seen[0] for each in seen):
+            break
+    return [host.name for host, each in zip(group.hosts, seen, strict=True) if each != seen[0]]
+
+
+def hosts_not_sharing(group: RankGroup, location: str) -> list[str]:
+    """The hosts that do not see what the first host writes.
+
+    The test file has a new name, so no host can answer from its attribute cache.
+    """
+    if len(group.hosts) == 1:
+        return []
+    key = partial_name()
+    group.first(leave_probe, location, key)
+    apart = hosts_apart(group, location, [key])
+    group.first(remove_probe, location, key)
+    return apart

@@ -11,7 +11,7 @@ from raydlio.errors import RaydlioError
 from raydlio.launch.ranks.failures import LostError
 from raydlio.metrics.progress import Progress
 from raydlio.rank import workspace as tasks
-from raydlio.runner.shared_storage import hosts_not_sharing
+from raydlio.runner.storage import hosts_not_sharing
 from raydlio.units import counted
 from raydlio.workspace.recipe import Recipe
 from raydlio.workspace.record import Holder, LeaseRecord

@@ -35,10 +35,9 @@ from raydlio.storage.base import (
     is_partial,
     partial_name,
 )
-from raydlio.storage.folders import look_again, make_folders
+from raydlio.storage.folders import UNSUPPORTED, look_again, make_folders, probe
 from raydlio.storage.memory_file import memory_file
 from raydlio.storage.mounts import COPYING, caching_of, filesystem_of, mount_of
-from raydlio.storage.probe import UNSUPPORTED, probe
 from raydlio.units import KIB
 
 _FOLD_BYTES = 256 * KIB

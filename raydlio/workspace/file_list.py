@@ -8,8 +8,7 @@ from dataclasses import dataclass
 
 from raydlio.errors import NotFoundError
 from raydlio.storage.base import Storage
-from raydlio.workspace.comparison import File, Match
-from raydlio.workspace.recipe import Recipe
+from raydlio.workspace.recipe import File, Match, Recipe
 from raydlio.workspace.record import LeaseRecord
 
 NAME = "raydlio-files.json"

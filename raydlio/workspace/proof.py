@@ -8,8 +8,7 @@ from time import perf_counter
 
 from raydlio.errors import DatasetError, NotFoundError
 from raydlio.storage.base import Chunk, FileStatus, Lane, Storage, Upload
-from raydlio.workspace.comparison import File, Match
-from raydlio.workspace.recipe import Recipe
+from raydlio.workspace.recipe import File, Match, Recipe
 from raydlio.workspace.record import FOLDER, RENEW_S, LeaseRecord
 
 Recipes = Collection[type[Recipe]]

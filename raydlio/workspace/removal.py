@@ -12,8 +12,8 @@ from typing import Any
 
 from raydlio.errors import StorageError
 from raydlio.storage.base import FileStatus, Lane, is_partial
-from raydlio.workspace.comparison import Match
 from raydlio.workspace.proof import Proof
+from raydlio.workspace.recipe import Match
 
 MOST_NAMED = 100
 _MOST_PASSES = 8

@@ -7,12 +7,12 @@ import time
 
 import pytest
 
-from raydlio.collective.dial import dial
+from raydlio.collective.handshake import dial
 from tests.collective.worlds import PATIENCE_S, drop_all_packets, errors_of, start, wait_until
 
 RANK_PROGRAM = """
 import pickle, sys
-from raydlio.collective.listener import Listener
+from raydlio.collective.topology import Listener
 from raydlio.collective.tree import SocketTree
 listener = Listener("127.0.0.1")
 pickle.dump(listener.endpoint, sys.stdout.buffer)

@@ -7,8 +7,8 @@ from dataclasses import replace
 import pytest
 
 from raydlio.collective import handshake
-from raydlio.collective.dial import dial
-from raydlio.collective.listener import Listener
+from raydlio.collective.handshake import dial
+from raydlio.collective.topology import Listener
 from raydlio.errors import BarrierError
 from tests.collective.worlds import PATIENCE_S, TOKEN, drop_all_packets, errors_of, start
 

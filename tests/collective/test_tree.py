@@ -8,8 +8,8 @@ import time
 
 import pytest
 
-from raydlio.collective import frames
-from raydlio.collective.dial import dial
+from raydlio.collective import link
+from raydlio.collective.handshake import dial
 from tests.collective.worlds import PATIENCE_S, errors_of, start, wait_until
 
 SHAPES = [[2], [1, 1], [3], [5, 4], [1, 7, 2, 1, 3]]
@@ -140,7 +140,7 @@ def test_an_interrupted_step_fails_the_others(make_world):
 
 @pytest.mark.parametrize("shape", [[1, 1], [2, 1]], ids=str)
 @pytest.mark.parametrize(
-    "frame", [frames.arrival(2), b"\xff" * frames.SIZE_BYTES], ids=["early", "junk"]
+    "frame", [link.arrival(2), b"\xff" * link.SIZE_BYTES], ids=["early", "junk"]
 )
 def test_a_frame_that_is_not_due_is_an_error(make_world, shape, frame):
     world = make_world(shape)
@@ -156,7 +156,7 @@ def test_a_frame_that_is_not_due_is_an_error(make_world, shape, frame):
 
 
 def test_a_very_long_host_name_still_fits_a_frame():
-    frame = frames.BarrierFailure(frames.FailureCause.GONE, 99_999, "lost " + "é" * 500).frame()
-    assert len(frame) == frames.SIZE_BYTES
-    error = frames.read_failure(frame).error()
+    frame = link.BarrierFailure(link.FailureCause.GONE, 99_999, "lost " + "é" * 500).frame()
+    assert len(frame) == link.SIZE_BYTES
+    error = link.read_failure(frame).error()
     assert (error.peer, error.message[:8]) == (99_999, "lost ééé")

@@ -8,8 +8,7 @@ import threading
 import time
 from concurrent.futures import Future
 
-from raydlio.collective.listener import Listener
-from raydlio.collective.topology import tree_links
+from raydlio.collective.topology import Listener, tree_links
 from raydlio.collective.tree import Membership, Peer, SocketTree
 from raydlio.errors import BarrierError
 

@@ -10,7 +10,7 @@ from raydlio.dataset import writer
 from raydlio.dataset.datagen import generate
 from raydlio.dataset.files import default_processes, find_files
 from raydlio.dataset.verify import _verify
-from raydlio.formats.tables import parquet, parquet_writing
+from raydlio.formats.tables import parquet
 from raydlio.launch.options import Launch
 from raydlio.storage.base import StorageOptions
 from raydlio.storage.posix import PosixStorage
@@ -72,7 +72,7 @@ def test_parquet_files_that_pyarrow_encoded_are_kept_at_a_resume_and_verify(tmp_
     """0.1.0 wrote all of them so."""
     workload = tiny(dataset={"format": "parquet", "parquet": {"columns": [{"size": 100}]}})
     with monkeypatch.context() as released:
-        released.setattr(parquet, "parquet_file", parquet_writing.encoded_by_pyarrow)
+        released.setattr(parquet, "parquet_file", parquet.encoded_by_pyarrow)
         generate(ThreadGroup(1), workload, str(tmp_path))
     lost, *others = sorted(tmp_path.glob("train/*"))
     before = [path.read_bytes() for path in others]

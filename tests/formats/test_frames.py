@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from raydlio.formats.records import frames
+from raydlio.formats.records import tfrecord
 
 SOURCE = SimpleNamespace(damaged=ValueError)
 LENGTHS = st.lists(st.sampled_from([0, 9, 9, 9, 40]), min_size=1, max_size=30)
@@ -15,11 +15,11 @@ LENGTHS = st.lists(st.sampled_from([0, 9, 9, 9, 40]), min_size=1, max_size=30)
 
 def walk(content, chunk_bytes):
     chunks = [content[at : at + chunk_bytes] for at in range(0, len(content), chunk_bytes)]
-    return list(frames.walk(SOURCE, chunks, 0, verify=False))
+    return list(tfrecord.walk(SOURCE, chunks, 0, verify=False))
 
 
 def framed(lengths):
-    parts = [frames.frame_header(length) + bytes(length + 4) for length in lengths]
+    parts = [tfrecord.frame_header(length) + bytes(length + 4) for length in lengths]
     return b"".join(parts), list(accumulate(map(len, parts)))
 
 

@@ -10,9 +10,8 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from raydlio.errors import DatasetError
-from raydlio.formats.records.frames import frame_header
-from raydlio.formats.records.tfrecord import MAX_INDEX_BYTES
-from raydlio.formats.safetensors_header import MAX_HEADER_VALUES
+from raydlio.formats.arrays.safetensors import MAX_HEADER_VALUES
+from raydlio.formats.records.tfrecord import MAX_INDEX_BYTES, frame_header
 from raydlio.storage.registry import open_storage
 from raydlio.units import MIB
 from tests.formats.conftest import Bench

@@ -17,7 +17,7 @@ from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 from PIL import Image
 
 from raydlio.dataset.shards import Piece
-from raydlio.formats.arrays import zips
+from raydlio.formats.arrays import npz
 from raydlio.formats.noise import Noise
 from raydlio.kinds.training.loaders.reader import read_mapped
 
@@ -49,18 +49,18 @@ def test_npz_and_npy_are_byte_for_byte_what_numpy_writes(local):
 @pytest.mark.parametrize("gib", [3, 5])
 def test_a_zip_may_pass_the_32_bit_limits(tmp_path, gib):
     size = gib << 30
-    members = [zips.Member(b"x.npy", size, 0, [None]), zips.plain_member(b"y.npy", b"labels")]
+    members = [npz.Member(b"x.npy", size, 0, [None]), npz.plain_member(b"y.npy", b"labels")]
     with open(tmp_path / "sparse.zip", "w+b") as file:
-        for chunk in zips.stored_zip(members):
+        for chunk in npz.stored_zip(members):
             file.seek(size, io.SEEK_CUR) if chunk is None else file.write(chunk)
         total = file.tell()
         archive = zipfile.ZipFile(file)
         assert (archive.getinfo("x.npy").file_size, archive.read("y.npy")) == (size, b"labels")
         file.seek(-512, io.SEEK_END)
         tail = file.read()
-    assert total == zips.stored_zip_bytes({b"x.npy": size, b"y.npy": 6})
-    assert zips.ends_whole(tail, total)
-    assert not zips.ends_whole(tail, total - 1)
+    assert total == npz.stored_zip_bytes({b"x.npy": size, b"y.npy": 6})
+    assert npz.ends_whole(tail, total)
+    assert not npz.ends_whole(tail, total - 1)
 
 
 @pytest.fixture(scope="module")

@@ -11,7 +11,7 @@ from backports import zstd
 from raydlio import Workload
 from raydlio.formats.noise import Noise
 from raydlio.formats.tables import parquet_thrift as thrift
-from raydlio.formats.tables.parquet_writing import encoded_by_pyarrow, parquet_file
+from raydlio.formats.tables.parquet import encoded_by_pyarrow, parquet_file
 from raydlio.units import MIB
 
 INTEGERS = [f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)]

@@ -10,7 +10,7 @@ import pytest
 
 from raydlio.errors import DatasetError
 from raydlio.formats.arrays import hdf5
-from raydlio.formats.common.cache import Cache
+from raydlio.formats.common.reading import Cache
 from raydlio.storage.base import Lane
 
 COLUMNS = [{"name": name, "dtype": "binary", "size": 2000} for name in "abcd"]

@@ -13,7 +13,7 @@ import webdataset
 import zstandard
 
 from raydlio.errors import DatasetError
-from raydlio.formats.records.frames import frame_header
+from raydlio.formats.records.tfrecord import frame_header
 from raydlio.formats.tables import jsonl
 
 ROWS = [{"text": f"é {number} " * (1 + number % 7), "id": number} for number in range(50)]

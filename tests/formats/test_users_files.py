@@ -13,7 +13,7 @@ import pytest
 from PIL import Image
 
 from raydlio.errors import DatasetError
-from raydlio.formats.records.frames import frame_header, masked
+from raydlio.formats.records.tfrecord import frame_header, masked
 
 
 def saved(save, *args, **options):

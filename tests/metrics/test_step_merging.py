@@ -12,8 +12,7 @@ from raydlio.kinds.training.diagnosis.losses import idle_time
 from raydlio.kinds.training.driver import Training
 from raydlio.kinds.training.figures import phase_figures
 from raydlio.kinds.training.view import binning
-from raydlio.metrics.records import StepLog, joined, split_merged, steps_table
-from raydlio.metrics.step_merging import Merging, block_steps
+from raydlio.metrics.records import Merging, StepLog, block_steps, joined, split_merged, steps_table
 from raydlio.output.terminal import summary
 from tests.support.ranks import ThreadGroup, run_on
 from tests.support.results import saved

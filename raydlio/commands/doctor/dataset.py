@@ -14,7 +14,7 @@ from raydlio.dataset.keys import spaced
 from raydlio.errors import RaydlioError, UsageError
 from raydlio.metrics.health import Finding, named
 from raydlio.metrics.progress import Progress
-from raydlio.rank import fingerprint
+from raydlio.rank import storage
 from raydlio.rank.context import RankContext
 
 if TYPE_CHECKING:
@@ -69,7 +69,7 @@ def _usual(views: Iterable[dict[str, str]]) -> dict[str, str]:
     """That with the most files, and among those, that of the most hosts."""
     counts = Counter(tuple(view.items()) for view in views)
     return dict(
-        max(counts, key=lambda view: (sum(v != fingerprint.MISSING for _, v in view), counts[view]))
+        max(counts, key=lambda view: (sum(v != storage.MISSING for _, v in view), counts[view]))
     )
 
 
@@ -86,7 +86,7 @@ def _differences(
             f"{named(agreeing)}, and {theirs} on {named(hosts)}",
             "Mount the same storage at that path on every host.",
         )
-    absent = next((key for key, each in usual.items() if each == fingerprint.MISSING), None)
+    absent = next((key for key, each in usual.items() if each == storage.MISSING), None)
     if not differing and (absent or not usual):
         yield _failure(
             f"{location} lacks {absent}" if absent else f"{location} holds no files",
@@ -116,6 +116,6 @@ def _fingerprint(
     context: RankContext, location: str, keys: list[str]
 ) -> dict[str, str] | RaydlioError:
     try:
-        return fingerprint.fingerprint(context, location, keys)
+        return storage.fingerprint(context, location, keys)
     except RaydlioError as error:
         return error

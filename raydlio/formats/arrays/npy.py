@@ -15,8 +15,7 @@ import numpy as np
 from raydlio.formats.base import Format, Shape, cut_short, too_few
 from raydlio.formats.common.reading import parsing, peek, skim
 from raydlio.formats.common.shapes import mean_shape
-from raydlio.formats.common.writing import gathered
-from raydlio.formats.noise import Noise
+from raydlio.formats.noise import Noise, gathered
 from raydlio.storage.base import Chunk, Source
 
 if TYPE_CHECKING:

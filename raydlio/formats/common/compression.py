@@ -8,8 +8,7 @@ from itertools import chain
 from typing import Any
 
 from raydlio.formats.common.reading import ChunkStream, SourceFile, parsing
-from raydlio.formats.common.writing import Sink
-from raydlio.formats.noise import CHUNK_BYTES
+from raydlio.formats.noise import CHUNK_BYTES, Sink
 from raydlio.storage.base import Chunk, Source
 
 MAGIC_BYTES = 12

@@ -13,8 +13,7 @@ from numpy.typing import NDArray
 
 from raydlio.errors import NotFoundError
 from raydlio.formats.base import Format, Shape, cut_short, too_few
-from raydlio.formats.common.cache import Cache
-from raydlio.formats.common.reading import read_span
+from raydlio.formats.common.reading import Cache, read_span
 from raydlio.formats.noise import Noise
 from raydlio.storage.base import Chunk, Source
 

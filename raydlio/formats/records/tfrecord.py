@@ -1,4 +1,7 @@
-"""TensorFlow's record files. Each record is a `tf.train.Example` with `image` and `size`."""
+"""TensorFlow's record files. Each record is a `tf.train.Example` with `image` and `size`.
+
+Its frame is a length and its checksum, the payload, and the payload's checksum.
+"""
 
 from __future__ import annotations
 
@@ -6,7 +9,7 @@ import contextlib
 import math
 import re
 from array import array
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -15,14 +18,10 @@ from numpy.typing import NDArray
 
 from raydlio.errors import NotFoundError
 from raydlio.formats.base import Count, Shape, cut_short, too_few
-from raydlio.formats.common.cache import Cache
 from raydlio.formats.common.compression import compressed, decompressed, method_of, sniffed
-from raydlio.formats.common.reading import SourceFile
+from raydlio.formats.common.reading import Cache, SourceFile
 from raydlio.formats.common.streams import FileContent, Mark, StreamFormat, is_generated
-from raydlio.formats.common.writing import varint
-from raydlio.formats.noise import CHUNK_BYTES, Noise
-from raydlio.formats.records import frames
-from raydlio.formats.records.frames import FRAMING_BYTES, HEADER_BYTES
+from raydlio.formats.noise import CHUNK_BYTES, Noise, varint
 from raydlio.storage.base import Chunk, Lane, Source
 from raydlio.units import MIB
 
@@ -33,6 +32,10 @@ MAX_INDEX_BYTES = 32 * MIB  # About two million records.
 
 Offsets = range | NDArray[np.int64]
 """Where each record begins, and then where the file ends."""
+
+HEADER_BYTES = 12
+FRAMING_BYTES = 16
+_WORTH_AN_ARRAY = 8  # With fewer frames in a chunk, a loop is faster than NumPy.
 
 
 class TfRecord(StreamFormat):
@@ -91,7 +94,7 @@ class TfRecord(StreamFormat):
                     offset += len(piece := memoryview(chunk)[at : at + CHUNK_BYTES])
                     yield piece
 
-        for more in frames.walk(source, slices(), 0, self.verify):
+        for more in walk(source, slices(), 0, self.verify):
             if more:
                 yield (found := found + more), content.file_offset(offset)
 
@@ -107,7 +110,7 @@ class TfRecord(StreamFormat):
             if len(offsets) <= total:
                 raise too_few(source, len(offsets) - 1, total)
             start, stop = int(offsets[first]), int(offsets[first + count])
-            ended = frames.walk(source, source.chunks(start, stop), start, self.verify)
+            ended = walk(source, source.chunks(start, stop), start, self.verify)
             before, needed = 0, count
         found = done = 0
         for more in ended:
@@ -126,13 +129,13 @@ class TfRecord(StreamFormat):
             raise cut_short(source, 0, "")
         if _is_gzip(header):
             chunks = decompressed(source, chunks, "gzip")
-        return frames.walk(source, chunks, 0, self.verify)
+        return walk(source, chunks, 0, self.verify)
 
     def _offsets(self, source: Source, header: bytes, *wanted: int) -> Offsets:
         """By arithmetic, if the first header recurs at the wanted records and at some others."""
-        frame = frames.frame_bytes(header)
+        frame = frame_bytes(header)
         if frame is None:
-            raise frames.bad_header(source, 0)
+            raise bad_header(source, 0)
         records, rest = divmod(source.size, frame)
         probes = sorted(i for i in {*(wanted or (1, records // 2)), records - 1} if 0 < i < records)
         if not rest and all(source.read(i * frame, HEADER_BYTES) == header for i in probes):
@@ -154,7 +157,7 @@ def _small_records(count: int, data_bytes: int, noise: Noise) -> Iterator[Chunk]
     before, after = _example(data_bytes)
     payload_bytes = len(before) + data_bytes + len(after)
     frame = payload_bytes + FRAMING_BYTES
-    before = frames.frame_header(payload_bytes) + before
+    before = frame_header(payload_bytes) + before
     per_block = max(1, CHUNK_BYTES // frame)
     for done in range(0, count, per_block):
         block = noise.take(min(per_block, count - done) * frame)
@@ -162,21 +165,21 @@ def _small_records(count: int, data_bytes: int, noise: Noise) -> Iterator[Chunk]
         rows[:, : len(before)] = np.frombuffer(before, np.uint8)
         rows[:, -4 - len(after) : -4] = np.frombuffer(after, np.uint8)
         starts = range(HEADER_BYTES, len(block), frame)
-        crcs = [frames.masked(extend(0, block[at : at + payload_bytes])) for at in starts]
+        crcs = [masked(extend(0, block[at : at + payload_bytes])) for at in starts]
         rows[:, -4:] = np.array(crcs, "<u4").view(np.uint8).reshape(-1, 4)
         yield block
 
 
 def _large_records(count: int, data_bytes: int, noise: Noise) -> Iterator[Chunk]:
     before, after = _example(data_bytes)
-    header = frames.frame_header(len(before) + data_bytes + len(after))
+    header = frame_header(len(before) + data_bytes + len(after))
     for _ in range(count):
         crc = extend(0, before)
         yield header + before
         for chunk in noise.chunks(data_bytes):
             crc = extend(crc, chunk)
             yield chunk
-        yield after + frames.masked(extend(crc, after)).to_bytes(4, "little")
+        yield after + masked(extend(crc, after)).to_bytes(4, "little")
 
 
 def _example(data_bytes: int) -> tuple[bytes, bytes]:
@@ -199,7 +202,7 @@ def _first_header(source: Source) -> bytes:
 
 def _is_gzip(header: bytes) -> bool:
     # A record's length can begin with gzip's magic number.
-    return header[0] == 0x1F and method_of(header) == "gzip" and not frames.frame_bytes(header)
+    return header[0] == 0x1F and method_of(header) == "gzip" and not frame_bytes(header)
 
 
 def _index_key(key: str) -> str:
@@ -234,10 +237,95 @@ def _uneven_offsets(source: Source, first_frame: int) -> NDArray[np.int64]:
     while (at := walked[-1]) < source.size:
         file.seek(at)
         header = file.read(HEADER_BYTES)
-        frame = frames.frame_bytes(header)
+        frame = frame_bytes(header)
         if frame is None and len(header) == HEADER_BYTES:
-            raise frames.bad_header(source, at)
+            raise bad_header(source, at)
         if frame is None or at + frame > source.size:
             raise cut_short(source, source.size, "ends inside a record")
         walked.append(at + frame)
     return np.frombuffer(walked, np.int64)
+
+
+def masked(crc: int) -> int:
+    return ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF
+
+
+def frame_header(payload_bytes: int) -> bytes:
+    length = payload_bytes.to_bytes(8, "little")
+    return length + masked(extend(0, length)).to_bytes(4, "little")
+
+
+def frame_bytes(header: bytes) -> int | None:
+    """The size of the frame that this header begins, or None if it is no header."""
+    length = int.from_bytes(header[:8], "little")
+    return length + FRAMING_BYTES if header == frame_header(length) else None
+
+
+def bad_header(source: Source, offset: int) -> Exception:
+    return source.damaged(f"has no valid TFRecord header at offset {offset:,}")
+
+
+def walk(source: Source, chunks: Iterable[Chunk], at: int, verify: bool) -> Iterator[int]:
+    """Follow the frames from offset `at`, and yield how many end in each chunk.
+
+    Raises unless the chunks end where a frame does.
+    """
+    header = partial = stored = b""
+    size = left = crc = 0  # `left` is what remains of the frame whose header has been read.
+    for chunk in chunks:
+        if left > len(chunk) and not verify:  # The middle of a large frame.
+            left -= len(chunk)
+            at += len(chunk)
+            yield 0
+            continue
+        view = memoryview(chunk)
+        position, end, ended = 0, len(view), 0
+        if 0 < left <= end < _WORTH_AN_ARRAY * size and not verify:
+            # The usual chunk: the end of a frame, and a few more with the same header.
+            position, left, ended = left, 0, 1
+            while view[position : position + HEADER_BYTES] == header:
+                position += size
+                if position > end:
+                    left = position - end
+                    break
+                ended += 1
+        while position < end:
+            if not left:
+                if size and not (verify or partial) and end - position >= _WORTH_AN_ARRAY * size:
+                    run = _equal_frames(view, position, header, size)
+                    ended += run
+                    position += run * size
+                piece = view[position : position + HEADER_BYTES - len(partial)]
+                partial += piece
+                position += len(piece)
+                if len(partial) < HEADER_BYTES:
+                    break
+                if partial != header:
+                    header, size = partial, frame_bytes(partial) or 0
+                    if not size:
+                        raise bad_header(source, at + position - HEADER_BYTES)
+                partial, left = b"", size - HEADER_BYTES
+            step = min(left, end - position)
+            if verify:
+                payload_end = position + max(0, min(step, left - 4))
+                crc = extend(crc, view[position:payload_end])
+                stored += view[payload_end : position + step]
+            position += step
+            left -= step
+            if not left:
+                if verify and masked(crc) != int.from_bytes(stored, "little"):
+                    start = at + position - size
+                    raise source.damaged(f"the record at offset {start:,} has a wrong checksum")
+                crc, stored = 0, b""
+                ended += 1
+        at += end
+        yield ended
+    if left or partial:
+        raise source.damaged(f"ends inside a record, at offset {at:,}")
+
+
+def _equal_frames(view: memoryview, position: int, header: bytes, size: int) -> int:
+    """How many whole frames in a row, from here, have this header."""
+    count = (len(view) - position) // size
+    differs = np.ndarray(count, "S12", view, position, (size,)) != header
+    return int(differs.argmax()) if differs.any() else count

@@ -10,8 +10,7 @@ from collections.abc import Iterator
 from raydlio.formats.base import Shape
 from raydlio.formats.common.compression import compressed
 from raydlio.formats.common.streams import FileContent, Mark, StreamFormat
-from raydlio.formats.common.writing import gathered
-from raydlio.formats.noise import Noise
+from raydlio.formats.noise import Noise, gathered
 from raydlio.storage.base import ALIGNMENT, Chunk, Source
 from raydlio.units import KIB, MIB
 

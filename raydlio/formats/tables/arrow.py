@@ -12,11 +12,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from raydlio.formats.base import Shape, cut_short
-from raydlio.formats.common.cache import Cache
-from raydlio.formats.common.reading import SourceFile, parsing
+from raydlio.formats.common.reading import Cache, SourceFile, parsing
 from raydlio.formats.common.streams import Mark, StreamFormat
-from raydlio.formats.common.writing import Sink
-from raydlio.formats.noise import Noise
+from raydlio.formats.noise import Noise, Sink
 from raydlio.storage.base import ALIGNMENT, Chunk, Source
 from raydlio.units import MIB
 

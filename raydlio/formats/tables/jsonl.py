@@ -13,8 +13,7 @@ from raydlio.errors import DatasetError
 from raydlio.formats.base import Shape
 from raydlio.formats.common.compression import compressed, sniffed
 from raydlio.formats.common.streams import FileContent, Mark, StreamFormat
-from raydlio.formats.common.writing import gathered
-from raydlio.formats.noise import CHUNK_BYTES, Noise
+from raydlio.formats.noise import CHUNK_BYTES, Noise, gathered
 from raydlio.storage.base import Chunk, Source
 from raydlio.units import MIB
 

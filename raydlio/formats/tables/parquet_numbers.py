@@ -12,8 +12,7 @@ from typing import Any
 import numpy as np
 from zlib_ng import zlib_ng
 
-from raydlio.formats.common.writing import varint
-from raydlio.formats.noise import CHUNK_BYTES, Noise
+from raydlio.formats.noise import CHUNK_BYTES, Noise, varint
 from raydlio.formats.tables import parquet_thrift as thrift
 from raydlio.formats.tables.parquet_pages import (
     CRC_BYTES,

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from raydlio.formats.common.writing import varint
+from raydlio.formats.noise import varint
 from raydlio.formats.tables import parquet_thrift as thrift
 from raydlio.formats.tables.parquet_thrift import Blank, Value, binary, boolean, i32, i64, struct
 from raydlio.units import MIB

@@ -14,15 +14,13 @@ from raydlio.config.workload import Workload
 from raydlio.errors import DatasetError, UsageError
 from raydlio.kinds.checkpoint import folder_tasks as tasks
 from raydlio.kinds.checkpoint import warnings
-from raydlio.kinds.checkpoint.marker import NAME, Marker, describe
 from raydlio.kinds.checkpoint.plan import CheckpointPlan, Layout
 from raydlio.kinds.checkpoint.rank import set_up_saves
-from raydlio.kinds.checkpoint.recipe import CheckpointRecipe
+from raydlio.kinds.checkpoint.recipe import MARKER_NAME, CheckpointRecipe, Marker, describe
 from raydlio.metrics.progress import Progress
 from raydlio.rank.workspace import remove_files
 from raydlio.results.base import ResultWarning
-from raydlio.runner.shared_storage import hosts_apart
-from raydlio.runner.storage import require_room, share_capabilities
+from raydlio.runner.storage import hosts_apart, require_room, share_capabilities
 from raydlio.runner.workspace import Workspace, sites_of
 from raydlio.storage.base import join_key
 from raydlio.storage.registry import storage_class
@@ -186,7 +184,7 @@ class CheckpointFolder:
         )
         if foreign := [key for each in found for key, f in each.items() if f and not f.ours]:
             names = {file.name for rank in range(group.ranks) for file in self.layout.files(rank)}
-            names.add(NAME)
+            names.add(MARKER_NAME)
             if in_the_way := sorted(key for key in foreign if key.partition("/")[2] in names):
                 raise DatasetError(
                     f"{self._uri(in_the_way[0])} exists, and raydlio did not write it",

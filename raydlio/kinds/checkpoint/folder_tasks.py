@@ -10,8 +10,7 @@ from typing import NamedTuple, TypeVar
 
 from raydlio.errors import NotFoundError, StorageError
 from raydlio.kinds.checkpoint.content import SIGNATURE_BYTES, signature
-from raydlio.kinds.checkpoint.marker import Marker, load_marker
-from raydlio.kinds.checkpoint.recipe import CheckpointRecipe
+from raydlio.kinds.checkpoint.recipe import CheckpointRecipe, Marker, load_marker
 from raydlio.rank.context import RankContext
 from raydlio.rank.pool import for_each
 from raydlio.rank.storage import flush_storage

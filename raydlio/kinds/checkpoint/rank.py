@@ -14,8 +14,8 @@ from time import perf_counter
 from raydlio.errors import DatasetError, NotFoundError
 from raydlio.kinds.checkpoint.content import CheckpointContent
 from raydlio.kinds.checkpoint.folder_tasks import storage_of
-from raydlio.kinds.checkpoint.marker import Marker
 from raydlio.kinds.checkpoint.plan import Layout
+from raydlio.kinds.checkpoint.recipe import Marker
 from raydlio.kinds.checkpoint.saver import FinishedSaves as FinishedSaves
 from raydlio.kinds.checkpoint.saver import Saver
 from raydlio.metrics.transfers import RankTransfer

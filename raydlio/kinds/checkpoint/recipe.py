@@ -1,21 +1,78 @@
-"""Tells raydlio's checkpoint files from anybody else's. Each file's first sector gives its seed."""
+"""A checkpoint's marker, and telling raydlio's checkpoint files from anybody else's.
+
+Each file's first sector gives its seed.
+"""
 
 from __future__ import annotations
 
 import json
 import re
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from functools import cached_property
+from typing import Any
 
 from raydlio.kinds.checkpoint.content import BLOCK_BYTES, SECTOR_BYTES, CheckpointContent, signature
-from raydlio.kinds.checkpoint.marker import NAME, parse_marker
+from raydlio.kinds.checkpoint.plan import Layout
 from raydlio.storage.base import Lane, Storage
-from raydlio.workspace.comparison import HEAD_BYTES, File, Match
-from raydlio.workspace.recipe import Recipe
+from raydlio.storage.documents import load_document
+from raydlio.workspace.recipe import HEAD_BYTES, File, Match, Recipe
 from raydlio.workspace.record import LeaseRecord
 
-_KEY = re.compile(rf"(?:(.*)/)?(global_epoch\d+_step\d+/(?:[^/]+\.pt|{NAME}))", re.DOTALL)
+MARKER_NAME = "raydlio-checkpoint.json"
+FORMAT_VERSION = 1
+
+_KEY = re.compile(rf"(?:(.*)/)?(global_epoch\d+_step\d+/(?:[^/]+\.pt|{MARKER_NAME}))", re.DOTALL)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Marker:
+    """The small file that appears in a checkpoint's folder once every rank has saved its part."""
+
+    format_version: int = FORMAT_VERSION
+    written_by: str
+    hosts: list[str]
+    run_started_at: str
+    seed: str
+    """Random for each run. With a file's key, it decides the file's bytes."""
+    files: int
+    bytes: int
+    fsync: bool
+    layout: dict[str, Any]
+
+    def differences(self, layout: Layout) -> list[str]:
+        return [
+            f"{key} is {self.layout.get(key)} there and {wanted} here"
+            for key, wanted in describe(layout).items()
+            if self.layout.get(key) != wanted
+        ]
+
+    def save(self, storage: Storage, checkpoint: str) -> None:
+        storage.write(f"{checkpoint}/{MARKER_NAME}", [self.text().encode()], sync=self.fsync)
+
+    def text(self) -> str:
+        return json.dumps(asdict(self), indent=2) + "\n"
+
+
+def describe(layout: Layout) -> dict[str, Any]:
+    """The settings that decide the files' names and sizes, as JSON gives them back."""
+    model = json.loads(json.dumps(asdict(layout.model)))
+    model["parallelism"]["data"] = layout.data
+    del model["name"]
+    for section in ("parallelism", "transformer"):
+        model |= {f"{section}.{key}": value for key, value in model.pop(section).items()}
+    keys = {f"model.{key}": value for key, value in model.items()}
+    return {"ranks": layout.ranks, "checkpoint.scale": layout.scale, **keys}
+
+
+def load_marker(storage: Storage, checkpoint: str) -> Marker | None:
+    hint = "Delete that one file, and save the checkpoint again."
+    return load_document(storage, f"{checkpoint}/{MARKER_NAME}", FORMAT_VERSION, parse_marker, hint)
+
+
+def parse_marker(content: dict[str, Any]) -> Marker:
+    content["layout"] = dict(content["layout"])
+    return Marker(**content)
 
 
 @dataclass(frozen=True)
@@ -29,7 +86,7 @@ class CheckpointRecipe(Recipe):
     def match(self, file: File) -> Match:
         if not (size := file.status.size_bytes):
             return file.stub()
-        if file.key.endswith(f"/{NAME}"):
+        if file.key.endswith(f"/{MARKER_NAME}"):
             return Match.WHOLE if _is_marker(file.small_content()) else Match.FOREIGN
         sector, start = file.head(SECTOR_BYTES), signature(file.key)
         if not sector.startswith(start[:size]):
@@ -51,7 +108,7 @@ class CheckpointRecipe(Recipe):
         return folder in self._checkpoints
 
     def markers(self) -> Sequence[str]:
-        return [f"{name}/{NAME}" for name in self.checkpoints]
+        return [f"{name}/{MARKER_NAME}" for name in self.checkpoints]
 
     def is_part_of(self, other: Recipe) -> bool:
         return isinstance(other, CheckpointRecipe) and self._checkpoints <= other._checkpoints
@@ -64,13 +121,13 @@ class CheckpointRecipe(Recipe):
     def recover(cls, storage: Storage, clues: Collection[str]) -> Iterator[LeaseRecord]:
         """DeepSpeed's and DLIO's own checkpoints have the same names."""
         found: set[str] = set()
-        for key in sorted(clues, key=lambda key: not key.endswith(NAME)):
+        for key in sorted(clues, key=lambda key: not key.endswith(MARKER_NAME)):
             name, _, last = key.partition("/")
             if name in found or not ((status := storage.status(key)) and status.is_regular):
                 continue
-            if last == NAME or _is_signed(storage, key, status.size_bytes):
+            if last == MARKER_NAME or _is_signed(storage, key, status.size_bytes):
                 found.add(name)
-                yield cls([name]).recovered(status.modified_at if last == NAME else None)
+                yield cls([name]).recovered(status.modified_at if last == MARKER_NAME else None)
 
     @cached_property
     def _checkpoints(self) -> frozenset[str]:

@@ -14,8 +14,8 @@ from raydlio.dataset.writer import watched
 from raydlio.errors import StorageError
 from raydlio.kinds.checkpoint.content import CheckpointContent, blocks
 from raydlio.kinds.checkpoint.figures import Overlap
-from raydlio.kinds.checkpoint.marker import NAME, Marker
 from raydlio.kinds.checkpoint.plan import Layout, checkpoint_name
+from raydlio.kinds.checkpoint.recipe import MARKER_NAME, Marker
 from raydlio.metrics.transfers import RankTransfer
 from raydlio.rank import limits
 from raydlio.rank.context import RankContext
@@ -142,7 +142,7 @@ class Saver:
     def write_marker(self, name: str) -> None:
         if name and self._writes_markers:
             with self._busy(name):
-                if self._storage.exists(key := f"{name}/{NAME}"):
+                if self._storage.exists(key := f"{name}/{MARKER_NAME}"):
                     raise self._appeared(key)
                 self._marker.save(self._storage, name)
 

@@ -17,8 +17,7 @@ from raydlio.kinds.kvcache.store import ChunkStore, Traffic
 from raydlio.kinds.kvcache.workers import Workers
 from raydlio.metrics.reads import ReadCounters, ReadLog
 from raydlio.rank.context import RankContext
-from raydlio.rank.kernel import StorageMeter
-from raydlio.rank.recorder import Recorder
+from raydlio.rank.kernel import Recorder, StorageMeter
 from raydlio.storage.base import Lane, StorageOptions
 
 _ADMITTED = 32  # The requests that an accelerator works on at once. The others queue.

@@ -11,8 +11,8 @@ from dataclasses import dataclass, field
 from time import perf_counter
 
 from raydlio.errors import DatasetError, NotFoundError, StorageError
-from raydlio.kinds.kvcache.content import CacheContent, WrongBytesError
 from raydlio.kinds.kvcache.plan import KvCachePlan
+from raydlio.kinds.kvcache.recipe import CacheContent, WrongBytesError
 from raydlio.kinds.kvcache.workers import Workers
 from raydlio.metrics.reads import ReadLog
 from raydlio.storage.base import Lane, ReplacedError, Storage, WriteRaceError

@@ -7,8 +7,7 @@ from dataclasses import replace
 from raydlio.config.settings import verb
 from raydlio.errors import UsageError
 from raydlio.kinds.model_load.driver import ModelLoad
-from raydlio.kinds.model_load.presets import preset_shards
-from raydlio.kinds.model_load.recipe import ModelRecipe
+from raydlio.kinds.model_load.presets import ModelRecipe, preset_shards
 from raydlio.kinds.model_load.result import ModelLoadResult
 from raydlio.kinds.model_load.settings import ModelLoadSettings, ReplicaSearchSettings
 from raydlio.kinds.model_load.view import during, plan_summary, view

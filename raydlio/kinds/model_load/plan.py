@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from typing import Literal
 
 from raydlio.config.host_plan import HostPlan
-from raydlio.formats.safetensors_header import LENGTH_BYTES
-from raydlio.kinds.model_load.files import ModelFile
+from raydlio.formats.arrays.safetensors import LENGTH_BYTES
+from raydlio.kinds.model_load.rank import ModelFile
 from raydlio.rank.bulk_reading import ByteRange
 from raydlio.units import KIB
 

@@ -12,7 +12,7 @@ from raydlio.dataset.size import require_modest_spread
 from raydlio.errors import ConfigError
 from raydlio.kinds.training.read_plan import Reading, plan_reading
 from raydlio.kinds.training.sizing import min_num_files_train
-from raydlio.metrics.step_merging import block_steps
+from raydlio.metrics.records import block_steps
 from raydlio.units import counted
 
 _METHOD = 2

@@ -16,8 +16,7 @@ from raydlio.kinds.training.steps import StepRecorder, accelerator_for, step_loo
 from raydlio.metrics.reads import ReadLog
 from raydlio.metrics.records import EpochCounters
 from raydlio.rank.context import RankContext
-from raydlio.rank.kernel import CpuMeter, StorageMeter, peak_memory_bytes
-from raydlio.rank.recorder import Recorder
+from raydlio.rank.kernel import CpuMeter, Recorder, StorageMeter, peak_memory_bytes
 from raydlio.storage import page_cache
 from raydlio.storage.base import Lane, Storage, StorageOptions
 

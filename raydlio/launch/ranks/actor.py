@@ -14,7 +14,7 @@ from typing import Any
 import ray
 from ray import cloudpickle
 
-from raydlio.collective.listener import Endpoint, Listener
+from raydlio.collective.topology import Endpoint, Listener
 from raydlio.collective.tree import Membership
 from raydlio.config.environment import Environment
 from raydlio.errors import RaydlioError

@@ -8,7 +8,7 @@ import ray.util.collective as collective
 from ray.util.collective.backend_registry import register_collective_backend
 from ray.util.collective.collective_group.base_collective_group import BaseGroup
 
-from raydlio.collective.listener import Listener
+from raydlio.collective.topology import Listener
 from raydlio.collective.tree import Membership, SocketTree
 
 BACKEND = "RAYDLIO"

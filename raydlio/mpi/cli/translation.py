@@ -14,8 +14,7 @@ from raydlio.config.flags import given_flags
 from raydlio.errors import UsageError
 from raydlio.launch.options import Launch
 from raydlio.mpi.cli.flags import only_one
-from raydlio.mpi.driver.allocations import expanded
-from raydlio.mpi.driver.launcher_settings import decides_placement
+from raydlio.mpi.driver.launcher_settings import decides_placement, expanded
 from raydlio.mpi.driver.placement import RankPlacement, Wishes, settle
 from raydlio.mpi.driver.request import HYDRA_TAG, OPEN_MPI_TAG, Program, ProgramRequest, Streams
 from raydlio.mpi.host.variables import is_private

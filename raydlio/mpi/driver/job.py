@@ -7,36 +7,44 @@ import os
 import re
 import secrets
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from raydlio.config.environment import Environment, collect_environment
 from raydlio.errors import ClusterError, RaydlioError, UsageError
 from raydlio.launch.options import Launch
 from raydlio.metrics.health import named
 from raydlio.metrics.progress import Observer
-from raydlio.mpi.driver import environment
 from raydlio.mpi.driver.hosts import HostChoice, RankLayout
-from raydlio.mpi.driver.listings import layout_listing
 from raydlio.mpi.driver.mapping import overloaded_hosts
 from raydlio.mpi.driver.monitor import Monitor, status_requests
-from raydlio.mpi.driver.reachability import ConnectionAttempt, peers_of, usable_interfaces
 from raydlio.mpi.driver.relay import NotesOnly, Relay
 from raydlio.mpi.driver.request import Execution, ProgramRequest
-from raydlio.mpi.driver.roster import Roster
+from raydlio.mpi.driver.roster import Roster, number_ranges
 from raydlio.mpi.host import tasks
 from raydlio.mpi.host.messages import HostJob, ProgramCommand, World
+from raydlio.mpi.host.tasks import Readiness
+from raydlio.mpi.host.variables import is_private
+from raydlio.mpi.pmi.network import ConnectionAttempt, peers_of, usable_interfaces
+from raydlio.output.text import table
 from raydlio.runner.session import session
 
 if TYPE_CHECKING:
     from raydlio.launch.ranks.group import RankGroup
+
+# MPI's own settings, which mpirun or Hydra would pass on, and the sizes of thread pools.
+_MPI_PREFIXES = ("OMPI_", "PMIX_MCA_", "MPICH_", "MPIR_CVAR_", "I_MPI_", "MV2_", "MVP_", "FI_")
+_MORE_PREFIXES = ("UCX_", "PSM2_", "PSM3_", "MPI4PY_", "OMP_")
+_THREADS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
+_SEARCH_PATHS = ("PATH", "LD_LIBRARY_PATH", "PYTHONPATH")
 
 
 def run_job(request: ProgramRequest, launch: Launch) -> Execution:
     notes = launch.progress if isinstance(launch.progress, Observer) else NotesOnly()
     for text in request.placement.notes:
         notes.note(text)
-    exports = environment.resolved_exports(launch.env, launch.env_file, notes.note)
+    exports = resolved_exports(launch.env, launch.env_file, notes.note)
     choice = HostChoice(request, replace(launch, env=exports))
     with status_requests() as status_is_wanted, session(choice.launch) as current:
         try:
@@ -108,7 +116,7 @@ class _Job:
         sent = {
             "MASTER_ADDR": first.address,
             "MASTER_PORT": str(first.free_port),
-            **(environment.mpi_settings() if request.mpi else {}),
+            **(mpi_settings() if request.mpi else {}),
             **self._group.environment.values,
             **request.variables,
         }
@@ -122,7 +130,7 @@ class _Job:
                 for program in request.programs
             ],
             folder=_working_directory(),
-            search_paths=environment.search_paths() if request.mpi else {},
+            search_paths=search_paths() if request.mpi else {},
             prefix=os.path.abspath(request.prefix) if request.prefix else None,
             mpi=request.mpi,
             interface=self._group.launch.interface,
@@ -206,3 +214,55 @@ def _working_directory() -> str:
         return os.getcwd()
     except FileNotFoundError:
         return ""
+
+
+def mpi_settings() -> dict[str, str]:
+    return {
+        name: value
+        for name, value in os.environ.items()
+        if name in _THREADS
+        or (name.startswith(_MPI_PREFIXES + _MORE_PREFIXES) and not is_private(name))
+    }
+
+
+def search_paths() -> dict[str, list[str]]:
+    """So that `python` is the one of the environment in which the user typed the command."""
+    return {name: os.environ[name].split(":") for name in _SEARCH_PATHS if name in os.environ}
+
+
+def resolved_exports(
+    exports: Sequence[str] | Mapping[str, str],
+    env_file: str | os.PathLike[str] | None,
+    note: Callable[[str], None],
+) -> Sequence[str] | Mapping[str, str]:
+    """As in mpirun, `NAME*` matches by prefix, and a variable that is not set is skipped."""
+    if isinstance(exports, Mapping) or not exports:
+        return exports
+    known = {**os.environ, **collect_environment(env_file=env_file).values}
+    resolved = []
+    for word in [exports] if isinstance(exports, str) else exports:
+        if not word.removesuffix("*").isidentifier() or word in known:
+            resolved.append(word)
+        elif word.endswith("*") and (names := [n for n in known if n.startswith(word[:-1])]):
+            resolved += filter(str.isidentifier, names)
+        else:
+            # `-x $SECRET` in place of `-x SECRET` puts the value where the name should be.
+            shown = Environment({k: v for k, v in known.items() if v == word}).redact(word)
+            note(f"note: -x {shown}: no such variable is set, so the ranks get none")
+    return resolved
+
+
+def layout_listing(layout: RankLayout, readiness: dict[str, Readiness]) -> str:
+    rows = [
+        (str(rank), seat.host, number_ranges(seat.cpus) if seat.cpus else "all")
+        for rank, seat in enumerate(layout.seats)
+    ]
+    lines = [table([("RANK", "HOST", "CPUS"), *rows])]
+    for host, ready in readiness.items():
+        offers = ["PMI-1"] * ready.pmi + [f"PMIx from {ready.libpmix}"] * bool(ready.libpmix)
+        if library := ready.library:
+            guess = "perhaps " if library.is_guess else ""
+            lines.append(f"{host}: {' and '.join(offers)}, for {guess}{library.path}")
+        elif offers:
+            lines.append(f"{host}: {' and '.join(offers)}; no MPI library was found")
+    return "\n".join(lines)

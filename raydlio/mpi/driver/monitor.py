@@ -5,20 +5,21 @@ from __future__ import annotations
 import contextlib
 import math
 import signal
+import textwrap
 import threading
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from raydlio.errors import Interrupted, RaydlioError
-from raydlio.mpi.driver.listings import status_listing
 from raydlio.mpi.driver.relay import InputFeed, Relay
 from raydlio.mpi.driver.request import TIMED_OUT, Execution, ProgramRequest, RankExit
-from raydlio.mpi.driver.roster import Roster
+from raydlio.mpi.driver.roster import Roster, rank_list
 from raydlio.mpi.host import tasks
 from raydlio.mpi.host.messages import Fault, Order
+from raydlio.output.text import table
 from raydlio.units import KIB, MIB
 
 if TYPE_CHECKING:
@@ -225,3 +226,22 @@ def status_requests() -> Iterator[threading.Event]:
         yield arrived
     finally:
         signal.signal(signal.SIGUSR1, signal.SIG_DFL if before is None else before)
+
+
+def status_listing(statuses: Sequence[RankExit]) -> str:
+    rows, stacks = [], defaultdict[str, list[int]](list)
+    for each in statuses:
+        cpu = "" if each.cpu_percent is None else f"{each.cpu_percent:.0f}%"
+        rows.append((str(each.rank), each.host, str(each.pid or ""), cpu, each.process, each.state))
+        if each.pid:
+            stacks[each.stack].append(each.rank)
+    lines = [table([("RANK", "HOST", "PID", "CPU", "PROCESS", "STATE"), *rows])]
+    for stack, ranks in stacks.items():
+        if stack:
+            lines += [f"Stack of {rank_list(ranks)}:", textwrap.indent(stack, "  ")]
+    if "" in stacks:
+        lines.append(
+            f"No stack of {rank_list(stacks[''])}: that needs py-spy, eu-stack or gdb on the host, "
+            "permission to trace, and time."
+        )
+    return "\n".join(lines)

@@ -12,8 +12,7 @@ from itertools import groupby
 from raydlio.config.hosts import HostEntry, file_entries, list_entries, merged
 from raydlio.errors import UsageError
 from raydlio.launch.ssh import state as ssh_state
-from raydlio.mpi.driver.allocations import SCHEDULERS
-from raydlio.mpi.driver.launcher_settings import Setting, settings_by_priority
+from raydlio.mpi.driver.launcher_settings import SCHEDULERS, Setting, settings_by_priority
 from raydlio.mpi.driver.policies import Policy, parse_policy
 
 

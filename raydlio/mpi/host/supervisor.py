@@ -21,7 +21,7 @@ import traceback
 from collections.abc import Callable, Iterator
 from functools import partial
 
-from raydlio.mpi.host.child import Child, shell_status
+from raydlio.mpi.host.child import Child, InputStream, OutputStream, shell_status
 from raydlio.mpi.host.messages import (
     Channel,
     Ended,
@@ -33,7 +33,6 @@ from raydlio.mpi.host.messages import (
     Logged,
     Order,
 )
-from raydlio.mpi.host.streams import InputStream, OutputStream
 from raydlio.mpi.host.variables import place_variables
 from raydlio.mpi.pmi.services import MpiServices
 from raydlio.rank.descendants import adopt_orphans, end_descendants

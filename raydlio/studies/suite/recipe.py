@@ -8,9 +8,8 @@ from dataclasses import dataclass
 from raydlio.rank.cleaning import SUITES_DATA
 from raydlio.runner.benchmark import benchmarks
 from raydlio.storage.base import Storage
-from raydlio.workspace.comparison import File, Match
 from raydlio.workspace.file_list import NAME, FileList, clue_named, listed_names
-from raydlio.workspace.recipe import Recipe
+from raydlio.workspace.recipe import File, Match, Recipe
 from raydlio.workspace.record import LeaseRecord
 
 

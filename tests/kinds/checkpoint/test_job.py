@@ -12,8 +12,8 @@ import pytest
 
 import raydlio
 from raydlio import ConfigError, DatasetError, StorageError, UsageError, Workload
-from raydlio.kinds.checkpoint.marker import NAME
 from raydlio.kinds.checkpoint.plan import Layout
+from raydlio.kinds.checkpoint.recipe import MARKER_NAME
 from raydlio.kinds.checkpoint.settings import CheckpointSettings
 from raydlio.output.terminal import summary
 from raydlio.storage.base import partial_name
@@ -58,7 +58,7 @@ def test_what_is_planned_is_saved_and_loaded_from_storage(tmp_path, odirect):
     assert result.transfers["operation"].to_pylist() == ["save"] * 4 + ["load"] * 4
     assert codes(result) == []
     assert "2 loads of" in summary(result)
-    marker = json.loads((tmp_path / FIRST / NAME).read_text())
+    marker = json.loads((tmp_path / FIRST / MARKER_NAME).read_text())
     assert (marker["bytes"], marker["hosts"]) == (figures.bytes, ["h1:2"])
 
 
@@ -82,14 +82,14 @@ def test_no_marker_and_no_time_until_the_last_rank_has_finished(tmp_path, monkey
         if key == OPTIMIZER:
             eventually((tmp_path / OPTIMIZER.replace("rank_1", "rank_0")).exists)
             threading.Event().wait(0.3)
-            seen.append((tmp_path / FIRST / NAME).exists())
+            seen.append((tmp_path / FIRST / MARKER_NAME).exists())
         return write(storage, key, chunks, **options)
 
     monkeypatch.setattr(PosixStorage, "write", late)
     (save,) = run_checkpoints(tmp_path, writes=1, reads=0).checkpoint.saves
     assert seen == [False]
     assert save.duration_s > 0.3
-    assert (tmp_path / FIRST / NAME).exists()
+    assert (tmp_path / FIRST / MARKER_NAME).exists()
 
 
 @pytest.mark.parametrize("fsync", [False, True])
@@ -176,8 +176,8 @@ def test_a_file_left_from_another_run_is_found(saved):
     [
         (lambda folder: os.truncate(folder / OPTIMIZER, 1000), "has 1,000 bytes"),
         (lambda folder: (folder / OPTIMIZER).unlink(), "optim_states.pt is missing on h1"),
-        (lambda folder: (folder / FIRST / NAME).unlink(), "is unfinished"),
-        (lambda folder: (folder / FIRST / NAME).write_text("[]"), "json is damaged"),
+        (lambda folder: (folder / FIRST / MARKER_NAME).unlink(), "is unfinished"),
+        (lambda folder: (folder / FIRST / MARKER_NAME).write_text("[]"), "json is damaged"),
         (lambda folder: shutil.rmtree(folder / FIRST), "step1 is missing"),
         (shutil.rmtree, "no such folder"),
     ],
@@ -235,7 +235,7 @@ def test_a_second_run_replaces_only_raydlios_own_files(saved):
     (saved / FIRST / partial_name()).write_text("left by an interrupted run")
     run_checkpoints(saved, writes=1, group=ThreadGroup(1))
     after = {key: data for key, data in contents(saved).items() if not key.startswith(".raydlio/")}
-    ours = {NAME, *(file.name for file in Layout.of(small(), 1).files(0))}
+    ours = {MARKER_NAME, *(file.name for file in Layout.of(small(), 1).files(0))}
     assert after.keys() == others.keys() | {f"{FIRST}/{name}" for name in ours}
     assert others.items() <= after.items()
 

@@ -11,8 +11,8 @@ from raydlio.config.locations import Location
 from raydlio.kinds.checkpoint import rank as tasks
 from raydlio.kinds.checkpoint import saver
 from raydlio.kinds.checkpoint.folder import CheckpointFolder
-from raydlio.kinds.checkpoint.marker import NAME, Marker
 from raydlio.kinds.checkpoint.plan import plan_checkpoint
+from raydlio.kinds.checkpoint.recipe import MARKER_NAME, Marker
 from raydlio.runner.workspace import Workspace
 from raydlio.storage.posix import PosixStorage
 from tests.support.checkpoints import small
@@ -54,7 +54,7 @@ def save_after(context, step):
 
 
 def markers(folder):
-    return sorted(path.parent.name[-1] for path in folder.rglob(NAME))
+    return sorted(path.parent.name[-1] for path in folder.rglob(MARKER_NAME))
 
 
 def test_training_goes_on_beside_a_save_and_waits_only_at_the_next(group, tmp_path, monkeypatch):

@@ -10,11 +10,11 @@ from safetensors import safe_open
 from safetensors.numpy import save_file
 
 import raydlio
-from raydlio.formats.safetensors_header import Tensor
+from raydlio.formats.arrays.safetensors import Tensor
 from raydlio.kinds.model_load import presets
 from raydlio.kinds.model_load.driver import ModelLoad
-from raydlio.kinds.model_load.files import INDEX, ModelFile
 from raydlio.kinds.model_load.plan import ranges_of, smaller_counts
+from raydlio.kinds.model_load.rank import INDEX, ModelFile
 from raydlio.kinds.model_load.settings import ModelLoadSettings
 from raydlio.output.terminal import summary
 from raydlio.storage.posix import PosixSource, PosixStorage

@@ -10,8 +10,8 @@ from raydlio.dataset.shards import PatternFiles
 from raydlio.kinds.training import rank as loop
 from raydlio.kinds.training.figures import phase_figures
 from raydlio.kinds.training.read_plan import plan_reading
+from raydlio.kinds.training.steps import Accelerator
 from raydlio.metrics.records import steps_table
-from raydlio.rank.accelerator import Accelerator
 from raydlio.rank.activity import Activity
 from raydlio.rank.context import RankContext
 from raydlio.storage.base import StorageOptions
@@ -56,7 +56,7 @@ class Clock:
 @pytest.fixture
 def clock(monkeypatch):
     clock = Clock()
-    monkeypatch.setattr("raydlio.rank.accelerator.sleep", clock.sleep)
+    monkeypatch.setattr("raydlio.kinds.training.steps.sleep", clock.sleep)
     for module in ("rank.accelerator", "kinds.training.steps"):
         monkeypatch.setattr(f"raydlio.{module}.perf_counter", lambda: clock.now)
     return clock

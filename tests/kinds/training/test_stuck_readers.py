@@ -8,7 +8,7 @@ import pytest
 from raydlio.dataset.shards import Piece
 from raydlio.errors import StorageError
 from raydlio.kinds.training.loaders.interleave import Interleave
-from raydlio.kinds.training.loaders.pool import Pool
+from raydlio.kinds.training.loaders.models import Pool
 from raydlio.kinds.training.loaders.source import Readers
 from raydlio.kinds.training.loaders.workers import FetchingWorker, WorkerLoader
 from raydlio.storage.base import Lane

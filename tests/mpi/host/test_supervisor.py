@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 from raydlio.mpi.host import tasks
+from raydlio.mpi.host.child import MAX_LINE_BYTES
 from raydlio.mpi.host.messages import Ended, Fault, HostJob, Order, ProgramCommand, World
-from raydlio.mpi.host.streams import MAX_LINE_BYTES
 from raydlio.rank.context import RankContext
 from raydlio.rank.scratch import new_folder
 from raydlio.units import KIB

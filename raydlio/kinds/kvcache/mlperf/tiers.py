@@ -10,8 +10,8 @@ from time import perf_counter
 
 import numpy as np
 
-from raydlio.kinds.kvcache.content import CacheContent
 from raydlio.kinds.kvcache.mlperf.pattern import Option
+from raydlio.kinds.kvcache.recipe import CacheContent
 from raydlio.kinds.kvcache.workers import Workers
 from raydlio.storage.base import Lane, Storage
 from raydlio.units import GIB, MIB

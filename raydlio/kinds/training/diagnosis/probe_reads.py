@@ -7,8 +7,7 @@ from dataclasses import dataclass
 from time import perf_counter
 
 from raydlio.dataset.shards import Piece, Shard
-from raydlio.kinds.training.loaders.dealing import cut
-from raydlio.kinds.training.loaders.reader import PieceReader
+from raydlio.kinds.training.loaders.reader import PieceReader, cut
 from raydlio.kinds.training.rank import Trainer
 from raydlio.kinds.training.read_plan import Reading
 from raydlio.metrics.usage import CpuCounters

@@ -7,11 +7,15 @@ from functools import partial
 from itertools import pairwise
 
 from raydlio.dataset.shards import Piece, Shard
-from raydlio.kinds.training.loaders.dealing import batches, cut, round_robin
 from raydlio.kinds.training.loaders.interleave import Interleave
-from raydlio.kinds.training.loaders.pool import Pool
-from raydlio.kinds.training.loaders.reader import PieceReader
-from raydlio.kinds.training.loaders.source import BatchSource, Read, Readers, left_unread
+from raydlio.kinds.training.loaders.reader import PieceReader, batches, cut, round_robin
+from raydlio.kinds.training.loaders.source import (
+    BatchSource,
+    Read,
+    Readers,
+    ThreadedSource,
+    left_unread,
+)
 from raydlio.kinds.training.loaders.workers import (
     FetchingWorker,
     FileAheadWorker,
@@ -136,3 +140,53 @@ class _RowGroups:
 
     def _read_footer(self, piece: Piece, lane: Lane) -> Iterable[int]:
         return self._reader.block_starts(piece, lane, self._fresh)[:: self._groups_per_read]
+
+
+class Pool(ThreadedSource):
+    """`reader.delivery=any`: threads share all reads, and whatever has arrived makes a batch."""
+
+    def __init__(
+        self, readers: Readers, pieces: Iterable[Piece], batch_size: int, ahead_samples: int
+    ) -> None:
+        super().__init__(readers, batch_size, ahead_samples)
+        self._pieces = iter(pieces)
+        self._claimed = 0  # Samples that are ready, plus one for each read under way.
+        self._allowed = self._limit
+        self._room = self.wakeup()
+        for lane in readers.lanes:
+            self.add_thread(self._work, lane)
+
+    def _advance(self) -> None:
+        if self._limit > self._allowed:
+            self._allowed = self._limit
+            self._room.notify(self._limit - self._claimed)
+
+    def _claim(self) -> bool:
+        """With the lock held, wait for room for one more sample."""
+        while self._claimed >= self._limit and not self.closed:
+            self._room.wait()
+        self._claimed += 1
+        return not self.closed
+
+    def _work(self, lane: Lane) -> None:
+        lock, read = self.lock, self.readers.read
+        # Take a piece before claiming room for it. Otherwise a reader that finds no piece left
+        # would exit holding room that another needs.
+        with lock:
+            piece = next(self._pieces, None)
+            if piece is None or not self._claim():
+                return
+        while current := piece:
+            left = current.samples
+            for samples in read(current, lane):
+                left -= samples
+                with lock:
+                    self._ready += samples
+                    self._claimed += samples - 1
+                    self.progressed()
+                    if not left:
+                        piece = next(self._pieces, None)
+                    if piece and not self._claim():
+                        return
+            if left:
+                raise left_unread(current.key, left)

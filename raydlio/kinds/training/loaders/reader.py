@@ -1,12 +1,17 @@
-"""A format on a storage: how one rank reads the pieces of its shard."""
+"""How one rank reads its shard: a format on a storage, and each worker's share of the pieces.
+
+The shard is divided lazily, so that no list of its files is kept.
+"""
 
 from __future__ import annotations
 
 import threading
 import zlib
+from collections import deque
 from collections.abc import Generator, Iterable, Iterator, Sequence
-from itertools import chain
+from itertools import chain, cycle
 from time import perf_counter, sleep
+from typing import TypeVar
 
 import numpy as np
 
@@ -16,11 +21,14 @@ from raydlio.dataset.permutation import Permutation
 from raydlio.dataset.shards import Piece
 from raydlio.formats.base import Format
 from raydlio.formats.registry import open_format
-from raydlio.kinds.training.loaders.dealing import cut
-from raydlio.kinds.training.loaders.eviction import CacheControl
 from raydlio.kinds.training.read_plan import maps_files
 from raydlio.rank.context import RankContext
 from raydlio.storage.base import Lane, Source, Storage
+
+_FILES_PER_STRIDE = 128  # Sample this many files, then as many of every second one, and so on.
+_LONGEST_STRIDE = 61
+
+Item = TypeVar("Item")
 
 
 class PieceReader:
@@ -115,3 +123,122 @@ def read_mapped(file_format: Format, source: Source, piece: Piece, seed: int) ->
     for _, ends_a_sample in zip(source.touch(chain.from_iterable(samples)), ends, strict=True):
         if ends_a_sample:
             yield 1
+
+
+class CacheControl:
+    """Keeps one rank's files out of the page cache for an epoch, and opens none ahead of its read.
+
+    A pass over the files before the epoch would leave their metadata cached, and so hide the cost
+    of looking them up. Instead a reader drops a file's pages through the descriptor that it reads
+    with: on opening it, in case another program left some, and when done with it.
+
+    It also samples how much of a file was cached as it was opened.
+    """
+
+    def __init__(self, evicts: bool, samples: bool) -> None:
+        self._evicts, self._samples = evicts, samples
+        self._lock = threading.Lock()
+        self._unread: dict[str, int] = {}
+        """For each file that is read in parts, how many of its samples are still unread."""
+        self._until_sample = self._sampled = 0
+        self._sampled_bytes = self._cached_bytes = 0.0
+
+    @property
+    def cached_share(self) -> float | None:
+        return self._cached_bytes / self._sampled_bytes if self._sampled_bytes else None
+
+    def opened(self, source: Source, piece: Piece) -> None:
+        if piece.samples == piece.file_samples and piece.key not in self._unread:
+            self._until_sample -= 1
+            if self._evicts or self._until_sample <= 0:
+                self._first_opened(source)
+            return
+        with self._lock:  # The other parts' readers must not get ahead of the eviction.
+            if piece.key not in self._unread:
+                self._unread[piece.key] = piece.file_samples
+                self._until_sample -= 1
+                self._first_opened(source)
+
+    def finished(self, source: Source, piece: Piece) -> None:
+        if piece.key in self._unread:
+            with self._lock:
+                if (unread := self._unread.pop(piece.key, 0) - piece.samples) > 0:
+                    self._unread[piece.key] = unread
+                    return
+        if self._evicts:
+            source.release()
+
+    def _first_opened(self, source: Source) -> None:
+        began = perf_counter()
+        if self._evicts:
+            source.evict()
+        if self._until_sample <= 0:
+            stride = min(1 + self._sampled // _FILES_PER_STRIDE, _LONGEST_STRIDE)
+            self._until_sample, self._sampled = stride, self._sampled + 1
+            if self._samples and (share := source.cached_share()) is not None:
+                self._sampled_bytes += stride * source.size
+                self._cached_bytes += stride * source.size * share
+        source.lane.opened_at += perf_counter() - began  # This is not the storage's time.
+
+
+def round_robin(items: Iterable[Item], workers: int) -> list[Iterator[Item]]:
+    """Worker k gets items k, k + workers and so on. Each may iterate on a thread of its own."""
+    if workers == 1:
+        return [iter(items)]
+    queues: list[deque[Item]] = [deque() for _ in range(workers)]
+    assignments, lock = zip(items, cycle(queues)), threading.Lock()
+
+    def draw(mine: deque[Item]) -> Iterator[Item]:
+        while True:
+            if not mine:
+                with lock:
+                    if not mine:
+                        for item, queue in assignments:
+                            queue.append(item)
+                            if queue is mine:
+                                break
+                        else:
+                            return
+            yield mine.popleft()
+
+    return [draw(queue) for queue in queues]
+
+
+def batches(shard: Iterable[Piece], batch_size: int, cut_files: bool) -> Iterator[list[Piece]]:
+    """The pieces to read for each batch.
+
+    Without `cut_files`, a file is read whole for the batch that holds its first sample.
+    """
+    batch: list[Piece] = []
+    filled = 0
+    for piece in shard:
+        filled += piece.samples
+        if filled < batch_size:
+            batch.append(piece)
+            continue
+        rest: Piece | None = piece
+        while filled >= batch_size:
+            filled -= batch_size
+            if rest and cut_files and filled:
+                samples = rest.samples - filled
+                batch.append(rest._replace(samples=samples))
+                rest = rest._replace(first=rest.first + samples, samples=filled)
+            elif rest:
+                batch.append(rest)
+                rest = None
+            yield batch
+            batch = []
+        if rest:
+            batch.append(rest)
+
+
+def cut(piece: Piece, edges: Iterable[int]) -> Iterator[Piece]:
+    """Split the piece at these sample numbers of its file, which are in ascending order."""
+    first, stop = piece.first, piece.first + piece.samples
+    for edge in edges:
+        if edge >= stop:
+            break
+        if edge > first:
+            yield Piece(piece.key, first, edge - first, piece.file_samples)
+            first = edge
+    yield Piece(piece.key, first, stop - first, piece.file_samples)

@@ -1,11 +1,13 @@
-"""What jpeg and png share. Either reads both kinds, since real datasets misname some files."""
+"""JPEG and PNG. Either format reads both kinds, since real datasets misname some files."""
 
 from __future__ import annotations
 
 import math
+import struct
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, ClassVar
 
+import numpy as np
 from zlib_ng import zlib_ng
 
 from raydlio.errors import ConfigError
@@ -13,7 +15,7 @@ from raydlio.formats.base import Format, Shape, cut_short, too_few
 from raydlio.formats.common.compression import sniffed
 from raydlio.formats.common.reading import ChunkStream, skim
 from raydlio.formats.common.shapes import mean_shape
-from raydlio.formats.noise import CHUNK_BYTES
+from raydlio.formats.noise import CHUNK_BYTES, Noise, gathered
 from raydlio.storage.base import Chunk, Source
 
 if TYPE_CHECKING:
@@ -129,3 +131,104 @@ def _walk_png(source: Source, chunks: Iterable[Chunk]) -> None:
         if header[4:] == b"IEND":
             return
     raise cut_short(source, source.size, "the PNG image has no end marker")
+
+
+def _segment(marker: int, content: bytes) -> bytes:
+    return struct.pack(">BBH", 0xFF, marker, len(content) + 2) + content
+
+
+_HIGHEST = np.full(CHUNK_BYTES, 253, np.uint8)  # Twice as fast in np.minimum as a scalar.
+_CODES = bytes(127 if bits == 7 else 0 for bits in range(1, 17)) + b"\1" * 127
+_TABLES = (
+    b"\xff\xd8"
+    + _segment(0xE0, b"JFIF\0\1\1\0\0\1\0\1\0\0")
+    + _segment(0xDB, b"\0\1" + b"\x28" * 63)  # A small first step: brightness walks at random.
+    + _segment(0xC4, b"\x00" + _CODES + b"\x10" + _CODES)
+)
+
+
+class Jpeg(Images):
+    """Baseline images of one byte a pixel, written without an encoder.
+
+    The Huffman tables give the same meaning, "a one-bit value follows", to all 127 seven-bit codes
+    that JPEG allows. Every byte below 254 is then one whole coefficient, and noise is a valid scan.
+    """
+
+    extensions = ("jpg",)
+    channel_counts = (1, 3)
+    max_side = 65_500  # The limit of libjpeg.
+
+    def encode(self, shape: Shape, noise: Noise) -> Iterator[Chunk]:
+        return gathered(self._parts(shape, noise))
+
+    def file_bytes(self, shape: Shape) -> int:
+        header, scan_bytes = self._layout(shape)
+        return len(header) + scan_bytes + len(JPEG_END)
+
+    def _parts(self, shape: Shape, noise: Noise) -> Iterator[Chunk]:
+        header, scan_bytes = self._layout(shape)
+        yield header
+        for chunk in noise.chunks(scan_bytes):
+            scan = np.frombuffer(chunk, np.uint8)
+            np.minimum(scan, _HIGHEST[: len(scan)], out=scan)
+            yield chunk
+        yield JPEG_END
+
+    def _layout(self, shape: Shape) -> tuple[bytes, int]:
+        rows, columns, channels = self.geometry(shape)
+        frame = struct.pack(">BHHB", 8, rows, columns, channels)
+        frame += b"".join(bytes((channel + 1, 0x11, 0)) for channel in range(channels))
+        scan = bytes((channels,)) + b"".join(bytes((channel + 1, 0)) for channel in range(channels))
+        blocks = -(-rows // 8) * -(-columns // 8) * channels
+        return _TABLES + _segment(0xC0, frame) + _segment(0xDA, scan + b"\0\x3f\0"), 64 * blocks
+
+
+_COLOUR_TYPES = {1: 0, 2: 4, 3: 2, 4: 6}
+_BLOCK_BYTES = 0xFFFF  # The most that a stored block holds.
+_BLOCK_HEADER = struct.Struct("<?HH")
+_ZLIB_HEADER = b"\x78\x01"
+_CHUNK_FRAMING_BYTES = 12
+
+
+class Png(Images):
+    """8-bit images. Noise does not shrink, so it goes in deflate's stored blocks."""
+
+    channel_counts = tuple(_COLOUR_TYPES)
+    max_side = (1 << 31) - 1
+
+    def encode(self, shape: Shape, noise: Noise) -> Iterator[Chunk]:
+        return gathered(self._parts(shape, noise))
+
+    def file_bytes(self, shape: Shape) -> int:
+        header, _, raw_bytes = self._layout(shape)
+        framing = -(-raw_bytes // _BLOCK_BYTES) * (_CHUNK_FRAMING_BYTES + _BLOCK_HEADER.size)
+        return len(header) + len(_ZLIB_HEADER) + framing + raw_bytes + 4 + len(PNG_END)
+
+    def _parts(self, shape: Shape, noise: Noise) -> Iterator[Chunk]:
+        header, row_bytes, raw_bytes = self._layout(shape)
+        yield header
+        adler = 1
+        for at in range(0, raw_bytes, _BLOCK_BYTES):
+            block = noise.take(size := min(_BLOCK_BYTES, raw_bytes - at))
+            np.frombuffer(block, np.uint8)[-at % row_bytes :: row_bytes] = 0  # Each row's filter.
+            adler = zlib_ng.adler32(block, adler)
+            last = at + size == raw_bytes
+            before = (b"" if at else _ZLIB_HEADER) + _BLOCK_HEADER.pack(last, size, size ^ 0xFFFF)
+            yield from _chunk(b"IDAT", before, block, adler.to_bytes(4, "big") if last else b"")
+        yield PNG_END
+
+    def _layout(self, shape: Shape) -> tuple[bytes, int, int]:
+        """The header, and the size of a row and of all rows, with their filter bytes."""
+        rows, columns, channels = self.geometry(shape)
+        fields = struct.pack(">II5B", columns, rows, 8, _COLOUR_TYPES[channels], 0, 0, 0)
+        row_bytes = 1 + columns * channels
+        return PNG_START + b"".join(_chunk(b"IHDR", fields)), row_bytes, rows * row_bytes
+
+
+def _chunk(kind: bytes, *parts: Chunk) -> Iterator[Chunk]:
+    yield sum(map(len, parts)).to_bytes(4, "big") + kind
+    crc = zlib_ng.crc32(kind)
+    for part in parts:
+        crc = zlib_ng.crc32(part, crc)
+        yield part
+    yield crc.to_bytes(4, "big")

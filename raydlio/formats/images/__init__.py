@@ -1,1 +1,0 @@
-"""Formats that hold one image a file."""
