@@ -1,16 +1,24 @@
-"""One connection of the tree, its frames of one size (an arrival or a failure), and its end."""
+"""One connection of the tree: its frames of one size (an arrival or a failure), and its end.
+
+Two ends on one host that both poll also share a page of memory. Each writes there the last step at
+which it arrived, which costs no system call. The socket then only wakes an end that has stopped
+polling, and tells of failures.
+"""
 
 from __future__ import annotations
 
+import mmap
+import os
 import socket
 import struct
-from contextlib import suppress
+from collections.abc import Sequence
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from enum import IntEnum
 
-from raydlio.collective import shared_page
 from raydlio.collective.topology import Peer
 from raydlio.errors import BarrierError
+from raydlio.storage.memory_file import memory_file
 
 # Room for a sentence with two host names, since a rank knows only its own neighbours.
 SIZE_BYTES = 448
@@ -28,6 +36,14 @@ _TCP_OPTIONS = {
     socket.TCP_USER_TIMEOUT: 10_000,  # ms; bounds unanswered probes and unanswered frames alike
 }
 _OFFER_TIMEOUT_S = 10.0  # The offer follows the handshake at once.
+
+ARRIVED, ASLEEP = 0, 1
+"""An end's two counters: the last step at which it arrived, and at which it stopped polling."""
+
+Ends = tuple[memoryview, memoryview | Sequence[int]]
+"""This end's counters, and the other's."""
+
+_STRIDE = 16  # In counters, so that the two ends write to different cache lines.
 
 
 class FailureCause(IntEnum):
@@ -85,11 +101,11 @@ class Link:
         self.sock = sock
         # Kept, since the peer sends it only once and `explain_end` may be called twice.
         self._peer_failure: BarrierFailure | None = None
-        ends = shared_page.unshared()
+        ends = _unshared()
         if sock.family == socket.AF_UNIX and me.endpoint.spin_s and peer.endpoint.spin_s:
             sock.settimeout(_OFFER_TIMEOUT_S)
             try:
-                ends = shared_page.offer(sock) if to_child else shared_page.accept(sock)
+                ends = _offer_page(sock) if to_child else _accept_page(sock)
             except BaseException:
                 sock.close()
                 raise
@@ -139,4 +155,40 @@ class Link:
 
     def close(self) -> None:
         self.sock.close()
-        self.own, self.theirs = shared_page.unshared()  # The page goes with its last view.
+        self.own, self.theirs = _unshared()  # The page goes with its last view.
+
+
+def _unshared() -> Ends:
+    """The other end never seems to arrive, and always seems asleep: frames do all the work."""
+    return memoryview(bytearray(16)).cast("q"), (0, 2**63 - 1)
+
+
+def _offer_page(sock: socket.socket) -> Ends:
+    """The parent's half. Where a sandbox forbids shared memory, it offers none."""
+    with ExitStack() as stack:
+        ends, files = _unshared(), []
+        with suppress(OSError):
+            stack.callback(os.close, fd := memory_file("raydlio-barrier"))
+            os.ftruncate(fd, mmap.PAGESIZE)
+            ends, files = _ends(fd), [fd]
+        socket.send_fds(sock, [b"\0"], files)
+    return ends
+
+
+def _accept_page(sock: socket.socket) -> Ends:
+    """The child's half."""
+    _, files, flags, _ = socket.recv_fds(sock, 1, 1)
+    if flags & socket.MSG_CTRUNC:
+        raise OSError("too many open files")
+    if not files:
+        return _unshared()
+    try:
+        parents, childs = _ends(files[0])
+    finally:
+        os.close(files[0])
+    return childs, parents
+
+
+def _ends(fd: int) -> tuple[memoryview, memoryview]:
+    counters = memoryview(mmap.mmap(fd, mmap.PAGESIZE)).cast("q")
+    return counters[:_STRIDE], counters[_STRIDE:]

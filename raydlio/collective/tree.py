@@ -16,6 +16,8 @@ from typing import NoReturn
 
 from raydlio.collective.handshake import admit, dial
 from raydlio.collective.link import (
+    ARRIVED,
+    ASLEEP,
     SIZE_BYTES,
     BarrierFailure,
     FailureCause,
@@ -23,7 +25,6 @@ from raydlio.collective.link import (
     arrival,
     is_arrival,
 )
-from raydlio.collective.shared_page import ARRIVED, ASLEEP
 from raydlio.collective.topology import Listener, Membership, Peer
 from raydlio.errors import BarrierError
 

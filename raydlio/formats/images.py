@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import struct
+from abc import abstractmethod
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, ClassVar
 
@@ -56,6 +57,12 @@ class Images(Format):
                 f"Keep each side within {self.max_side:,}, or use a format such as npz.",
             )
         return rows, columns, channels
+
+    def encode(self, shape: Shape, noise: Noise) -> Iterator[Chunk]:
+        return gathered(self._parts(shape, noise))
+
+    @abstractmethod
+    def _parts(self, shape: Shape, noise: Noise) -> Iterator[Chunk]: ...
 
     def count_samples(self, source: Source) -> int:
         return 1
@@ -158,9 +165,6 @@ class Jpeg(Images):
     channel_counts = (1, 3)
     max_side = 65_500  # The limit of libjpeg.
 
-    def encode(self, shape: Shape, noise: Noise) -> Iterator[Chunk]:
-        return gathered(self._parts(shape, noise))
-
     def file_bytes(self, shape: Shape) -> int:
         header, scan_bytes = self._layout(shape)
         return len(header) + scan_bytes + len(JPEG_END)
@@ -195,9 +199,6 @@ class Png(Images):
 
     channel_counts = tuple(_COLOUR_TYPES)
     max_side = (1 << 31) - 1
-
-    def encode(self, shape: Shape, noise: Noise) -> Iterator[Chunk]:
-        return gathered(self._parts(shape, noise))
 
     def file_bytes(self, shape: Shape) -> int:
         header, _, raw_bytes = self._layout(shape)

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from difflib import get_close_matches
 from importlib.metadata import EntryPoint, entry_points
 from typing import TYPE_CHECKING
 
 from raydlio.errors import ConfigError
-from raydlio.formats.base import Format
+from raydlio.formats.base import Format, Shape
+from raydlio.storage.base import Chunk, Source
 
 if TYPE_CHECKING:
     from raydlio.config.workload import Workload
+    from raydlio.formats.noise import Noise
 
 GROUP = "raydlio.formats"
 BUILT_IN = {
@@ -26,7 +29,7 @@ BUILT_IN = {
     "parquet": "tables.parquet:Parquet",
     "png": "images:Png",
     "safetensors": "arrays.safetensors:Safetensors",
-    "synthetic": "synthetic:Synthetic",
+    "synthetic": "registry:Synthetic",
     "tfrecord": "records.tfrecord:TfRecord",
     "tokens": "records.tokens:Tokens",
     "webdataset": "records.webdataset:WebDataset",
@@ -60,3 +63,17 @@ def format_class(name: str) -> type[Format]:
 
 def open_format(workload: Workload) -> Format:
     return format_class(workload.dataset.format)(workload)
+
+
+class Synthetic(Format):
+    """Files that are listed and never read."""
+
+    def encode(self, shape: Shape, noise: Noise) -> Iterator[Chunk]:
+        """The file's position in the dataset, which ends its seed, as decimal text."""
+        yield b"%d" % noise.seed[-1]
+
+    def count_samples(self, source: Source) -> int:
+        return self.dataset.num_samples_per_file
+
+    def read(self, source: Source, first: int, count: int, total: int) -> Iterator[int]:
+        yield count

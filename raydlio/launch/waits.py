@@ -8,7 +8,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 
-from raydlio.metrics.progress import Observer
+from raydlio.metrics.progress import Observer, wait_line
 
 NOTICE_S = 6.0
 """A wait is named once it is this long. With the heartbeats' delay, that is within 10 s."""
@@ -28,8 +28,7 @@ class WaitLines:
             self._said_at = -math.inf
         elif (now := time.monotonic()) - self._said_at >= _REPEAT_S:
             self._said_at = now
-            # The time of day finds the moment in the storage's own logs.
-            observer.note(f"waiting at {time.strftime('%H:%M:%S')}: {text}")
+            observer.note(wait_line(text))
 
 
 @contextlib.contextmanager

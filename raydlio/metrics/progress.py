@@ -1,5 +1,6 @@
 """How a job tells whoever is watching where it is."""
 
+import time
 from dataclasses import dataclass
 
 
@@ -24,3 +25,8 @@ class Observer:
 
     def note(self, text: str) -> None:
         """One line that the user should know. It may come from any thread."""
+
+
+def wait_line(text: str) -> str:
+    """The time of day finds the moment in the storage's own logs."""
+    return f"waiting at {time.strftime('%H:%M:%S')}: {text}"

@@ -147,11 +147,11 @@ class Recorder:
         self._stopped = threading.Event()
         self._thread = threading.Thread(target=self._work, name="recorder", daemon=True)
 
-    def start(self) -> None:
+    def __enter__(self) -> None:
         self._sample()
         self._thread.start()
 
-    def stop(self) -> None:
+    def __exit__(self, *error: object) -> None:
         self._stopped.set()
         self._thread.join()
         self._sample()

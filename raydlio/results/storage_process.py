@@ -21,6 +21,7 @@ from typing import Any, Self, TypeVar
 
 from raydlio.config.environment import Environment
 from raydlio.errors import RaydlioError, StorageError
+from raydlio.metrics.progress import wait_line
 from raydlio.storage.base import Storage, StorageOptions
 from raydlio.storage.deadline import exit_past_stuck_calls
 from raydlio.storage.registry import open_storage
@@ -78,7 +79,7 @@ class StorageProcess:
                 if waited_s >= timeout_s - 0.01:
                     hint = "Check the mount or the server from this machine, or use another folder."
                     raise StorageError(problem, hint)
-                _log.warning("waiting at %s: %s", time.strftime("%H:%M:%S"), problem)
+                _log.warning(wait_line(problem))
             answer: Value | Exception = pickle.load(child.stdout)
         except BaseException as error:
             self.close()

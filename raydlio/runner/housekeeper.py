@@ -12,7 +12,7 @@ import time
 from collections.abc import Callable
 from concurrent.futures import Future, wait
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from raydlio.config.environment import Environment
 from raydlio.errors import RunError
@@ -36,11 +36,11 @@ _context = RankContext()
 _running: list[Future[Any]] = []
 
 
-class Housekeeper:
+class Housekeeper(contextlib.ExitStack):
     def __init__(self, current: Session, location: str, *, by_rank: bool) -> None:
         self._session, self._location, self._by_rank = current, location, by_rank
-        self._stack = contextlib.ExitStack()
-        self._store = self._stack.enter_context(StorageProcess(current.environment))
+        super().__init__()
+        self._store = self.enter_context(StorageProcess(current.environment))
         self._group: RankGroup | None = None
 
     def run(self, task: Callable[..., Value], *arguments: Any, stage: Progress) -> Value:
@@ -52,19 +52,10 @@ class Housekeeper:
                 self._store.close()  # Or the task would go on.
                 raise
         if not self._group:
-            self._group = self._stack.enter_context(self._session.start_ranks(1, checked=False))
+            self._group = self.enter_context(self._session.start_ranks(1, checked=False))
         self._group.launch = launch = self._session.launch
         self._group.watchdog.timeout_s = launch.stall_timeout
         return self._group.all(task, *arguments, stage=stage)[0]
-
-    def close(self) -> None:
-        self._stack.close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *error: object) -> None:
-        self.close()
 
     def _run_in_child(self, task: Callable[..., Value], arguments: Any, stage: Progress) -> Value:
         current, place = self._session, self._location

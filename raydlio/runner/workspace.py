@@ -48,8 +48,8 @@ class Workspace:
         """
         sites = self._sites[location, kind.what] = sites or [_leaders_first(group)]
         self._holding |= {site[0] for site in sites}
-        stewards = self._stewards(location, kind)
-        found = group.all(tasks.claim, self._holder, location, kind, clues, ranks=stewards)
+        holders = self._lease_holders(location, kind)
+        found = group.all(tasks.claim, self._holder, location, kind, clues, ranks=holders)
         return [record for records in found for record in records]
 
     def share(
@@ -63,14 +63,14 @@ class Workspace:
         self, group: RankGroup, location: str, recipe: Recipe, found_files: int = 0
     ) -> list[LeaseRecord]:
         """After `claim`, and before the first of the recipe's files is written."""
-        stewards = self._stewards(location, type(recipe))
-        return group.all(tasks.declare, location, recipe, found_files, ranks=stewards)
+        holders = self._lease_holders(location, type(recipe))
+        return group.all(tasks.declare, location, recipe, found_files, ranks=holders)
 
     def forget(
         self, group: RankGroup, location: str, kind: type[Recipe], gone: Sequence[LeaseRecord]
     ) -> None:
         """Drop the records of files that have been removed."""
-        group.all(tasks.forget, location, kind, gone, ranks=self._stewards(location, kind))
+        group.all(tasks.forget, location, kind, gone, ranks=self._lease_holders(location, kind))
 
     def remove(
         self, group: RankGroup, location: str, kind: type[Recipe], *, with_folder: bool = False
@@ -114,7 +114,7 @@ class Workspace:
             with group.uncancelled():
                 self.release(group, finished=finished)
 
-    def _stewards(self, location: str, kind: type[Recipe]) -> list[int]:
+    def _lease_holders(self, location: str, kind: type[Recipe]) -> list[int]:
         return [] if location == NULL else [site[0] for site in self._sites[location, kind.what]]
 
 

@@ -44,7 +44,7 @@ class Lease:
             what=what,
             use=use,
             holder=holder,
-            process=this_process(),
+            process=_this_process(),
             deletes=self._capabilities.delete,
         )
         self.earlier: list[LeaseRecord] = []
@@ -224,7 +224,7 @@ def _clock() -> float:
     return time.clock_gettime(time.CLOCK_BOOTTIME)  # It goes on while a laptop sleeps.
 
 
-def this_process() -> str:
+def _this_process() -> str:
     """A name by which another process on this machine can tell whether this one still runs."""
     return f"{_machine()} {os.getpid()} {_status(os.getpid())[1]}"
 

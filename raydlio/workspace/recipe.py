@@ -11,6 +11,7 @@ from dataclasses import asdict, dataclass
 from enum import IntEnum
 from typing import ClassVar
 
+from raydlio.formats.common.reading import ChunkStream
 from raydlio.storage.base import Chunk, FileStatus, Lane, Storage, byte_view
 from raydlio.units import KIB, MIB
 from raydlio.workspace.record import LeaseRecord
@@ -115,16 +116,16 @@ class File:
         if is_too_long or (self.is_older and not head_bytes):
             return Match.FOREIGN
         stop = min(size, head_bytes) if head_bytes and self.is_untouched else size
-        expected = _Stream(chunks)
+        expected = _stream(chunks)
         with self.storage.open(self.key, self.lane) as source:
             # The first request is small, since most files of others differ at once.
             at, request_bytes = 0, head_bytes or HEAD_BYTES
             while at < stop:
                 length = min(request_bytes, stop - at)
-                if bytes(source.read(at, length)) != expected.take(length):
+                if bytes(source.read(at, length)) != expected.read(length):
                     return Match.FOREIGN
                 at, request_bytes = at + length, _REQUEST_BYTES
-        if size == size_bytes or (size_bytes is None and (stop < size or not expected.take(1))):
+        if size == size_bytes or (size_bytes is None and (stop < size or not expected.read(1))):
             return Match.WHOLE
         shows_seed = head_bytes is not None and size >= head_bytes
         return Match.CUT if shows_seed and self.is_untouched else self.stub()
@@ -147,10 +148,10 @@ class File:
 
 def telling_head(chunks: Iterable[Chunk], of_other_seed: Iterable[Chunk]) -> int | None:
     """How many leading bytes identify a file's seed. None if too few bytes depend on the seed."""
-    one, other, at, differing = _Stream(chunks), _Stream(of_other_seed), 0, 0
-    while block := one.take(HEAD_BYTES):
+    one, other, at, differing = _stream(chunks), _stream(of_other_seed), 0, 0
+    while block := one.read(HEAD_BYTES):
         at += len(block)
-        differing += _differing(block, other.take(HEAD_BYTES))
+        differing += _differing(block, other.read(HEAD_BYTES))
         if differing >= _IDENTIFYING_BYTES:
             return at
     return None
@@ -162,19 +163,5 @@ def _differing(one: bytes, other: bytes) -> int:
     return length - mixed.to_bytes(length).count(0)
 
 
-class _Stream:
-    def __init__(self, chunks: Iterable[Chunk]) -> None:
-        self._chunks: Iterator[Chunk] = iter(chunks)
-        self._rest = memoryview(b"")
-
-    def take(self, length: int) -> bytes:
-        """The next `length` bytes, or fewer at the end."""
-        taken = bytearray()
-        while len(taken) < length:
-            if not self._rest:
-                if (chunk := next(self._chunks, None)) is None:
-                    break
-                self._rest = byte_view(chunk)
-            part, self._rest = self._rest[: length - len(taken)], self._rest[length - len(taken) :]
-            taken += part
-        return bytes(taken)
+def _stream(chunks: Iterable[Chunk]) -> ChunkStream:
+    return ChunkStream(map(byte_view, chunks))

@@ -5,7 +5,8 @@ import socket
 
 import pytest
 
-from raydlio.collective import shared_page, tree
+from raydlio.collective import tree
+from raydlio.collective.link import ASLEEP
 from tests.collective.worlds import PATIENCE_S, errors_of, wait_until
 
 
@@ -34,7 +35,7 @@ def test_a_rank_that_has_stopped_polling_is_woken(make_world, monkeypatch):
     (link,) = world.trees[1]._links.values()
     for step in (1, 2, 3):
         waiting = world.arrive([0])
-        wait_until(lambda step=step: link.theirs[shared_page.ASLEEP] == step)
+        wait_until(lambda step=step: link.theirs[ASLEEP] == step)
         world.trees[1].warm_up()
         assert not waiting[0].done()
         for passed in world.arrive([1]) + waiting:
@@ -52,7 +53,7 @@ def test_without_shared_memory_frames_do_the_work(make_world, monkeypatch, sent)
     def forbidden(*_):
         raise PermissionError
 
-    monkeypatch.setattr(shared_page, "memory_file", forbidden)
+    monkeypatch.setattr("raydlio.collective.link.memory_file", forbidden)
     world = make_world([2], spin_s=PATIENCE_S).connect()
     sent.clear()
     world.step()
@@ -68,7 +69,7 @@ def test_a_peer_may_pass_and_leave_before_the_frame_that_was_to_wake_it(
     early = [rank for rank in world.ranks if rank != late]
     links = {link.sock: link for link in world.trees[late]._links.values()}
     waiting = dict(zip(early, world.arrive(early), strict=True))
-    wait_until(lambda: all(link.theirs[shared_page.ASLEEP] for link in links.values()))
+    wait_until(lambda: all(link.theirs[ASLEEP] for link in links.values()))
     send = socket.socket.send
 
     def send_late(sock, *given):

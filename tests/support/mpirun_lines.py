@@ -24,4 +24,4 @@ def hosts_of(text, verb="mpirun"):
     choice = choice_of(text, verb)
     names = [host.name for host in choice.launch.named_hosts]
     topology = {level: cpu_groups(level) for level in choice.levels}
-    return "".join(seat.host for seat in choice.layout(names, [topology] * len(names)).seats)
+    return "".join(place.host for place in choice.layout(names, [topology] * len(names)).placed)

@@ -14,8 +14,8 @@ from raydlio.dataset.keys import spaced
 from raydlio.errors import RaydlioError, UsageError
 from raydlio.metrics.health import Finding, named
 from raydlio.metrics.progress import Progress
-from raydlio.rank import storage
 from raydlio.rank.context import RankContext
+from raydlio.rank.storage import MISSING, fingerprint
 
 if TYPE_CHECKING:
     from raydlio.launch.ranks.group import RankGroup
@@ -68,9 +68,7 @@ def compare_views(
 def _usual(views: Iterable[dict[str, str]]) -> dict[str, str]:
     """That with the most files, and among those, that of the most hosts."""
     counts = Counter(tuple(view.items()) for view in views)
-    return dict(
-        max(counts, key=lambda view: (sum(v != storage.MISSING for _, v in view), counts[view]))
-    )
+    return dict(max(counts, key=lambda view: (sum(v != MISSING for _, v in view), counts[view])))
 
 
 def _differences(
@@ -86,7 +84,7 @@ def _differences(
             f"{named(agreeing)}, and {theirs} on {named(hosts)}",
             "Mount the same storage at that path on every host.",
         )
-    absent = next((key for key, each in usual.items() if each == storage.MISSING), None)
+    absent = next((key for key, each in usual.items() if each == MISSING), None)
     if not differing and (absent or not usual):
         yield _failure(
             f"{location} lacks {absent}" if absent else f"{location} holds no files",
@@ -116,6 +114,6 @@ def _fingerprint(
     context: RankContext, location: str, keys: list[str]
 ) -> dict[str, str] | RaydlioError:
     try:
-        return storage.fingerprint(context, location, keys)
+        return fingerprint(context, location, keys)
     except RaydlioError as error:
         return error

@@ -55,19 +55,19 @@ class Hdf5(Format):
 
     def __init__(self, workload: Workload) -> None:
         super().__init__(workload)
-        dimensions(self.dataset, mean_shape(self.dataset))
+        _dimensions(self.dataset, mean_shape(self.dataset))
         self._layouts: Cache[_Layout] = Cache(16 * MIB)
         self._heads: Cache[memoryview] = Cache(4 * MIB)
 
     def encode(self, shape: Shape, noise: Noise) -> Iterator[Chunk]:
         if self.dataset.compression != "none":
-            return compressed_file(self.dataset, shape, noise)
-        return gathered(plain_file(self.dataset, shape, noise))
+            return _compressed_file(self.dataset, shape, noise)
+        return gathered(_plain_file(self.dataset, shape, noise))
 
     def file_bytes(self, shape: Shape) -> int | None:
         if self.dataset.compression != "none":
             return None
-        return structure(self.dataset, shape)[-1][0]
+        return _structure(self.dataset, shape)[-1][0]
 
     def count_samples(self, source: Source) -> int:
         return self._layout(source, peek(source), source.size).samples
@@ -196,7 +196,7 @@ def _verify(source: Source, head: bytes) -> None:
                     array[where]
 
 
-def record_shape(dataset: Dataset, shape: Shape) -> Shape:
+def _record_shape(dataset: Dataset, shape: Shape) -> Shape:
     """The shape of one sample's part in each `records_k`."""
     if not dataset.record_dims:
         return shape
@@ -209,10 +209,10 @@ def record_shape(dataset: Dataset, shape: Shape) -> Shape:
     return shape[1:] if first == 1 else (first, *shape[1:])
 
 
-def dimensions(dataset: Dataset, shape: Shape) -> tuple[Shape, Shape, Shape | None]:
+def _dimensions(dataset: Dataset, shape: Shape) -> tuple[Shape, Shape, Shape | None]:
     """The shape, the largest shape and the chunk shape of each `records_k`."""
     options = dataset.hdf5
-    full = (dataset.num_samples_per_file, *record_shape(dataset, shape))
+    full = (dataset.num_samples_per_file, *_record_shape(dataset, shape))
     largest = (full[0], *options.max_shape) if options.max_shape else full
     for key, given, wanted in (
         ("max_shape", options.max_shape, full[1:]),
@@ -235,18 +235,18 @@ def dimensions(dataset: Dataset, shape: Shape) -> tuple[Shape, Shape, Shape | No
     return full, largest, None
 
 
-def plain_file(dataset: Dataset, shape: Shape, noise: Noise) -> Iterator[Chunk]:
+def _plain_file(dataset: Dataset, shape: Shape, noise: Noise) -> Iterator[Chunk]:
     at = 0
-    for offset, content in structure(dataset, shape):
+    for offset, content in _structure(dataset, shape):
         yield from noise.chunks(offset - at)
         yield content
         at = offset + len(content)
 
 
 @functools.lru_cache(maxsize=4)
-def structure(dataset: Dataset, shape: Shape) -> list[tuple[int, bytes]]:
+def _structure(dataset: Dataset, shape: Shape) -> list[tuple[int, bytes]]:
     """All that is not sample data, by offset. The last piece is empty and marks the file's end."""
-    full, largest, chunk = dimensions(dataset, shape)
+    full, largest, chunk = _dimensions(dataset, shape)
     options = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
     options.set_alloc_time(h5py.h5d.ALLOC_TIME_EARLY)
     options.set_fill_time(h5py.h5d.FILL_TIME_NEVER)
@@ -263,9 +263,9 @@ def structure(dataset: Dataset, shape: Shape) -> list[tuple[int, bytes]]:
     return sparse.pieces()
 
 
-def compressed_file(dataset: Dataset, shape: Shape, noise: Noise) -> Iterator[Chunk]:
+def _compressed_file(dataset: Dataset, shape: Shape, noise: Noise) -> Iterator[Chunk]:
     """The header depends on the compressed sizes, so a large file is built in a temporary one."""
-    full, largest, chunk = dimensions(dataset, shape)
+    full, largest, chunk = _dimensions(dataset, shape)
     dtype = np.dtype(dataset.record_element_type)
     level = dataset.compression_level if dataset.compression == "gzip" else None
     options = {"compression": dataset.compression, "compression_opts": level, "chunks": chunk}

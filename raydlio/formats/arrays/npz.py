@@ -51,7 +51,7 @@ class Npz(Format):
             x: Iterator[Chunk] = chain((header,), noise.chunks(data_bytes))
             members = {"x.npy": x, "y.npy": iter((self._labels(),))}
             return gathered(deflated_zip(members, self.dataset.compression_level))
-        samples = noise_member(b"x.npy", header, data_bytes, noise)
+        samples = _noise_member(b"x.npy", header, data_bytes, noise)
         return gathered(stored_zip([samples, plain_member(b"y.npy", self._labels())]))
 
     def file_bytes(self, shape: Shape) -> int | None:
@@ -175,7 +175,7 @@ def plain_member(name: bytes, content: bytes) -> Member:
     return Member(name, len(content), zlib_ng.crc32(content), (content,))
 
 
-def noise_member(name: bytes, header: bytes, data_bytes: int, noise: Noise) -> Member:
+def _noise_member(name: bytes, header: bytes, data_bytes: int, noise: Noise) -> Member:
     """A member's CRC precedes its data, so the last four bytes are chosen to give a known one."""
     if data_bytes < 8:
         return plain_member(name, header + noise.take(data_bytes))

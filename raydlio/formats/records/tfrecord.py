@@ -135,7 +135,7 @@ class TfRecord(StreamFormat):
         """By arithmetic, if the first header recurs at the wanted records and at some others."""
         frame = frame_bytes(header)
         if frame is None:
-            raise bad_header(source, 0)
+            raise _bad_header(source, 0)
         records, rest = divmod(source.size, frame)
         probes = sorted(i for i in {*(wanted or (1, records // 2)), records - 1} if 0 < i < records)
         if not rest and all(source.read(i * frame, HEADER_BYTES) == header for i in probes):
@@ -239,7 +239,7 @@ def _uneven_offsets(source: Source, first_frame: int) -> NDArray[np.int64]:
         header = file.read(HEADER_BYTES)
         frame = frame_bytes(header)
         if frame is None and len(header) == HEADER_BYTES:
-            raise bad_header(source, at)
+            raise _bad_header(source, at)
         if frame is None or at + frame > source.size:
             raise cut_short(source, source.size, "ends inside a record")
         walked.append(at + frame)
@@ -261,7 +261,7 @@ def frame_bytes(header: bytes) -> int | None:
     return length + FRAMING_BYTES if header == frame_header(length) else None
 
 
-def bad_header(source: Source, offset: int) -> Exception:
+def _bad_header(source: Source, offset: int) -> Exception:
     return source.damaged(f"has no valid TFRecord header at offset {offset:,}")
 
 
@@ -303,7 +303,7 @@ def walk(source: Source, chunks: Iterable[Chunk], at: int, verify: bool) -> Iter
                 if partial != header:
                     header, size = partial, frame_bytes(partial) or 0
                     if not size:
-                        raise bad_header(source, at + position - HEADER_BYTES)
+                        raise _bad_header(source, at + position - HEADER_BYTES)
                 partial, left = b"", size - HEADER_BYTES
             step = min(left, end - position)
             if verify:

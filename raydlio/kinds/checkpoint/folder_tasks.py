@@ -37,14 +37,10 @@ class Traits:
     syncs: bool = True
 
 
-class _Folder(NamedTuple):
-    storage: Storage
-
-
 def storage_of(context: RankContext) -> Storage:
     """The checkpoint folder, as `set_up` opened it."""
-    folder: _Folder = context.state[_Folder]
-    return folder.storage
+    storage: Storage = context.state[Storage]
+    return storage
 
 
 def set_up(
@@ -63,8 +59,7 @@ def set_up(
         timed_writes=True,
         largest_file_bytes=largest_bytes,
     )
-    storage = context.open_storage(location, options)
-    context.state[_Folder] = _Folder(storage)
+    storage = context.state[Storage] = context.open_storage(location, options)
     if context.local_rank == 0:
         try:
             storage.check(writing=writing)

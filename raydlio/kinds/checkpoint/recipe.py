@@ -67,10 +67,12 @@ def describe(layout: Layout) -> dict[str, Any]:
 
 def load_marker(storage: Storage, checkpoint: str) -> Marker | None:
     hint = "Delete that one file, and save the checkpoint again."
-    return load_document(storage, f"{checkpoint}/{MARKER_NAME}", FORMAT_VERSION, parse_marker, hint)
+    return load_document(
+        storage, f"{checkpoint}/{MARKER_NAME}", FORMAT_VERSION, _parse_marker, hint
+    )
 
 
-def parse_marker(content: dict[str, Any]) -> Marker:
+def _parse_marker(content: dict[str, Any]) -> Marker:
     content["layout"] = dict(content["layout"])
     return Marker(**content)
 
@@ -143,6 +145,6 @@ def _is_signed(storage: Storage, key: str, size_bytes: int) -> bool:
 
 def _is_marker(content: bytes) -> bool:
     try:
-        return parse_marker(json.loads(content)).text().encode() == content
+        return _parse_marker(json.loads(content)).text().encode() == content
     except (ValueError, KeyError, TypeError, RecursionError):
         return False

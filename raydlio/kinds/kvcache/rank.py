@@ -7,6 +7,7 @@ import threading
 import time
 from collections import OrderedDict
 from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from time import perf_counter
 from typing import NamedTuple
@@ -72,10 +73,10 @@ def serve(
     storage = context.open_storage(folder, options)
     context.state[Workers] = workers = Workers(context.activity)
     reads, writes = (ReadLog(_SAMPLED_OPERATIONS // plan.ranks, (context.rank,)) for _ in range(2))
-    recorders = [Recorder(log, samples_host=False) for log in (reads, writes)]
-    for recorder in recorders:
-        recorder.start()
-    try:
+    with ExitStack() as stack:
+        for log in (reads, writes):
+            stack.enter_context(Recorder(log, samples_host=False))
+        stack.callback(workers.stop)
         store = ChunkStore(storage, plan, workers, (reads, writes))
         server = _Server(context, plan, workers, store)
         context.activity.begin("serving", 0, workers.lanes, folder)
@@ -86,10 +87,6 @@ def serve(
         served = server.run(requests, origin)
         store.drain()
         duration_s, cpu_s = perf_counter() - origin, time.process_time() - cpu_s
-    finally:
-        workers.stop()
-        for recorder in recorders:
-            recorder.stop()
     traffic = store.traffic
     return RankRecord(
         requests=served,

@@ -78,10 +78,10 @@ class CacheContent:
             lane.busy_since = perf_counter()
 
     def _mask(self, key: str, offset: int) -> np.uint64:
-        return mask_of(self._storage.root.rpartition("/")[2], key, offset)
+        return _mask_of(self._storage.root.rpartition("/")[2], key, offset)
 
 
-def mask_of(run: str, key: str, offset: int) -> np.uint64:
+def _mask_of(run: str, key: str, offset: int) -> np.uint64:
     digest = blake2b(f"{run} {key} {offset}".encode(), digest_size=8).digest()
     return np.uint64(int.from_bytes(digest))
 
@@ -119,7 +119,7 @@ class CacheRecipe(Recipe):
         for key, _ in storage.walk():
             if key.endswith(_ENDINGS) and (storage.size(key) or 0) >= 8:
                 with storage.open(key, Lane(0)) as source:
-                    word = np.frombuffer(source.read(0, 8), np.uint64) ^ mask_of(run, key, 0)
+                    word = np.frombuffer(source.read(0, 8), np.uint64) ^ _mask_of(run, key, 0)
                 if piece_bytes := by_first_word.get(word.tobytes(), 0):
                     break
         yield cls(run, piece_bytes or ALIGNMENT).recovered(None, finished=False)
@@ -131,6 +131,6 @@ class CacheRecipe(Recipe):
     def _pieces(self, key: str, size_bytes: int) -> Iterator[memoryview]:
         """Each piece comes in two parts, so that a look at its head makes no more than that."""
         for offset in range(0, size_bytes, self.piece_bytes):
-            mask = mask_of(self.run, key, offset)
+            mask = _mask_of(self.run, key, offset)
             for words in np.split(self._noise, [HEAD_BYTES // 8]):
                 yield (words ^ mask).data

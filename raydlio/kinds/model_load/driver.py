@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from raydlio.config.locations import NULL, is_object_location, normalize_location
 from raydlio.dataset.own.read_only import no_advice_to_write
 from raydlio.errors import DatasetError, UsageError
-from raydlio.kinds.model_load import presets, rank
+from raydlio.kinds.model_load import presets
 from raydlio.kinds.model_load.plan import (
     ModelLoadPlan,
     headers_of,
@@ -17,7 +17,7 @@ from raydlio.kinds.model_load.plan import (
     smaller_counts,
 )
 from raydlio.kinds.model_load.presets import ModelRecipe
-from raydlio.kinds.model_load.rank import load
+from raydlio.kinds.model_load.rank import ModelFile, allows_direct, find_model, load, model_keys
 from raydlio.kinds.model_load.result import ModelLoadFigures, ModelLoadResult, Round
 from raydlio.kinds.model_load.settings import ModelLoadSettings
 from raydlio.metrics.latency import Histogram
@@ -69,7 +69,7 @@ class ModelLoad(Job[ModelLoadResult]):
             model_bytes=sum(shard.size_bytes for shard in self._shards) or None,
         )
         self._removes = False
-        self._files: list[rank.ModelFile] = []
+        self._files: list[ModelFile] = []
         self._ranges: list[list[ByteRange]] = []
         self._rounds: dict[int, list[RankTransfer]] = {}
         self._reads: list[ReadCounters] = []
@@ -90,7 +90,7 @@ class ModelLoad(Job[ModelLoadResult]):
             self._generate(group)
         self.workspace.share(group, location, ModelRecipe, [FILE_LIST])
         with no_advice_to_write(instead="Check --model-dir, and that every host can read it."):
-            found = self._files = group.first(rank.find_model, location, stage="checking the model")
+            found = self._files = group.first(find_model, location, stage="checking the model")
         if apart := hosts_apart(group, location, [found[0].key, found[-1].key]):
             raise DatasetError(
                 f"{apart[0]} and {group.host_of(0)} do not see the same model in {location}",
@@ -106,7 +106,7 @@ class ModelLoad(Job[ModelLoadResult]):
         pairs = {(host, rank // size) for rank, host in enumerate(group.host_index)}
         shares_cache = plan.strategy == "all" and len(pairs) == len(group.hosts)
         direct = not shares_cache and all(
-            group.all(rank.allows_direct, location, found[0].key, ranks=group.leaders)
+            group.all(allows_direct, location, found[0].key, ranks=group.leaders)
         )
         sizes = {"files": len(found), "model_bytes": sum(file.size_bytes for file in found)}
         self.plan = replace(plan, hosts=tuple(group.hosts), direct=direct, **sizes)  # type: ignore[arg-type]
@@ -176,7 +176,7 @@ class ModelLoad(Job[ModelLoadResult]):
         earlier = self.workspace.claim(group, location, ModelRecipe)
         if earlier and not any(record.finished for record in earlier):  # Its job was killed.
             self.workspace.remove(group, location, ModelRecipe)
-        if there := [key for key in group.first(rank.model_keys, location) if "/" not in key]:
+        if there := [key for key in group.first(model_keys, location) if "/" not in key]:
             raise DatasetError(
                 f"{location} holds a model already, with {there[0]}",
                 "Leave out --model and --scale to load that one, or use an empty folder.",

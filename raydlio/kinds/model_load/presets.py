@@ -54,8 +54,6 @@ class Shard:
 
 def preset_shards(model: str, scale: float) -> list[Shard]:
     """`scale` shrinks each tensor's first dimension, and the shards with them."""
-    if not 0 < scale <= 1:
-        raise UsageError(f"--scale is {scale}", "Give a share above 0, and at most 1.")
     groups: list[list[NamedShape]] = [[]]
     room = limit = _SHARD_BYTES * scale
     for name, (first, *rest) in _tensors(model):
@@ -112,7 +110,7 @@ def write_shards(
     proof, lane = Proof(context.open_storage(location, options), records, [ModelRecipe]), Lane(0)
     context.activity.begin("generating the model", 0, [lane], location)
     for shard in shards[context.rank :: context.ranks]:
-        chunks = shard_chunks(*shard.header)
+        chunks = _shard_chunks(*shard.header)
         proof.write(shard.key, watched(chunks, lane), lane)
         context.activity.done += 1
 
@@ -126,7 +124,7 @@ def write_index(
 
 def _index(shards: Sequence[Shard]) -> bytes:
     tensors = {shard.key: [name for name, _ in shard.tensors] for shard in shards}
-    return index_text(tensors, sum(shard.size_bytes for shard in shards))
+    return _index_text(tensors, sum(shard.size_bytes for shard in shards))
 
 
 def check_folder(context: RankContext, location: str) -> None:
@@ -138,11 +136,11 @@ def flush(context: RankContext, location: str) -> None:
     flush_storage(context, context.open_storage(location))
 
 
-def shard_chunks(header: bytes, data_bytes: int) -> Iterator[Chunk]:
+def _shard_chunks(header: bytes, data_bytes: int) -> Iterator[Chunk]:
     return chain([header], Noise(zlib.crc32(header), data_bytes).chunks(data_bytes))
 
 
-def index_text(tensors_by_shard: Mapping[str, Sequence[str]], size_bytes: int) -> bytes:
+def _index_text(tensors_by_shard: Mapping[str, Sequence[str]], size_bytes: int) -> bytes:
     weight_map = {name: key for key, names in tensors_by_shard.items() for name in names}
     index = {"metadata": {"total_size": size_bytes}, "weight_map": weight_map}
     return json.dumps(index, indent=2).encode()
@@ -172,7 +170,7 @@ class ModelRecipe(Recipe):
         if not header or zlib.crc32(header) != self.shards[file.key]:
             return Match.FOREIGN
         size_bytes, head_bytes = len(header) + data_bytes, len(header) + min(data_bytes, HEAD_BYTES)
-        return file.compare(shard_chunks(header, data_bytes), size_bytes, head_bytes)
+        return file.compare(_shard_chunks(header, data_bytes), size_bytes, head_bytes)
 
     def is_part_of(self, other: Recipe) -> bool:
         return isinstance(other, ModelRecipe) and self.shards.keys() <= other.shards.keys()
@@ -192,7 +190,7 @@ class ModelRecipe(Recipe):
         headers = {key: _header(storage, key, size, Lane(0)) for key, size in sizes.items()}
         tensors = {key: names for key, (_, names, _) in headers.items()}
         seeds = {key: zlib.crc32(header) for key, (header, _, _) in headers.items()}
-        recipe = cls(seeds, digest(index_text(tensors, sum(sizes.values()))))
+        recipe = cls(seeds, digest(_index_text(tensors, sum(sizes.values()))))
         # A real model's index is another text, so this one's time is that of the generating.
         status = storage.status(INDEX)
         if status and digest(storage.read_bytes(INDEX)) == recipe.index_digest:

@@ -123,10 +123,6 @@ def load(
     ranges: Sequence[ByteRange],
 ) -> tuple[RankTransfer, ReadCounters]:
     log = ReadLog(sampled, (context.rank,))
-    recorder = Recorder(log, samples_host=False)
-    recorder.start()
-    try:
+    with Recorder(log, samples_host=False):
         part = read_ranges(context, order, ranges, log.append, first=headers)
-    finally:
-        recorder.stop()
     return part, log.counters(perf_counter() - (time.time() - part.started_unix_s))

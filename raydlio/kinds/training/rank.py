@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gc
+from contextlib import closing
 from dataclasses import dataclass, field
 from itertools import islice
 
@@ -74,14 +75,10 @@ def run_epoch(context: RankContext) -> EpochCounters:
     readers = Readers(reader.read, lanes, note_failure, cpu.count_reader)
     batches = open_loader(epoch.reading, reader, readers, trainer.shard, epoch.batch_size)
 
-    recorder.start()
-    try:
+    with recorder, closing(batches):
         context.meet()
         cpu.start()
         step_loop(context, epoch, batches, accelerator, trainer.steps)
-    finally:
-        batches.close()
-        recorder.stop()
 
     origin = trainer.steps.run_began
     return EpochCounters(

@@ -67,15 +67,15 @@ def _run(arguments: Namespace, with_mpi: bool) -> int:
 
 def _launch(arguments: Namespace, with_mpi: bool) -> int:
     from raydlio.mpi.cli.translation import CommandLine
-    from raydlio.mpi.driver.execute import split_options
     from raydlio.mpi.driver.job import run_job
+    from raydlio.mpi.driver.relay import NotesOnly
 
     line = CommandLine(arguments, with_mpi)
     if line.ignored and not arguments.quiet:
         reason = "Ray starts the ranks" if with_mpi else "`exec` supplies no MPI"
         note(f"{reason}, so these have no effect: {', '.join(line.ignored)}")
     try:
-        done = run_job(line.request, split_options(line.options)[1])
+        done = run_job(line.request, Launch(**line.options, progress=NotesOnly()))
     except Interrupted as interrupted:
         if arguments.json and interrupted.result is not None:
             show(interrupted.result, f"{counted(interrupted.result.ranks, 'rank')} ended", True)

@@ -15,7 +15,7 @@ from raydlio.errors import UsageError
 from raydlio.launch.options import Launch
 from raydlio.mpi.cli.flags import only_one
 from raydlio.mpi.driver.launcher_settings import decides_placement, expanded
-from raydlio.mpi.driver.placement import RankPlacement, Wishes, settle
+from raydlio.mpi.driver.placement import PlacementOptions, RankPlacement, resolve_placement
 from raydlio.mpi.driver.request import HYDRA_TAG, OPEN_MPI_TAG, Program, ProgramRequest, Streams
 from raydlio.mpi.host.variables import is_private
 
@@ -122,7 +122,7 @@ class CommandLine:
     def _placement(self) -> RankPlacement:
         given = self._given
         hydra_hosts = [name for names in given.hostlist or () for name in expanded(names)]
-        wishes = Wishes(
+        asked = PlacementOptions(
             hosts=[*(given.hosts or ()), *hydra_hosts] or None,
             hostfile=only_one("hostfile", given.hostfile, given.hydra_hostfile),
             default_hostfile=given.default_hostfile,
@@ -142,7 +142,7 @@ class CommandLine:
             as_hydra=bool(given.ppn or given.hydra_hostfile or hydra_hosts),
         )
         parameters = _pairs(given.prtemca) | _pairs(given.mca) if self._with_mpi else {}
-        placement = settle(wishes, parameters, self._with_mpi)
+        placement = resolve_placement(asked, parameters, self._with_mpi)
         return replace(placement, notes=()) if given.quiet else placement
 
     def _streams(self) -> Streams:

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import IO, Any, BinaryIO, Unpack, cast
 
 from raydlio.errors import UsageError
 from raydlio.launch.keywords import LaunchKeywords
 from raydlio.launch.options import Launch
 from raydlio.mpi.driver.job import run_job
-from raydlio.mpi.driver.placement import Wishes, settle
+from raydlio.mpi.driver.placement import PlacementOptions, resolve_placement
 from raydlio.mpi.driver.relay import NotesOnly
 from raydlio.mpi.driver.request import (
     OPEN_MPI_TAG,
@@ -59,14 +58,13 @@ def mpirun(
         programs = cast("Sequence[Program]", command)
     else:
         programs = [Program(cast("Words", command), num_processes, working_dir=working_dir)]
-    wishes, launch = split_options(options)
-    wishes = _with_policy(wishes, map_by, rank_by, processes_per_host, oversubscribe)
+    asked, launch = _split_options(options, map_by, rank_by, processes_per_host, oversubscribe)
     tag = OPEN_MPI_TAG if tag_output else None
     parameters = {name: str(value) for name, value in (mca or {}).items()}
     request = ProgramRequest(
         programs=programs,
         mpi=mpi,
-        placement=settle(wishes, parameters),
+        placement=resolve_placement(asked, parameters),
         streams=Streams(stdin=stdin, stdout=stdout, stderr=stderr, tag=tag, folder=output_dir),
         variables={f"OMPI_MCA_{name}": value for name, value in parameters.items()},
         prefix=prefix,
@@ -97,12 +95,11 @@ def execute(
     **options: Unpack[LaunchKeywords],
 ) -> Execution:
     """As `mpirun`, but the command gets no MPI and no input."""
-    wishes, launch = split_options(options)
-    wishes = _with_policy(wishes, map_by, rank_by, processes_per_host, oversubscribe)
+    asked, launch = _split_options(options, map_by, rank_by, processes_per_host, oversubscribe)
     tag = OPEN_MPI_TAG if tag_output else None
     request = ProgramRequest(
         programs=[Program(command, num_processes, working_dir=working_dir)],
-        placement=settle(wishes, {}, with_mpi=False),
+        placement=resolve_placement(asked, {}, with_mpi=False),
         streams=Streams(stdout=stdout, stderr=stderr, tag=tag, folder=output_dir),
         timeout_s=timeout,
         verbose=verbose,
@@ -110,19 +107,15 @@ def execute(
     return run_job(request, launch)
 
 
-def split_options(options: Mapping[str, Any]) -> tuple[Wishes, Launch]:
-    """The hosts and the binding are for the program's ranks, and the rest is for the actors."""
-    rest = {"progress": NotesOnly(), **options}
-    wishes = {name: rest.pop(name, None) for name in ("hosts", "hostfile", "bind_to")}
-    return Wishes(**wishes, address=rest.get("address")), Launch(**rest)
-
-
-def _with_policy(
-    wishes: Wishes,
+def _split_options(
+    options: Mapping[str, Any],
     map_by: str | None,
     rank_by: str | None,
     per_host: int | None,
     oversubscribe: bool,
-) -> Wishes:
-    wishes = replace(wishes, map_by=map_by, rank_by=rank_by, per_host=per_host)
-    return replace(wishes, oversubscribe=oversubscribe or None)
+) -> tuple[PlacementOptions, Launch]:
+    """The hosts and the binding are for the program's ranks, and the rest is for the actors."""
+    rest = {"progress": NotesOnly(), **options}
+    asked = {name: rest.pop(name, None) for name in ("hosts", "hostfile", "bind_to")}
+    asked |= {"map_by": map_by, "rank_by": rank_by, "oversubscribe": oversubscribe or None}
+    return PlacementOptions(**asked, per_host=per_host, address=rest.get("address")), Launch(**rest)

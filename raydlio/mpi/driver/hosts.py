@@ -13,7 +13,7 @@ from raydlio.errors import UsageError
 from raydlio.launch.options import Launch
 from raydlio.mpi.driver.mapping import (
     MappedHost,
-    Seat,
+    PlacedRank,
     Topology,
     map_ranks,
     ranks_on_hosts,
@@ -28,7 +28,7 @@ from raydlio.runner.session import Session
 @dataclass(frozen=True)
 class RankLayout:
     hosts: Sequence[MappedHost]
-    seats: Sequence[Seat]
+    placed: Sequence[PlacedRank]
     program_of_rank: Sequence[int]
 
 
@@ -90,15 +90,15 @@ class HostChoice:
         }
         shared = self._among(self._shared, known) or list(known.values())
         counts = [program.num_processes for program in self._request.programs]
-        seats: list[Seat] = []
+        placed: list[PlacedRank] = []
         if any(self._own) or self._is_mapped_by_program(shared):
             for count, own in zip(counts, self._own, strict=True):
-                taken = Counter(seat.host for seat in seats)
-                seats += map_ranks(count, self._among(own, known) or shared, self._policy, taken)
+                taken = Counter(place.host for place in placed)
+                placed += map_ranks(count, self._among(own, known) or shared, self._policy, taken)
         else:
-            seats = map_ranks(self.ranks, shared, self._policy)
-        programs = [n for n, count in enumerate(counts) for _ in range(count or len(seats))]
-        return RankLayout(list(known.values()), seats, programs)
+            placed = map_ranks(self.ranks, shared, self._policy)
+        programs = [n for n, count in enumerate(counts) for _ in range(count or len(placed))]
+        return RankLayout(list(known.values()), placed, programs)
 
     def _among(
         self, entries: Sequence[HostEntry], known: Mapping[str, MappedHost]

@@ -24,7 +24,6 @@ from raydlio.mpi.driver.request import Execution, ProgramRequest
 from raydlio.mpi.driver.roster import Roster, number_ranges
 from raydlio.mpi.host import tasks
 from raydlio.mpi.host.messages import HostJob, ProgramCommand, World
-from raydlio.mpi.host.tasks import Readiness
 from raydlio.mpi.host.variables import is_private
 from raydlio.mpi.pmi.network import ConnectionAttempt, peers_of, usable_interfaces
 from raydlio.output.text import table
@@ -44,7 +43,7 @@ def run_job(request: ProgramRequest, launch: Launch) -> Execution:
     notes = launch.progress if isinstance(launch.progress, Observer) else NotesOnly()
     for text in request.placement.notes:
         notes.note(text)
-    exports = resolved_exports(launch.env, launch.env_file, notes.note)
+    exports = _resolved_exports(launch.env, launch.env_file, notes.note)
     choice = HostChoice(request, replace(launch, env=exports))
     with status_requests() as status_is_wanted, session(choice.launch) as current:
         try:
@@ -60,7 +59,7 @@ class _Job:
         surveys = group.all(tasks.survey, choice.levels)
         names = [host.name for host in group.hosts]
         self._layout = layout = choice.layout(names, [survey.topology for survey in surveys])
-        used = {seat.host for seat in layout.seats}
+        used = {place.host for place in layout.placed}
         self._actors = [actor for actor, name in enumerate(names) if name in used]
         self._names = [names[actor] for actor in self._actors]
         self._surveys = [surveys[actor] for actor in self._actors]
@@ -68,7 +67,7 @@ class _Job:
         self._world = World(
             name=f"raydlio-{secrets.token_hex(8)}",
             hostnames=_unique_short_names([survey.hostname for survey in self._surveys]),
-            host_of_rank=[index[seat.host] for seat in layout.seats],
+            host_of_rank=[index[place.host] for place in layout.placed],
             program_of_rank=layout.program_of_rank,
         )
         self._ranks = self._world.ranks_by_host()
@@ -82,17 +81,17 @@ class _Job:
         interfaces = self._interfaces(readiness)
         if request.verbose:
             by_name = dict(zip(self._names, readiness, strict=True))
-            group.observer.note(layout_listing(self._layout, by_name))
+            group.observer.note(_layout_listing(self._layout, by_name))
         relay = Relay(streams, self._world.size)
         on_machine = Counter(self._surveys[host].machine for host in self._world.host_of_rank)
         arguments = {}
         for host, (actor, ready) in enumerate(zip(self._actors, readiness, strict=True)):
-            seats = {rank: self._layout.seats[rank] for rank in self._ranks[host]}
+            placed = {rank: self._layout.placed[rank] for rank in self._ranks[host]}
             job = HostJob(
                 world=self._world,
                 host=host,
                 commands=(),
-                cpus={rank: seat.cpus for rank, seat in seats.items() if seat.cpus},
+                cpus={rank: place.cpus for rank, place in placed.items() if place.cpus},
                 input_rank=None if streams.stdin is None else streams.input_rank,
                 pmi=ready.pmi,
                 libpmix=ready.libpmix,
@@ -116,7 +115,7 @@ class _Job:
         sent = {
             "MASTER_ADDR": first.address,
             "MASTER_PORT": str(first.free_port),
-            **(mpi_settings() if request.mpi else {}),
+            **(_mpi_settings() if request.mpi else {}),
             **self._group.environment.values,
             **request.variables,
         }
@@ -130,7 +129,7 @@ class _Job:
                 for program in request.programs
             ],
             folder=_working_directory(),
-            search_paths=search_paths() if request.mpi else {},
+            search_paths=_search_paths() if request.mpi else {},
             prefix=os.path.abspath(request.prefix) if request.prefix else None,
             mpi=request.mpi,
             interface=self._group.launch.interface,
@@ -190,7 +189,7 @@ def _note_overload(layout: RankLayout, request: ProgramRequest, observer: Observ
     if not policy.binding or policy.may_overload:
         return
     level = "hwthread" if "hwthread" in policy.levels else policy.cpu_level
-    if hosts := overloaded_hosts(layout.seats, layout.hosts, level):
+    if hosts := overloaded_hosts(layout.placed, layout.hosts, level):
         observer.note(f"note: on {named(hosts)}, ranks are bound to CPUs that they must share")
 
 
@@ -216,7 +215,8 @@ def _working_directory() -> str:
         return ""
 
 
-def mpi_settings() -> dict[str, str]:
+def _mpi_settings() -> dict[str, str]:
+    """The driver's variables that MPI ranks get, besides those that every job forwards."""
     return {
         name: value
         for name, value in os.environ.items()
@@ -225,12 +225,12 @@ def mpi_settings() -> dict[str, str]:
     }
 
 
-def search_paths() -> dict[str, list[str]]:
+def _search_paths() -> dict[str, list[str]]:
     """So that `python` is the one of the environment in which the user typed the command."""
     return {name: os.environ[name].split(":") for name in _SEARCH_PATHS if name in os.environ}
 
 
-def resolved_exports(
+def _resolved_exports(
     exports: Sequence[str] | Mapping[str, str],
     env_file: str | os.PathLike[str] | None,
     note: Callable[[str], None],
@@ -252,10 +252,10 @@ def resolved_exports(
     return resolved
 
 
-def layout_listing(layout: RankLayout, readiness: dict[str, Readiness]) -> str:
+def _layout_listing(layout: RankLayout, readiness: dict[str, tasks.Readiness]) -> str:
     rows = [
-        (str(rank), seat.host, number_ranges(seat.cpus) if seat.cpus else "all")
-        for rank, seat in enumerate(layout.seats)
+        (str(rank), place.host, number_ranges(place.cpus) if place.cpus else "all")
+        for rank, place in enumerate(layout.placed)
     ]
     lines = [table([("RANK", "HOST", "CPUS"), *rows])]
     for host, ready in readiness.items():

@@ -31,8 +31,8 @@ _SLOT_OBJECTS = {"cores": "core", "hwthreads": "hwthread", "numas": "numa"} | di
 class Setting:
     source: str
     """As the user knows it, such as `HYDRA_HOST_FILE` or `--mca rmaps`."""
-    wish: str
-    """The field of `Wishes` that it decides, unless a flag does."""
+    option: str
+    """The field of `PlacementOptions` that it decides, unless a flag does."""
     text: str
     convert: Callable[[str], Any]
     """Gives the field's value, or None if the text asks for nothing."""
@@ -154,15 +154,15 @@ def settings_by_priority(parameters: Mapping[str, str]) -> list[list[Setting]]:
     tiers = [typed]
     for settings in (_from_variables(), _from_files()):
         # One that is given again is replaced, even by a value that turns it off.
-        above = {(each.wish, each.convert) for tier in tiers for each in tier}
-        tiers.append([each for each in settings if (each.wish, each.convert) not in above])
+        above = {(each.option, each.convert) for tier in tiers for each in tier}
+        tiers.append([each for each in settings if (each.option, each.convert) not in above])
     return tiers
 
 
 def _read(source: str, name: str, text: str, rules: _Rules = _OPEN_MPI_RULES) -> Iterator[Setting]:
-    for pattern, (wish, convert) in rules.items():
+    for pattern, (option, convert) in rules.items():
         if text.strip() and re.fullmatch(pattern, name):
-            yield Setting(source, wish, text.strip(), convert, rules is _HYDRA_RULES)
+            yield Setting(source, option, text.strip(), convert, rules is _HYDRA_RULES)
             return
 
 

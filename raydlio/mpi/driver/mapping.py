@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import cycle, islice
+from itertools import cycle, groupby, islice
 
 from raydlio.config.host_plan import spread
 from raydlio.config.hosts import HostSlots
@@ -30,7 +30,7 @@ class MappedHost:
 
 
 @dataclass(frozen=True)
-class Seat:
+class PlacedRank:
     host: str
     cpus: Cpus | None = None
     """None if the rank is not bound."""
@@ -50,7 +50,7 @@ def map_ranks(
     hosts: Sequence[MappedHost],
     policy: Policy,
     taken: Mapping[str, int] | None = None,
-) -> list[Seat]:
+) -> list[PlacedRank]:
     """Each rank's host and CPUs. `taken` counts the ranks of earlier programs on each host.
 
     A host may be listed more than once if the policy follows the list.
@@ -64,10 +64,11 @@ def map_ranks(
         homes = _assign_cores(host, policy, earlier + counts[host.name])[earlier:]
         processes += [_Process(index, turn, home) for turn, home in enumerate(homes)]
     if turns:
-        queues = {name: iter(own) for name, own in _by_host(processes, hosts).items()}
-        processes = [next(queues[name]) for name in turns]
+        by_host = groupby(processes, lambda each: hosts[each.host].name)
+        queues = {name: deque(own) for name, own in by_host}
+        processes = [queues[name].popleft() for name in turns]
     return [
-        Seat(hosts[each.host].name, _bound(each.home, hosts[each.host].topology, policy))
+        PlacedRank(hosts[each.host].name, _bound(each.home, hosts[each.host].topology, policy))
         for each in _in_rank_order(processes, hosts, policy)
     ]
 
@@ -116,14 +117,16 @@ def require_within_limits(ranks: int, on_one_host: int) -> None:
         )
 
 
-def overloaded_hosts(seats: Sequence[Seat], hosts: Sequence[MappedHost], level: str) -> list[str]:
+def overloaded_hosts(
+    placed: Sequence[PlacedRank], hosts: Sequence[MappedHost], level: str
+) -> list[str]:
     """The hosts where a set of CPUs has more ranks bound to it than cores or hardware threads."""
     topologies = {host.name: host.topology for host in hosts}
     crowded = (
-        seat.host
-        for seat, ranks in Counter(seats).items()
-        if seat.cpus
-        and ranks > sum(bool(seat.cpus & unit) for unit in topologies[seat.host][level])
+        place.host
+        for place, ranks in Counter(placed).items()
+        if place.cpus
+        and ranks > sum(bool(place.cpus & unit) for unit in topologies[place.host][level])
     )
     return list(dict.fromkeys(crowded))
 
@@ -141,15 +144,6 @@ def _left(slots: int | None, taken: int) -> int | None:
 def _hosts_in_list_order(ranks: int, hosts: Sequence[MappedHost], policy: Policy) -> list[str]:
     one_pass = (host.name for host in hosts for _ in range(_slots(host, policy) or 1))
     return list(islice(cycle(one_pass), ranks))
-
-
-def _by_host(
-    processes: Sequence[_Process], hosts: Sequence[MappedHost]
-) -> dict[str, list[_Process]]:
-    grouped: dict[str, list[_Process]] = {}
-    for each in processes:
-        grouped.setdefault(hosts[each.host].name, []).append(each)
-    return grouped
 
 
 def _shares(

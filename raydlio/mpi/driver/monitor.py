@@ -173,7 +173,7 @@ class Monitor:
                     status, pid=seen.pid, process=process, cpu_percent=percent, stack=stack
                 )
             self._statuses.append(status)
-        self._group.observer.note(status_listing(self._statuses))
+        self._group.observer.note(_status_listing(self._statuses))
 
     def _interrupted(self) -> Interrupted:
         absence = self._roster.absence()
@@ -228,7 +228,7 @@ def status_requests() -> Iterator[threading.Event]:
         signal.signal(signal.SIGUSR1, signal.SIG_DFL if before is None else before)
 
 
-def status_listing(statuses: Sequence[RankExit]) -> str:
+def _status_listing(statuses: Sequence[RankExit]) -> str:
     rows, stacks = [], defaultdict[str, list[int]](list)
     for each in statuses:
         cpu = "" if each.cpu_percent is None else f"{each.cpu_percent:.0f}%"

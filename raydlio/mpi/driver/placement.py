@@ -17,7 +17,7 @@ from raydlio.mpi.driver.policies import Policy, parse_policy
 
 
 @dataclass(frozen=True, kw_only=True)
-class Wishes:
+class PlacementOptions:
     """What the flags or keywords ask for. None leaves a choice to the launchers' settings."""
 
     hosts: str | Sequence[str] | None = None
@@ -47,35 +47,37 @@ class RankPlacement:
     notes: Sequence[str] = ()
 
 
-def settle(wishes: Wishes, parameters: Mapping[str, str], with_mpi: bool = True) -> RankPlacement:
+def resolve_placement(
+    asked: PlacementOptions, parameters: Mapping[str, str], with_mpi: bool = True
+) -> RankPlacement:
     """`parameters` are those of `--mca`. Without MPI, a setting is noted rather than refused."""
     notes: list[str] = []
-    wishes, used = _with_settings(wishes, parameters, None if with_mpi else notes)
-    oversubscribe = wishes.oversubscribe
-    hosts = _named_hosts(wishes, used, notes)
+    asked, used = _with_settings(asked, parameters, None if with_mpi else notes)
+    oversubscribe = asked.oversubscribe
+    hosts = _named_hosts(asked, used, notes)
     runs = [name for name, _ in groupby(host.name.lower() for host in hosts)]
-    if len(runs) > len(set(runs)) and not wishes.as_hydra:
+    if len(runs) > len(set(runs)) and not asked.as_hydra:
         notes.append(
             "note: as under Open MPI, a host that is named again only gains a slot. "
             "For Hydra's order of ranks, use -f FILE or -hostlist."
         )
-    if not hosts and (hosts := _allocated_hosts(wishes, notes)) and oversubscribe is None:
+    if not hosts and (hosts := _allocated_hosts(asked, notes)) and oversubscribe is None:
         oversubscribe = True  # A scheduler's counts are often those of its default: one task.
-    if "default_slots" in used and not (wishes.hostfile or wishes.default_hostfile):
+    if "default_slots" in used and not (asked.hostfile or asked.default_hostfile):
         notes.append(f"note: {used['default_slots']} has no effect without a hostfile")
-    map_by = wishes.map_by
-    if wishes.cpus_per_rank is not None:
-        map_by = f"{map_by or ''}:PE={wishes.cpus_per_rank}"
-    if wishes.hwthreads:
+    map_by = asked.map_by
+    if asked.cpus_per_rank is not None:
+        map_by = f"{map_by or ''}:PE={asked.cpus_per_rank}"
+    if asked.hwthreads:
         map_by = f"{map_by or ''}:HWTCPUS"
     policy = parse_policy(
         map_by,
-        wishes.rank_by,
-        wishes.bind_to,
-        per_host=wishes.per_host,
+        asked.rank_by,
+        asked.bind_to,
+        per_host=asked.per_host,
         oversubscribe=oversubscribe,
     )
-    return RankPlacement(hosts=hosts, policy=replace(policy, wraps=wishes.as_hydra), notes=notes)
+    return RankPlacement(hosts=hosts, policy=replace(policy, wraps=asked.as_hydra), notes=notes)
 
 
 def with_logins(hosts: Sequence[HostEntry], known: Sequence[HostEntry]) -> tuple[HostEntry, ...]:
@@ -90,11 +92,11 @@ def with_logins(hosts: Sequence[HostEntry], known: Sequence[HostEntry]) -> tuple
 
 
 def _with_settings(
-    wishes: Wishes, parameters: Mapping[str, str], notes: list[str] | None
-) -> tuple[Wishes, dict[str, Setting]]:
+    asked: PlacementOptions, parameters: Mapping[str, str], notes: list[str] | None
+) -> tuple[PlacementOptions, dict[str, Setting]]:
     used: dict[str, Setting] = {}
     for settings in settings_by_priority(parameters):
-        above, found = wishes, dict[str, Setting]()
+        above, found = asked, dict[str, Setting]()
         # Where both launchers' settings say the same, Open MPI's rules apply.
         for setting in sorted(settings, key=lambda each: (each.is_hydras, each.source)):
             if _is_outranked(setting, above):
@@ -108,46 +110,46 @@ def _with_settings(
                 continue
             if value is None:
                 continue
-            first = found.setdefault(setting.wish, setting)
+            first = found.setdefault(setting.option, setting)
             if first.value != value:
                 hint = "Remove one of them, or choose with a flag."
                 raise UsageError(f"{first} and {setting} disagree", hint)
-            wishes = replace(wishes, **{setting.wish: value})
+            asked = replace(asked, **{setting.option: value})
         used |= found
     source = used.get("default_hosts") or used.get("default_hostfile")
     as_hydra = any(each and each.is_hydras for each in (source, used.get("per_host")))
-    return replace(wishes, as_hydra=wishes.as_hydra or as_hydra), used
+    return replace(asked, as_hydra=asked.as_hydra or as_hydra), used
 
 
-def _is_outranked(setting: Setting, wishes: Wishes) -> bool:
-    map_by = (wishes.map_by or "").lower()
-    if setting.wish in ("default_hosts", "default_hostfile"):
-        return any((wishes.hosts, wishes.hostfile, wishes.default_hosts, wishes.default_hostfile))
-    if setting.wish == "per_host" and map_by.startswith("ppr"):
+def _is_outranked(setting: Setting, asked: PlacementOptions) -> bool:
+    map_by = (asked.map_by or "").lower()
+    if setting.option in ("default_hosts", "default_hostfile"):
+        return any((asked.hosts, asked.hostfile, asked.default_hosts, asked.default_hostfile))
+    if setting.option == "per_host" and map_by.startswith("ppr"):
         return True
-    if setting.wish == "map_by" and wishes.per_host and setting.text.lower().startswith("ppr"):
+    if setting.option == "map_by" and asked.per_host and setting.text.lower().startswith("ppr"):
         return True
-    if setting.wish == "cpus_per_rank" and "pe=" in map_by:
+    if setting.option == "cpus_per_rank" and "pe=" in map_by:
         return True
-    return getattr(wishes, setting.wish, None) is not None
+    return getattr(asked, setting.option, None) is not None
 
 
 def _named_hosts(
-    wishes: Wishes, used: Mapping[str, Setting], notes: list[str]
+    asked: PlacementOptions, used: Mapping[str, Setting], notes: list[str]
 ) -> tuple[HostEntry, ...]:
     """As under Open MPI, a list of hosts outranks a hostfile, and brings its own counts."""
     in_file: tuple[HostEntry, ...] = ()
-    if (path := wishes.hostfile or wishes.default_hostfile) and path != "none":
+    if (path := asked.hostfile or asked.default_hostfile) and path != "none":
         with _blaming(used.get("default_hostfile")):
             in_file = file_entries(path)
-    names = wishes.hosts or None
-    if names is None and not wishes.hostfile:
-        names = wishes.default_hosts
+    names = asked.hosts or None
+    if names is None and not asked.hostfile:
+        names = asked.default_hosts
     with _blaming(used.get("default_hosts")):
         listed = () if names is None else list_entries(names)
     if not listed:
-        return _with_default_slots(in_file, wishes.default_slots)
-    if wishes.hostfile:
+        return _with_default_slots(in_file, asked.default_slots)
+    if asked.hostfile:
         notes.append(f"note: -H chooses the hosts and their counts, in place of those in {path}")
     return with_logins(listed, in_file)
 
@@ -164,12 +166,12 @@ def _with_default_slots(
     )
 
 
-def _allocated_hosts(wishes: Wishes, notes: list[str]) -> tuple[HostEntry, ...]:
+def _allocated_hosts(asked: PlacementOptions, notes: list[str]) -> tuple[HostEntry, ...]:
     """A Ray cluster that runs already was given its hosts when it was started."""
-    chosen = wishes.schedulers or "^"
+    chosen = asked.schedulers or "^"
     for variable, (scheduler, read) in SCHEDULERS.items():
         is_wanted = (scheduler in chosen.removeprefix("^").split(",")) != chosen.startswith("^")
-        if (text := os.environ.get(variable)) and is_wanted and not _has_cluster(wishes.address):
+        if (text := os.environ.get(variable)) and is_wanted and not _has_cluster(asked.address):
             notes.append(f"note: the hosts are those of the batch allocation in {variable}")
             with _blaming(variable):
                 return read(text)

@@ -67,7 +67,7 @@ class Readiness:
     pmi: bool = False
     libpmix: str | None = None
     defaults: Mapping[str, str] = field(default_factory=dict)
-    choice: network.Choice = field(default_factory=lambda: network.Choice(()))
+    choice: network.InterfaceChoice = field(default_factory=lambda: network.InterfaceChoice(()))
     targets: Sequence[network.Target] = ()
 
 

@@ -55,7 +55,7 @@ class Interface:
 
 
 @dataclass(frozen=True)
-class Choice:
+class InterfaceChoice:
     interfaces: Sequence[Interface]
     """Empty if the library is set to use something other than TCP over IPv4."""
     setting: str | None = None
@@ -71,7 +71,7 @@ class Target:
 
 def chosen_interfaces(
     flag: str | None, library: MpiLibrary | None, variables: Mapping[str, str]
-) -> Choice:
+) -> InterfaceChoice:
     if flag:
         return _named("--interface", flag)
     family = library.family if library and not library.is_guess else None
@@ -79,19 +79,19 @@ def chosen_interfaces(
         variables = {**_parameter_files(library), **variables}
     if family != MPICH:
         if not _uses_tcp(variables):
-            return Choice(())
+            return InterfaceChoice(())
         if names := variables.get(_INCLUDE):
             return _named("btl_tcp_if_include", names)
         if names := variables.get(_EXCLUDE):
             left = [each for each in _interfaces() if not _matches(each, names)]
-            return Choice(left, f"btl_tcp_if_exclude {names}")
+            return InterfaceChoice(left, f"btl_tcp_if_exclude {names}")
     if family != OPEN_MPI:
         for name in _MPICH_CHOICES:
             if (names := variables.get(name, "all")) != "all":
-                return Choice(()) if re.search("[:^]", names) else _named(name, names)
+                return InterfaceChoice(()) if re.search("[:^]", names) else _named(name, names)
         if variables.get("FI_PROVIDER", "tcp").partition(";")[0] not in ("tcp", "sockets"):
-            return Choice(())
-    return Choice([each for each in _interfaces() if not each.address.is_loopback])
+            return InterfaceChoice(())
+    return InterfaceChoice([each for each in _interfaces() if not each.address.is_loopback])
 
 
 def on_interfaces(variables: Mapping[str, str], names: Sequence[str]) -> dict[str, str]:
@@ -171,13 +171,13 @@ def _interfaces() -> list[Interface]:
     ]
 
 
-def _named(setting: str, names: str) -> Choice:
+def _named(setting: str, names: str) -> InterfaceChoice:
     present = _interfaces()
     if chosen := [each for each in present if _matches(each, names)]:
-        return Choice(chosen, f"{setting} {names}")
+        return InterfaceChoice(chosen, f"{setting} {names}")
     entries = (entry for name in names.split(",") for entry in psutil.net_if_addrs().get(name, ()))
     if ":" in names or any(e.family == socket.AF_INET6 and "%" not in e.address for e in entries):
-        return Choice(())
+        return InterfaceChoice(())
     raise UsageError(
         f"{setting} is {names}, but this host has no such interface that is up",
         f"It has: {', '.join(map(str, present))}.",
@@ -230,7 +230,7 @@ def peers_of(index: int, hosts: int) -> list[int]:
 
 
 def usable_interfaces(
-    choices: Mapping[str, Choice],
+    choices: Mapping[str, InterfaceChoice],
     attempts: Sequence[ConnectionAttempt],
     note: Callable[[str], None],
 ) -> dict[str, list[str]]:

@@ -17,12 +17,12 @@ TOPOLOGY = {
 }
 
 
-def seats(ranks, slots, *how, **settings):
+def placed(ranks, slots, *how, **settings):
     hosts = [
         MappedHost(name, count, TOPOLOGY) for name, count in zip("abcdef", slots, strict=False)
     ]
     mapped = map_ranks(ranks, hosts, parse_policy(*how, **settings))
-    return " ".join(seat.host + "".join(map(str, sorted(seat.cpus or ()))) for seat in mapped)
+    return " ".join(place.host + "".join(map(str, sorted(place.cpus or ()))) for place in mapped)
 
 
 @pytest.mark.parametrize(
@@ -56,7 +56,7 @@ def seats(ranks, slots, *how, **settings):
     ],
 )
 def test_seats(ranks, slots, how, expected):
-    assert seats(ranks, slots, *how) == expected
+    assert placed(ranks, slots, *how) == expected
 
 
 @pytest.mark.parametrize(
@@ -75,7 +75,7 @@ def test_seats(ranks, slots, how, expected):
 )
 def test_refusals(ranks, slots, how, message):
     with pytest.raises(UsageError, match=message):
-        seats(ranks, slots, *how)
+        placed(ranks, slots, *how)
 
 
 @given(
@@ -87,6 +87,6 @@ def test_refusals(ranks, slots, how, message):
 )
 def test_every_rank_is_seated_within_the_slots(slots, map_by, rank_by, bind_to, data):
     ranks = data.draw(st.integers(1, sum(slots)))
-    hosts = [seat[0] for seat in seats(ranks, slots, map_by, rank_by, bind_to).split()]
+    hosts = [place[0] for place in placed(ranks, slots, map_by, rank_by, bind_to).split()]
     assert len(hosts) == ranks
     assert all(hosts.count(name) <= count for name, count in zip("abcdef", slots, strict=False))

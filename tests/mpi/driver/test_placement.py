@@ -173,8 +173,8 @@ def test_a_host_chosen_from_a_hostfile_keeps_its_user_and_port():
 def test_hydras_ranks_take_a_hosts_cores_in_their_order():
     Path("hosts").write_text("a\nb\nA\n")
     topology = {"core": [frozenset({cpu}) for cpu in range(4)]}
-    seats = choice_of("-f hosts -n 6 -bind-to core p").layout("ab", [topology] * 2).seats
-    assert " ".join(f"{each.host}{min(each.cpus)}" for each in seats) == "a0 b0 a1 a2 b1 a3"
+    placed = choice_of("-f hosts -n 6 -bind-to core p").layout("ab", [topology] * 2).placed
+    assert " ".join(f"{each.host}{min(each.cpus)}" for each in placed) == "a0 b0 a1 a2 b1 a3"
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
