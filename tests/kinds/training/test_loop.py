@@ -57,8 +57,7 @@ class Clock:
 def clock(monkeypatch):
     clock = Clock()
     monkeypatch.setattr("raydlio.kinds.training.steps.sleep", clock.sleep)
-    for module in ("rank.accelerator", "kinds.training.steps"):
-        monkeypatch.setattr(f"raydlio.{module}.perf_counter", lambda: clock.now)
+    monkeypatch.setattr("raydlio.kinds.training.steps.perf_counter", lambda: clock.now)
     return clock
 
 
