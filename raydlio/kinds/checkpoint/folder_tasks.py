@@ -10,8 +10,7 @@ from typing import NamedTuple, TypeVar
 
 from raydlio.errors import NotFoundError, StorageError
 from raydlio.kinds.checkpoint.content import SIGNATURE_BYTES, signature
-from raydlio.kinds.checkpoint.marker import Marker, load_marker
-from raydlio.kinds.checkpoint.recipe import CheckpointRecipe
+from raydlio.kinds.checkpoint.recipe import CheckpointRecipe, Marker, load_marker
 from raydlio.rank.context import RankContext
 from raydlio.rank.pool import for_each
 from raydlio.rank.storage import flush_storage
@@ -38,14 +37,10 @@ class Traits:
     syncs: bool = True
 
 
-class _Folder(NamedTuple):
-    storage: Storage
-
-
 def storage_of(context: RankContext) -> Storage:
     """The checkpoint folder, as `set_up` opened it."""
-    folder: _Folder = context.state[_Folder]
-    return folder.storage
+    storage: Storage = context.state[Storage]
+    return storage
 
 
 def set_up(
@@ -64,8 +59,7 @@ def set_up(
         timed_writes=True,
         largest_file_bytes=largest_bytes,
     )
-    storage = context.open_storage(location, options)
-    context.state[_Folder] = _Folder(storage)
+    storage = context.state[Storage] = context.open_storage(location, options)
     if context.local_rank == 0:
         try:
             storage.check(writing=writing)

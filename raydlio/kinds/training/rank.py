@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gc
+from contextlib import closing
 from dataclasses import dataclass, field
 from itertools import islice
 
@@ -16,8 +17,7 @@ from raydlio.kinds.training.steps import StepRecorder, accelerator_for, step_loo
 from raydlio.metrics.reads import ReadLog
 from raydlio.metrics.records import EpochCounters
 from raydlio.rank.context import RankContext
-from raydlio.rank.kernel import CpuMeter, StorageMeter, peak_memory_bytes
-from raydlio.rank.recorder import Recorder
+from raydlio.rank.kernel import CpuMeter, Recorder, StorageMeter, peak_memory_bytes
 from raydlio.storage import page_cache
 from raydlio.storage.base import Lane, Storage, StorageOptions
 
@@ -75,14 +75,10 @@ def run_epoch(context: RankContext) -> EpochCounters:
     readers = Readers(reader.read, lanes, note_failure, cpu.count_reader)
     batches = open_loader(epoch.reading, reader, readers, trainer.shard, epoch.batch_size)
 
-    recorder.start()
-    try:
+    with recorder, closing(batches):
         context.meet()
         cpu.start()
         step_loop(context, epoch, batches, accelerator, trainer.steps)
-    finally:
-        batches.close()
-        recorder.stop()
 
     origin = trainer.steps.run_began
     return EpochCounters(

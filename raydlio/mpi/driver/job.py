@@ -7,36 +7,43 @@ import os
 import re
 import secrets
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from raydlio.config.environment import Environment, collect_environment
 from raydlio.errors import ClusterError, RaydlioError, UsageError
 from raydlio.launch.options import Launch
 from raydlio.metrics.health import named
 from raydlio.metrics.progress import Observer
-from raydlio.mpi.driver import environment
 from raydlio.mpi.driver.hosts import HostChoice, RankLayout
-from raydlio.mpi.driver.listings import layout_listing
 from raydlio.mpi.driver.mapping import overloaded_hosts
 from raydlio.mpi.driver.monitor import Monitor, status_requests
-from raydlio.mpi.driver.reachability import ConnectionAttempt, peers_of, usable_interfaces
 from raydlio.mpi.driver.relay import NotesOnly, Relay
 from raydlio.mpi.driver.request import Execution, ProgramRequest
-from raydlio.mpi.driver.roster import Roster
+from raydlio.mpi.driver.roster import Roster, number_ranges
 from raydlio.mpi.host import tasks
 from raydlio.mpi.host.messages import HostJob, ProgramCommand, World
+from raydlio.mpi.host.variables import is_private
+from raydlio.mpi.pmi.network import ConnectionAttempt, peers_of, usable_interfaces
+from raydlio.output.text import table
 from raydlio.runner.session import session
 
 if TYPE_CHECKING:
     from raydlio.launch.ranks.group import RankGroup
+
+# MPI's own settings, which mpirun or Hydra would pass on, and the sizes of thread pools.
+_MPI_PREFIXES = ("OMPI_", "PMIX_MCA_", "MPICH_", "MPIR_CVAR_", "I_MPI_", "MV2_", "MVP_", "FI_")
+_MORE_PREFIXES = ("UCX_", "PSM2_", "PSM3_", "MPI4PY_", "OMP_")
+_THREADS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
+_SEARCH_PATHS = ("PATH", "LD_LIBRARY_PATH", "PYTHONPATH")
 
 
 def run_job(request: ProgramRequest, launch: Launch) -> Execution:
     notes = launch.progress if isinstance(launch.progress, Observer) else NotesOnly()
     for text in request.placement.notes:
         notes.note(text)
-    exports = environment.resolved_exports(launch.env, launch.env_file, notes.note)
+    exports = _resolved_exports(launch.env, launch.env_file, notes.note)
     choice = HostChoice(request, replace(launch, env=exports))
     with status_requests() as status_is_wanted, session(choice.launch) as current:
         try:
@@ -52,7 +59,7 @@ class _Job:
         surveys = group.all(tasks.survey, choice.levels)
         names = [host.name for host in group.hosts]
         self._layout = layout = choice.layout(names, [survey.topology for survey in surveys])
-        used = {seat.host for seat in layout.seats}
+        used = {place.host for place in layout.placed}
         self._actors = [actor for actor, name in enumerate(names) if name in used]
         self._names = [names[actor] for actor in self._actors]
         self._surveys = [surveys[actor] for actor in self._actors]
@@ -60,7 +67,7 @@ class _Job:
         self._world = World(
             name=f"raydlio-{secrets.token_hex(8)}",
             hostnames=_unique_short_names([survey.hostname for survey in self._surveys]),
-            host_of_rank=[index[seat.host] for seat in layout.seats],
+            host_of_rank=[index[place.host] for place in layout.placed],
             program_of_rank=layout.program_of_rank,
         )
         self._ranks = self._world.ranks_by_host()
@@ -74,17 +81,17 @@ class _Job:
         interfaces = self._interfaces(readiness)
         if request.verbose:
             by_name = dict(zip(self._names, readiness, strict=True))
-            group.observer.note(layout_listing(self._layout, by_name))
+            group.observer.note(_layout_listing(self._layout, by_name))
         relay = Relay(streams, self._world.size)
         on_machine = Counter(self._surveys[host].machine for host in self._world.host_of_rank)
         arguments = {}
         for host, (actor, ready) in enumerate(zip(self._actors, readiness, strict=True)):
-            seats = {rank: self._layout.seats[rank] for rank in self._ranks[host]}
+            placed = {rank: self._layout.placed[rank] for rank in self._ranks[host]}
             job = HostJob(
                 world=self._world,
                 host=host,
                 commands=(),
-                cpus={rank: seat.cpus for rank, seat in seats.items() if seat.cpus},
+                cpus={rank: place.cpus for rank, place in placed.items() if place.cpus},
                 input_rank=None if streams.stdin is None else streams.input_rank,
                 pmi=ready.pmi,
                 libpmix=ready.libpmix,
@@ -108,7 +115,7 @@ class _Job:
         sent = {
             "MASTER_ADDR": first.address,
             "MASTER_PORT": str(first.free_port),
-            **(environment.mpi_settings() if request.mpi else {}),
+            **(_mpi_settings() if request.mpi else {}),
             **self._group.environment.values,
             **request.variables,
         }
@@ -122,7 +129,7 @@ class _Job:
                 for program in request.programs
             ],
             folder=_working_directory(),
-            search_paths=environment.search_paths() if request.mpi else {},
+            search_paths=_search_paths() if request.mpi else {},
             prefix=os.path.abspath(request.prefix) if request.prefix else None,
             mpi=request.mpi,
             interface=self._group.launch.interface,
@@ -182,7 +189,7 @@ def _note_overload(layout: RankLayout, request: ProgramRequest, observer: Observ
     if not policy.binding or policy.may_overload:
         return
     level = "hwthread" if "hwthread" in policy.levels else policy.cpu_level
-    if hosts := overloaded_hosts(layout.seats, layout.hosts, level):
+    if hosts := overloaded_hosts(layout.placed, layout.hosts, level):
         observer.note(f"note: on {named(hosts)}, ranks are bound to CPUs that they must share")
 
 
@@ -206,3 +213,56 @@ def _working_directory() -> str:
         return os.getcwd()
     except FileNotFoundError:
         return ""
+
+
+def _mpi_settings() -> dict[str, str]:
+    """The driver's variables that MPI ranks get, besides those that every job forwards."""
+    return {
+        name: value
+        for name, value in os.environ.items()
+        if name in _THREADS
+        or (name.startswith(_MPI_PREFIXES + _MORE_PREFIXES) and not is_private(name))
+    }
+
+
+def _search_paths() -> dict[str, list[str]]:
+    """So that `python` is the one of the environment in which the user typed the command."""
+    return {name: os.environ[name].split(":") for name in _SEARCH_PATHS if name in os.environ}
+
+
+def _resolved_exports(
+    exports: Sequence[str] | Mapping[str, str],
+    env_file: str | os.PathLike[str] | None,
+    note: Callable[[str], None],
+) -> Sequence[str] | Mapping[str, str]:
+    """As in mpirun, `NAME*` matches by prefix, and a variable that is not set is skipped."""
+    if isinstance(exports, Mapping) or not exports:
+        return exports
+    known = {**os.environ, **collect_environment(env_file=env_file).values}
+    resolved = []
+    for word in [exports] if isinstance(exports, str) else exports:
+        if not word.removesuffix("*").isidentifier() or word in known:
+            resolved.append(word)
+        elif word.endswith("*") and (names := [n for n in known if n.startswith(word[:-1])]):
+            resolved += filter(str.isidentifier, names)
+        else:
+            # `-x $SECRET` in place of `-x SECRET` puts the value where the name should be.
+            shown = Environment({k: v for k, v in known.items() if v == word}).redact(word)
+            note(f"note: -x {shown}: no such variable is set, so the ranks get none")
+    return resolved
+
+
+def _layout_listing(layout: RankLayout, readiness: dict[str, tasks.Readiness]) -> str:
+    rows = [
+        (str(rank), place.host, number_ranges(place.cpus) if place.cpus else "all")
+        for rank, place in enumerate(layout.placed)
+    ]
+    lines = [table([("RANK", "HOST", "CPUS"), *rows])]
+    for host, ready in readiness.items():
+        offers = ["PMI-1"] * ready.pmi + [f"PMIx from {ready.libpmix}"] * bool(ready.libpmix)
+        if library := ready.library:
+            guess = "perhaps " if library.is_guess else ""
+            lines.append(f"{host}: {' and '.join(offers)}, for {guess}{library.path}")
+        elif offers:
+            lines.append(f"{host}: {' and '.join(offers)}; no MPI library was found")
+    return "\n".join(lines)
