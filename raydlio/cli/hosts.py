@@ -12,8 +12,7 @@ from raydlio.output.printing import show
 
 @command("doctor", "check the hosts, their network and storage", Task.HOSTS)
 def _doctor(parser: Parser) -> Handler:
-    from raydlio.commands.doctor.checks import DoctorSettings, doctor
-    from raydlio.commands.doctor.health import health_summary
+    from raydlio.commands.doctor.checks import DoctorSettings, doctor, health_summary
 
     add_settings(parser, DoctorSettings)
 

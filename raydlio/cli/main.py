@@ -12,7 +12,7 @@ from raydlio.cli.parser import build_parser
 from raydlio.config.parser import verb_first
 from raydlio.errors import Interrupted, RaydlioError
 from raydlio.launch.cluster import monitor
-from raydlio.output import streams
+from raydlio.output import printing
 from raydlio.output.printing import print_ending
 
 
@@ -26,10 +26,10 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _run(argv: Sequence[str] | None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
     as_json = "--json" in words[: words.index("--") if "--" in words else None]
-    streams.prepare()
+    printing.escape_unencodable()
     try:
         with contextlib.ExitStack() as until_exit:
-            until_exit.callback(streams.flush)  # Also after --help, which exits by itself.
+            until_exit.callback(printing.flush)  # Also after --help, which exits by itself.
             parser = build_parser(next(iter(verb_first(words)), ""))
             arguments = parser.parse_words(words)
             if not hasattr(arguments, "handler"):
@@ -38,7 +38,7 @@ def _run(argv: Sequence[str] | None) -> int:
             # The word may belong to a command to execute. Other tools' flags are parsed later.
             as_json = getattr(arguments, "json", as_json)
             if as_json and argv is None:
-                streams.reserve_stdout()
+                printing.reserve_stdout()
             arguments.owns_process = argv is None
             return int(arguments.handler(arguments) or 0)
     except (RaydlioError, Interrupted) as error:

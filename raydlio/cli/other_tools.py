@@ -43,14 +43,14 @@ for _mode in MODES:
     _mlpstorage(_mode, "mlpstorage v3: training, checkpointing or kvcache")
 for _name in LACKING:
     _mlpstorage(_name, "")
-_imitate("reports", "mlpstorage: reportgen", "raydlio.compat.mlpstorage.reports_command:main")
+_imitate("reports", "mlpstorage: reportgen", "raydlio.compat.mlpstorage.reportgen:main")
 _imitate(
     "init", "mlpstorage: set up a results folder", "raydlio.compat.mlpstorage.init_command:main"
 )
 _imitate(
     "validate",
     "mlpstorage: check a results folder against the rules",
-    "raydlio.compat.mlpstorage.validate_command:main",
+    "raydlio.compat.mlpstorage.validate:main",
 )
 _imitate(
     "dlio",

@@ -9,7 +9,7 @@ from raydlio.cli import benchmarks, data, hosts, other_tools, report  # noqa: F4
 from raydlio.cli.command import COMMANDS, Command, Task, command
 from raydlio.config.flags import add_json
 from raydlio.config.parser import Handler, Parser
-from raydlio.output import streams
+from raydlio.output import printing
 from raydlio.output.printing import show
 
 _PATHS = ("D", "R", "FILE", "FILE.yaml", "RESULT", "RESULTS", "A", "B", "C", "DIR")
@@ -78,4 +78,4 @@ def _print_completion(shell: str, as_json: bool) -> None:
     if as_json:
         show({"shell": shell, "script": script}, "", as_json=True)
     else:  # Not through `show`, which would break its lines on a terminal.
-        streams.write(f"{script}\n", streams.stdout())
+        printing.write(f"{script}\n", printing.stdout())

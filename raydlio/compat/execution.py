@@ -15,7 +15,7 @@ from raydlio.dataset.datagen import Generated, datagen_summary
 from raydlio.dataset.size import generated_bytes
 from raydlio.errors import Interrupted, RunError
 from raydlio.kinds.checkpoint.result import CheckpointResult
-from raydlio.kinds.checkpoint.summary import checkpoint_plan_summary
+from raydlio.kinds.checkpoint.view import checkpoint_plan_summary
 from raydlio.kinds.kvcache.mlperf.result import MlperfKvCacheResult
 from raydlio.kinds.training.plan import Plan
 from raydlio.kinds.training.result import Result

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import os
 import re
+import shlex
 from argparse import SUPPRESS, Action, Namespace, RawDescriptionHelpFormatter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NoReturn
 
-from raydlio.compat import mpi_params
 from raydlio.compat.mlpstorage.places import DEFAULT_RESULTS
 from raydlio.config.flags import add_flags, add_json
 from raydlio.config.overrides import parse_params
@@ -43,6 +44,8 @@ _UNUSED: dict[tuple[str, ...], int] = {
     ("--stream-log-level",): 1,
 }
 
+_MPI_PARAMS = "--mpi-params"  # Flags for mpirun, of which only the variables matter here.
+
 
 class _Unused(Action):
     """Keeps the flag's name and not its value."""
@@ -71,8 +74,8 @@ def new_parser(prog: str, usage: str, description: str) -> Parser:
         allow_abbrev=True,
     )
     parser.set_defaults(unused=[])
-    parser.rewrite = mpi_params.joined
-    parser.add_argument(mpi_params.FLAG, action="append", default=[], help=SUPPRESS)
+    parser.rewrite = _join_mpi_params
+    parser.add_argument(_MPI_PARAMS, action="append", default=[], help=SUPPRESS)
     add_unused(parser, _UNUSED)
     parser.add_argument(
         "--what-if", "--dry-run", action="store_true", help="print the plan and start nothing"
@@ -153,8 +156,8 @@ def parse(
         vars(arguments).update(typed)
     # Taken out of the arguments, which are recorded, since it may hold a secret.
     if values := vars(arguments).pop("mpi_params"):
-        arguments.env = [*mpi_params.exports(values), *(getattr(arguments, "env", None) or ())]
-        arguments.unused = [*arguments.unused, f"{mpi_params.FLAG} (except for its variables)"]
+        arguments.env = [*_mpi_variables(values), *(getattr(arguments, "env", None) or ())]
+        arguments.unused = [*arguments.unused, f"{_MPI_PARAMS} (except for its variables)"]
     if unused := list(dict.fromkeys(arguments.unused)):
         note(f"raydlio starts neither MPI nor DLIO, so it ignores {', '.join(unused)}.")
     return arguments, others
@@ -216,3 +219,44 @@ def _all_flags() -> set[str]:
     for add in (add_benchmark, add_universal, add_job):
         add(parser)
     return {*parser._option_string_actions, "--output-dir"}
+
+
+def _join_mpi_params(words: Sequence[str]) -> list[str]:
+    """Each value as `--mpi-params=VALUE`, since argparse would take it for a flag."""
+    result, left = [], list(words)
+    while left:
+        word = left.pop(0)
+        if not (left and word.startswith("--mpi-p") and _MPI_PARAMS.startswith(word)):
+            result.append(word)
+            continue
+        result.append(f"{_MPI_PARAMS}={left.pop(0)}")
+        # mlpstorage has also taken several values, as in: --mpi-params "-x A" "-x B"
+        while left and left[0].startswith("-") and " " in left[0].partition("=")[0]:
+            result.append(f"{_MPI_PARAMS}={left.pop(0)}")
+    return result
+
+
+def _mpi_variables(values: Sequence[str]) -> Iterator[str]:
+    """The variables that --mpi-params has mpirun send, each as NAME or NAME=VALUE."""
+    for export in _exports_in([word for value in values for word in _shell_words(value)]):
+        if "=" in export or export in os.environ:
+            yield export
+        else:
+            note(f"{_MPI_PARAMS} names {export}, which is not set in this shell.")
+
+
+def _exports_in(words: Sequence[str]) -> Iterator[str]:
+    left = iter(words)
+    for word in left:
+        name = word.lstrip("-") if word.startswith("-") else ""
+        if name in ("genvlist", "envlist"):
+            yield from filter(None, next(left, "").split(","))
+        elif name in ("x", "genv", "env") and (export := next(left, "")):
+            yield export if name == "x" or "=" in export else f"{export}={next(left, '')}"
+
+
+def _shell_words(value: str) -> list[str]:
+    try:
+        return shlex.split(value)
+    except ValueError:  # An open quote. mlpstorage takes any value.
+        return value.split()

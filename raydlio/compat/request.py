@@ -32,11 +32,10 @@ from raydlio.kinds.checkpoint.result import CheckpointResult
 from raydlio.kinds.checkpoint.rules import judge_checkpoint
 from raydlio.kinds.training.driver import Training
 from raydlio.kinds.training.kind import TRAINING
-from raydlio.kinds.training.plan import Plan
+from raydlio.kinds.training.plan import Plan, min_num_files_train
 from raydlio.kinds.training.result import Result
 from raydlio.kinds.training.rules import judge_training
 from raydlio.kinds.training.settings import TrainingSettings
-from raydlio.kinds.training.sizing import min_num_files_train
 from raydlio.launch.cluster.discovery import is_this_machine
 from raydlio.launch.options import Launch
 from raydlio.results.base import Common

@@ -1,15 +1,19 @@
-"""With `--json`, standard output holds one JSON document and all else goes to standard error."""
+"""The command's standard output and error, whether each is a terminal, a pipe or a file.
+
+With `--json`, standard output holds one JSON document and all else goes to standard error.
+"""
 
 from __future__ import annotations
 
 import contextlib
+import io
+import os
 import sys
 from collections.abc import Callable
 from shutil import get_terminal_size
 from typing import TYPE_CHECKING, Any, TextIO, TypeVar
 
 from raydlio.errors import Interrupted, RaydlioError, RunError
-from raydlio.output import streams
 from raydlio.output.text import printable, wrapped
 
 if TYPE_CHECKING:
@@ -20,11 +24,13 @@ Value = TypeVar("Value", bound="Outcome")
 BELOW_THE_BAR = 3
 """The exit status of a job that finished, but fell short."""
 
+_reserved: list[TextIO] = []
+
 
 def _print_document(value: Any) -> None:
     from raydlio.results.folder import to_json
 
-    streams.write(to_json(value), streams.stdout())
+    write(to_json(value), stdout())
 
 
 def show(value: Any, text: str, as_json: bool) -> None:
@@ -41,7 +47,7 @@ def _print(text: str, stream: TextIO) -> None:
     """Lines in a log stay whole, to be searched."""
     text = printable(text)
     text = wrapped(text, get_terminal_size().columns) if stream.isatty() else text
-    streams.write(f"{text}\n", stream)
+    write(f"{text}\n", stream)
 
 
 def while_failing() -> contextlib.AbstractContextManager[None]:
@@ -74,3 +80,43 @@ def print_ending(ending: RaydlioError | Interrupted, as_json: bool) -> None:
     if as_json and getattr(ending, "result", None) is None:
         with while_failing():
             _print_document({"status": status, "error": {"message": message, "hint": hint}})
+
+
+def escape_unencodable() -> None:
+    """Comes before `reserve_stdout`, after which a stream that was a file may be none."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A name may not fit the locale's encoding.
+        sys.stdout.reconfigure(errors="backslashreplace")
+
+
+def reserve_stdout() -> None:
+    """From now on, whatever Ray or a native library prints goes to standard error."""
+    _reserved.append(os.fdopen(os.dup(1), "w"))
+    os.dup2(2, 1)
+
+
+def stdout() -> TextIO:
+    """The standard output that the user gave."""
+    return _reserved[0] if _reserved else sys.stdout
+
+
+def write(text: str, stream: TextIO) -> None:
+    """Only standard output raises: a lost log must not cost the command its answer."""
+    try:
+        stream.write(text)
+        stream.flush()
+    except OSError as error:
+        # What the stream still holds would fail again as Python exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+        if stream is not stdout():
+            return
+        if isinstance(error, BrokenPipeError):
+            raise
+        raise RaydlioError(
+            f"cannot write to standard output: {error.strerror}",
+            "Send it elsewhere. A run's result is also in its results folder.",
+        ) from None
+
+
+def flush() -> None:
+    write("", sys.stderr)
+    write("", sys.stdout)

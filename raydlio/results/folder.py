@@ -4,28 +4,39 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import itertools
 import json
 import os
 import re
 import secrets
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import datetime
+from pathlib import Path
 from typing import Any
 
 from raydlio.config.environment import Environment, collect_environment
 from raydlio.config.locations import NULL, is_object_location, normalize_location
-from raydlio.errors import StorageError, UsageError
-from raydlio.results import making
+from raydlio.errors import InUseError, StorageError, UsageError
 from raydlio.results.base import Record, to_plain
+from raydlio.results.files import MAIN_FILES
 from raydlio.results.outside import DataRead, require_outside
 from raydlio.results.storage_process import StorageProcess
 from raydlio.storage.base import Chunk
-from raydlio.storage.registry import storage_class
+from raydlio.storage.folders import make_folders
+from raydlio.storage.mounts import mount_of
+from raydlio.storage.registry import open_storage, storage_class
 from raydlio.units import MIB
+from raydlio.workspace.lease import Lease
 from raydlio.workspace.record import Holder
 
 _TIMEOUT_S = 15.0
 _SLOWEST_BYTES_PER_S = 5 * MIB
+
+_leases: dict[str, Lease] = {}
+
+
+def has_results(folder: str) -> bool:
+    return any(name in MAIN_FILES or name.endswith(".parquet") for name in os.listdir(folder))
 
 
 class ResultsFolder:
@@ -43,7 +54,7 @@ class ResultsFolder:
         environment: Environment | None = None,
         *,
         exact: bool = False,
-        is_used: Callable[[str], bool] = making.has_results,
+        is_used: Callable[[str], bool] = has_results,
         read: Iterable[DataRead] = (),
     ) -> None:
         parent = normalize_location(results_dir)
@@ -65,7 +76,7 @@ class ResultsFolder:
             exact
             and not is_object_location(parent)
             and self._store.run(
-                parent, _TIMEOUT_S, making.take_exactly, parent, Holder(command="dlio"), is_used
+                parent, _TIMEOUT_S, _lease_if_unused, parent, Holder(command="dlio"), is_used
             )
         )
         self.path = parent if self._is_exact else self._claim(stem)
@@ -116,12 +127,14 @@ class ResultsFolder:
         self._release()
         if made := self._made:
             self._made = []
-            self._tidy(making.remove_if_empty, made)
+            self._tidy(remove_if_empty, made)
 
     def _claim(self, stem: str) -> str:
         if is_object_location(self._parent):
             return f"{self._parent}/{stem}"
-        self._made = self._store.run(self._parent, _TIMEOUT_S, making.make_new, self._parent, stem)
+        self._made = self._store.run(
+            self._parent, _TIMEOUT_S, _make_unique_folder, self._parent, stem
+        )
         return self._made[0]
 
     def _call(self, method: str, *arguments: Any, timeout_s: float) -> Any:
@@ -138,7 +151,7 @@ class ResultsFolder:
     def _release(self) -> None:
         if self._is_exact:
             self._is_exact = False
-            self._tidy(making.give_up, self.path)
+            self._tidy(_release_lease, self.path)
 
     def _tidy(self, function: Callable[[Any], None], argument: Any) -> None:
         with contextlib.suppress(StorageError):
@@ -161,3 +174,54 @@ def files_of(result: Record) -> Iterator[tuple[str, Chunk]]:
 
 def to_json(value: Any) -> str:
     return json.dumps(to_plain(value), indent=2, allow_nan=False) + "\n"
+
+
+# The functions below run in the child of a `StorageProcess`, since a mount may hang.
+
+
+def _lease_if_unused(folder: str, holder: Holder, is_used: Callable[[str], bool]) -> bool:
+    """Takes the lease. False if another run has it, or if results there could replace a file."""
+    try:
+        _leases[folder] = Lease(open_storage(folder), holder, "results", "writes")
+    except (InUseError, StorageError):
+        return False
+    if is_used(folder):
+        _release_lease(folder)
+    return folder in _leases
+
+
+def _release_lease(folder: str) -> None:
+    if lease := _leases.pop(folder, None):
+        lease.release(finished=True)
+
+
+def _make_unique_folder(parent: str, stem: str) -> list[str]:
+    """Returns the new folder, and then those above it that had to be made."""
+    try:
+        missing = missing_folders(parent)
+        make_folders(parent)
+        if mount_of(parent).is_object_store:  # There, two hosts can both make the same folder.
+            stem += f"_{secrets.token_hex(3)}"
+        for attempt in itertools.count(1):
+            path = os.path.join(parent, stem if attempt == 1 else f"{stem}_{attempt}")
+            with contextlib.suppress(FileExistsError):
+                os.mkdir(path)
+                break
+    except OSError as error:
+        raise UsageError(
+            f"cannot write results in {parent}: {error.strerror}",
+            "Name a folder that you can write with --results-dir.",
+        ) from None
+    return [path, *missing]
+
+
+def missing_folders(folder: str) -> list[str]:
+    """This one and those above it that do not exist, the deepest first."""
+    chain = map(str, (Path(folder), *Path(folder).parents))
+    return list(itertools.takewhile(lambda each: not os.path.lexists(each), chain))
+
+
+def remove_if_empty(folders: Sequence[str]) -> None:
+    for folder in folders:
+        with contextlib.suppress(OSError):
+            os.rmdir(folder)

@@ -12,8 +12,7 @@ from hypothesis import strategies as st
 
 from raydlio.config.host_plan import HostPlan
 from raydlio.dataset.names import Names
-from raydlio.dataset.permutation import Permutation
-from raydlio.dataset.shards import ListedFiles, PatternFiles
+from raydlio.dataset.shards import ListedFiles, PatternFiles, Permutation
 from raydlio.kinds.training.plan import plan_training, shuffle_seed
 from tests.support.workloads import tiny
 

@@ -1,18 +1,18 @@
-"""Checking that the hosts are fit for a run, and saying what to do where they are not."""
+"""`doctor`: checks that the hosts are fit for a run, and says what to do where they are not."""
 
 from __future__ import annotations
 
 import contextlib
 import os
 import statistics
+import textwrap
 import threading
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
-from dataclasses import replace
-from typing import TYPE_CHECKING
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Literal
 
 from raydlio.commands.doctor.dataset import compare_views
-from raydlio.commands.doctor.health import Health, HostHealth
 from raydlio.config.locations import NULL, data_location, normalize_location, reads_files
 from raydlio.config.settings import verb
 from raydlio.config.workload import Workload
@@ -22,19 +22,76 @@ from raydlio.launch.options import Launch
 from raydlio.launch.ssh.messages import UnfitHostsError
 from raydlio.metrics.health import Finding, HostCheck, findings
 from raydlio.metrics.progress import Observer, Progress
+from raydlio.output.text import table
 from raydlio.rank import health
 from raydlio.runner.hosts import host_count, with_ranks_per_host
 from raydlio.runner.preflight import examine_hosts, require_same_raydlio
 from raydlio.runner.session import Session, session
 from raydlio.storage.registry import storage_class
+from raydlio.units import counted, format_bytes, format_seconds
 
 if TYPE_CHECKING:
     from raydlio.launch.ranks.group import RankGroup
+
+_VERSIONS = ("raydlio", "python", "ray", "s3dlio")
 
 _CLOCK_READINGS = 8
 _BARRIER_ROUNDS = 100
 _ALONE_AT_ONCE = 32
 _ALONE_TIMEOUT_S = 15.0  # A host that has just failed a check may well be gone.
+
+
+@dataclass(frozen=True, kw_only=True)
+class HostHealth(HostCheck):
+    barrier_s: float | None = None
+    """This host's median time in a barrier across all hosts."""
+    dataset: str | None = None
+    """`same`, `differs` or `unreadable`; None if it was not checked."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Health:
+    status: Literal["passed", "failed"]
+    hosts: tuple[HostHealth, ...]
+    """Those that answered, which after a failure may be none."""
+    data_dir: str | None = None
+    forwarded: dict[str, str] = field(default_factory=dict)
+    """The variables that ranks are sent, with secrets masked."""
+    findings: tuple[Finding, ...] = ()
+
+
+def health_summary(health: Health) -> str:
+    parts = [_table(health)] if health.hosts else []
+    variables = [f"  {name}={value}" for name, value in health.forwarded.items()]
+    parts.append("\n".join(["Forwarded variables:", *variables]) + ("" if variables else " none"))
+    parts += [
+        f"{each.level}: {each.message}\n{textwrap.indent(each.hint, '  ')}".rstrip()
+        for each in health.findings
+    ]
+    failures = sum(each.level == "failure" for each in health.findings)
+    passed = f"All checks passed on {counted(len(health.hosts), 'host')}."
+    parts.append(f"{counted(failures, 'check')} failed." if failures else passed)
+    return "\n\n".join(parts)
+
+
+def _table(health: Health) -> str:
+    names = ["host", "address", "interface", *_VERSIONS, "memory", "files", "clock", "barrier"]
+    rows = [[name.upper() for name in (*names, "dataset")], *map(_row, health.hosts)]
+    return table([row if health.data_dir else row[:-1] for row in rows])
+
+
+def _row(host: HostHealth) -> list[str]:
+    return [
+        host.name,
+        host.address or "-",
+        host.interface or "-",
+        *(host.versions[name] or "none" for name in _VERSIONS),
+        format_bytes(host.memory_bytes),
+        f"{host.open_files_limit:,}",
+        f"{round(host.clock_offset_s * 1e3):+,} ±{host.clock_error_s * 1e3:,.0f} ms",
+        "-" if host.barrier_s is None else format_seconds(host.barrier_s),
+        host.dataset or "-",
+    ]
 
 
 class DoctorSettings(DatasetSettings, Launch):

@@ -19,8 +19,7 @@ from raydlio.kinds.checkpoint.result import CheckpointResult
 from raydlio.kinds.training.result import Result
 from raydlio.metrics.hosts import HostFacts
 from raydlio.results.base import Record
-from raydlio.results.folder import ResultsFolder
-from raydlio.results.making import has_results
+from raydlio.results.folder import ResultsFolder, has_results
 from raydlio.results.outside import DataRead
 
 

@@ -11,8 +11,11 @@ from raydlio.compat import flags
 from raydlio.compat.dlio.folder import Filing, MlpstorageCall
 from raydlio.compat.execution import execute, preview
 from raydlio.compat.mlpstorage import places
-from raydlio.compat.mlpstorage.datasize import named_host_count
-from raydlio.compat.mlpstorage.datasize_command import show_checkpoint_size, show_dataset_size
+from raydlio.compat.mlpstorage.datasize import (
+    named_host_count,
+    show_checkpoint_size,
+    show_dataset_size,
+)
 from raydlio.compat.mlpstorage.rules import Edition
 from raydlio.compat.mlpstorage.verbs import MODES, refuse_lacking
 from raydlio.compat.request import ToolRequest
@@ -50,7 +53,7 @@ _NOT_RECORDED = ("env", "params", "unused", "address")
 
 
 @dataclass(frozen=True, kw_only=True)
-class Command:
+class CommandWords:
     mode: str | None
     """None in v2."""
     benchmark: str
@@ -79,7 +82,7 @@ def main(first: str, words: Sequence[str]) -> int:
     return execute(request, arguments.json, loops=arguments.loops, strict=arguments.strict)
 
 
-def read_command(first: str, words: Sequence[str]) -> tuple[Command, Namespace]:
+def read_command(first: str, words: Sequence[str]) -> tuple[CommandWords, Namespace]:
     mode = first if first in MODES else None
     if mode and words:
         refuse_lacking(words[0])  # Before its flags, which are unknown here.
@@ -112,10 +115,10 @@ def read_command(first: str, words: Sequence[str]) -> tuple[Command, Namespace]:
         arguments.accelerator_type = _V3_ACCELERATOR
         if verb == "run":
             note(f"v3 wants --accelerator-type, so the run is recorded as {_V3_ACCELERATOR}.")
-    return Command(mode=mode, benchmark=benchmark, verb=verb, protocol=protocol), arguments
+    return CommandWords(mode=mode, benchmark=benchmark, verb=verb, protocol=protocol), arguments
 
 
-def translate(command: Command, arguments: Namespace) -> ToolRequest:
+def translate(command: CommandWords, arguments: Namespace) -> ToolRequest:
     preset = _preset(command, arguments)
     model, options = str(preset.preset_name), given_flags(arguments, Launch)
     settings = _storage_settings(command, arguments)
@@ -152,7 +155,7 @@ def translate(command: Command, arguments: Namespace) -> ToolRequest:
     )
 
 
-def _edition(command: Command, arguments: Namespace, workload: Workload) -> Edition:
+def _edition(command: CommandWords, arguments: Namespace, workload: Workload) -> Edition:
     hosts = named_host_count(Launch(**given_flags(arguments, Launch)))
     is_training = command.benchmark == "training"
     return Edition(
@@ -175,7 +178,7 @@ def _choice(parser: Parser, words: list[str], choices: Sequence[str]) -> str:
     return word
 
 
-def _preset(command: Command, arguments: Namespace) -> Workload:
+def _preset(command: CommandWords, arguments: Namespace) -> Workload:
     # v3 names an accelerator for checkpoints too, but only the rules use it.
     is_unused = command.mode and command.benchmark == "checkpointing"
     preset = Workload.preset(arguments.model, None if is_unused else arguments.accelerator_type)
@@ -199,7 +202,7 @@ def _preset(command: Command, arguments: Namespace) -> Workload:
     return Workload.preset(arguments.model, _V3_ACCELERATOR if is_v3 else preset.accelerator)
 
 
-def _storage_settings(command: Command, arguments: Namespace) -> dict[str, str]:
+def _storage_settings(command: CommandWords, arguments: Namespace) -> dict[str, str]:
     """Those that the user's parameters may replace."""
     if command.protocol != "object":
         return {"storage.storage_type": "direct_fs"} if arguments.o_direct else {}
@@ -208,7 +211,9 @@ def _storage_settings(command: Command, arguments: Namespace) -> dict[str, str]:
     return places.object_settings(arguments)
 
 
-def _own_settings(command: Command, arguments: Namespace, workload: Workload) -> dict[str, Any]:
+def _own_settings(
+    command: CommandWords, arguments: Namespace, workload: Workload
+) -> dict[str, Any]:
     """Those that replace the user's parameters."""
     model, folder = str(workload.preset_name), arguments.checkpoint_folder
     settings: dict[str, Any] = {}
@@ -240,7 +245,7 @@ def _own_settings(command: Command, arguments: Namespace, workload: Workload) ->
     return settings
 
 
-def _check_protocol(command: Command, workload: Workload) -> None:
+def _check_protocol(command: CommandWords, workload: Workload) -> None:
     """A run must not quietly measure another kind of storage than its command names."""
     training = command.benchmark == "training"
     folder = workload.dataset.data_folder if training else workload.checkpoint.checkpoint_folder
@@ -265,7 +270,7 @@ def _check_protocol(command: Command, workload: Workload) -> None:
         )
 
 
-def _ranks(command: Command, arguments: Namespace, launch: Launch, workload: Workload) -> int:
+def _ranks(command: CommandWords, arguments: Namespace, launch: Launch, workload: Workload) -> int:
     names = ["num_accelerators", "max_accelerators", "num_processes"]
     default = None
     if command.benchmark == "checkpointing":
@@ -287,7 +292,7 @@ def _forget_too_few_hosts(arguments: Namespace) -> None:
             arguments.hosts = None
 
 
-def _required(command: Command, arguments: Namespace) -> Category:
+def _required(command: CommandWords, arguments: Namespace) -> Category:
     if not arguments.strict:
         return "INVALID"
     if command.mode == "closed" or arguments.closed:

@@ -1,15 +1,53 @@
-"""`datasize`: the dataset that MLPerf Storage's rule asks of these hosts."""
+"""`datasize`: the storage that MLPerf Storage's rules ask for, and the commands to use next."""
 
 from __future__ import annotations
 
+import shlex
+from argparse import Namespace
 from dataclasses import dataclass, replace
+from typing import Any
 
+from raydlio.compat.dlio.files import override_texts
+from raydlio.compat.dlio.folder import DlioFolder
+from raydlio.compat.request import ToolRequest, foresee
+from raydlio.config.environment import collect_environment
 from raydlio.config.host_plan import HostPlan
+from raydlio.config.locations import is_object_location, normalize_location
+from raydlio.config.masking import MASK
 from raydlio.config.workload import Workload
-from raydlio.kinds.training.sizing import DatasetSize, size_dataset
+from raydlio.errors import UsageError
+from raydlio.kinds.checkpoint.plan import CheckpointPlan, Layout
+from raydlio.kinds.training.plan import (
+    MEMORY_MULTIPLE,
+    MIN_STEPS_PER_EPOCH,
+    DatasetSize,
+    size_dataset,
+)
 from raydlio.launch.options import Launch
+from raydlio.output.printing import note, show
+from raydlio.results.base import to_plain
 from raydlio.runner.hosts import local_memory_bytes, planned_hosts, stated_memory_bytes
 from raydlio.runner.session import session
+from raydlio.units import GIB, counted, format_bytes
+
+_FILES_A_FOLDER = 10_000
+# The flags that the next commands need too. -x is not one, since its value may be a secret.
+_CARRIED = (
+    "hosts",
+    "hostfile",
+    "num_client_hosts",
+    "accelerators_per_host",
+    "node_selector",
+    "address",
+    "env_file",
+    "interface",
+    "o_direct",
+    "data_dir",
+    "checkpoint_folder",
+    "results_dir",
+    "systemname",
+    "accelerator_type",
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,3 +101,112 @@ def _ask_hosts(launch: Launch, ranks: int, hosts: tuple[HostPlan, ...]) -> list[
         count = count or max(1, min(ranks, len(usable_nodes(asking))))
         with current.start_ranks(count, checked=False) as group:
             return [host.mlperf_memory_bytes for host in group.facts]
+
+
+def show_dataset_size(
+    request: ToolRequest, mode: str | None, protocol: str | None, arguments: Namespace
+) -> None:
+    launch, memory_gib = Launch(**request.options), request.host_memory_gib
+    hosts = planned_hosts(launch, request.ranks)
+    is_local = local_memory_bytes(launch, hosts)
+    if arguments.what_if and memory_gib is None and not is_local:
+        raise UsageError(
+            "--what-if starts nothing, so the hosts cannot be asked for their memory",
+            "Add --client-host-memory-in-gb, or leave --what-if out.",
+        )
+    size = datasize(request.workload, request.ranks, memory_gib, launch)
+    sized = {"dataset.num_files_train": size.num_files_train}
+    subfolders = request.workload.dataset.num_subfolders_train
+    own = {"accelerator_type": request.workload.accelerator}
+    own_run = own | {"num_accelerators": request.ranks, "client_host_memory_in_gb": memory_gib}
+    commands = {
+        verb: _command(request, mode, verb, protocol, arguments, flags, sized)
+        for verb, flags in (("datagen", own | {"num_processes": request.ranks}), ("run", own_run))
+    }
+    rule = (
+        f"{MEMORY_MULTIPLE} times the memory"
+        if size.set_by == "memory"
+        else f"{MIN_STEPS_PER_EPOCH} steps an epoch on {counted(request.ranks, 'accelerator')}"
+    )
+    lines = [
+        f"Memory: {format_bytes(size.total_memory_bytes)} on {counted(size.num_hosts, 'host')}, "
+        f"{'measured' if size.memory_measured else 'as given'}. The size is set by {rule}.",
+        f"Number of training files: {size.num_files_train}",
+        f"Number of training subfolders: {subfolders}",
+        f"Total disk space required for training: {size.dataset_bytes / GIB:.2f} GiB",
+        f"Run the following command to generate data:\n{commands['datagen']}",
+        f"Then run the benchmark:\n{commands['run']}",
+    ]
+    document = to_plain(size) | {"min_num_files_train": size.num_files_train}
+    document |= {"num_subfolders_train": subfolders, "commands": commands}
+    show(document, "\n".join(lines), arguments.json)
+    if arguments.data_dir is None:
+        note("Add --data-dir to both commands to name the storage to test.")
+    if not mode and request.workload.preset_name == "unet3d" and not arguments.checkpoint_folder:
+        note("Add --checkpoint-folder to the run: v2's unet3d must save a checkpoint.")
+    if len({host.ranks for host in hosts}) > 1:
+        note("The run would be INVALID: every host must have the same number of accelerators.")
+    if (folders := size.num_files_train // _FILES_A_FOLDER) > 1 and not subfolders:
+        note(f"Some filesystems do better with --params dataset.num_subfolders_train={folders}.")
+    if arguments.results_dir is not None and not arguments.what_if:
+        environment = collect_environment(exports=launch.env, env_file=launch.env_file)
+        folder = DlioFolder(request.filing, request.workload.override(sized), environment)
+        folder.describe(request.ranks, "completed")
+
+
+def show_checkpoint_size(
+    request: ToolRequest, mode: str | None, protocol: str | None, arguments: Namespace
+) -> None:
+    planned, verdict = foresee(request)
+    assert isinstance(planned, CheckpointPlan)
+    layout = Layout.of(request.workload, request.ranks)
+    by_rank = [sum(file.size_bytes for file in layout.files(rank)) for rank in range(request.ranks)]
+    saves = planned.num_checkpoints_write
+    own = {"num_processes": request.ranks, "subset": arguments.subset}
+    for name in ("num_checkpoints_write", "num_checkpoints_read", "deepspeed_zero_level"):
+        own[name] = getattr(arguments, name)
+    command = _command(request, mode, "run", protocol, arguments, own, {})
+    lines = [
+        "Total GiB required per rank:",
+        *(f"\tRank {rank}: {size / GIB:.2f} GiB" for rank, size in enumerate(by_rank)),
+        f"Total GiB required for all ranks: {planned.checkpoint_bytes / GIB:.2f} GiB",
+        f"Total disk space required for {counted(saves, 'checkpoint')}: "
+        f"{saves * planned.checkpoint_bytes / GIB:.2f} GiB",
+        f"MLPerf rules: {verdict}",
+        f"Run the benchmark with:\n{command}",
+    ]
+    document = to_plain(planned) | {"bytes_by_rank": by_rank, "rules": to_plain(verdict)}
+    show(document | {"commands": {"run": command}}, "\n".join(lines), arguments.json)
+    if arguments.checkpoint_folder is None:
+        note("Add --checkpoint-folder to the command to name the storage to test.")
+
+
+def _command(
+    request: ToolRequest,
+    mode: str | None,
+    verb: str,
+    protocol: str | None,
+    arguments: Namespace,
+    own_flags: dict[str, Any],
+    own_params: dict[str, Any],
+) -> str:
+    assert request.filing.mlpstorage
+    benchmark, model = request.filing.mlpstorage.benchmark, request.filing.mlpstorage.model
+    if mode:
+        place = arguments.data_dir if benchmark == "training" else arguments.checkpoint_folder
+        is_object = place and is_object_location(normalize_location(place))
+        words = [mode, benchmark, model, verb, protocol or ("object" if is_object else "file")]
+    else:
+        words = [benchmark, verb, f"--model={model}", *([f"--{protocol}"] if protocol else [])]
+    for name, value in ({name: getattr(arguments, name) for name in _CARRIED} | own_flags).items():
+        flag = f"--{name.replace('_', '-')}"
+        if value is True:
+            words.append(flag)
+        elif value is not None and value is not False:
+            text = ",".join(value) if isinstance(value, list) else str(value)
+            words.append(f"{flag}={text.removesuffix('.0') if isinstance(value, float) else text}")
+    typed = replace(request.workload, overrides={}).override(arguments.params)
+    params = override_texts(typed) | own_params
+    if pairs := [f"{key}={value}" for key, value in params.items() if value != MASK]:
+        words += ["--params", *pairs]
+    return shlex.join(["raydlio", *words])

@@ -21,7 +21,7 @@ from raydlio.config.settings import read_value
 from raydlio.config.value_types import Duration, HowMany, Size
 from raydlio.errors import UsageError
 from raydlio.kinds.kvcache.mlperf.driver import MlperfKvCache
-from raydlio.kinds.kvcache.mlperf.pattern import GENERATION_S, LONGEST_TOKENS, OPTIONS, Option
+from raydlio.kinds.kvcache.mlperf.pattern import GENERATION_S, LONGEST_TOKENS, OPTIONS, MlperfOption
 from raydlio.kinds.kvcache.mlperf.result import MlperfKvCacheResult
 from raydlio.kinds.kvcache.models import find_model
 from raydlio.launch.options import Launch
@@ -140,7 +140,7 @@ def _parser(mode: str) -> Parser:
     return parser
 
 
-def _options(mode: str, arguments: Namespace) -> list[Option]:
+def _options(mode: str, arguments: Namespace) -> list[MlperfOption]:
     """Also fills in the defaults."""
     if lacking := [_flag(name) for name in _LACKING if getattr(arguments, name)]:
         raise UsageError(f"raydlio lacks {lacking[0]}", "No official option uses it. Leave it out.")
@@ -187,7 +187,7 @@ def _device(path: str) -> int:
     return os.stat(next(p for p in (Path(path), *Path(path).parents) if os.path.exists(p))).st_dev
 
 
-def _show_plan(options: Sequence[Option], ranks: int, trials: int, as_json: bool) -> None:
+def _show_plan(options: Sequence[MlperfOption], ranks: int, trials: int, as_json: bool) -> None:
     rows = [("OPTION", "MODEL", "USERS", "MEMORY", "TRIAL", "AN ENTRY A USER", "LONGEST ENTRY")]
     rows += [
         (

@@ -6,27 +6,86 @@ import csv
 import io
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from raydlio.compat import flags
 from raydlio.compat.dlio.files import stated
 from raydlio.compat.dlio.metrics import dlio_metric
 from raydlio.compat.dlio.result import DlioResult
-from raydlio.compat.mlpstorage.aggregate import aggregate_checkpointing, aggregate_training
-from raydlio.config.environment import Environment
+from raydlio.compat.mlpstorage import places
+from raydlio.compat.mlpstorage.aggregate import (
+    aggregate_checkpointing,
+    aggregate_training,
+    figure_lines,
+)
+from raydlio.config.environment import Environment, collect_environment
+from raydlio.config.flags import add_flags, add_json
 from raydlio.config.locations import is_object_location, normalize_location
 from raydlio.errors import UsageError
 from raydlio.kinds.checkpoint.result import CheckpointResult
 from raydlio.kinds.training.result import Result
+from raydlio.launch.options import Launch
+from raydlio.output.printing import note, show
 from raydlio.results.files import Saved, find_saved
 from raydlio.results.loading import load
+from raydlio.results.rules import CATEGORIES, DISCLAIMER
 from raydlio.results.storage_process import StorageProcess
 from raydlio.storage.registry import open_storage
 from raydlio.units import GIB
 
+_DESCRIPTION = """\
+List the runs below --results-dir by category, and write results.json and results.csv.
+`raydlio report` makes a page with charts."""
+
 _SYSTEM = re.compile(r".*/(?:closed|open|whatif)/[^/]+/results/([^/]+)/(?:training|checkpointing)/")
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+
+
+def main(words: Sequence[str]) -> int:
+    parser = flags.new_parser("reports", "%(prog)s reportgen [FLAGS]", _DESCRIPTION)
+    parser.add_argument("--output-dir", metavar="D", help="default: --results-dir")
+    flags.add_universal(parser)
+    add_flags(parser, Launch, hidden=True)
+    add_json(parser)
+    arguments, rest = flags.parse(parser, words)
+    if rest != ["reportgen"]:
+        parser.error("expected reportgen")
+    places.fill_from_variables(arguments)
+    report = reportgen(
+        places.results_root(arguments),
+        arguments.output_dir,
+        collect_environment(exports=arguments.env or (), env_file=arguments.env_file),
+        system=arguments.systemname,
+        write=not arguments.what_if,
+    )
+    for reason in report.skipped:
+        note(f"left out: {reason}")
+    lines = [f"The categories are {DISCLAIMER}."]
+    for category in (*CATEGORIES, None):
+        if runs := [run for run in report.runs if run["category"] == category]:
+            lines += ["", f"{category} Report" if category else "Run by DLIO, and not judged"]
+            lines += [line for run in runs for line in _run_lines(run)]
+    for each in report.workloads:
+        categories = ", ".join(dict.fromkeys(each["categories"]))
+        lines += ["", f"Aggregate of {each['folder']} ({categories})"]
+        lines += list(figure_lines(each["figures"])) or [
+            "  None: training takes six finished runs, and checkpointing one or two."
+        ]
+    lines += [f"Wrote {path}" for path in report.files]
+    show(report, "\n".join(lines), arguments.json)
+    return 0
+
+
+def _run_lines(run: dict[str, Any]) -> Iterator[str]:
+    yield f"  RunID: {run['run_id']}"
+    yield f"    {run['benchmark_type']}, {run['model']}: {run['status']}"
+    yield from (f"    {issue}" for issue in run["issues"])
+    for name, value in run["metrics"].items():
+        values = value if isinstance(value, list) else [value]
+        texts = (f"{each:,.2f}" if isinstance(each, float) else str(each) for each in values)
+        yield f"    - {name}: {', '.join(texts)}"
 
 
 @dataclass(frozen=True, kw_only=True)

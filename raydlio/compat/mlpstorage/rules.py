@@ -15,8 +15,7 @@ from raydlio.config.locations import data_location
 from raydlio.config.workload import Workload
 from raydlio.kinds.checkpoint.plan import CheckpointPlan, full_ranks
 from raydlio.kinds.checkpoint.rules import checkpoint_counts
-from raydlio.kinds.training.plan import Plan
-from raydlio.kinds.training.sizing import MEMORY_MULTIPLE, min_num_files_train
+from raydlio.kinds.training.plan import MEMORY_MULTIPLE, Plan, min_num_files_train
 from raydlio.results.rules import Finding, is_counted
 from raydlio.storage.deadline import call_within
 from raydlio.units import format_bytes

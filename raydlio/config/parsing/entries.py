@@ -1,17 +1,20 @@
 """Flattens one layer of settings (a file, a preset, a set of overrides) into checked keys."""
 
+import os
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 from raydlio.config.distribution import Distribution
+from raydlio.config.environment import OPTION_VARIABLES
 from raydlio.config.parsing import keys
-from raydlio.config.parsing.references import resolve
 from raydlio.config.parsing.scalars import shown
-from raydlio.config.parsing.values import BadValue, convert
+from raydlio.config.parsing.values import BadValue, convert, is_secret
 from raydlio.config.yamltext import DEEPEST, LocatedMap, parse_inline
 from raydlio.errors import ConfigError
+
+_VARIABLE = re.compile(r"\$\{(?:oc\.env:\s*(\w+)\s*(?:,([^${}]*))?|([A-Z_][A-Z0-9_]*))\}")
 
 
 @dataclass(frozen=True)
@@ -99,7 +102,34 @@ def _converted(entry: Entry) -> Entry:
     if entry.key not in keys.KINDS:
         return entry
     try:
-        value = resolve(entry.key, entry.value) if entry.where else entry.value
+        value = _with_variables(entry.key, entry.value) if entry.where else entry.value
         return replace(entry, value=convert(keys.KINDS[entry.key], value))
     except BadValue as error:
         raise entry.error(f"{entry.spelt} {error}") from None
+
+
+def _with_variables(key: str, value: Any) -> Any:
+    """Fills in `${oc.env:NAME}`, `${oc.env:NAME,default}` and `${NAME}` in a file's value."""
+    if isinstance(value, list):
+        return [_with_variables(key, item) for item in value]
+    if not isinstance(value, str) or "${" not in value:
+        return value
+    if whole := _VARIABLE.fullmatch(value):
+        own = OPTION_VARIABLES.get(key.removeprefix("storage.storage_options."), ())
+        if (whole[1] or whole[3]) in own[:1] and whole[2] is None:
+            # An unset option means just this, and lets the variable come from the .env too.
+            return None
+    elif is_secret(keys.KINDS[key]):
+        return value
+    if "${" in _VARIABLE.sub("", value):
+        raise BadValue("has a ${...} that is not ${oc.env:NAME}; write the value itself")
+    return _VARIABLE.sub(_lookup, value)
+
+
+def _lookup(reference: re.Match[str]) -> str:
+    name, default = reference[1] or reference[3], reference[2]
+    if name in os.environ:
+        return os.environ[name]
+    if default is None:
+        raise BadValue(f"needs the variable {name}, which is not set")
+    return default.strip().strip("'\"")

@@ -20,9 +20,15 @@ from raydlio.config.workload_settings import StepSettings
 from raydlio.dataset.listing import SAMPLE_FILES
 from raydlio.dataset.own.globs import split_glob
 from raydlio.dataset.own.read_only import no_advice_to_write
-from raydlio.dataset.own.report import Inspection, SplitSize, Spread, size_text
+from raydlio.dataset.own.report import (
+    Inspection,
+    SplitSize,
+    Spread,
+    assumptions,
+    layout_warnings,
+    size_text,
+)
 from raydlio.dataset.own.sampling import DatasetSurvey, SampledSplit, survey
-from raydlio.dataset.own.trouble import assumptions, layout_warnings
 from raydlio.errors import DatasetError, UsageError
 from raydlio.launch.cluster.discovery import cluster
 from raydlio.launch.options import Launch

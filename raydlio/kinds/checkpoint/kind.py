@@ -19,8 +19,7 @@ from raydlio.kinds.checkpoint.plan import full_ranks, plan_checkpoint
 from raydlio.kinds.checkpoint.recipe import CheckpointRecipe
 from raydlio.kinds.checkpoint.result import CheckpointResult
 from raydlio.kinds.checkpoint.settings import CheckpointSettings
-from raydlio.kinds.checkpoint.summary import checkpoint_plan_summary
-from raydlio.kinds.checkpoint.view import during, view
+from raydlio.kinds.checkpoint.view import checkpoint_plan_summary, during, view
 from raydlio.runner.benchmark import Benchmark, Planned
 from raydlio.runner.fitting import SMALLEST_PART_BYTES, Part, Room, rounded_down
 

@@ -5,19 +5,22 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 from raydlio.config.host_plan import HostPlan
 from raydlio.config.workload import Workload
 from raydlio.dataset.size import require_modest_spread
 from raydlio.errors import ConfigError
 from raydlio.kinds.training.read_plan import Reading, plan_reading
-from raydlio.kinds.training.sizing import min_num_files_train
 from raydlio.metrics.step_merging import block_steps
 from raydlio.units import counted
 
 _METHOD = 2
 _MOST_EVALUATIONS = 1_000_000  # The plan lists them.
 FIRST_METHOD = "method 1 (samples in any order, and every file opened before the timing)"
+
+MEMORY_MULTIPLE = 5  # So that the clients' page caches can hold little of the dataset.
+MIN_STEPS_PER_EPOCH = 500
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -168,3 +171,30 @@ def _steps(workload: Workload, samples: int, ranks: int, batch_size: int, phase:
 
 def _files_for(workload: Workload, samples: int) -> int:
     return math.ceil(samples / workload.dataset.num_samples_per_file)
+
+
+@dataclass(frozen=True, kw_only=True)
+class DatasetSize:
+    num_files_train: int
+    dataset_bytes: int
+    set_by: Literal["memory", "steps"]
+    """Which half of the rule asks for more files."""
+
+
+def size_dataset(workload: Workload, ranks: int, total_memory_bytes: float) -> DatasetSize:
+    """How large the dataset must be, by MLPerf Storage's rule."""
+    dataset = workload.dataset
+    file_bytes = dataset.num_samples_per_file * dataset.sample_bytes
+    samples = MIN_STEPS_PER_EPOCH * ranks * workload.reader.batch_size
+    for_memory = int(MEMORY_MULTIPLE * total_memory_bytes // file_bytes)
+    for_steps = samples // dataset.num_samples_per_file
+    files = max(for_memory, for_steps, 1)
+    return DatasetSize(
+        num_files_train=files,
+        dataset_bytes=round(files * file_bytes),
+        set_by="memory" if for_memory > for_steps else "steps",
+    )
+
+
+def min_num_files_train(workload: Workload, ranks: int, total_memory_bytes: float) -> int:
+    return size_dataset(workload, ranks, total_memory_bytes).num_files_train

@@ -5,8 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from raydlio.config.workload import Workload
-from raydlio.kinds.training.plan import Plan, au_bar_percent
-from raydlio.kinds.training.sizing import MEMORY_MULTIPLE, MIN_STEPS_PER_EPOCH, min_num_files_train
+from raydlio.kinds.training.plan import (
+    MEMORY_MULTIPLE,
+    MIN_STEPS_PER_EPOCH,
+    Plan,
+    au_bar_percent,
+    min_num_files_train,
+)
 from raydlio.results.rules import (
     CLOSED_PLACES,
     Finding,

@@ -16,7 +16,7 @@ from raydlio.rank import cleaning
 from raydlio.rank import workspace as tasks
 from raydlio.rank.cleaning import REMOVING
 from raydlio.rank.context import RankContext
-from raydlio.results.making import missing_folders, remove_if_empty
+from raydlio.results.folder import missing_folders, remove_if_empty
 from raydlio.runner.housekeeper import Housekeeper
 from raydlio.runner.session import Session
 from raydlio.runner.workspace import spared_text

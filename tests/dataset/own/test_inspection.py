@@ -13,7 +13,7 @@ import raydlio
 from raydlio import DatasetError, RaydlioError, UsageError, Workload
 from raydlio.dataset.datagen import generate
 from raydlio.dataset.files import find_files
-from raydlio.dataset.own import trouble
+from raydlio.dataset.own import report
 from raydlio.dataset.own.inspection import inspect_on, with_glob
 from raydlio.formats.registry import BUILT_IN
 from raydlio.storage.posix import PosixStorage
@@ -151,7 +151,7 @@ def test_layout_trouble(tmp_path, monkeypatch):
     assert (codes(inspected(tmp_path, 1)), codes(inspected(tmp_path, 2))) == ([], ["few_shards"])
     tables(tmp_path, e=400)
     (tmp_path / "f.parquet").write_text("not parquet")
-    monkeypatch.setattr(trouble, "_HUGE_GROUP_BYTES", 100)
+    monkeypatch.setattr(report, "_HUGE_GROUP_BYTES", 100)
     assert codes(inspected(tmp_path, 1)) == ["damaged_files", "huge_row_groups", "uneven_shards"]
 
 

@@ -8,7 +8,7 @@ import pytest
 import raydlio
 from raydlio import Workload
 from raydlio.cli.main import main
-from raydlio.kinds.training.modified import modified_keys
+from raydlio.kinds.training.view.summary import modified_keys
 from raydlio.results.kinds import view_of
 from raydlio.units import MIB
 from tests.support.results import saved, stored, with_figures

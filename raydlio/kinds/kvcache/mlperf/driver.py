@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from raydlio.config.locations import PathLike
 from raydlio.errors import UsageError
 from raydlio.kinds.kvcache.folder import CacheFolder
-from raydlio.kinds.kvcache.mlperf.pattern import LONGEST_TOKENS, Option
+from raydlio.kinds.kvcache.mlperf.pattern import LONGEST_TOKENS, MlperfOption
 from raydlio.kinds.kvcache.mlperf.rank import RankTrial, pause, run_trial
 from raydlio.kinds.kvcache.mlperf.result import MlperfKvCacheResult, OptionFigures, option_figures
 from raydlio.kinds.kvcache.mlperf.tiers import PIECE_BYTES
@@ -37,7 +37,7 @@ class MlperfKvCache(Job[MlperfKvCacheResult]):
         self,
         cache_dir: PathLike,
         ranks: int,
-        options: Sequence[Option],
+        options: Sequence[MlperfOption],
         *,
         trials: int = 1,
         delay_s: float = 0.0,

@@ -28,7 +28,7 @@ _MEAN_SHARE = 5 / 8  # A request has from a quarter of its user's limit to all o
 
 
 @dataclass(frozen=True, kw_only=True)
-class Option:
+class MlperfOption:
     number: int
     model: str
     users: int
@@ -56,9 +56,11 @@ class Option:
 
 
 OPTIONS = (
-    Option(number=1, model="llama3.1-8b", users=200, cpu_memory_gib=0, writes_at_once=16),
-    Option(number=2, model="llama3.1-8b", users=100, cpu_memory_gib=4, writes_at_once=16),
-    Option(number=3, model="llama3.1-70b-instruct", users=70, cpu_memory_gib=0, writes_at_once=4),
+    MlperfOption(number=1, model="llama3.1-8b", users=200, cpu_memory_gib=0, writes_at_once=16),
+    MlperfOption(number=2, model="llama3.1-8b", users=100, cpu_memory_gib=4, writes_at_once=16),
+    MlperfOption(
+        number=3, model="llama3.1-70b-instruct", users=70, cpu_memory_gib=0, writes_at_once=4
+    ),
 )
 
 
@@ -86,7 +88,7 @@ class Turn(NamedTuple):
     """Prefixes are never stored, so that look-up is always a miss."""
 
 
-def turns(option: Option, rank: int) -> Iterator[Turn]:
+def turns(option: MlperfOption, rank: int) -> Iterator[Turn]:
     """In order of arrival, without end. A user does not wait for an answer."""
     draw, users = random.Random(option.seed + rank), []
     for _ in range(option.users):

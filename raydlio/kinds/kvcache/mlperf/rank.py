@@ -11,7 +11,13 @@ from time import perf_counter
 
 import numpy as np
 
-from raydlio.kinds.kvcache.mlperf.pattern import GENERATION_S, LONGEST_TOKENS, Option, Turn, turns
+from raydlio.kinds.kvcache.mlperf.pattern import (
+    GENERATION_S,
+    LONGEST_TOKENS,
+    MlperfOption,
+    Turn,
+    turns,
+)
 from raydlio.kinds.kvcache.mlperf.tiers import PIECE_BYTES, Tiers
 from raydlio.kinds.kvcache.workers import Workers
 from raydlio.rank.context import RankContext
@@ -45,7 +51,7 @@ def pause(context: RankContext, seconds: float) -> None:
 
 
 def run_trial(
-    context: RankContext, folder: str, option: Option, number: int, room_bytes: int
+    context: RankContext, folder: str, option: MlperfOption, number: int, room_bytes: int
 ) -> RankTrial:
     options = StorageOptions(
         timed_writes=True, largest_file_bytes=LONGEST_TOKENS * option.token_bytes
@@ -100,7 +106,7 @@ def _spread_ms(times_s: list[float]) -> dict[str, float]:
 
 
 class _Engine:
-    def __init__(self, option: Option, tiers: Tiers, workers: Workers) -> None:
+    def __init__(self, option: MlperfOption, tiers: Tiers, workers: Workers) -> None:
         self._option, self._tiers, self._workers = option, tiers, workers
         self.waiting: queue.PriorityQueue[Turn] = queue.PriorityQueue()
         self.origin = 0.0

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass
 from typing import Literal
 
-from raydlio.kinds.kvcache.mlperf.pattern import Option
+from raydlio.kinds.kvcache.mlperf.pattern import MlperfOption
 from raydlio.kinds.kvcache.mlperf.rank import RankTrial
 from raydlio.output.text import table
 from raydlio.results.base import RunResult
@@ -27,7 +27,7 @@ _CAPTION = (
 class OptionFigures:
     """Summed over the ranks and averaged over the trials. The latencies are the worst of all."""
 
-    option: Option
+    option: MlperfOption
     trials: int
     tokens_per_s: float
     storage_tokens_per_s: float
@@ -55,7 +55,7 @@ class MlperfKvCacheResult(RunResult):
     rules: RulesVerdict
 
 
-def option_figures(option: Option, parts: Sequence[RankTrial]) -> OptionFigures:
+def option_figures(option: MlperfOption, parts: Sequence[RankTrial]) -> OptionFigures:
     trials = len({part.trial for part in parts})
 
     def rate(amount: Callable[[RankTrial], float]) -> float:

@@ -11,7 +11,7 @@ from time import perf_counter
 import numpy as np
 
 from raydlio.kinds.kvcache.content import CacheContent
-from raydlio.kinds.kvcache.mlperf.pattern import Option
+from raydlio.kinds.kvcache.mlperf.pattern import MlperfOption
 from raydlio.kinds.kvcache.workers import Workers
 from raydlio.storage.base import Lane, Storage
 from raydlio.units import GIB, MIB
@@ -31,7 +31,9 @@ class _Entry:
 
 
 class Tiers:
-    def __init__(self, storage: Storage, option: Option, room_bytes: int, workers: Workers) -> None:
+    def __init__(
+        self, storage: Storage, option: MlperfOption, room_bytes: int, workers: Workers
+    ) -> None:
         self._storage, self._room_bytes, self._workers = storage, room_bytes, workers
         self._content = CacheContent(storage, PIECE_BYTES)
         self._memory_bytes = option.cpu_memory_gib * GIB

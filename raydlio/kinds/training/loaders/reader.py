@@ -12,8 +12,7 @@ import numpy as np
 
 from raydlio.config.locations import reads_files
 from raydlio.config.workload import Workload
-from raydlio.dataset.permutation import Permutation
-from raydlio.dataset.shards import Piece
+from raydlio.dataset.shards import Permutation, Piece
 from raydlio.formats.base import Format
 from raydlio.formats.registry import open_format
 from raydlio.kinds.training.loaders.dealing import cut

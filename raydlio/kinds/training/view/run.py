@@ -9,13 +9,12 @@ import numpy as np
 
 from raydlio.kinds.checkpoint import view as checkpoints
 from raydlio.kinds.training.figures import rows_of
-from raydlio.kinds.training.modified import model_title, modified_keys
 from raydlio.kinds.training.plan import describe_method
 from raydlio.kinds.training.result import Result
 from raydlio.kinds.training.view import phases
 from raydlio.kinds.training.view.evidence import evidence_charts, evidence_tables
 from raydlio.kinds.training.view.step_charts import training_charts
-from raydlio.kinds.training.view.summary import heading, result_rows
+from raydlio.kinds.training.view.summary import heading, model_title, modified_keys, result_rows
 from raydlio.metrics.intervals import Intervals, share_inside
 from raydlio.metrics.records import PARTS
 from raydlio.results.figures import AU, OPERATIONS, READ_P50, READ_P99, READ_RATE, Figure

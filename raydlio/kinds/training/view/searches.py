@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from raydlio.kinds.training.modified import model_title
 from raydlio.kinds.training.search_result import MaxSearch, Sweep, TrainingSearch, TrainingTrial
+from raydlio.kinds.training.view.summary import model_title
 from raydlio.output.html.scaling import Point, scaling_charts
 from raydlio.output.text import table
 from raydlio.results.figures import (

@@ -1,20 +1,71 @@
-"""The terminal text of a training plan, and the rows of a training result."""
+"""A training plan and result in words: their titles, and their rows in the terminal."""
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+from typing import Any
+
+from raydlio.config.presets import presets
 from raydlio.config.workload import Workload
-from raydlio.kinds.checkpoint.summary import training_rows
+from raydlio.kinds.checkpoint.view import training_rows
 from raydlio.kinds.training.diagnosis.evidence import Operations
 from raydlio.kinds.training.figures import Figures
-from raydlio.kinds.training.modified import model_title, modified_keys
 from raydlio.kinds.training.plan import Plan
 from raydlio.kinds.training.read_plan import unmodelled_loader
 from raydlio.kinds.training.result import Result
 from raydlio.output.text import host_list, table
-from raydlio.results.view import Row
+from raydlio.results.view import Row, flatten
 from raydlio.units import counted, format_bytes, format_rate, format_seconds
 
+# The dataset's size, the number of epochs and the readers' tuning are the user's to choose.
+_DEFINING_KEYS = (
+    "dataset.format",
+    "dataset.num_samples_per_file",
+    "dataset.record_",
+    "dataset.compression",
+    "dataset.parquet.",
+    "reader.data_loader",
+    "reader.delivery",
+    "reader.batch_size",
+    "reader.file_shuffle",
+    "reader.sample_shuffle",
+    "reader.preprocess_time",
+    "storage.storage_options.columns",
+    "train.computation_time",
+    "metric.au",
+    "output.metric.",
+)
+
 _SAME_SIZE = 0.05
+
+
+def modified_keys(workload: Mapping[str, Any], accelerator: str | None) -> list[str]:
+    """The keys in which a workload with a preset's name differs from that preset's load.
+
+    `workload` is plain data, as in a result. Without an accelerator, the nearest preset counts.
+    """
+    settings = flatten(workload)
+    differences = [
+        _differences(settings, flatten(Workload.preset(each.model, each.accelerator).to_dict()))
+        for each in presets()
+        if each.kind == "training"
+        and each.model == settings["model.name"]
+        and accelerator in (None, each.accelerator)
+    ]
+    return min(differences, key=len, default=[])
+
+
+def model_title(workload: Mapping[str, Any], accelerator: str | None) -> str:
+    name: str = workload["model"]["name"]
+    return f"{name} (modified)" if modified_keys(workload, accelerator) else name
+
+
+def _differences(settings: Mapping[str, Any], published: Mapping[str, Any]) -> list[str]:
+    return [
+        key
+        for key, value in settings.items()
+        if key.startswith(_DEFINING_KEYS) and value != published.get(key, value)
+    ]
 
 
 def plan_summary(workload: Workload, plan: Plan) -> str:
