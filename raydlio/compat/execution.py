@@ -9,8 +9,7 @@ from typing import Any
 from raydlio.compat.dlio.files import stated
 from raydlio.compat.dlio.metrics import dlio_metric, metric_lines
 from raydlio.compat.mlpstorage.aggregate import aggregate_training, figure_lines
-from raydlio.compat.request import ToolRequest, check, foresee, generate_only, measure
-from raydlio.config.locations import normalize_location
+from raydlio.compat.request import ToolRequest, check, generate_only, measure, plan_and_verdict
 from raydlio.dataset.datagen import Generated, datagen_summary
 from raydlio.dataset.size import generated_bytes
 from raydlio.errors import Interrupted, RunError
@@ -20,27 +19,25 @@ from raydlio.kinds.kvcache.mlperf.result import MlperfKvCacheResult
 from raydlio.kinds.training.plan import Plan
 from raydlio.kinds.training.result import Result
 from raydlio.kinds.training.view.summary import plan_summary
-from raydlio.launch.options import Launch
 from raydlio.output import terminal
 from raydlio.output.printing import BELOW_THE_BAR, note, show, while_failing
 from raydlio.output.text import host_list
 from raydlio.results.base import to_plain
-from raydlio.runner.hosts import planned_hosts
 from raydlio.units import counted, format_bytes
 
-Outcome = Result | CheckpointResult | MlperfKvCacheResult | Generated
+ToolOutcome = Result | CheckpointResult | MlperfKvCacheResult | Generated
 
 
 def execute(request: ToolRequest, as_json: bool, *, loops: int = 1, strict: bool = False) -> int:
     _check(request)
     work = measure if request.is_timed else generate_only
     outcomes = looped(lambda: work(request), loops, as_json)
-    return BELOW_THE_BAR if strict and any(_falls_short(request, o) for o in outcomes) else 0
+    return BELOW_THE_BAR if strict and any(_fails_strict(request, o) for o in outcomes) else 0
 
 
-def looped(run: Callable[[], Outcome], loops: int, as_json: bool) -> list[Outcome]:
+def looped(run: Callable[[], ToolOutcome], loops: int, as_json: bool) -> list[ToolOutcome]:
     """Shows each run. With `--json` and several loops, the document is `{"runs": [...]}`."""
-    outcomes: list[Outcome] = []
+    outcomes: list[ToolOutcome] = []
     for _ in range(loops):
         try:
             outcomes.append(run())
@@ -59,10 +56,11 @@ def preview(request: ToolRequest, as_json: bool, *, with_config: bool = False) -
     for text in workload.notes:
         note(text)
     document, lines = _timed_plan(request) if request.is_timed else _datagen_plan(request)
-    places = {"results_dir": normalize_location(request.filing.parent)}
+    places = {"results_dir": request.results}
     if request.is_timed and (edition := request.edition):
-        place, results = request.tested.uri, places["results_dir"]
-        for _, text in edition.filesystem_findings(place, results, is_made_here=True):
+        for _, text in edition.filesystem_findings(
+            request.tested.uri, request.results, is_made_here=True
+        ):
             note(f"as seen from this machine, {text}. That makes a run INVALID.")
     if flow.train or flow.generate_data:
         places["data_dir"] = request.data.uri
@@ -91,7 +89,7 @@ def _check(request: ToolRequest) -> None:
 
 
 def _timed_plan(request: ToolRequest) -> tuple[dict[str, Any], list[str]]:
-    planned, verdict = foresee(request)
+    planned, verdict = plan_and_verdict(request)
     if isinstance(planned, Plan):
         summary = plan_summary(request.workload, planned)
     else:
@@ -102,8 +100,7 @@ def _timed_plan(request: ToolRequest) -> tuple[dict[str, Any], list[str]]:
 
 
 def _datagen_plan(request: ToolRequest) -> tuple[dict[str, Any], list[str]]:
-    dataset = request.workload.dataset
-    hosts = planned_hosts(Launch(**request.options), request.ranks)
+    dataset, hosts = request.workload.dataset, request.hosts
     files = dataset.num_files_train + dataset.num_files_eval
     size_bytes = round(files * dataset.num_samples_per_file * dataset.sample_bytes)
     written_bytes = generated_bytes(request.workload)
@@ -118,16 +115,14 @@ def _datagen_plan(request: ToolRequest) -> tuple[dict[str, Any], list[str]]:
     return document, [f"To generate: {what}", f"Hosts: {host_list(hosts)}"]
 
 
-def _show(outcomes: list[Outcome], loops: int, as_json: bool, is_last: bool) -> None:
+def _show(outcomes: list[ToolOutcome], loops: int, as_json: bool, is_last: bool) -> None:
     text = _text(outcomes[-1])
     if as_json and not is_last:
         note(text)
         return
     document: dict[str, Any] = {"runs": outcomes}
     trained = [each for each in outcomes if isinstance(each, Result) and each.status == "completed"]
-    if len(trained) == loops and (
-        figures := aggregate_training([dlio_metric(each.to_dict()) for each in trained])
-    ):
+    if len(trained) == loops and (figures := aggregate_training(list(map(dlio_metric, trained)))):
         document["aggregate"] = figures
         text = "\n".join(
             [text, "", "The five timed runs, after the warm-up:", *figure_lines(figures)]
@@ -135,16 +130,16 @@ def _show(outcomes: list[Outcome], loops: int, as_json: bool, is_last: bool) -> 
     show(document if loops > 1 else outcomes[-1], text, as_json)
 
 
-def _text(outcome: Outcome) -> str:
+def _text(outcome: ToolOutcome) -> str:
     if isinstance(outcome, Generated):
         return datagen_summary(outcome)
     text = terminal.summary(outcome)
     if outcome.status != "completed" or isinstance(outcome, MlperfKvCacheResult):
         return text
-    return f"{metric_lines(dlio_metric(outcome.to_dict()), outcome.plan.ranks)}\n{text}"
+    return f"{metric_lines(outcome, outcome.plan.ranks)}\n{text}"
 
 
-def _falls_short(request: ToolRequest, outcome: Outcome) -> bool:
+def _fails_strict(request: ToolRequest, outcome: ToolOutcome) -> bool:
     if isinstance(outcome, Generated):
         return False
     is_slow = isinstance(outcome, Result) and not outcome.train.meets_au_bar

@@ -9,15 +9,17 @@ from argparse import SUPPRESS, Action, Namespace, RawDescriptionHelpFormatter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NoReturn
 
-from raydlio.compat.mlpstorage.places import DEFAULT_RESULTS
+from raydlio.compat.mlpstorage.places import DEFAULT_RESULTS, fill_from_variables
 from raydlio.config.flags import add_flags, add_json
 from raydlio.config.overrides import parse_params
 from raydlio.config.parser import Parser
 from raydlio.config.parsing.values import BadValue, convert
+from raydlio.config.settings import read_value
 from raydlio.config.textfile import read_text
-from raydlio.config.workload_settings import ParamSettings
+from raydlio.config.value_types import HowMany
 from raydlio.config.yamltext import parse_yaml
 from raydlio.errors import ConfigError, UsageError
+from raydlio.kinds.checkpoint.settings import CheckpointSettings
 from raydlio.kinds.training.settings import TrainingSettings
 from raydlio.launch.options import Launch
 from raydlio.output.printing import note
@@ -114,15 +116,17 @@ def add_universal(parser: Parser) -> None:
     add("--allow-invalid-params", "-aip", action="store_true", help=SUPPRESS)
 
 
-def add_benchmark(parser: Parser) -> None:
+def benchmark_parser(prog: str, usage: str, description: str) -> Parser:
+    """With every flag of mlpstorage's training and checkpointing commands."""
+    parser = new_parser(prog, usage, description)
+    shared = ("model", "params", "num_checkpoints_write", "num_checkpoints_read")
+    add_flags(parser, CheckpointSettings, only=shared)
+    # These have mlpstorage's own spellings or meanings.
     add = parser.add_argument
-    add("--model", "-m", help="see `raydlio presets`")
     add("--accelerator-type", "-g", "-at", metavar="TYPE", help="such as h100")
     add("--max-accelerators", "-ma", type=int, metavar="N", help="datasize: the largest run")
     add("--data-dir", "-dd", metavar="D", help="the data is in D/MODEL, unless D ends in a model")
     add("--checkpoint-folder", "-cf", metavar="D", help="the checkpoints go to D/MODEL")
-    add("--num-checkpoints-write", "-ncw", type=int, metavar="N", help="default: 10")
-    add("--num-checkpoints-read", "-ncr", type=int, metavar="N", help="default: 10")
     add("--subset", "--checkpoint-subset", action="store_true", help="run part of the full job")
     add("--deepspeed-zero-level", "-dzl", type=int, metavar="STAGE", help=SUPPRESS)
     add("--o-direct", action="store_true", help="use O_DIRECT, for any format")
@@ -131,8 +135,10 @@ def add_benchmark(parser: Parser) -> None:
         action="store_true",
         help="refuse a run that cannot be CLOSED or OPEN as aimed for; exit 3 below the AU bar",
     )
-    add_flags(parser, ParamSettings)
     parser.set_defaults(params=[])
+    add_universal(parser)
+    add_job(parser)
+    return parser
 
 
 def parse(
@@ -154,6 +160,10 @@ def parse(
         if "params" in typed:
             typed["params"] = arguments.params | typed["params"]
         vars(arguments).update(typed)
+    if hasattr(arguments, "loops"):  # The command has the flags of `add_universal`.
+        loops = arguments.loops
+        arguments.loops = 1 if loops is None else read_value(HowMany, loops, "--loops")
+        fill_from_variables(arguments)
     # Taken out of the arguments, which are recorded, since it may hold a secret.
     if values := vars(arguments).pop("mpi_params"):
         arguments.env = [*_mpi_variables(values), *(getattr(arguments, "env", None) or ())]
@@ -215,10 +225,7 @@ def _apply_setting(
 
 def _all_flags() -> set[str]:
     """One config file serves every command, so each passes over the others' settings."""
-    parser = new_parser("", "", "")
-    for add in (add_benchmark, add_universal, add_job):
-        add(parser)
-    return {*parser._option_string_actions, "--output-dir"}
+    return {*benchmark_parser("", "", "")._option_string_actions, "--output-dir"}
 
 
 def _join_mpi_params(words: Sequence[str]) -> list[str]:

@@ -1,27 +1,25 @@
-"""The usual jobs, as mlpstorage and DLIO ask for them: judged first, and filed in their way."""
+"""Runs raydlio's jobs for mlpstorage's and DLIO's commands, with their rules and their files."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from raydlio.compat.dlio.folder import DlioFolder, Filing
 from raydlio.compat.dlio.log import datagen_log
 from raydlio.compat.dlio.rank_files import timestamp
 from raydlio.compat.mlpstorage.rules import Edition
 from raydlio.config.environment import collect_environment
+from raydlio.config.host_plan import HostPlan
 from raydlio.config.locations import (
-    NULL,
     Location,
     checkpoint_location,
     data_location,
-    normalize_location,
 )
 from raydlio.config.workload import Workload
-from raydlio.dataset.datagen import Generated, generate
+from raydlio.dataset.datagen import Generated, generate_in
 from raydlio.dataset.files import require_dataset, require_known
 from raydlio.dataset.own.read_only import data_read
 from raydlio.dataset.size import require_modest_spread
@@ -37,11 +35,10 @@ from raydlio.kinds.training.result import Result
 from raydlio.kinds.training.rules import judge_training
 from raydlio.kinds.training.settings import TrainingSettings
 from raydlio.launch.cluster.discovery import is_this_machine
-from raydlio.launch.options import Launch
 from raydlio.results.base import Common
+from raydlio.results.folder import results_location
 from raydlio.results.rules import CATEGORIES, Category, RulesVerdict
 from raydlio.runner.ending import Ending
-from raydlio.runner.ephemeral import ephemeral_data
 from raydlio.runner.hosts import planned_hosts, stated_memory_bytes
 from raydlio.runner.job import Job
 from raydlio.runner.run import Run
@@ -53,6 +50,8 @@ from raydlio.units import format_bytes
 if TYPE_CHECKING:
     from raydlio.launch.ranks.group import RankGroup
 
+ResultT = TypeVar("ResultT", Result, CheckpointResult)
+
 _UNDERSTATED = 0.9  # A figure that is merely rounded down is not worth a warning.
 
 
@@ -62,8 +61,7 @@ class ToolRequest:
 
     workload: Workload
     ranks: int
-    options: Mapping[str, Any]
-    """Those of `Launch`."""
+    launch: RunSettings
     filing: Filing
     host_memory_gib: float | None = None
     overwrite: bool = False
@@ -81,12 +79,20 @@ class ToolRequest:
             )
 
     @cached_property
+    def hosts(self) -> tuple[HostPlan, ...]:
+        return planned_hosts(self.launch, self.ranks)
+
+    @cached_property
     def data(self) -> Location:
         return data_location(self.workload)
 
     @cached_property
     def checkpoints(self) -> Location:
         return checkpoint_location(self.workload)
+
+    @cached_property
+    def results(self) -> str:
+        return results_location(self.filing.parent)
 
     @property
     def is_timed(self) -> bool:
@@ -100,45 +106,43 @@ class ToolRequest:
         return CATEGORIES.index(verdict.category) <= CATEGORIES.index(self.required)
 
 
-def foresee(request: ToolRequest) -> tuple[Plan | CheckpointPlan, RulesVerdict]:
+def plan_and_verdict(request: ToolRequest) -> tuple[Plan | CheckpointPlan, RulesVerdict]:
     """The plan of a timed request, and its verdict if all goes well. Starts nothing."""
     settings = TrainingSettings(
         request.workload,
         num_accelerators=request.ranks,
         client_host_memory_in_gb=request.host_memory_gib,
-        **request.options,
+        **request.launch.as_keywords(),
     )
     if request.workload.only_checkpoints:
-        planned = plan_checkpoint(request.workload, settings.planned_hosts())
+        planned = plan_checkpoint(request.workload, request.hosts)
     else:
         planned = TRAINING.planned(settings).plan
-    return planned, _foreseen(request, planned)
+    return planned, _expected_verdict(request, planned)
 
 
 def check(request: ToolRequest) -> None:
     """Refuse all that can be refused without a cluster."""
-    workload, launch = request.workload, Launch(**request.options)
+    workload, launch = request.workload, request.launch
     collect_environment(exports=launch.env, env_file=launch.env_file, workload=workload)
-    if (results := normalize_location(request.filing.parent)) == NULL:
-        raise UsageError(f"--results-dir is {results}", "Give a folder or s3://bucket/prefix.")
-    storage_class(results)
+    results_location(request.filing.parent)
     if workload.workflow.generate_data:
         require_modest_spread(workload.dataset)
     if not request.is_timed:
         require_dataset(workload)
         require_known(workload, request.data.uri)
         return
-    job = _job(request, launch)
+    job = _job(request)
     if request.required != "INVALID":
-        _require(request, _foreseen(request, foresee(request)[0], is_gate=True))
+        _require(request, _expected_verdict(request, plan_and_verdict(request)[0], is_gate=True))
     for location in job.locations():
         storage_class(location)
 
 
 def measure(request: ToolRequest) -> Result | CheckpointResult:
     """Raises as `run` does."""
-    workload, launch = request.workload, RunSettings(**request.options)
-    run = Run(launch, lambda: _job(request, launch))
+    workload, launch = request.workload, request.launch
+    run = Run(launch, lambda: _job(request))
     with session(launch, workload) as current:
         # Training generates its own data, but would not replace any.
         if workload.workflow.generate_data and (request.overwrite or not workload.workflow.train):
@@ -149,7 +153,7 @@ def measure(request: ToolRequest) -> Result | CheckpointResult:
 
 def generate_only(request: ToolRequest) -> Generated:
     workload = request.workload
-    with session(Launch(**request.options), workload) as current:
+    with session(request.launch, workload) as current:
         folder, done = _claim(request, current), []
         ending = Ending(folder, current.launch)
         try:
@@ -168,18 +172,19 @@ def generate_only(request: ToolRequest) -> Generated:
         return done[0]
 
 
-def _job(request: ToolRequest, launch: Launch) -> Job[Any]:
+def _job(request: ToolRequest) -> Job[Any]:
     kind = _JudgedTraining if request.workload.workflow.train else _JudgedCheckpointing
-    return kind(request, launch)
+    return kind(request)
 
 
 class _JudgedTraining(Training):
     """Judged once the hosts have told their memory, and before any timing."""
 
-    def __init__(self, request: ToolRequest, launch: Launch) -> None:
-        hosts = planned_hosts(launch, request.ranks)
+    def __init__(self, request: ToolRequest) -> None:
         saves = request.checkpoints if request.workload.workflow.checkpoint else None
-        super().__init__(request.workload, hosts, request.data, request.host_memory_gib, saves)
+        super().__init__(
+            request.workload, request.hosts, request.data, request.host_memory_gib, saves
+        )
         self._request = request
 
     def prepare(self, group: RankGroup) -> None:
@@ -192,37 +197,29 @@ class _JudgedTraining(Training):
                 f"given, but the hosts have {format_bytes(real_bytes)}."
             )
         needed = min_num_files_train(self.workload, self.ranks, memory_bytes)
-        _heed(
-            self._request,
-            replace(self.plan, min_num_files_train=needed, hosts=tuple(group.hosts)),
-            group,
-        )
+        _check_rules(self._request, replace(self.plan, min_num_files_train=needed), group)
         super().prepare(group)
 
     def result(self, group: RankGroup | None, common: Common) -> Result:
-        result = super().result(group, common)
-        return replace(result, rules=_of_result(self._request, result, group))
+        return _judged_by_edition(self._request, super().result(group, common), group)
 
 
 class _JudgedCheckpointing(Checkpointing):
     """Judged once the ranks have their hosts, and before any file is replaced."""
 
-    def __init__(self, request: ToolRequest, launch: Launch) -> None:
-        super().__init__(
-            request.workload, planned_hosts(launch, request.ranks), request.checkpoints
-        )
+    def __init__(self, request: ToolRequest) -> None:
+        super().__init__(request.workload, request.hosts, request.checkpoints)
         self._request = request
 
     def prepare(self, group: RankGroup) -> None:
-        _heed(self._request, replace(self.plan, hosts=tuple(group.hosts)), group)
+        _check_rules(self._request, self.plan, group)
         super().prepare(group)
 
     def result(self, group: RankGroup | None, common: Common) -> CheckpointResult:
-        result = super().result(group, common)
-        return replace(result, rules=_of_result(self._request, result, group))
+        return _judged_by_edition(self._request, super().result(group, common), group)
 
 
-def _foreseen(
+def _expected_verdict(
     request: ToolRequest,
     planned: Plan | CheckpointPlan,
     group: RankGroup | None = None,
@@ -243,18 +240,19 @@ def _foreseen(
     else:
         verdict = judge_checkpoint(workload, request.ranks, location=place.uri, completed=True)
     is_waived = is_gate and request.edition is not None and request.edition.skips_filesystem_gate
-    return _by_edition(request, verdict, planned, group, with_filesystems=not is_waived)
+    return _with_editions_findings(request, verdict, planned, group, with_filesystems=not is_waived)
 
 
-def _of_result(
-    request: ToolRequest, result: Result | CheckpointResult, group: RankGroup | None
-) -> RulesVerdict:
+def _judged_by_edition(request: ToolRequest, result: ResultT, group: RankGroup | None) -> ResultT:
     # A run that did not finish is INVALID already, and its storage may hang.
     completed = result.status == "completed"
-    return _by_edition(request, result.rules, result.plan, group, with_filesystems=completed)
+    rules = _with_editions_findings(
+        request, result.rules, result.plan, group, with_filesystems=completed
+    )
+    return replace(result, rules=rules)
 
 
-def _by_edition(
+def _with_editions_findings(
     request: ToolRequest,
     verdict: RulesVerdict,
     planned: Plan | CheckpointPlan,
@@ -268,15 +266,18 @@ def _by_edition(
     found = list(edition.findings(request.workload, planned, memory_bytes))
     if with_filesystems:
         is_here = bool(group and any(is_this_machine(host.name) for host in group.hosts))
-        results = normalize_location(request.filing.parent)
-        found += edition.filesystem_findings(request.tested.uri, results, is_made_here=is_here)
+        found += edition.filesystem_findings(
+            request.tested.uri, request.results, is_made_here=is_here
+        )
     return verdict.amended(found)
 
 
-def _heed(request: ToolRequest, planned: Plan | CheckpointPlan, group: RankGroup) -> None:
-    _require(request, _foreseen(request, planned, group, is_gate=True))
+def _check_rules(request: ToolRequest, planned: Plan | CheckpointPlan, group: RankGroup) -> None:
+    """For the hosts that the ranks got: refuses what --strict forbids, and notes the objections."""
+    planned = replace(planned, hosts=tuple(group.hosts))
+    _require(request, _expected_verdict(request, planned, group, is_gate=True))
     if request.edition:
-        for objection in _foreseen(request, planned, group).objections:
+        for objection in _expected_verdict(request, planned, group).objections:
             group.observer.note(f"MLPerf rules: {objection}")
 
 
@@ -293,7 +294,7 @@ def _claim(request: ToolRequest, current: Session) -> DlioFolder:
     flow = request.workload.workflow
     read = data_read(request.workload, request.data.uri) if flow.train or flow.generate_data else []
     folder = DlioFolder(filing, request.workload, current.environment, read)
-    if filing.exact and folder.path != (wanted := normalize_location(filing.parent)):
+    if filing.exact and folder.path != (wanted := request.results):
         current.observer.note(
             f"warning: two runs never share a folder, and another run has or had {wanted}. "
             f"This run's files go to {folder.path}."
@@ -302,8 +303,5 @@ def _claim(request: ToolRequest, current: Session) -> DlioFolder:
 
 
 def _generate(request: ToolRequest, current: Session) -> Generated:
-    location = request.data.uri
-    if warning := ephemeral_data(location):
-        current.observer.note(f"warning: {warning.message}")
-    with current.start_ranks(request.ranks) as group:
-        return generate(group, request.workload, location, overwrite=request.overwrite)
+    workload, location = request.workload, request.data.uri
+    return generate_in(current, request.ranks, workload, location, overwrite=request.overwrite)

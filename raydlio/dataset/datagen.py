@@ -19,19 +19,13 @@ from raydlio.dataset.manifest import COMPLETE_KEY, KEY, Manifest
 from raydlio.dataset.own.read_only import require_writable
 from raydlio.dataset.recipe import DatasetRecipe
 from raydlio.dataset.settings import DatasetSettings
-from raydlio.dataset.size import require_modest_spread
-from raydlio.errors import (
-    DatasetError,
-    Interrupted,
-    RaydlioError,
-    RunError,
-    StorageError,
-)
+from raydlio.dataset.size import generated_bytes, require_modest_spread
+from raydlio.errors import DatasetError, Interrupted, RaydlioError, RunError, StorageError
 from raydlio.launch.options import Launch
 from raydlio.metrics.progress import Progress
 from raydlio.rank.workspace import remove_files
 from raydlio.runner.ephemeral import ephemeral_data
-from raydlio.runner.session import session
+from raydlio.runner.session import Session, session
 from raydlio.runner.shared_storage import hosts_not_sharing
 from raydlio.runner.storage import free_room, require_room, share_capabilities
 from raydlio.runner.workspace import Workspace
@@ -81,12 +75,19 @@ def datagen(settings: DatagenSettings) -> Generated:
     require_writable(workload, location)
     ranks = settings.ranks(settings.num_processes, "--num-processes", default_processes(settings))
     try:
-        with session(settings, workload) as current, current.start_ranks(ranks) as group:
-            if warning := ephemeral_data(location):
-                current.observer.note(f"warning: {warning.message}")
-            return generate(group, workload, location, overwrite=overwrite)
+        with session(settings, workload) as current:
+            return generate_in(current, ranks, workload, location, overwrite=overwrite)
     except Interrupted:
         raise Interrupted(f"interrupted. {_RESTART if overwrite else _RESUME}") from None
+
+
+def generate_in(
+    current: Session, ranks: int, workload: Workload, location: str, *, overwrite: bool
+) -> Generated:
+    if warning := ephemeral_data(location):
+        current.observer.note(f"warning: {warning.message}")
+    with current.start_ranks(ranks) as group:
+        return generate(group, workload, location, overwrite=overwrite)
 
 
 def generate(
@@ -201,7 +202,9 @@ class _Generating:
             stage = Progress("measuring the old dataset", unit="files")
             old_bytes = sum(group.all(tasks.remove_old, location, others, True, stage=stage))
         if self._files > _QUICK_SURVEY_FILES:
-            _require_room_by_estimate(group, location, self._files, old_bytes)
+            _require_room_by_estimate(
+                group, location, self._files, generated_bytes(self._workload), old_bytes
+            )
         survey = self._survey(target)
         needed_bytes = survey.bytes_to_write - (old_bytes or survey.bytes_replaced)
         _require_room(group, location, needed_bytes, survey.files_to_write if target.empty else 0)
@@ -230,11 +233,10 @@ class _Generating:
 
 
 def _require_room_by_estimate(
-    group: RankGroup, location: str, files: int, old_bytes: int = 0
+    group: RankGroup, location: str, files: int, all_bytes: int, old_bytes: int
 ) -> None:
     """Refuses what clearly cannot fit, in a time that does not depend on the number of files."""
     free_bytes, free_files = free_room(group, location)
-    all_bytes = group.first(tasks.estimate)
     if free_bytes is None or (all_bytes <= free_bytes and files <= (free_files or files)):
         return
     there, there_bytes = group.first(tasks.present, stage="looking for existing files")

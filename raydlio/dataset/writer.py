@@ -17,7 +17,7 @@ from raydlio.config.workload import Workload
 from raydlio.dataset.manifest import KEY, Manifest, load_manifest, parameters
 from raydlio.dataset.names import SPLITS, Names
 from raydlio.dataset.recipe import DatasetRecipe
-from raydlio.dataset.size import encoding_bytes, generated_bytes, nominal_bytes
+from raydlio.dataset.size import encoding_bytes, nominal_bytes
 from raydlio.errors import DatasetError
 from raydlio.formats.base import Shape
 from raydlio.formats.common.shapes import sample_shapes
@@ -107,10 +107,6 @@ class DatasetWriter:
     @functools.cached_property
     def _wanted(self) -> bytearray:
         return bytearray(b"\1") * len(self._positions)
-
-    def estimate(self) -> int:
-        """The whole dataset's bytes, from its first files."""
-        return generated_bytes(self._workload)
 
     def present(self) -> tuple[int, int]:
         """The number of files in the folder, and their bytes as a sample suggests."""
@@ -269,11 +265,6 @@ def set_up(context: RankContext, workload: Workload, location: str) -> None:
     context.state[DatasetWriter] = writer = DatasetWriter(context, workload, location)
     if context.local_rank == 0:
         writer.storage.check(writing=True)
-
-
-def estimate(context: RankContext) -> int:
-    writer: DatasetWriter = context.state[DatasetWriter]
-    return writer.estimate()
 
 
 def present(context: RankContext) -> tuple[int, int]:

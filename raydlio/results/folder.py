@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from raydlio.config.environment import Environment, collect_environment
-from raydlio.config.locations import NULL, is_object_location, normalize_location
+from raydlio.config.locations import NULL, PathLike, is_object_location, normalize_location
 from raydlio.errors import InUseError, StorageError, UsageError
 from raydlio.results.base import Record, to_plain
 from raydlio.results.files import MAIN_FILES
@@ -35,6 +35,14 @@ _SLOWEST_BYTES_PER_S = 5 * MIB
 _leases: dict[str, Lease] = {}
 
 
+def results_location(results_dir: PathLike) -> str:
+    """Refuses a place that cannot hold results."""
+    if (location := normalize_location(results_dir)) == NULL:
+        raise UsageError(f"--results-dir is {location}", "Give a folder or s3://bucket/prefix.")
+    storage_class(location)
+    return location
+
+
 def has_results(folder: str) -> bool:
     return any(name in MAIN_FILES or name.endswith(".parquet") for name in os.listdir(folder))
 
@@ -49,7 +57,7 @@ class ResultsFolder:
 
     def __init__(
         self,
-        results_dir: str | os.PathLike[str],
+        results_dir: PathLike,
         name: str,
         environment: Environment | None = None,
         *,
@@ -57,10 +65,7 @@ class ResultsFolder:
         is_used: Callable[[str], bool] = has_results,
         read: Iterable[DataRead] = (),
     ) -> None:
-        parent = normalize_location(results_dir)
-        if parent == NULL:
-            raise UsageError(f"--results-dir is {parent}", "Give a folder or s3://bucket/prefix.")
-        storage_class(parent)
+        parent = results_location(results_dir)
         self._store = StorageProcess(environment or Environment())
         require_outside(parent, read, self._store)
         self._has_environment = environment is not None

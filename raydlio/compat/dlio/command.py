@@ -20,6 +20,7 @@ from raydlio.config.parser import Parser
 from raydlio.config.workload import Workload
 from raydlio.errors import ConfigError, UsageError
 from raydlio.launch.options import Binding, Launch
+from raydlio.runner.settings import RunSettings
 
 _USAGE = "%(prog)s workload=NAME [++workload.KEY=VALUE ...] [++hydra.run.dir=DIR] [FLAGS]"
 _DESCRIPTION = """\
@@ -64,14 +65,14 @@ def translate(arguments: Namespace, overrides: Sequence[str]) -> ToolRequest:
     config_folder = params.pop("hydra.output_subdir", ".hydra")
     if not re.fullmatch(r"\.?\w[\w.-]*", config_folder):
         raise UsageError(f"hydra.output_subdir is {config_folder!r}", "Give a folder's name.")
-    options = given_flags(arguments, Launch)
+    launch = RunSettings(**given_flags(arguments, Launch))
     asked = arguments.num_accelerators
-    ranks = Launch(**options).ranks(arguments.num_processes if asked is None else asked, "-np", 1)
+    ranks = launch.ranks(arguments.num_processes if asked is None else asked, "-np", 1)
     workload = named_workload(name, arguments.config_dir, ranks).override(params)
     return ToolRequest(
         workload=workload,
         ranks=ranks,
-        options=options,
+        launch=launch,
         filing=Filing(
             parent=workload.output.folder or _interpolated(run_dir, workload),
             exact=True,

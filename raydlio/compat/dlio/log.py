@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from raydlio.compat.dlio.metrics import dlio_metric, metric_lines
+from raydlio.compat.dlio.metrics import metric_lines
 from raydlio.compat.dlio.rank_files import (
     DlioRankRecord,
     checkpoint_entries,
@@ -47,7 +47,7 @@ def run_log(result: Result | CheckpointResult, workload: Workload) -> str:
     text += _output(sorted(messages, key=lambda message: message[0]))
     text += "".join(f"[WARNING] {end} {warning.message}\n" for warning in result.warnings)
     text += _output([(end, f"Saved outputs in {result.results_path}")])
-    lines = metric_lines(dlio_metric(result.to_dict()), result.plan.ranks)
+    lines = metric_lines(result, result.plan.ranks)
     return f"{text}[OUTPUT] Averaged metric over all steps/epochs\n{lines}\n"
 
 

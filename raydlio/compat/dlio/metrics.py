@@ -5,23 +5,26 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from raydlio.results.base import WorkloadResult
 from raydlio.units import GIB, MIB
 
 _RULE = "=" * 58
 
 
-def dlio_metric(result: Mapping[str, Any]) -> dict[str, Any]:
-    """The `metric` of DLIO's summary, from the content of a completed run's `result.json`."""
+def dlio_metric(result: WorkloadResult) -> dict[str, Any]:
+    """The `metric` of DLIO's summary. Empty unless the run completed."""
+    document = result.to_dict() if result.status == "completed" else {}
     metric: dict[str, Any] = {}
-    if checkpoint := result.get("checkpoint"):
+    if checkpoint := document.get("checkpoint"):
         metric |= _checkpoint(checkpoint)
     for phase in ("train", "eval"):
-        if (figures := result.get(phase)) and figures["epochs"]:
+        if (figures := document.get(phase)) and figures["epochs"]:
             metric |= {f"{phase}_{name}": value for name, value in _phase(figures).items()}
     return metric
 
 
-def metric_lines(metric: Mapping[str, Any], ranks: int) -> str:
+def metric_lines(result: WorkloadResult, ranks: int) -> str:
+    metric = dlio_metric(result)
     lines = [_RULE, f"Number of Simulated Accelerators: {ranks} ", *_lines(metric), _RULE]
     return "\n".join(f"[METRIC] {line}" for line in lines)
 

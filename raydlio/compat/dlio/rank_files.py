@@ -15,7 +15,7 @@ import numpy as np
 
 from raydlio.config.workload import Workload
 from raydlio.kinds.checkpoint.result import CheckpointResult
-from raydlio.kinds.training.figures import phase_figures
+from raydlio.kinds.training.figures import phase_figures, rows_of
 from raydlio.kinds.training.plan import au_bar_percent, metric_window
 from raydlio.kinds.training.result import Result
 from raydlio.metrics.hosts import HostFacts
@@ -91,7 +91,7 @@ def _add_phase(
 
     count = result.plan.steps_per_epoch if phase == "train" else result.plan.eval_steps
     block = "block1" if phase == "train" else "eval"
-    steps = steps.filter(pc.field("phase") == phase)
+    steps = rows_of(steps, phase)
     alone = steps.drop_columns("rank").append_column("rank", [np.zeros(len(steps), np.int32)])
     figures = phase_figures(
         alone,

@@ -23,8 +23,6 @@ from raydlio.config.flags import given_flags
 from raydlio.config.locations import NULL, checkpoint_location, data_location
 from raydlio.config.parser import Parser, verb_first
 from raydlio.config.presets import is_mlperf, presets
-from raydlio.config.settings import read_value
-from raydlio.config.value_types import HowMany
 from raydlio.config.workload import Workload
 from raydlio.dataset.files import default_processes
 from raydlio.errors import UsageError
@@ -34,6 +32,7 @@ from raydlio.launch.options import Launch
 from raydlio.output.printing import note
 from raydlio.results.rules import Category
 from raydlio.runner.hosts import stated_memory_bytes
+from raydlio.runner.settings import RunSettings
 
 VERBS = {
     "training": ("datasize", "datagen", "run", "configview"),
@@ -71,10 +70,8 @@ def main(first: str, words: Sequence[str]) -> int:
         _forget_too_few_hosts(arguments)
     request = translate(command, arguments)
     if command.verb == "datasize":
-        if command.benchmark == "training":
-            show_dataset_size(request, command.mode, command.protocol, arguments)
-        else:
-            show_checkpoint_size(request, command.mode, command.protocol, arguments)
+        show_size = show_dataset_size if command.benchmark == "training" else show_checkpoint_size
+        show_size(request, command.mode, command.protocol, arguments)
         return 0
     if command.verb == "configview" or arguments.what_if:
         preview(request, arguments.json, with_config=command.verb == "configview")
@@ -87,14 +84,8 @@ def read_command(first: str, words: Sequence[str]) -> tuple[CommandWords, Namesp
     if mode and words:
         refuse_lacking(words[0])  # Before its flags, which are unknown here.
     usage = _V3_USAGE if mode else f"%(prog)s {'|'.join(VERBS[first])} --model MODEL [FLAGS]"
-    parser = flags.new_parser(first, usage, _DESCRIPTION)
-    for add in (flags.add_benchmark, flags.add_universal, flags.add_job):
-        add(parser)
+    parser = flags.benchmark_parser(first, usage, _DESCRIPTION)
     arguments, rest = flags.parse(parser, words, typed_wins=bool(mode))
-    arguments.loops = (
-        1 if arguments.loops is None else read_value(HowMany, arguments.loops, "--loops")
-    )
-    places.fill_from_variables(arguments)
     benchmark = _choice(parser, rest, tuple(VERBS)) if mode else first
     verbs = VERBS[benchmark]
     if mode and len(rest) > 1 and rest[0] not in verbs and rest[1] not in _PROTOCOLS:
@@ -120,7 +111,7 @@ def read_command(first: str, words: Sequence[str]) -> tuple[CommandWords, Namesp
 
 def translate(command: CommandWords, arguments: Namespace) -> ToolRequest:
     preset = _preset(command, arguments)
-    model, options = str(preset.preset_name), given_flags(arguments, Launch)
+    model, launch = str(preset.preset_name), RunSettings(**given_flags(arguments, Launch))
     settings = _storage_settings(command, arguments)
     workload = preset.override(settings).override(arguments.params)
     workload = workload.override(_own_settings(command, arguments, workload))
@@ -137,8 +128,8 @@ def translate(command: CommandWords, arguments: Namespace) -> ToolRequest:
     recorded |= {"mode": command.mode, "program": command.benchmark, "command": command.verb}
     return ToolRequest(
         workload=workload,
-        ranks=_ranks(command, arguments, Launch(**options), workload),
-        options=options,
+        ranks=_ranks(command, arguments, launch, workload),
+        launch=launch,
         filing=Filing(
             parent=places.results_parent(
                 arguments, command.mode, command.benchmark, model, command.verb
@@ -151,12 +142,14 @@ def translate(command: CommandWords, arguments: Namespace) -> ToolRequest:
         host_memory_gib=arguments.client_host_memory_in_gb,
         overwrite=arguments.overwrite,
         required=_required(command, arguments),
-        edition=_edition(command, arguments, workload),
+        edition=_edition(command, arguments, launch, workload),
     )
 
 
-def _edition(command: CommandWords, arguments: Namespace, workload: Workload) -> Edition:
-    hosts = named_host_count(Launch(**given_flags(arguments, Launch)))
+def _edition(
+    command: CommandWords, arguments: Namespace, launch: Launch, workload: Workload
+) -> Edition:
+    hosts = named_host_count(launch)
     is_training = command.benchmark == "training"
     return Edition(
         version=3 if command.mode else 2,

@@ -9,12 +9,11 @@ from typing import Any
 
 from raydlio.compat.dlio.files import override_texts
 from raydlio.compat.dlio.folder import DlioFolder
-from raydlio.compat.request import ToolRequest, foresee
+from raydlio.compat.request import ToolRequest, plan_and_verdict
 from raydlio.config.environment import collect_environment
 from raydlio.config.host_plan import HostPlan
 from raydlio.config.locations import is_object_location, normalize_location
 from raydlio.config.masking import MASK
-from raydlio.config.workload import Workload
 from raydlio.errors import UsageError
 from raydlio.kinds.checkpoint.plan import CheckpointPlan, Layout
 from raydlio.kinds.training.plan import (
@@ -26,7 +25,7 @@ from raydlio.kinds.training.plan import (
 from raydlio.launch.options import Launch
 from raydlio.output.printing import note, show
 from raydlio.results.base import to_plain
-from raydlio.runner.hosts import local_memory_bytes, planned_hosts, stated_memory_bytes
+from raydlio.runner.hosts import local_memory_bytes, stated_memory_bytes
 from raydlio.runner.session import session
 from raydlio.units import GIB, counted, format_bytes
 
@@ -58,18 +57,22 @@ class Sizing(DatasetSize):
     memory_measured: bool
 
 
-def datasize(
-    workload: Workload, ranks: int, host_memory_gib: float | None, launch: Launch
-) -> Sizing:
-    """Without a figure, the hosts are asked for their memory."""
-    hosts = planned_hosts(launch, ranks)
+def _sizing(request: ToolRequest, *, may_ask_hosts: bool) -> Sizing:
+    """Without --client-host-memory-in-gb, the hosts are asked for their memory."""
+    launch, ranks, hosts = request.launch, request.ranks, request.hosts
+    host_memory_gib = request.host_memory_gib
     count = max(len(hosts), named_host_count(launch) if host_memory_gib else 0)
     memory_bytes = stated_memory_bytes(host_memory_gib, count) or local_memory_bytes(launch, hosts)
     if memory_bytes is None:
+        if not may_ask_hosts:
+            raise UsageError(
+                "--what-if starts nothing, so the hosts cannot be asked for their memory",
+                "Add --client-host-memory-in-gb, or leave --what-if out.",
+            )
         memories = _ask_hosts(launch, ranks, hosts)
         count, memory_bytes = len(memories), sum(memories)
     return Sizing(
-        **vars(size_dataset(workload, ranks, memory_bytes)),
+        **vars(size_dataset(request.workload, ranks, memory_bytes)),
         ranks=ranks,
         num_hosts=count,
         total_memory_bytes=round(memory_bytes),
@@ -106,15 +109,8 @@ def _ask_hosts(launch: Launch, ranks: int, hosts: tuple[HostPlan, ...]) -> list[
 def show_dataset_size(
     request: ToolRequest, mode: str | None, protocol: str | None, arguments: Namespace
 ) -> None:
-    launch, memory_gib = Launch(**request.options), request.host_memory_gib
-    hosts = planned_hosts(launch, request.ranks)
-    is_local = local_memory_bytes(launch, hosts)
-    if arguments.what_if and memory_gib is None and not is_local:
-        raise UsageError(
-            "--what-if starts nothing, so the hosts cannot be asked for their memory",
-            "Add --client-host-memory-in-gb, or leave --what-if out.",
-        )
-    size = datasize(request.workload, request.ranks, memory_gib, launch)
+    launch, hosts, memory_gib = request.launch, request.hosts, request.host_memory_gib
+    size = _sizing(request, may_ask_hosts=not arguments.what_if)
     sized = {"dataset.num_files_train": size.num_files_train}
     subfolders = request.workload.dataset.num_subfolders_train
     own = {"accelerator_type": request.workload.accelerator}
@@ -157,7 +153,7 @@ def show_dataset_size(
 def show_checkpoint_size(
     request: ToolRequest, mode: str | None, protocol: str | None, arguments: Namespace
 ) -> None:
-    planned, verdict = foresee(request)
+    planned, verdict = plan_and_verdict(request)
     assert isinstance(planned, CheckpointPlan)
     layout = Layout.of(request.workload, request.ranks)
     by_rank = [sum(file.size_bytes for file in layout.files(rank)) for rank in range(request.ranks)]

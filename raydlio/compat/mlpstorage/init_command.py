@@ -11,6 +11,7 @@ import yaml
 
 import raydlio
 from raydlio.compat.mlpstorage.places import ORGANIZATION_FILE, organization_of
+from raydlio.config.flags import add_json
 from raydlio.config.locations import normalize_location
 from raydlio.config.parser import Parser
 from raydlio.errors import UsageError
@@ -21,7 +22,7 @@ def main(words: Sequence[str]) -> int:
     parser = Parser(prog="raydlio init", description="Set up a results folder as mlpstorage does.")
     parser.add_argument("orgname", help="the submitting organization")
     parser.add_argument("path", nargs="?", default="~/mlpstorage-results", help="%(default)s")
-    parser.add_argument("--json", action="store_true", help="print one JSON document")
+    add_json(parser)
     arguments = parser.parse_args(words)
     root = normalize_location(arguments.path)
     initialize(root, arguments.orgname)

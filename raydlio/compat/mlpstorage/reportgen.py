@@ -6,7 +6,7 @@ import csv
 import io
 import json
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -32,6 +32,7 @@ from raydlio.results.files import Saved, find_saved
 from raydlio.results.loading import load
 from raydlio.results.rules import CATEGORIES, DISCLAIMER
 from raydlio.results.storage_process import StorageProcess
+from raydlio.results.view import flatten
 from raydlio.storage.registry import open_storage
 from raydlio.units import GIB
 
@@ -52,7 +53,6 @@ def main(words: Sequence[str]) -> int:
     arguments, rest = flags.parse(parser, words)
     if rest != ["reportgen"]:
         parser.error("expected reportgen")
-    places.fill_from_variables(arguments)
     report = reportgen(
         places.results_root(arguments),
         arguments.output_dir,
@@ -118,15 +118,8 @@ def reportgen(
             except UsageError as error:
                 skipped.append(error.message)
         if not runs:
-            raise UsageError(
-                "\n".join(
-                    [
-                        f"{results_dir} holds no run{f' of {system}' if system else ''} to report",
-                        *skipped,
-                    ]
-                ),
-                "Give the --results-dir of the runs.",
-            )
+            problem = f"{results_dir} holds no run{f' of {system}' if system else ''} to report"
+            raise UsageError("\n".join([problem, *skipped]), "Give the --results-dir of the runs.")
         workloads = list(_workloads(runs))
         texts = {
             (target, "results.json"): json.dumps(runs, indent=2),
@@ -175,7 +168,7 @@ def _run(saved: Saved) -> Iterator[dict[str, Any]]:
         metrics = json.loads(json.dumps(metrics), parse_constant=lambda _: None)
     elif isinstance(result, Result | CheckpointResult):
         training, ranks = isinstance(result, Result), result.plan.ranks
-        metrics = dlio_metric(result.to_dict()) if result.status == "completed" else {}
+        metrics = dlio_metric(result)
         memory_bytes = sum(host.mlperf_memory_bytes for host in result.hosts)
         cores, accelerator = sum(host.cpus for host in result.hosts), result.accelerator_type
         category, issues = result.rules.category, list(result.rules.reasons)
@@ -203,7 +196,7 @@ def _total(by_host: Any) -> float:
 
 
 def csv_text(runs: list[dict[str, Any]]) -> str:
-    rows = [dict(_cells(run)) for run in runs]
+    rows = [{name: _cell(value) for name, value in flatten(run).items()} for run in runs]
     text = io.StringIO()
     writer = csv.DictWriter(text, sorted({name for row in rows for name in row}))
     writer.writeheader()
@@ -211,11 +204,6 @@ def csv_text(runs: list[dict[str, Any]]) -> str:
     return text.getvalue()
 
 
-def _cells(section: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for name, value in section.items():
-        if isinstance(value, Mapping):
-            yield from _cells(value, f"{prefix}{name}.")
-        elif isinstance(value, str) and value.lstrip(" ").startswith(_FORMULA_STARTS):
-            yield prefix + name, f"'{value}"  # A spreadsheet would run it.
-        else:
-            yield prefix + name, value
+def _cell(value: Any) -> Any:
+    is_formula = isinstance(value, str) and value.lstrip(" ").startswith(_FORMULA_STARTS)
+    return f"'{value}" if is_formula else value  # A spreadsheet would run it.

@@ -173,10 +173,10 @@ class Edition:
 
 
 def _is_shared(place: str, results: str, is_made_here: bool) -> bool:
-    return (is_made_here or os.path.isdir(place)) and _device(place) == _device(results)
+    return (is_made_here or os.path.isdir(place)) and device_of(place) == device_of(results)
 
 
-def _device(path: str) -> int:
+def device_of(path: str) -> int:
     """A folder that is yet to be made goes by the nearest one above it."""
     folders = (Path(path), *Path(path).parents)
     return next(each for each in folders if os.path.exists(each)).stat().st_dev

@@ -22,6 +22,7 @@ from raydlio.compat.mlpstorage.aggregate import (
 )
 from raydlio.compat.mlpstorage.reportgen import csv_text
 from raydlio.compat.mlpstorage.rules import CHECKPOINT_GB, JUDGED_BY_V3, TRAINING_MODELS
+from raydlio.config.flags import add_json
 from raydlio.config.locations import normalize_location
 from raydlio.errors import UsageError
 from raydlio.kinds.checkpoint.result import CheckpointResult
@@ -54,7 +55,7 @@ def main(words: Sequence[str]) -> int:
     parser.add_argument("--submitters", metavar="A,B", default="", help="default: all")
     parser.add_argument("--mlperf-version", choices=["v3.0", "3.0"], help="the only edition")
     parser.add_argument("--csv", metavar="FILE", help="also write a row for each workload")
-    parser.add_argument("--json", action="store_true", help="print one JSON document")
+    add_json(parser)
     flags.add_unused(parser, {("--skip-output-file",): 0, ("--reference-checksum",): 1})
     arguments, rest = flags.parse(parser, words)
     if len(rest) != 1:
@@ -153,7 +154,7 @@ def _workload(folder: Path, benchmark: str, division: str) -> tuple[list[str], d
         problems += _saves_then_loads(runs, division)
     if len(runs) < len(leaves):
         return problems, {}
-    metrics = [dlio_metric(run.to_dict()) if run.status == "completed" else {} for run in runs]
+    metrics = [dlio_metric(run) for run in runs]
     return problems, (aggregate_training if is_training else aggregate_checkpointing)(metrics)
 
 

@@ -6,10 +6,11 @@ import heapq
 import random
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from raydlio.kinds.kvcache.models import MODELS
 
+Generation = Literal["none", "fast", "realistic"]
 GENERATION_S = {"none": 0.0, "fast": 0.002, "realistic": 0.030}
 """For each output token."""
 LONGEST_TOKENS = 25_000
