@@ -45,7 +45,7 @@ for _name in LACKING:
     _mlpstorage(_name, "")
 _imitate("reports", "mlpstorage: reportgen", "raydlio.compat.mlpstorage.reportgen:main")
 _imitate(
-    "init", "mlpstorage: set up a results folder", "raydlio.compat.mlpstorage.init_command:main"
+    "init", "mlpstorage: set up a results folder", "raydlio.compat.mlpstorage.places:init_main"
 )
 _imitate(
     "validate",

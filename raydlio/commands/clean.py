@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from raydlio.config.locations import PathLike, is_object_location, normalize_location
 from raydlio.config.settings import option, verb
+from raydlio.dataset.names import SPLIT_FOLDER
 from raydlio.errors import Interrupted, NotFoundError, RunError
 from raydlio.launch.options import Launch
 from raydlio.metrics.progress import Progress
@@ -25,7 +26,7 @@ from raydlio.workspace.removal import MOST_NAMED
 
 LOOKING = Progress("looking for raydlio's files", unit="files")
 _MOST_SHOWN = 10
-_INNER_FOLDER = re.compile(r"(?<=[^/])/((train|valid)(/\d+)?|global_epoch\d+_step\d+)$")
+_INNER_FOLDER = re.compile(rf"(?<=[^/])/({SPLIT_FOLDER}|global_epoch\d+_step\d+)$")
 
 
 @dataclass(frozen=True, kw_only=True)

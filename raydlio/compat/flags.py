@@ -13,6 +13,7 @@ from raydlio.compat.mlpstorage.places import DEFAULT_RESULTS, fill_from_variable
 from raydlio.config.flags import add_flags, add_json
 from raydlio.config.overrides import parse_params
 from raydlio.config.parser import Parser
+from raydlio.config.parsing.keys import flatten
 from raydlio.config.parsing.values import BadValue, convert
 from raydlio.config.settings import read_value
 from raydlio.config.textfile import read_text
@@ -23,7 +24,6 @@ from raydlio.kinds.checkpoint.settings import CheckpointSettings
 from raydlio.kinds.training.settings import TrainingSettings
 from raydlio.launch.options import Launch
 from raydlio.output.printing import note
-from raydlio.results.view import flatten
 
 # Accepted and not used, each with the number of its values.
 _UNUSED: dict[tuple[str, ...], int] = {

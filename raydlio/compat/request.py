@@ -13,11 +13,7 @@ from raydlio.compat.dlio.rank_files import timestamp
 from raydlio.compat.mlpstorage.rules import Edition
 from raydlio.config.environment import collect_environment
 from raydlio.config.host_plan import HostPlan
-from raydlio.config.locations import (
-    Location,
-    checkpoint_location,
-    data_location,
-)
+from raydlio.config.locations import Location, checkpoint_location, data_location
 from raydlio.config.workload import Workload
 from raydlio.dataset.datagen import Generated, generate_in
 from raydlio.dataset.files import require_dataset, require_known
@@ -108,15 +104,15 @@ class ToolRequest:
 
 def plan_and_verdict(request: ToolRequest) -> tuple[Plan | CheckpointPlan, RulesVerdict]:
     """The plan of a timed request, and its verdict if all goes well. Starts nothing."""
-    settings = TrainingSettings(
-        request.workload,
-        num_accelerators=request.ranks,
-        client_host_memory_in_gb=request.host_memory_gib,
-        **request.launch.as_keywords(),
-    )
     if request.workload.only_checkpoints:
-        planned = plan_checkpoint(request.workload, request.hosts)
+        planned: Plan | CheckpointPlan = plan_checkpoint(request.workload, request.hosts)
     else:
+        settings = TrainingSettings(
+            request.workload,
+            num_accelerators=request.ranks,
+            client_host_memory_in_gb=request.host_memory_gib,
+            **request.launch.as_keywords(),
+        )
         planned = TRAINING.planned(settings).plan
     return planned, _expected_verdict(request, planned)
 

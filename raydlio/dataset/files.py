@@ -11,7 +11,7 @@ from raydlio.config.workload import Workload
 from raydlio.dataset import listing as discovery
 from raydlio.dataset.counting import count_files
 from raydlio.dataset.manifest import KEY
-from raydlio.dataset.names import Names, Split
+from raydlio.dataset.names import SPLIT_FOLDER, Names, Split
 from raydlio.dataset.own.read_only import no_advice_to_write
 from raydlio.dataset.recipe import DatasetRecipe
 from raydlio.dataset.shards import Files, PatternFiles
@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from raydlio.launch.ranks.group import RankGroup
 
 _DEFAULT_PROCESSES_PER_HOST = 8
-_IN_A_SPLIT = re.compile(r"(?<=[^/])/(train|valid)(/\d+)?$")
+_IN_A_SPLIT = re.compile(rf"(?<=[^/])/{SPLIT_FOLDER}$")
 
 
 def require_known(workload: Workload, location: str) -> None:

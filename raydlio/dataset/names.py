@@ -10,6 +10,8 @@ from raydlio.config.workload import Workload
 
 Split = Literal["train", "valid"]
 SPLITS: tuple[Split, ...] = ("train", "valid")
+SPLIT_FOLDER = rf"({'|'.join(SPLITS)})(/\d+)?"
+"""A pattern for the folders that hold the files, below the dataset's own."""
 
 
 @dataclass(frozen=True)

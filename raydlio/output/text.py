@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from raydlio.config.host_plan import HostPlan
 
@@ -38,6 +38,10 @@ def wrapped(text: str, width: int) -> str:
         )
 
     return "\n".join(line if len(line) <= width else fold(line) for line in text.split("\n"))
+
+
+def plan_text(title: str, hosts: Sequence[HostPlan], rows: Iterable[Sequence[str]]) -> str:
+    return f"{title}\n{table([('Hosts', host_list(hosts)), *rows], '  ')}"
 
 
 def host_list(hosts: Sequence[HostPlan]) -> str:

@@ -15,6 +15,7 @@ from itertools import chain
 from typing import Any, Generic, TypeVar
 
 from raydlio.config.host_plan import HostPlan
+from raydlio.config.parsing.keys import flatten
 from raydlio.errors import UsageError
 from raydlio.results.base import (
     Diagnosis,
@@ -25,7 +26,7 @@ from raydlio.results.base import (
     WorkloadResult,
 )
 from raydlio.results.files import Saved
-from raydlio.results.view import Table, Verdict, View, flatten
+from raydlio.results.view import Table, Verdict, View
 from raydlio.units import counted
 
 ResultT = TypeVar("ResultT", bound=Outcome)

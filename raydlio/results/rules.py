@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any, Literal, cast
+from typing import Literal, cast
 
 from raydlio.config.locations import NULL
+from raydlio.config.parsing.keys import flatten
 from raydlio.config.presets import is_mlperf
 from raydlio.config.workload import Workload
 from raydlio.units import counted
@@ -104,9 +105,9 @@ def changed_keys(
     skipped: Iterable[str] = (),
 ) -> Iterator[Finding]:
     """The values are compared too, since a workload can be changed without `override`."""
-    published = dict(_flat(preset.to_dict()))
+    published = flatten(preset.to_dict())
     changes = dict(workload.overrides)
-    for key, value in _flat(workload.to_dict()):
+    for key, value in flatten(workload.to_dict()).items():
         is_listed = any(each.startswith(key) for each in workload.overrides)
         if value != published[key] and not is_listed:
             changes[key] = value
@@ -119,11 +120,3 @@ def changed_keys(
             yield "OPEN", f"{key}={value} is allowed only in OPEN"
         else:
             yield "INVALID", f"{key}={value} is not an allowed override"
-
-
-def _flat(section: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for name, value in section.items():
-        if isinstance(value, Mapping) and not name.endswith("_time"):  # A time is one value.
-            yield from _flat(value, f"{prefix}{name}.")
-        else:
-            yield prefix + name, value

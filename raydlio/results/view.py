@@ -11,7 +11,6 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 from raydlio.config.host_plan import HostPlan
-from raydlio.config.parsing.keys import TIMES
 from raydlio.results.base import Diagnosis, Outcome
 from raydlio.results.figures import Figure
 
@@ -153,17 +152,6 @@ class View:
     @property
     def figure_by_key(self) -> dict[str, Figure]:
         return {figure.quantity.key: figure for figure in self.figures}
-
-
-def flatten(section: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    """Nested settings under dotted keys. A time's distribution stays one value."""
-    flat: dict[str, Any] = {}
-    for name, value in section.items():
-        if isinstance(value, Mapping) and prefix + name not in TIMES:
-            flat |= flatten(value, f"{prefix}{name}.")
-        else:
-            flat[prefix + name] = value
-    return flat
 
 
 def setting_text(value: Any) -> str:

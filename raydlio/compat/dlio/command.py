@@ -6,20 +6,25 @@ import os
 import re
 from argparse import SUPPRESS, Namespace
 from collections.abc import Sequence
+from dataclasses import replace
 from datetime import datetime
+from importlib.resources import files
 from typing import Any, get_args
 
 from raydlio.compat import flags
 from raydlio.compat.dlio.folder import Filing
-from raydlio.compat.dlio.workloads import named_workload
 from raydlio.compat.execution import execute, preview
 from raydlio.compat.request import ToolRequest
 from raydlio.config.flags import given_flags
 from raydlio.config.overrides import parse_params
 from raydlio.config.parser import Parser
+from raydlio.config.parsing.layers import apply
+from raydlio.config.presets import presets
 from raydlio.config.workload import Workload
+from raydlio.config.yamltext import parse_yaml
 from raydlio.errors import ConfigError, UsageError
 from raydlio.launch.options import Binding, Launch
+from raydlio.output.printing import note
 from raydlio.runner.settings import RunSettings
 
 _USAGE = "%(prog)s workload=NAME [++workload.KEY=VALUE ...] [++hydra.run.dir=DIR] [FLAGS]"
@@ -29,6 +34,9 @@ _DEFAULT_RUN_DIR = "hydra_log/${workload.model.name}/${now:%Y-%m-%d}-${now:%H-%M
 _LAUNCHER_SIZES = ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "MV2_COMM_WORLD_SIZE")
 _OVERRIDE = re.compile(r"\+|workload[.=]|hydra[./].*=")
 _HYDRA_GROUP = re.compile(r"[+~]*hydra/")
+
+# DLIO's names for MLPerf's checkpoint models. Its files leave the number of copies to the ranks.
+_SIZED_BY_RANKS = ("llama_8b_zero3", "llama_70b_zero3", "llama_405b", "llama_1t")
 
 
 def main(words: Sequence[str]) -> int:
@@ -68,7 +76,7 @@ def translate(arguments: Namespace, overrides: Sequence[str]) -> ToolRequest:
     launch = RunSettings(**given_flags(arguments, Launch))
     asked = arguments.num_accelerators
     ranks = launch.ranks(arguments.num_processes if asked is None else asked, "-np", 1)
-    workload = named_workload(name, arguments.config_dir, ranks).override(params)
+    workload = _named_workload(name, arguments.config_dir, ranks).override(params)
     return ToolRequest(
         workload=workload,
         ranks=ranks,
@@ -129,3 +137,56 @@ def _refuse_mpirun() -> None:
                 "but raydlio starts its ranks itself",
                 f"Leave {launcher} out: raydlio dlio -np {size} --hosts HOSTS workload=NAME ...",
             )
+
+
+def _named_workload(name: str, config_dir: str | None, ranks: int) -> Workload:
+    """What `workload=NAME` means: a user's file, a job of DLIO's, or one of MLPerf's presets."""
+    name = re.sub(r"\.ya?ml$", "", name)
+    stem = os.path.join(os.path.expanduser(config_dir or ""), "workload", name)
+    for path in (f"{stem}.yaml", f"{stem}.yml") if config_dir else ():
+        if os.path.exists(path):
+            # DLIO takes relative folders from the working directory, not from the file's.
+            return replace(Workload.from_file(path), base_dir=None)
+    text = (files(__package__) / "workloads.yaml").read_text("utf-8")
+    jobs = {key.lower(): job for key, job in parse_yaml(text, "workloads.yaml").items()}
+    spelt = name.lower().replace("-", "_")
+    workload = _job(jobs, spelt) if spelt in jobs else _preset(spelt, ranks)
+    if workload is None:
+        where = f"{stem}.yaml does not exist, and " if config_dir else ""
+        raise ConfigError(
+            f"{where}no preset is named {name}",
+            f"Give the folder that holds workload/{name}.yaml with --config-dir, or choose one of "
+            f"{', '.join(sorted([*_preset_names(), *_SIZED_BY_RANKS, *jobs]))}.",
+        )
+    if config_dir:
+        note(f"{stem}.yaml does not exist, so raydlio's own preset {spelt} is used.")
+    return workload
+
+
+def _job(jobs: dict[str, Any], name: str) -> Workload:
+    settings = dict(jobs[name])
+    like = settings.pop("like", None)
+    return apply(_job(jobs, like) if like else Workload(), settings)
+
+
+def _preset(name: str, ranks: int) -> Workload | None:
+    found = _preset_names().get(name.replace("llama_", "llama3_").removesuffix("_zero3"))
+    if found is None:
+        return None
+    workload = Workload.preset(*found)
+    split = workload.model.parallelism
+    if name in _SIZED_BY_RANKS and ranks % (split.tensor * split.pipeline) == 0:
+        return workload.override({"model.parallelism.data": -1})
+    if name.endswith("_datagen"):
+        return workload.override({"workflow.generate_data": True, "workflow.train": False})
+    return workload
+
+
+def _preset_names() -> dict[str, tuple[str, str | None]]:
+    names = {}
+    for preset in (each for each in presets() if each.mlperf):
+        model, both = preset.model.replace("-", "_"), (preset.model, preset.accelerator)
+        names["_".join(filter(None, [model, preset.accelerator]))] = both
+        if preset.accelerator:
+            names.setdefault(f"{model}_datagen", both)
+    return names

@@ -7,12 +7,13 @@ from dataclasses import replace
 from itertools import chain
 
 from raydlio.compat.dlio.result import DlioResult, load_dlio
+from raydlio.config.parsing.keys import flatten
 from raydlio.kinds.checkpoint import view as checkpoints
 from raydlio.kinds.training.view import binning, phases, step_charts
 from raydlio.kinds.training.view.summary import heading
 from raydlio.output.html import plotting as plot
 from raydlio.results.kinds import Kind, with_warnings
-from raydlio.results.view import Chart, View, flatten
+from raydlio.results.view import Chart, View
 from raydlio.units import MIB
 
 _NO_DIAGNOSIS = "These are DLIO's own figures. It records too little for a diagnosis."

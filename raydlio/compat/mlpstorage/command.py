@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from argparse import Namespace
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from raydlio.compat import flags
@@ -17,7 +16,7 @@ from raydlio.compat.mlpstorage.datasize import (
     show_dataset_size,
 )
 from raydlio.compat.mlpstorage.rules import Edition
-from raydlio.compat.mlpstorage.verbs import MODES, refuse_lacking
+from raydlio.compat.mlpstorage.verbs import MODES, CommandWords, refuse_lacking
 from raydlio.compat.request import ToolRequest
 from raydlio.config.flags import given_flags
 from raydlio.config.locations import NULL, checkpoint_location, data_location
@@ -51,27 +50,18 @@ The flags that only MPI and DLIO need are accepted and ignored."""
 _NOT_RECORDED = ("env", "params", "unused", "address")
 
 
-@dataclass(frozen=True, kw_only=True)
-class CommandWords:
-    mode: str | None
-    """None in v2."""
-    benchmark: str
-    verb: str
-    protocol: str | None
-
-
 def main(first: str, words: Sequence[str]) -> int:
     if first in MODES and "kvcache" in verb_first(words)[:1]:
         from raydlio.compat.mlpstorage import kvcache_command
 
         return kvcache_command.main(first, verb_first(words)[1:])
     command, arguments = read_command(first, words)
-    if command.verb == "datasize" and command.benchmark == "training":
+    if command.verb == "datasize" and command.is_training:
         _forget_too_few_hosts(arguments)
     request = translate(command, arguments)
     if command.verb == "datasize":
-        show_size = show_dataset_size if command.benchmark == "training" else show_checkpoint_size
-        show_size(request, command.mode, command.protocol, arguments)
+        show_size = show_dataset_size if command.is_training else show_checkpoint_size
+        show_size(request, command, arguments)
         return 0
     if command.verb == "configview" or arguments.what_if:
         preview(request, arguments.json, with_config=command.verb == "configview")
@@ -150,7 +140,6 @@ def _edition(
     command: CommandWords, arguments: Namespace, launch: Launch, workload: Workload
 ) -> Edition:
     hosts = named_host_count(launch)
-    is_training = command.benchmark == "training"
     return Edition(
         version=3 if command.mode else 2,
         accelerator=workload.accelerator or (arguments.accelerator_type or "").strip().lower(),
@@ -158,7 +147,7 @@ def _edition(
         declares_subset=workload.checkpoint.mode == "subset",
         stated_memory_bytes=stated_memory_bytes(arguments.client_host_memory_in_gb, hosts) or 0,
         skips_filesystem_gate=arguments.skip_fs_separation_gate,
-        tested_folder=arguments.data_dir if is_training else arguments.checkpoint_folder,
+        tested_folder=arguments.data_dir if command.is_training else arguments.checkpoint_folder,
         results_folder=arguments.results_dir,
     )
 
@@ -176,8 +165,8 @@ def _preset(command: CommandWords, arguments: Namespace) -> Workload:
     is_unused = command.mode and command.benchmark == "checkpointing"
     preset = Workload.preset(arguments.model, None if is_unused else arguments.accelerator_type)
     is_published = is_mlperf(str(preset.preset_name))
-    if preset.workflow.train != (command.benchmark == "training") or not is_published:
-        kind = "training" if command.benchmark == "training" else "checkpoint"
+    if preset.workflow.train != command.is_training or not is_published:
+        kind = "training" if command.is_training else "checkpoint"
         models = dict.fromkeys(
             each.model for each in presets() if each.kind == kind and each.mlperf
         )
@@ -240,15 +229,18 @@ def _own_settings(
 
 def _check_protocol(command: CommandWords, workload: Workload) -> None:
     """A run must not quietly measure another kind of storage than its command names."""
-    training = command.benchmark == "training"
-    folder = workload.dataset.data_folder if training else workload.checkpoint.checkpoint_folder
+    folder = (
+        workload.dataset.data_folder
+        if command.is_training
+        else workload.checkpoint.checkpoint_folder
+    )
     has_bucket = "://" in folder or "storage.storage_root" in workload.overrides
     if command.protocol == "object" and not has_bucket:
         raise UsageError(
             "`object` needs a bucket, and BUCKET is not set",
             "Put BUCKET=NAME in .env or export it, or give the location as s3://bucket/prefix.",
         )
-    location = data_location(workload) if training else checkpoint_location(workload)
+    location = data_location(workload) if command.is_training else checkpoint_location(workload)
     if command.protocol == "file" and location.is_object:
         raise UsageError(f"the command says `file`, but {location.uri} is not one", "Say `object`.")
     # mlpstorage's own way to send `object` to a filesystem is STORAGE_URI_SCHEME.
@@ -256,7 +248,7 @@ def _check_protocol(command: CommandWords, workload: Workload) -> None:
     if command.protocol == "object" and not (
         location.is_object or location.uri == NULL or is_meant
     ):
-        flag = "--data-dir" if training else "--checkpoint-folder"
+        flag = "--data-dir" if command.is_training else "--checkpoint-folder"
         raise UsageError(
             f"the command says `object`, but {flag} gives {location.uri}, on a filesystem",
             "Say `file`, or give a prefix in the bucket, with no slash in front.",

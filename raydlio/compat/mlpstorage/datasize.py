@@ -9,6 +9,7 @@ from typing import Any
 
 from raydlio.compat.dlio.files import override_texts
 from raydlio.compat.dlio.folder import DlioFolder
+from raydlio.compat.mlpstorage.verbs import CommandWords
 from raydlio.compat.request import ToolRequest, plan_and_verdict
 from raydlio.config.environment import collect_environment
 from raydlio.config.host_plan import HostPlan
@@ -106,9 +107,7 @@ def _ask_hosts(launch: Launch, ranks: int, hosts: tuple[HostPlan, ...]) -> list[
             return [host.mlperf_memory_bytes for host in group.facts]
 
 
-def show_dataset_size(
-    request: ToolRequest, mode: str | None, protocol: str | None, arguments: Namespace
-) -> None:
+def show_dataset_size(request: ToolRequest, command: CommandWords, arguments: Namespace) -> None:
     launch, hosts, memory_gib = request.launch, request.hosts, request.host_memory_gib
     size = _sizing(request, may_ask_hosts=not arguments.what_if)
     sized = {"dataset.num_files_train": size.num_files_train}
@@ -116,7 +115,7 @@ def show_dataset_size(
     own = {"accelerator_type": request.workload.accelerator}
     own_run = own | {"num_accelerators": request.ranks, "client_host_memory_in_gb": memory_gib}
     commands = {
-        verb: _command(request, mode, verb, protocol, arguments, flags, sized)
+        verb: _next_command(request, replace(command, verb=verb), arguments, flags, sized)
         for verb, flags in (("datagen", own | {"num_processes": request.ranks}), ("run", own_run))
     }
     rule = (
@@ -138,7 +137,11 @@ def show_dataset_size(
     show(document, "\n".join(lines), arguments.json)
     if arguments.data_dir is None:
         note("Add --data-dir to both commands to name the storage to test.")
-    if not mode and request.workload.preset_name == "unet3d" and not arguments.checkpoint_folder:
+    if (
+        not command.mode
+        and request.workload.preset_name == "unet3d"
+        and not arguments.checkpoint_folder
+    ):
         note("Add --checkpoint-folder to the run: v2's unet3d must save a checkpoint.")
     if len({host.ranks for host in hosts}) > 1:
         note("The run would be INVALID: every host must have the same number of accelerators.")
@@ -150,9 +153,7 @@ def show_dataset_size(
         folder.describe(request.ranks, "completed")
 
 
-def show_checkpoint_size(
-    request: ToolRequest, mode: str | None, protocol: str | None, arguments: Namespace
-) -> None:
+def show_checkpoint_size(request: ToolRequest, command: CommandWords, arguments: Namespace) -> None:
     planned, verdict = plan_and_verdict(request)
     assert isinstance(planned, CheckpointPlan)
     layout = Layout.of(request.workload, request.ranks)
@@ -161,7 +162,7 @@ def show_checkpoint_size(
     own = {"num_processes": request.ranks, "subset": arguments.subset}
     for name in ("num_checkpoints_write", "num_checkpoints_read", "deepspeed_zero_level"):
         own[name] = getattr(arguments, name)
-    command = _command(request, mode, "run", protocol, arguments, own, {})
+    run = _next_command(request, replace(command, verb="run"), arguments, own, {})
     lines = [
         "Total GiB required per rank:",
         *(f"\tRank {rank}: {size / GIB:.2f} GiB" for rank, size in enumerate(by_rank)),
@@ -169,27 +170,25 @@ def show_checkpoint_size(
         f"Total disk space required for {counted(saves, 'checkpoint')}: "
         f"{saves * planned.checkpoint_bytes / GIB:.2f} GiB",
         f"MLPerf rules: {verdict}",
-        f"Run the benchmark with:\n{command}",
+        f"Run the benchmark with:\n{run}",
     ]
     document = to_plain(planned) | {"bytes_by_rank": by_rank, "rules": to_plain(verdict)}
-    show(document | {"commands": {"run": command}}, "\n".join(lines), arguments.json)
+    show(document | {"commands": {"run": run}}, "\n".join(lines), arguments.json)
     if arguments.checkpoint_folder is None:
         note("Add --checkpoint-folder to the command to name the storage to test.")
 
 
-def _command(
+def _next_command(
     request: ToolRequest,
-    mode: str | None,
-    verb: str,
-    protocol: str | None,
+    command: CommandWords,
     arguments: Namespace,
     own_flags: dict[str, Any],
     own_params: dict[str, Any],
 ) -> str:
-    assert request.filing.mlpstorage
-    benchmark, model = request.filing.mlpstorage.benchmark, request.filing.mlpstorage.model
-    if mode:
-        place = arguments.data_dir if benchmark == "training" else arguments.checkpoint_folder
+    benchmark, verb, protocol = command.benchmark, command.verb, command.protocol
+    model = str(request.workload.preset_name)
+    if mode := command.mode:
+        place = arguments.data_dir if command.is_training else arguments.checkpoint_folder
         is_object = place and is_object_location(normalize_location(place))
         words = [mode, benchmark, model, verb, protocol or ("object" if is_object else "file")]
     else:

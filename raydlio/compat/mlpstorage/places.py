@@ -1,18 +1,25 @@
-"""Where mlpstorage puts the data, the checkpoints and the results."""
+"""Where mlpstorage puts data, checkpoints and results, and its `init` command."""
 
 from __future__ import annotations
 
 import os
 import re
 from argparse import Namespace
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime
 
+import yaml
+
+import raydlio
 from raydlio.config.environment import collect_environment
+from raydlio.config.flags import add_json
 from raydlio.config.locations import NULL, normalize_location
+from raydlio.config.parser import Parser
 from raydlio.config.presets import presets
 from raydlio.config.textfile import read_text
 from raydlio.config.yamltext import parse_yaml
 from raydlio.errors import ConfigError, UsageError
+from raydlio.output.printing import show
 
 # mlpstorage's is in the temporary folder, which a restart may empty. The working directory would
 # hide runs from a `reports reportgen` typed elsewhere, and may be on the storage under test.
@@ -92,3 +99,52 @@ def _one_level(name: str, what: str) -> str:
     if not re.fullmatch(r"[^/\x00-\x1f]+", name) or name in (".", ".."):
         raise UsageError(f"{what} is {name!r}", "It names one folder, so it can have no slash.")
     return name
+
+
+def init_main(words: Sequence[str]) -> int:
+    """`init`: a results folder that files its runs by division, organization and system."""
+    parser = Parser(prog="raydlio init", description="Set up a results folder as mlpstorage does.")
+    parser.add_argument("orgname", help="the submitting organization")
+    parser.add_argument("path", nargs="?", default="~/mlpstorage-results", help="%(default)s")
+    add_json(parser)
+    arguments = parser.parse_args(words)
+    root = normalize_location(arguments.path)
+    initialize(root, arguments.orgname)
+    text = (
+        f"{root} holds the results of {arguments.orgname}.\n"
+        f"Give each command --results-dir {root} and --systemname NAME."
+    )
+    show({"orgname": arguments.orgname, "results_dir": root}, text, arguments.json)
+    return 0
+
+
+def initialize(root: str, organization: str) -> None:
+    """Does nothing to a folder that is already this organization's."""
+    if not re.fullmatch(r"[A-Za-z0-9._-]+", organization) or organization in (".", ".."):
+        raise UsageError(
+            f"the organization is {organization!r}", "Use letters, digits, dots, dashes and `_`."
+        )
+    if "://" in root:
+        raise UsageError(f"{root} is not a folder", "A submission's results are on a filesystem.")
+    if (owner := organization_of(root)) == organization:
+        return
+    if owner:
+        raise UsageError(f"{root} is already set up for {owner}", "Use another folder.")
+    settings = {
+        "mlperf_results_version": 1,
+        "orgname": organization,
+        "initialized_at": datetime.now(UTC).isoformat(timespec="seconds"),
+        "initialized_by": f"raydlio {raydlio.__version__}",
+    }
+    try:
+        if not os.path.isdir(root):
+            os.mkdir(root)  # Not its parents: a missing one is more likely a missing mount.
+        if set(os.listdir(root)) - {"lost+found"}:
+            raise UsageError(f"{root} is not empty", "Use a new or an empty folder.")
+        with open(os.path.join(root, ORGANIZATION_FILE), "x", encoding="utf-8") as file:
+            yaml.safe_dump(settings, file, sort_keys=False)
+    except OSError as error:
+        raise UsageError(
+            f"cannot set up {root}: {error.strerror}",
+            "Name a folder whose parent exists and can be written.",
+        ) from None

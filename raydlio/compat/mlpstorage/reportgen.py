@@ -23,6 +23,7 @@ from raydlio.compat.mlpstorage.aggregate import (
 from raydlio.config.environment import Environment, collect_environment
 from raydlio.config.flags import add_flags, add_json
 from raydlio.config.locations import is_object_location, normalize_location
+from raydlio.config.parsing.keys import flatten
 from raydlio.errors import UsageError
 from raydlio.kinds.checkpoint.result import CheckpointResult
 from raydlio.kinds.training.result import Result
@@ -32,7 +33,6 @@ from raydlio.results.files import Saved, find_saved
 from raydlio.results.loading import load
 from raydlio.results.rules import CATEGORIES, DISCLAIMER
 from raydlio.results.storage_process import StorageProcess
-from raydlio.results.view import flatten
 from raydlio.storage.registry import open_storage
 from raydlio.units import GIB
 

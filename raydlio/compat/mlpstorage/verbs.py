@@ -1,6 +1,8 @@
-"""mlpstorage's modes, and its commands that raydlio lacks."""
+"""The words of mlpstorage's commands, and those of its commands that raydlio lacks."""
 
 from __future__ import annotations
+
+from dataclasses import dataclass
 
 from raydlio.errors import UsageError
 
@@ -17,6 +19,21 @@ LACKING = {
     "rules-coverage": _SUBMITTING,
     "submit": _SUBMITTING,
 }
+
+
+@dataclass(frozen=True, kw_only=True)
+class CommandWords:
+    """The words of a command that are no flags, as in `closed training unet3d run file`."""
+
+    mode: str | None
+    """None in v2."""
+    benchmark: str
+    verb: str
+    protocol: str | None
+
+    @property
+    def is_training(self) -> bool:
+        return self.benchmark == "training"
 
 
 def refuse_lacking(name: str) -> None:

@@ -1,7 +1,7 @@
 """The keys of a workload, derived from its declarations, and DLIO's other spellings."""
 
 import difflib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import Field, fields, is_dataclass
 from typing import Any, get_type_hints
 
@@ -139,6 +139,17 @@ def keys_under(section: str) -> list[str]:
     prefix = f"{section}." if section else ""
     below = (key.removeprefix(prefix) for key in KINDS if key.startswith(prefix))
     return list(dict.fromkeys(key.partition(".")[0] for key in below))
+
+
+def flatten(section: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Nested settings under dotted keys. A time's distribution stays one value."""
+    flat: dict[str, Any] = {}
+    for name, value in section.items():
+        if isinstance(value, Mapping) and prefix + name not in TIMES:
+            flat |= flatten(value, f"{prefix}{name}.")
+        else:
+            flat[prefix + name] = value
+    return flat
 
 
 def to_plain(value: Any) -> Any:

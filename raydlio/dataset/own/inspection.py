@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 from raydlio.config.locations import NULL, PathLike, data_location
 from raydlio.config.masking import MASK
+from raydlio.config.parsing.keys import flatten
 from raydlio.config.settings import option, verb
 from raydlio.config.value_types import HowMany
 from raydlio.config.workload import Workload
@@ -33,7 +34,6 @@ from raydlio.errors import DatasetError, UsageError
 from raydlio.launch.cluster.discovery import cluster
 from raydlio.launch.options import Launch
 from raydlio.metrics.progress import Observer, Progress
-from raydlio.results.view import flatten
 from raydlio.runner.session import session
 from raydlio.storage.base import join_key
 from raydlio.storage.registry import storage_class

@@ -19,7 +19,7 @@ from raydlio.kinds.checkpoint.plan import CheckpointPlan
 from raydlio.kinds.checkpoint.result import CheckpointResult
 from raydlio.metrics.intervals import Intervals, busy_rate
 from raydlio.output.html import plotting as plot
-from raydlio.output.text import host_list, table
+from raydlio.output.text import plan_text
 from raydlio.results.figures import LOAD_RATE, SAVE_RATE, Figure
 from raydlio.results.view import Chart, Row, Table, Tile, Timeline, Verdict, View
 from raydlio.units import MIB, counted, format_bytes, format_rate, format_seconds
@@ -170,8 +170,7 @@ def _remark(count: int) -> str:
 
 
 def checkpoint_plan_summary(workload: Workload, plan: CheckpointPlan) -> str:
-    rows = [("Hosts", host_list(plan.hosts)), *_layout_rows(plan)]
-    rows.append(("Largest rank", format_bytes(plan.largest_rank_bytes)))
+    rows = [*_layout_rows(plan), ("Largest rank", format_bytes(plan.largest_rank_bytes))]
     if writes := plan.num_checkpoints_write:
         space = format_bytes(writes * plan.checkpoint_bytes)
         fsync = "with" if plan.fsync else "without"
@@ -179,7 +178,7 @@ def checkpoint_plan_summary(workload: Workload, plan: CheckpointPlan) -> str:
     if reads := plan.num_checkpoints_read:
         shift = f", shifted by {counted(plan.rank_shift, 'rank')}" if plan.rank_shift else ""
         rows.append(("Loads", f"{reads:,}{shift}"))
-    return f"{workload.model.name}, {counted(plan.ranks, 'rank')}\n{table(rows, '  ')}"
+    return plan_text(f"{workload.model.name}, {counted(plan.ranks, 'rank')}", plan.hosts, rows)
 
 
 def result_rows(result: CheckpointResult) -> list[Row]:

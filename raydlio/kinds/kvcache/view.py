@@ -13,7 +13,7 @@ from raydlio.kinds.kvcache.plan import KvCachePlan
 from raydlio.kinds.kvcache.result import KvCacheFigures, KvCacheResult
 from raydlio.metrics.intervals import Intervals, share_inside
 from raydlio.output.html import plotting as plot
-from raydlio.output.text import host_list, table
+from raydlio.output.text import plan_text
 from raydlio.results.figures import PERCENT, RATE, READ_P50, READ_P99, Figure, Quantity
 from raydlio.results.view import Chart, Row, Timeline, Verdict, View
 from raydlio.units import MIB, counted, format_bytes, format_rate, format_seconds
@@ -86,8 +86,8 @@ def plan_summary(plan: KvCachePlan) -> str:
         f"{format_bytes(plan.distinct_bytes)} in all"
     )
     even = f"{format_rate(plan.break_even_bytes_per_s)} for each accelerator beats recomputing"
-    rows = [("Hosts", host_list(plan.hosts)), *_plan_rows(plan), ("Needs", needs)]
-    return f"{_title(plan)}\n{table([*rows, ('Break-even', even)], '  ')}"
+    rows = [*_plan_rows(plan), ("Needs", needs), ("Break-even", even)]
+    return plan_text(_title(plan), plan.hosts, rows)
 
 
 def _title(plan: KvCachePlan) -> str:

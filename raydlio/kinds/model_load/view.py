@@ -9,7 +9,7 @@ from raydlio.kinds.model_load.plan import ModelLoadPlan
 from raydlio.kinds.model_load.result import ModelLoadResult
 from raydlio.metrics.intervals import Intervals, share_inside
 from raydlio.output.html import plotting as plot
-from raydlio.output.text import host_list, table
+from raydlio.output.text import plan_text
 from raydlio.results.figures import READ_P50, READ_P99, READ_RATE, Figure, Quantity
 from raydlio.results.view import Chart, Row, Timeline, Verdict, View
 from raydlio.units import counted, format_bytes, format_rate, format_seconds
@@ -56,8 +56,8 @@ def during(result: ModelLoadResult, intervals: Intervals) -> list[Figure]:
 
 
 def plan_summary(model: str, plan: ModelLoadPlan) -> str:
-    rows = [("Hosts", host_list(plan.hosts)), *_plan_rows(plan)]
-    return f"{model}, loading {counted(plan.replicas, 'replica')}\n{table(rows, '  ')}"
+    title = f"{model}, loading {counted(plan.replicas, 'replica')}"
+    return plan_text(title, plan.hosts, _plan_rows(plan))
 
 
 def _plan_rows(plan: ModelLoadPlan) -> Iterator[Row]:

@@ -96,8 +96,7 @@ def phase_figures(
         for rows in groups
         if 0 < counts[rows].sum() == ranks * steps_per_epoch
     )
-    bytes_read = int(columns["bytes_read"].sum())
-    steps_by_rank = tuple(np.bincount(columns["rank"], counts, ranks).astype(np.int64).tolist())
+    steps_by_rank, bytes_read = step_totals(steps, ranks)
     if not (completed and epochs):
         return Figures(
             au_bar_percent=au_bar_percent,
@@ -122,6 +121,12 @@ def phase_figures(
         steps_by_rank=steps_by_rank,
         epochs=epochs,
     )
+
+
+def step_totals(steps: pa.Table, ranks: int) -> tuple[tuple[int, ...], int]:
+    """Each rank's number of steps, and the bytes that all ranks read."""
+    by_rank = np.bincount(steps["rank"].to_numpy(), step_counts(steps), ranks).astype(np.int64)
+    return tuple(by_rank.tolist()), int(steps["bytes_read"].to_numpy().sum())
 
 
 def rows_of(steps: pa.Table, phase: Phase, last_epoch: int | None = None) -> pa.Table:

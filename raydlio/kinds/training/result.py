@@ -5,19 +5,13 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from typing import Any, Literal, Self
 
-import numpy as np
-
 from raydlio.kinds.checkpoint.figures import TrainingCheckpointFigures
 from raydlio.kinds.training.diagnosis.evidence import Calibration, Evidence
-from raydlio.kinds.training.figures import Figures, rows_of
+from raydlio.kinds.training.figures import Figures, rows_of, step_totals
 from raydlio.kinds.training.plan import Plan
 from raydlio.kinds.training.user_loader.figures import LoaderFigures
-from raydlio.metrics.records import Phase, joined, split_merged, step_counts
-from raydlio.results.base import (
-    Diagnosis,
-    WorkloadResult,
-    table_field,
-)
+from raydlio.metrics.records import Phase, joined, split_merged
+from raydlio.results.base import Diagnosis, WorkloadResult, table_field
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -65,12 +59,8 @@ class Result(WorkloadResult):
 
     def with_steps(self, steps: Any) -> Self:
         def counted(figures: Figures, phase: Phase) -> Figures:
-            own = rows_of(steps, phase)
-            by_rank = np.bincount(own["rank"].to_numpy(), step_counts(own), self.plan.ranks).astype(
-                int
-            )
-            bytes_read = int(own["bytes_read"].to_numpy().sum())
-            return replace(figures, steps_by_rank=tuple(by_rank.tolist()), bytes_read=bytes_read)
+            by_rank, bytes_read = step_totals(rows_of(steps, phase), self.plan.ranks)
+            return replace(figures, steps_by_rank=by_rank, bytes_read=bytes_read)
 
         evaluation = counted(self.eval, "eval") if self.eval else None
         singles, sums = split_merged(steps)

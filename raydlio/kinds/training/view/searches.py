@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from raydlio.config.parsing.keys import flatten
 from raydlio.kinds.training.search_result import MaxSearch, Sweep, TrainingSearch, TrainingTrial
 from raydlio.kinds.training.view.summary import model_title
-from raydlio.output.html.scaling import Point, scaling_charts
+from raydlio.output.html.overview import Point, scaling_charts
 from raydlio.output.text import table
 from raydlio.results.figures import (
     AU,
@@ -18,7 +19,7 @@ from raydlio.results.figures import (
     Figure,
 )
 from raydlio.results.kinds import Kind
-from raydlio.results.view import Table, Verdict, View, flatten, setting_text
+from raydlio.results.view import Table, Verdict, View, setting_text
 from raydlio.runner.trials import describe_settings
 from raydlio.units import counted, format_rate
 

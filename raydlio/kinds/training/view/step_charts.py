@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from raydlio.kinds.training.figures import DlioFigures
+from raydlio.kinds.training.figures import DlioFigures, rows_of
 from raydlio.kinds.training.result import Result
 from raydlio.kinds.training.view import binning
 from raydlio.kinds.training.view.binning import Bins, ratio
@@ -72,9 +72,7 @@ def epoch_charts(figures: DlioFigures) -> Iterator[Chart]:
 
 
 def training_steps(steps: pa.Table | None) -> pa.Table | None:
-    import pyarrow.compute as pc
-
-    return steps and steps.filter(pc.field("phase") == "train")
+    return steps and rows_of(steps, "train")
 
 
 def _read_rates(result: Result, bins: Bins) -> binning.Floats:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
+from raydlio.config.parsing.keys import flatten
 from raydlio.config.presets import presets
 from raydlio.config.workload import Workload
 from raydlio.kinds.checkpoint.view import training_rows
@@ -13,8 +14,8 @@ from raydlio.kinds.training.figures import Figures
 from raydlio.kinds.training.plan import Plan
 from raydlio.kinds.training.read_plan import unmodelled_loader
 from raydlio.kinds.training.result import Result
-from raydlio.output.text import host_list, table
-from raydlio.results.view import Row, flatten
+from raydlio.output.text import plan_text
+from raydlio.results.view import Row
 from raydlio.units import counted, format_bytes, format_rate, format_seconds
 
 # The dataset's size, the number of epochs and the readers' tuning are the user's to choose.
@@ -71,7 +72,6 @@ def _differences(settings: Mapping[str, Any], published: Mapping[str, Any]) -> l
 def plan_summary(workload: Workload, plan: Plan) -> str:
     reading = plan.reading
     rows = [
-        ("Hosts", host_list(plan.hosts)),
         (
             "Dataset",
             f"{counted(plan.num_files_train, f'{workload.dataset.format} file')}, "
@@ -102,7 +102,7 @@ def plan_summary(workload: Workload, plan: Plan) -> str:
     title = heading(
         model_title(workload.to_dict(), workload.accelerator), workload.accelerator, plan.ranks
     )
-    return f"{title}\n{table(rows, '  ')}"
+    return plan_text(title, plan.hosts, rows)
 
 
 def _generated(plan: Plan) -> str:
