@@ -44,7 +44,7 @@ class Cleaned(Document):
     other_files: int
     """How many files are left, since raydlio did not make them or they are results."""
     spared_files: int
-    """Those among them that have a name that raydlio writes there."""
+    """How many of those have a name that raydlio would use there."""
     spared: tuple[str, ...]
     """The first hundred of those."""
     aborted_uploads: int
@@ -77,7 +77,7 @@ def clean(settings: CleanSettings) -> Cleaned:
                     f"Some of raydlio's files are left in {location}: run the same command again."
                 )
             stage = (
-                Progress("checking whose the files are", unit="files")
+                Progress("checking which files raydlio wrote", unit="files")
                 if what_if
                 else cleaning.REMOVING
             )
@@ -144,7 +144,7 @@ def clean_summary(done: Cleaned) -> str:
         verb = "Would abort" if done.what_if else "Aborted"
         lines.append(f"{verb} {counted(done.aborted_uploads, 'unfinished upload')}.")
     if done.spared_files:
-        lines.append("Spared, since the name is one of raydlio's and the content is not:")
+        lines.append("Spared, since raydlio uses these names but did not write these files:")
         lines += [f"  {uri}" for uri in done.spared[:_MOST_SHOWN]]
         if (more := done.spared_files - _MOST_SHOWN) > 0:
             lines.append(f"  and {more:,} more")

@@ -47,7 +47,7 @@ class Submission:
     runs: int
     figures: dict[str, float]
     warnings: tuple[str, ...] = ()
-    """The codes of those of an unpublished entry."""
+    """The warning codes of an unpublished entry."""
 
 
 def beside_published(
@@ -93,7 +93,7 @@ def _remarks(entry: Submission) -> str:
 
 
 def _read(root: Path, notes: list[str]) -> Iterator[tuple[str, Summary]]:
-    """The runs of one submission share a place."""
+    """Each run's summary, with a path that all runs of one submission share."""
     paths = sorted(root.rglob("*summary.json"))
     if not paths:
         raise UsageError(

@@ -137,7 +137,7 @@ def report(
 def _chosen(
     entries: list[_ListedResult], label: str | None, kind: str | None
 ) -> list[_ListedResult]:
-    """The runs of a suite or a search count too, where their owner is not chosen."""
+    """Where a suite or a search does not match, its runs still may."""
     pattern = re.compile(".*".join(map(re.escape, (label or "*").split("*"))), re.I | re.S)
 
     def matching(entry: _ListedResult) -> Iterator[_ListedResult]:

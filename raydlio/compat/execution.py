@@ -1,4 +1,4 @@
-"""Carrying out or previewing a request, and printing it as both tools would."""
+"""Runs or previews a request, and prints it as mlpstorage and DLIO would."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable
 from typing import Any
 
-from raydlio.compat.dlio.files import stated
+from raydlio.compat.dlio.files import drop_unset
 from raydlio.compat.dlio.metrics import dlio_metric, metric_lines
 from raydlio.compat.mlpstorage.aggregate import aggregate_training, figure_lines
 from raydlio.compat.request import ToolRequest, check, generate_only, measure, plan_and_verdict
@@ -71,12 +71,13 @@ def preview(request: ToolRequest, as_json: bool, *, with_config: bool = False) -
     if with_config:
         import yaml
 
-        lines += ["", yaml.safe_dump({"workload": stated(workload.to_dict())}, sort_keys=False)]
+        config = {"workload": drop_unset(workload.to_dict())}
+        lines += ["", yaml.safe_dump(config, sort_keys=False)]
     show(document, "\n".join(lines), as_json)
 
 
 def _check(request: ToolRequest) -> None:
-    """What a run and its preview both do first."""
+    """The checks that come before both a run and its preview."""
     check(request)
     workload, root = request.workload, request.workload.storage.storage_root
     if workload.workflow.checkpoint and root not in ("", ".", "./"):

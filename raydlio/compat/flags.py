@@ -155,7 +155,7 @@ def parse(
     if hasattr(arguments, "params"):
         arguments.params = parse_params(arguments.params)
     if getattr(arguments, "config_file", None):
-        typed = _typed(parser, arguments) if typed_wins else {}
+        typed = _given_on_command_line(parser, arguments) if typed_wins else {}
         _apply_config_file(parser, arguments)
         if "params" in typed:
             typed["params"] = arguments.params | typed["params"]
@@ -173,8 +173,8 @@ def parse(
     return arguments, others
 
 
-def _typed(parser: Parser, arguments: Namespace) -> dict[str, Any]:
-    """No flag has a default that can be typed, so these are the values that differ from it."""
+def _given_on_command_line(parser: Parser, arguments: Namespace) -> dict[str, Any]:
+    """A user cannot type any flag's default, so a value that differs from it was typed."""
     return {
         name: value
         for name, value in vars(arguments).items()
@@ -224,7 +224,7 @@ def _apply_setting(
 
 
 def _all_flags() -> set[str]:
-    """One config file serves every command, so each passes over the others' settings."""
+    """One config file serves every command, so each ignores the others' settings."""
     return {*benchmark_parser("", "", "")._option_string_actions, "--output-dir"}
 
 

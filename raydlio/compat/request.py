@@ -7,7 +7,7 @@ from datetime import datetime
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
-from raydlio.compat.dlio.folder import DlioFolder, Filing
+from raydlio.compat.dlio.folder import DlioFolder, FolderLayout
 from raydlio.compat.dlio.log import datagen_log
 from raydlio.compat.dlio.rank_files import timestamp
 from raydlio.compat.mlpstorage.rules import Edition
@@ -48,7 +48,7 @@ if TYPE_CHECKING:
 
 ResultT = TypeVar("ResultT", Result, CheckpointResult)
 
-_UNDERSTATED = 0.9  # A figure that is merely rounded down is not worth a warning.
+_WARN_BELOW_SHARE = 0.9  # A figure that is merely rounded down is not worth a warning.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,13 +58,13 @@ class ToolRequest:
     workload: Workload
     ranks: int
     launch: RunSettings
-    filing: Filing
+    layout: FolderLayout
     host_memory_gib: float | None = None
     overwrite: bool = False
     required: Category = "INVALID"
     """Refuse a run that cannot reach this category."""
     edition: Edition | None = None
-    """None for DLIO's command, which names none."""
+    """Of MLPerf Storage's rules. None for DLIO's command."""
 
     def __post_init__(self) -> None:
         flow = self.workload.workflow
@@ -88,7 +88,7 @@ class ToolRequest:
 
     @cached_property
     def results(self) -> str:
-        return results_location(self.filing.parent)
+        return results_location(self.layout.parent)
 
     @property
     def is_timed(self) -> bool:
@@ -103,7 +103,7 @@ class ToolRequest:
 
 
 def plan_and_verdict(request: ToolRequest) -> tuple[Plan | CheckpointPlan, RulesVerdict]:
-    """The plan of a timed request, and its verdict if all goes well. Starts nothing."""
+    """The plan of a timed request, and its verdict if the run succeeds. Starts nothing."""
     if request.workload.only_checkpoints:
         planned: Plan | CheckpointPlan = plan_checkpoint(request.workload, request.hosts)
     else:
@@ -118,10 +118,10 @@ def plan_and_verdict(request: ToolRequest) -> tuple[Plan | CheckpointPlan, Rules
 
 
 def check(request: ToolRequest) -> None:
-    """Refuse all that can be refused without a cluster."""
+    """Makes every check that needs no cluster."""
     workload, launch = request.workload, request.launch
     collect_environment(exports=launch.env, env_file=launch.env_file, workload=workload)
-    results_location(request.filing.parent)
+    results_location(request.layout.parent)
     if workload.workflow.generate_data:
         require_modest_spread(workload.dataset)
     if not request.is_timed:
@@ -130,7 +130,8 @@ def check(request: ToolRequest) -> None:
         return
     job = _job(request)
     if request.required != "INVALID":
-        _require(request, _expected_verdict(request, plan_and_verdict(request)[0], is_gate=True))
+        planned, _ = plan_and_verdict(request)
+        _require_category(request, _expected_verdict(request, planned, is_gate=True))
     for location in job.locations():
         storage_class(location)
 
@@ -143,14 +144,14 @@ def measure(request: ToolRequest) -> Result | CheckpointResult:
         # Training generates its own data, but would not replace any.
         if workload.workflow.generate_data and (request.overwrite or not workload.workflow.train):
             _generate(request, current)
-        folder = _claim(request, current)
+        folder = _claim_folder(request, current)
         return cast(Result | CheckpointResult, run.run_in(current, folder))
 
 
 def generate_only(request: ToolRequest) -> Generated:
     workload = request.workload
     with session(request.launch, workload) as current:
-        folder, done = _claim(request, current), []
+        folder, done = _claim_folder(request, current), []
         ending = Ending(folder, current.launch)
         try:
             with folder.opened(current.environment):
@@ -174,7 +175,7 @@ def _job(request: ToolRequest) -> Job[Any]:
 
 
 class _JudgedTraining(Training):
-    """Judged once the hosts have told their memory, and before any timing."""
+    """Checks the rules once the hosts have reported their memory, before any timing."""
 
     def __init__(self, request: ToolRequest) -> None:
         saves = request.checkpoints if request.workload.workflow.checkpoint else None
@@ -187,7 +188,7 @@ class _JudgedTraining(Training):
         real_bytes = sum(host.mlperf_memory_bytes for host in group.facts)
         stated_gib = self._request.host_memory_gib
         memory_bytes = stated_memory_bytes(stated_gib, len(group.hosts)) or real_bytes
-        if memory_bytes < _UNDERSTATED * real_bytes:
+        if memory_bytes < _WARN_BELOW_SHARE * real_bytes:
             group.observer.note(
                 f"warning: the dataset is judged for {format_bytes(memory_bytes)} of memory, as "
                 f"given, but the hosts have {format_bytes(real_bytes)}."
@@ -201,7 +202,7 @@ class _JudgedTraining(Training):
 
 
 class _JudgedCheckpointing(Checkpointing):
-    """Judged once the ranks have their hosts, and before any file is replaced."""
+    """Checks the rules once the ranks are placed, before any file is replaced."""
 
     def __init__(self, request: ToolRequest) -> None:
         super().__init__(request.workload, request.hosts, request.checkpoints)
@@ -271,13 +272,13 @@ def _with_editions_findings(
 def _check_rules(request: ToolRequest, planned: Plan | CheckpointPlan, group: RankGroup) -> None:
     """For the hosts that the ranks got: refuses what --strict forbids, and notes the objections."""
     planned = replace(planned, hosts=tuple(group.hosts))
-    _require(request, _expected_verdict(request, planned, group, is_gate=True))
+    _require_category(request, _expected_verdict(request, planned, group, is_gate=True))
     if request.edition:
         for objection in _expected_verdict(request, planned, group).objections:
             group.observer.note(f"MLPerf rules: {objection}")
 
 
-def _require(request: ToolRequest, verdict: RulesVerdict) -> None:
+def _require_category(request: ToolRequest, verdict: RulesVerdict) -> None:
     if not request.allows(verdict):
         raise UsageError(
             "\n".join([f"this run cannot be {request.required}:", *verdict.objections]),
@@ -285,14 +286,14 @@ def _require(request: ToolRequest, verdict: RulesVerdict) -> None:
         )
 
 
-def _claim(request: ToolRequest, current: Session) -> DlioFolder:
-    filing = request.filing
+def _claim_folder(request: ToolRequest, current: Session) -> DlioFolder:
+    layout = request.layout
     flow = request.workload.workflow
     read = data_read(request.workload, request.data.uri) if flow.train or flow.generate_data else []
-    folder = DlioFolder(filing, request.workload, current.environment, read)
-    if filing.exact and folder.path != (wanted := request.results):
+    folder = DlioFolder(layout, request.workload, current.environment, read)
+    if layout.exact and folder.path != (wanted := request.results):
         current.observer.note(
-            f"warning: two runs never share a folder, and another run has or had {wanted}. "
+            f"warning: {wanted} belongs to another run, and two runs never share a folder. "
             f"This run's files go to {folder.path}."
         )
     return folder

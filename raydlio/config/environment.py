@@ -25,8 +25,8 @@ OPTION_VARIABLES = {
     "region": ("AWS_REGION", "AWS_DEFAULT_REGION"),
 }
 
-# A host's ban on asking the cloud's metadata address is its owner's choice, never stale.
-# So is the role that its platform gives it.
+# A rank keeps its host's values of these: whether it may ask the cloud's metadata address, and
+# the role that its platform gives it.
 _HOSTS_OWN = (
     "AWS_EC2_METADATA_DISABLED",
     "AWS_EC2_METADATA_SERVICE_ENDPOINT",

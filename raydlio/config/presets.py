@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from importlib.resources import files
 from typing import Any, Literal
 
-from raydlio.config.parsing.layers import SettingsT, apply
+from raydlio.config.parsing.layers import WorkloadT, apply
 from raydlio.config.yamltext import parse_yaml
 from raydlio.errors import ConfigError
 
@@ -42,7 +42,7 @@ def is_mlperf(model: str) -> bool:
     return bool(_documents()[model].get("mlperf") != "false")  # Scalars are parsed as text.
 
 
-def load_preset(base: SettingsT, model: str, accelerator: str | None) -> SettingsT:
+def load_preset(base: WorkloadT, model: str, accelerator: str | None) -> WorkloadT:
     name = _model_name(model)
     document = _documents()[name]
     workload = apply(replace(base, preset_name=name), document["workload"])

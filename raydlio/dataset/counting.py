@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 _ONE_SAMPLE_FORMATS = ("jpeg", "png")
 _CONFIRMING_FILES = 8
-_ALIKE = 1.25  # Shards whose sizes are within this factor of each other get the same count.
+_SIZE_RATIO = 1.25  # Shards whose sizes are within this factor of each other get the same count.
 
 
 def count_files(group: RankGroup, workload: Workload, location: str, keys: pa.Array) -> ListedFiles:
@@ -74,7 +74,7 @@ class _Counter:
         """A stream's reader spreads whatever count it is given over the file's bytes."""
         sample = self._measure(spaced(self._files, SAMPLE_FILES))
         samples, sizes = sample[:-1].T
-        if samples.min() and (not np.ptp(samples) or sizes.max() <= _ALIKE * sizes.min()):
+        if samples.min() and (not np.ptp(samples) or sizes.max() <= _SIZE_RATIO * sizes.min()):
             alike = np.full(self._files - 1, round(samples.mean()), np.int64)
             return np.append(alike, sample[-1, 0]), SAMPLE_FILES
         sizes = self._measure(range(self._files), counting=False)[:, 1]

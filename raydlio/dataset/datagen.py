@@ -47,9 +47,9 @@ class Generated:
     data_dir: str
     files: int
     files_written: int
-    """The others were there already."""
+    """The other files existed already."""
     found_files: int
-    """Those among the others that raydlio did not write. They stay the user's."""
+    """Existing files that raydlio did not write, and so never replaces or removes."""
     bytes_written: int
     duration_s: float
     bytes_per_s: float
@@ -103,11 +103,11 @@ def generate(
     group.all(tasks.set_up, workload, location, stage=Progress("checking the folder"))
     share_capabilities(group, location)
     with (workspace or Workspace("datagen")).releasing(group) as held:
-        generating = _Generating(group, held, workload, location, overwrite)
-        return generating.found_whole() or generating.write()
+        generating = _Generation(group, held, workload, location, overwrite)
+        return generating.if_complete() or generating.write()
 
 
-class _Generating:
+class _Generation:
     def __init__(
         self,
         group: RankGroup,
@@ -121,7 +121,7 @@ class _Generating:
         self._files = workload.dataset.num_files_train + workload.dataset.num_files_eval
         self._looking = Progress("looking for existing files", total=self._files, unit="files")
 
-    def found_whole(self) -> Generated | None:
+    def if_complete(self) -> Generated | None:
         """This only reads, so jobs that generate their data can share a finished dataset."""
         if self._overwrite or not (records := self._claim(self._workspace.share)):
             return None
@@ -196,7 +196,7 @@ class _Generating:
     def _survey_with_room(
         self, target: tasks.TargetFolder, others: list[LeaseRecord]
     ) -> tasks.WorkToDo:
-        """The dataset of `others` stays unless the new one will fit in its place."""
+        """Checks the free space before the old dataset, that of `others`, is deleted."""
         group, location, old_bytes = self._group, self._location, 0
         if others and not target.empty and free_room(group, location)[0] is not None:
             stage = Progress("measuring the old dataset", unit="files")
@@ -211,7 +211,7 @@ class _Generating:
         return survey
 
     def _remove(self, records: list[LeaseRecord]) -> None:
-        """All ranks share the files. One then removes what is left: folders, and the records."""
+        """The ranks divide the files among them. One then removes the folders and the records."""
         group, location = self._group, self._location
         group.first(remove_files, location, DatasetRecipe, records, [KEY, COMPLETE_KEY])
         stage = Progress("removing the old dataset", unit="files")

@@ -62,7 +62,7 @@ def default_processes(launch: Launch) -> int:
 def share_dataset(
     group: RankGroup, workspace: Workspace, workload: Workload, location: str
 ) -> bool:
-    """Keep a generated dataset from being replaced or removed while it, or a part, is read.
+    """Takes a read lease, so that no job replaces or removes a generated dataset in use.
 
     Returns whether `location` is such a dataset, with no file of the user's in it.
     """

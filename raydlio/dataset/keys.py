@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
 _CHUNK_KEYS = 1 << 16
-_BLOCK_KEYS = 256  # A rank unpacks one between two reads, so it must be soon over.
+_BLOCK_KEYS = 256  # A rank unpacks a block between two reads, so that must be quick.
 
 
 class KeyCollector:

@@ -38,7 +38,7 @@ _COUNT_IN_NAME = re.compile(r"_of_(\d{1,18})\.[^/]+$")
 _FOREIGN_FILES = 1000  # After so many other names, none of DLIO's is expected.
 _ESTIMATE_ERROR = 0.1
 _LOOKUP_THREADS = 8
-_PATIENCE = 10  # In stall timeouts, for work that shows no progress.
+_SILENT_STALL_TIMEOUTS = 10  # In stall timeouts, for work that shows no progress.
 
 
 @dataclass(frozen=True)
@@ -131,7 +131,7 @@ def _listed(context: RankContext, storage: Storage, workload: Workload, split: S
     is_chosen = dataset.file_pattern or dataset.train_split != "auto"
     # Where the split's own folder holds the files that are wanted, no other is listed.
     for folder in ("",) if wanted is None or is_chosen else (split, ""):
-        _expect_keys(context, storage.root)
+        _allow_slow_listing(context, storage.root)
         found = listed(storage, dataset.file_pattern, context.activity, folder)
         catalog = Catalog(found, endings_of([name]), dataset, place)
         end_listing(context)
@@ -229,22 +229,22 @@ def begin_listing(context: RankContext, location: str) -> Storage:
     context.activity.begin("listing", root=location)
     storage = context.open_storage(location)
     storage.check(writing=False)
-    _expect_keys(context, location)
+    _allow_slow_listing(context, location)
     return storage
 
 
-def _expect_keys(context: RankContext, location: str) -> None:
+def _allow_slow_listing(context: RankContext, location: str) -> None:
     """A filesystem gives its keys one by one, and each counts as progress. An object store gives a
     folder's all at once, and each of its pages has a deadline of its own."""
     context.activity.begin("listing", root=location)
     if is_object_location(location):
-        context.activity.rest(_PATIENCE * context.stall_timeout_s)
+        context.activity.rest(_SILENT_STALL_TIMEOUTS * context.stall_timeout_s)
 
 
 def end_listing(context: RankContext) -> None:
     """Sorting many millions of keys is one long call."""
     context.activity.state = "sorting the names"
-    context.activity.rest(_PATIENCE * context.stall_timeout_s)
+    context.activity.rest(_SILENT_STALL_TIMEOUTS * context.stall_timeout_s)
 
 
 def _require_match(manifest: Manifest, workload: Workload, split: Split, storage: Storage) -> None:

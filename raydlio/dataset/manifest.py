@@ -1,4 +1,4 @@
-"""The small file that describes a generated dataset to its readers. It proves nothing."""
+"""The small file that describes a generated dataset. It is no proof of who wrote the files."""
 
 from __future__ import annotations
 

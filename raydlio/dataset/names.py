@@ -55,7 +55,7 @@ class Names:
 
 @dataclass(frozen=True)
 class EveryNth:
-    """Some of the names, as a value that stays small on its way to a rank."""
+    """The names at these indices, in a form that is cheap to send to a rank."""
 
     names: Names
     indices: range

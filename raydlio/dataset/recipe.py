@@ -47,7 +47,7 @@ class DatasetRecipe(Recipe):
         return Noise(self._salt, position)
 
     def keys(self, first: int, step: int) -> Iterator[str]:
-        """Of every `step`-th file, each after its indexes."""
+        """The keys of every `step`-th data file, each after those of its index files."""
         for names in self._splits:
             for key in names.keys(range(first, names.count, step)):
                 yield from (*self._sidecar_keys(key), key)
@@ -57,7 +57,7 @@ class DatasetRecipe(Recipe):
 
     def match(self, file: File) -> Match:
         if not (found := self._locate(file.key)):
-            return self._match_note(file)
+            return self._match_bookkeeping(file)
         position, data_key = found
         shape = self._shapes.shape(position)
         if file.key != data_key:  # DLIO writes the very same index for a file of the same size.
@@ -90,7 +90,7 @@ class DatasetRecipe(Recipe):
     def recover(cls, storage: Storage, clues: Collection[str]) -> Iterator[LeaseRecord]:
         try:
             manifest, status = load_manifest(storage), storage.status(KEY)
-        except DatasetError:  # What cannot be read is no clue.
+        except DatasetError:  # An unreadable manifest identifies no dataset.
             return
         if manifest and status:
             status = storage.status(COMPLETE_KEY) or status
@@ -146,7 +146,7 @@ class DatasetRecipe(Recipe):
             before += names.count
         return None
 
-    def _match_note(self, file: File) -> Match:
+    def _match_bookkeeping(self, file: File) -> Match:
         if not (content := file.small_content()):
             return Match.FOREIGN if file.status.size_bytes else file.stub()
         if file.key == KEY:

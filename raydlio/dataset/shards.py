@@ -26,7 +26,7 @@ Indices = NDArray[np.uint64]
 _ROUNDS = 8
 
 _BLOCK_FILES = 8192  # Positions shuffled at once: amortizes numpy's overhead in little memory.
-_NAMED_AT_ONCE = 64  # Faster than one between each two reads, and soon over for the step loop.
+_NAMED_AT_ONCE = 64  # Faster than one name a read, and too few to delay the step loop.
 
 
 @dataclass(frozen=True)

@@ -43,10 +43,10 @@ def verify_files(
 
     def verify(key: str, lane: Lane) -> None:
         try:
-            storage.evict(key, lane)  # It is the storage's copy that matters.
+            storage.evict(key, lane)  # Check the storage's copy, not the page cache's.
             with storage.open(key, lane) as source:
                 samples = samples_per_file or file_format.count_samples(source)
-                if not samples:  # It is whole, and a run skips it.
+                if not samples:  # An empty shard is valid, and a run skips it.
                     return
                 for _ in file_format.read(source, 0, samples, samples):
                     pass

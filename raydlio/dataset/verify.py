@@ -100,13 +100,13 @@ def _verify(
         return files[rank :: group.ranks].to_pylist(), None
 
     stage = Progress(f"verifying {split}", total=found.used, unit="files")
-    thorough = _thorough(workload)
+    thorough = _with_full_checks(workload)
     return found.used, group.all(
         verify_files, thorough, location, options, per_rank_args=share, stage=stage
     )
 
 
-def _thorough(workload: Workload) -> Workload:
+def _with_full_checks(workload: Workload) -> Workload:
     """With checksums, and with the parquet columns that training would skip."""
     options = replace(workload.storage.storage_options, columns=None)
     return replace(

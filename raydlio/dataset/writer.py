@@ -37,7 +37,7 @@ MOVE_AWAY = (
     "raydlio replaces only its own files, even with --overwrite. Move such files away, or use "
     "another folder."
 )
-_FLUSH_PATIENCE = 10  # In stall timeouts: encoding a row group and a flush show no progress.
+_FLUSH_STALL_TIMEOUTS = 10  # In stall timeouts: encoding a row group and a flush show no progress.
 _MAX_THREADS = 32
 _SAMPLE_FILES = 1000
 _LARGE_FILE_BYTES = 4 * MIB  # Sizes vary, so some files of this mean may need several parts.
@@ -55,9 +55,9 @@ class State(Enum):
     MISSING = auto()
     WHOLE = auto()
     TO_REPLACE = auto()
-    """raydlio's own."""
+    """raydlio wrote it."""
     FOUND = auto()
-    """The user's, and of the right size."""
+    """The user's file, of the right size."""
     IN_THE_WAY = auto()
 
 
@@ -111,7 +111,7 @@ class DatasetWriter:
     def present(self) -> tuple[int, int]:
         """The number of files in the folder, and their bytes as a sample suggests."""
         self._begin("checking files")
-        self.context.activity.rest(_FLUSH_PATIENCE * self.context.stall_timeout_s)
+        self.context.activity.rest(_FLUSH_STALL_TIMEOUTS * self.context.stall_timeout_s)
         keys = (key for split in SPLITS for key in self.storage.list(split))
         sample = list(itertools.islice(keys, _SAMPLE_FILES))
         files = len(sample)
@@ -127,13 +127,13 @@ class DatasetWriter:
         wanted, manifest = self._wanted, target.manifest
         proof = Proof(self.storage, target.records, [DatasetRecipe])
         # Where files are written in place, an interrupted datagen may have left short ones.
-        vouched = bool(manifest and manifest.complete) or self.storage.capabilities().atomic_writes
+        is_final = bool(manifest and manifest.complete) or self.storage.capabilities().atomic_writes
 
         def state_of(key: str, size_bytes: int | None, lane: Lane) -> State:
             if target.empty or not (status := proof.status(key, lane)):
                 return State.MISSING
             is_sized = status.size_bytes == size_bytes
-            may_stay = not overwrite and (is_sized or (size_bytes is None and vouched))
+            may_stay = not overwrite and (is_sized or (size_bytes is None and is_final))
             # Reading every file here would warm the storage for the run that follows.
             if may_stay and status.size_bytes and proof.is_as_written(key, status):
                 return State.WHOLE
@@ -185,7 +185,7 @@ class DatasetWriter:
         for_each(files, write, self.context.activity)
         written_bytes = sum(lane.bytes_read for lane in self.context.activity.lanes)
         self.context.activity.state = "flushing"
-        self.context.activity.rest(_FLUSH_PATIENCE * self.context.stall_timeout_s)
+        self.context.activity.rest(_FLUSH_STALL_TIMEOUTS * self.context.stall_timeout_s)
         self.storage.flush()  # Dirty pages cannot be evicted, and would feed the first epoch.
         return written_bytes
 
@@ -214,7 +214,7 @@ class DatasetWriter:
         return size
 
     def _watched(self, chunks: Iterable[Chunk], lane: Lane) -> Iterator[Chunk]:
-        patience_s = _FLUSH_PATIENCE * self.context.stall_timeout_s
+        patience_s = _FLUSH_STALL_TIMEOUTS * self.context.stall_timeout_s
         return watched(chunks, lane, lambda: self.context.activity.rest(patience_s))
 
     def _begin(self, phase: str) -> None:
@@ -273,7 +273,7 @@ def present(context: RankContext) -> tuple[int, int]:
 
 
 def inspect_target(context: RankContext, records: Sequence[LeaseRecord]) -> TargetFolder:
-    """A manifest whose files are gone counts as none."""
+    """A manifest is ignored if its files are gone."""
     storage = context.state[DatasetWriter].storage
     keys = (key for split in SPLITS for key, _ in storage.walk(split))
     is_linked = any(os.path.islink(storage.uri(split)) for split in SPLITS)
@@ -290,7 +290,7 @@ def require_own_manifest(context: RankContext, records: Sequence[LeaseRecord]) -
 def remove_old(
     context: RankContext, location: str, records: Sequence[LeaseRecord], what_if: bool
 ) -> int:
-    """This rank's share of these datasets' files. Returns their bytes."""
+    """Removes this rank's share of these datasets' files, and returns their bytes."""
     recipes = {json.dumps(each.recipe): DatasetRecipe(**each.recipe or {}) for each in records}
     keys = (key for each in recipes.values() for key in each.keys(context.rank, context.ranks))
     return remove_files(context, location, DatasetRecipe, records, keys, what_if).removed_bytes

@@ -17,7 +17,7 @@ _HEAD_BYTES = 512
 
 
 def subject_of(locations: Sequence[str]) -> str:
-    """A mark for a report's head, by which a later report of the same results knows it."""
+    """A hash for the page's head, so that a later report of the same results may replace it."""
     return hashlib.sha256(ascii(sorted(locations)).encode()).hexdigest()[:32]
 
 

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 Value = TypeVar("Value", bound="Outcome")
 
 BELOW_THE_BAR = 3
-"""The exit status of a job that finished, but fell short."""
+"""The exit status of a job that finished, but missed its target."""
 
 _reserved: list[TextIO] = []
 
@@ -44,14 +44,14 @@ def note(text: str) -> None:
 
 
 def _print(text: str, stream: TextIO) -> None:
-    """Lines in a log stay whole, to be searched."""
+    """Wraps lines only on a terminal, so that a log can be searched."""
     text = printable(text)
     text = wrapped(text, get_terminal_size().columns) if stream.isatty() else text
     write(f"{text}\n", stream)
 
 
 def while_failing() -> contextlib.AbstractContextManager[None]:
-    """For output on the way to an error, which matters more than a failed standard output."""
+    """Ignores a failed write, so that it does not hide the error that is being reported."""
     return contextlib.suppress(BrokenPipeError, RaydlioError)
 
 
@@ -83,7 +83,7 @@ def print_ending(ending: RaydlioError | Interrupted, as_json: bool) -> None:
 
 
 def escape_unencodable() -> None:
-    """Comes before `reserve_stdout`, after which a stream that was a file may be none."""
+    """Call it before `reserve_stdout`, after which standard output may not be seekable."""
     if isinstance(sys.stdout, io.TextIOWrapper):  # A name may not fit the locale's encoding.
         sys.stdout.reconfigure(errors="backslashreplace")
 

@@ -23,7 +23,7 @@ _CAUSES = {
     "barrier": "The clients' network, not the storage",
     "straggler": "One slow client",
 }
-_ENDS = {
+_SEARCH_LIMITS = {
     "dataset": "The test's data, which was too small for more",
     "max_accelerators": "The most accelerators allowed",
     "time": "The time budget, which ended the search",
@@ -89,7 +89,7 @@ def card_of(summary: Summary | None) -> Card:
     if not summary:
         return Card(tone="plain", answer="Not measured")
     if summary.status == "interrupted":
-        return Card(tone="broken", answer="Not run to its end")
+        return Card(tone="broken", answer="Interrupted")
     if summary.status != "completed":
         return Card(tone="broken", answer="Failed", detail=summary.answer.splitlines()[0])
     cautions = list(_cautions(summary))
@@ -111,7 +111,7 @@ def card_of(summary: Summary | None) -> Card:
 
 
 def _headline_scores(summary: Summary) -> list[Score]:
-    """Those that the answer does not state already."""
+    """The headline scores that the answer does not already state."""
     return [
         score
         for score in summary.scores
@@ -155,8 +155,8 @@ def score_charts(systems: Sequence[tuple[str, Sequence[Summary | None]]]) -> Ite
 
 
 def _limit(limited_by: str | None, cause: str) -> str:
-    if limited_by in _ENDS and not (limited_by == "clients" and cause in _CAUSES):
-        return _ENDS[limited_by]
+    if limited_by in _SEARCH_LIMITS and not (limited_by == "clients" and cause in _CAUSES):
+        return _SEARCH_LIMITS[limited_by]
     return _CAUSES.get(cause, "Not shown to be the storage")
 
 

@@ -23,7 +23,7 @@ _FINDINGS = {
     "worse": "worse, beyond the noise",
     "within_noise": "within the noise",
     "noise_unknown": "noise unknown",
-    "lower_bound": "not settled: something other than the storage held the lower one back",
+    "lower_bound": "inconclusive: something other than the storage limited the lower one",
     "not_judged": "",
 }
 

@@ -22,7 +22,7 @@ _RESTORE = "Copy the result's folder again from where the run left it."
 
 UNFINISHED_FILE = "unfinished.json"
 MAIN_FILES = (RESULT_FILE, SEARCH_FILE, DLIO_SUMMARY, UNFINISHED_FILE)
-"""Where a folder has two, the first counts."""
+"""In order of preference, where a folder has several."""
 _WHAT_TO_GIVE = f"Give a result's folder, its {RESULT_FILE}, or DLIO's {DLIO_SUMMARY}."
 
 
@@ -99,7 +99,7 @@ def find_saved(path: PathLike, store: StorageProcess) -> list[Saved]:
 
 def _on_disk(root: str) -> Iterator[Saved]:
     def refuse(error: OSError) -> None:
-        if error.filename == root:  # Others' folders below it, such as lost+found, are no loss.
+        if error.filename == root:  # Unreadable subfolders, such as lost+found, are skipped.
             raise UsageError(f"cannot list {root}: {error.strerror}", "Check its permissions.")
 
     for folder, below, names in os.walk(root, onerror=refuse):

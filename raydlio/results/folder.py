@@ -132,7 +132,7 @@ class ResultsFolder:
         self._release()
         if made := self._made:
             self._made = []
-            self._tidy(remove_if_empty, made)
+            self._try_in_child(remove_if_empty, made)
 
     def _claim(self, stem: str) -> str:
         if is_object_location(self._parent):
@@ -156,9 +156,9 @@ class ResultsFolder:
     def _release(self) -> None:
         if self._is_exact:
             self._is_exact = False
-            self._tidy(_release_lease, self.path)
+            self._try_in_child(_release_lease, self.path)
 
-    def _tidy(self, function: Callable[[Any], None], argument: Any) -> None:
+    def _try_in_child(self, function: Callable[[Any], None], argument: Any) -> None:
         with contextlib.suppress(StorageError):
             if not self.failure:
                 self._store.run(self.path, _TIMEOUT_S, function, argument)

@@ -26,20 +26,20 @@ class DataRead:
 def require_outside(results: str, read: Iterable[DataRead], store: StorageProcess) -> None:
     """`results` is the folder in which a run gets one of its own."""
     for data in read:
-        ways = []
+        paths = []
         if f"{results}/".startswith(prefix := f"{data.location.removesuffix('/')}/"):
-            ways.append(results[len(prefix) :])
+            paths.append(results[len(prefix) :])
         if os.path.isabs(results) and os.path.isabs(data.location):
             with contextlib.suppress(StorageError):  # The run will say which mount hangs.
-                ways += store.run(data.location, _TIMEOUT_S, _ways_to, results, data.location)
-        if any(data.reaches(f"{way}/run".lstrip("/")) for way in ways):
+                paths += store.run(data.location, _TIMEOUT_S, _paths_to, results, data.location)
+        if any(data.reaches(f"{path}/run".lstrip("/")) for path in paths):
             raise UsageError(
                 f"the results would go to {results}, inside the data in {data.location}",
                 "raydlio only reads that data. Give a --results-dir outside it.",
             )
 
 
-def _ways_to(results: str, data: str) -> list[str]:
+def _paths_to(results: str, data: str) -> list[str]:
     """The paths from `data` to `results`: through links or bind mounts on the way to either, and
     through links among the first entries of `data`."""
     starts = {"": data}

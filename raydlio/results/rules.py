@@ -18,7 +18,7 @@ CATEGORIES: tuple[Category, ...] = ("CLOSED", "OPEN", "INVALID")
 
 DISCLAIMER = "raydlio's reading of the rules, not an official MLPerf result"
 
-Finding = tuple[Category, str]
+RuleFinding = tuple[Category, str]
 
 CLOSED_PLACES = {"checkpoint.checkpoint_folder", "storage.storage_type", "storage.storage_root"}
 # What mlpstorage sets by itself or takes from the environment, and what changes no I/O.
@@ -50,7 +50,7 @@ _NOT_COUNTED = (
 class RulesVerdict:
     category: Category
     reasons: tuple[str, ...]
-    """The gravest first. Each begins with the category that it allows, as in `[OPEN] ...`."""
+    """The worst first. Each begins with the category that it allows, as in `[OPEN] ...`."""
     disclaimer: str = DISCLAIMER
 
     @property
@@ -58,7 +58,7 @@ class RulesVerdict:
         """The reasons that keep the run from being CLOSED."""
         return tuple(reason for reason in self.reasons if not reason.startswith("[CLOSED]"))
 
-    def amended(self, found: Iterable[Finding]) -> RulesVerdict:
+    def amended(self, found: Iterable[RuleFinding]) -> RulesVerdict:
         """With an edition's own findings added."""
         parts = (reason[1:].partition("] ") for reason in self.reasons)
         return verdict_of([*((cast(Category, each[0]), each[2]) for each in parts), *found])
@@ -71,7 +71,7 @@ class RulesVerdict:
         return f"{self.category}: {first.partition('] ')[2]}{more} ({self.disclaimer})"
 
 
-def verdict_of(found: Iterable[Finding]) -> RulesVerdict:
+def verdict_of(found: Iterable[RuleFinding]) -> RulesVerdict:
     ordered = sorted(found, key=lambda finding: -CATEGORIES.index(finding[0]))
     reasons = tuple(f"[{category}] {text}" for category, text in ordered)
     return RulesVerdict(category=ordered[0][0], reasons=reasons)
@@ -82,7 +82,7 @@ def preset_of(workload: Workload) -> Workload | None:
     return Workload.preset(name, workload.accelerator) if name else None
 
 
-def of_any_run(workload: Workload, location: str, completed: bool) -> Iterator[Finding]:
+def of_any_run(workload: Workload, location: str, completed: bool) -> Iterator[RuleFinding]:
     if not completed:
         yield "INVALID", "the run did not finish"
     if location == NULL:
@@ -103,7 +103,7 @@ def changed_keys(
     closed: set[str],
     open_only: set[str],
     skipped: Iterable[str] = (),
-) -> Iterator[Finding]:
+) -> Iterator[RuleFinding]:
     """The values are compared too, since a workload can be changed without `override`."""
     published = flatten(preset.to_dict())
     changes = dict(workload.overrides)

@@ -28,7 +28,7 @@ from raydlio.storage.registry import open_storage
 Value = TypeVar("Value")
 
 _REQUEST_DEADLINE_S = 12.0  # Of one request to an object store, retries included.
-_PATIENCE_S = 600.0
+_DEFAULT_TIMEOUT_S = 600.0
 _NOTICE_S = 8.0
 _log = logging.getLogger("raydlio")  # Unless a script says otherwise, that is standard error.
 _storages: dict[str, Storage] = {}
@@ -46,7 +46,7 @@ class StorageProcess:
         root: str,
         method: str,
         *arguments: Any,
-        timeout_s: float = _PATIENCE_S,
+        timeout_s: float = _DEFAULT_TIMEOUT_S,
         **keywords: Any,
     ) -> Any:
         """A method of the `Storage` at `root`."""

@@ -1,4 +1,4 @@
-"""One job's runs, boiled down to what a scorecard and a comparison need."""
+"""A summary of one job's runs, for a scorecard or a comparison."""
 
 from __future__ import annotations
 
@@ -43,7 +43,7 @@ class Score:
         return Figure(self.quantity, self.mean, stdev)
 
     def text(self) -> str:
-        """Where the interval reaches below zero, the runs' own range says more."""
+        """Shows the runs' range in place of an interval that reaches below zero."""
         show = self.quantity.show
         mean = show(float(f"{self.mean:.6g}"))
         if self.margin is None:
@@ -90,7 +90,7 @@ class Summary:
 
 
 def summarize(views: Sequence[View], name: str = "") -> Summary:
-    """Of runs of one job. The words are those of the middle run, or the worse of two such."""
+    """Summarizes one job's runs. The text is the median run's, or the worse of two medians."""
     if failed := next((view for view in views if view.result.status != "completed"), None):
         result = failed.result
         return Summary(

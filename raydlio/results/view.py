@@ -119,7 +119,7 @@ class View:
     system: Sequence[Row] = ()
     """What is known of the system under test, besides the user's `meta`."""
     commands: Sequence[str] = ()
-    """Those that repeat it."""
+    """The commands that repeat the run."""
     parts: Sequence[str] = ()
     """The paths of the results that this one is made of, such as a search's trials."""
 
@@ -142,7 +142,7 @@ class View:
 
     @property
     def name(self) -> str:
-        """Of the result's folder."""
+        """The name of the result's folder."""
         return self.result.results_path.rpartition("/")[2]
 
     @property

@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from raydlio.commands.doctor.dataset import compare_views
+from raydlio.commands.doctor.dataset import compare_datasets
 from tests.support.ranks import ThreadGroup
 
 HOSTS = ("h1", "h2", "h3")
@@ -17,7 +17,7 @@ def compare(tmp_path):
         (tmp_path / name / "one.bin").write_text("1")
 
     group = ThreadGroup(1, 1, 1, own_disks=True)
-    return lambda: compare_views(group, str(tmp_path), None)
+    return lambda: compare_datasets(group, str(tmp_path), None)
 
 
 def test_the_odd_host_out_is_blamed_even_if_it_is_the_first(compare, tmp_path):

@@ -3,7 +3,7 @@ import re
 import pytest
 
 from raydlio import Workload
-from raydlio.compat.dlio.folder import DlioFolder, Filing
+from raydlio.compat.dlio.folder import DlioFolder, FolderLayout
 from raydlio.compat.dlio.log import datagen_log
 from raydlio.config.environment import Environment
 from tests.support import field_commands as field
@@ -145,8 +145,10 @@ def test_several_copies_under_mpirun_are_refused(say, monkeypatch, tmp_path):
 @pytest.mark.parametrize("theirs", ["dlio.log", ".hydra/config.yaml", "0_output.json", "a.parquet"])
 def test_an_output_folder_with_another_runs_files_is_not_written_over(tmp_path, theirs):
     def folder():
-        filing = Filing(parent=str(tmp_path), exact=True, config_name="a", config_folder=".hydra")
-        return DlioFolder(filing, tiny(), Environment())
+        layout = FolderLayout(
+            parent=str(tmp_path), exact=True, config_name="a", config_folder=".hydra"
+        )
+        return DlioFolder(layout, tiny(), Environment())
 
     for _ in range(2):  # What raydlio's own data generation leaves is no obstacle.
         own = folder()

@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Literal
 
-from raydlio.commands.doctor.dataset import compare_views
+from raydlio.commands.doctor.dataset import compare_datasets
 from raydlio.config.locations import NULL, data_location, normalize_location, reads_files
 from raydlio.config.settings import verb
 from raydlio.config.workload import Workload
@@ -107,7 +107,7 @@ def doctor(settings: DoctorSettings) -> Health:
     with session(launch, workload) as current:
         try:
             with current.start_ranks(host_count(current), checked=False) as group:
-                examination.carry_out(group)
+                examination.run(group)
         except (ClusterError, RunError) as error:
             examination.found.append(Finding("failure", "hosts", error.message, error.hint))
             if isinstance(error, UnfitHostsError):
@@ -146,7 +146,7 @@ class _Examination:
         self.hosts = [HostHealth(**vars(host)) for host in hosts]
         self.found += findings(hosts)
 
-    def carry_out(self, group: RankGroup) -> None:
+    def run(self, group: RankGroup) -> None:
         group.observer.progress(Progress("checking the hosts"))
         try:
             self.record(examine_hosts(group, _CLOCK_READINGS))
@@ -158,7 +158,7 @@ class _Examination:
             for host, waits_s in zip(self.hosts, waits, strict=True)
         ]
         if self.location:
-            words, problems = compare_views(group, self.location, self._workload)
+            words, problems = compare_datasets(group, self.location, self._workload)
             self.hosts = [replace(host, dataset=words[host.name]) for host in self.hosts]
             self.found += problems
 

@@ -24,10 +24,10 @@ SAMPLE_FILES = 16
 _MAX_KEYS = 4 * SAMPLE_FILES
 
 
-def compare_views(
+def compare_datasets(
     group: RankGroup, location: str, workload: Workload | None
 ) -> tuple[dict[str, str], list[Finding]]:
-    """A word for each host, and what is wrong. The group has one rank a host."""
+    """Each host's status, and the problems. The group has one rank a host."""
     stage, names = Progress("checking the dataset"), [host.name for host in group.hosts]
     problems: list[Finding] = []
     listed = dict(zip(names, group.all(some_keys, location, stage=stage), strict=True))
@@ -58,15 +58,15 @@ def compare_views(
         for (message, hint), hosts in errors.items()
     ]
     if views:
-        usual = _usual(views.values())
+        usual = _reference_view(views.values())
         agreeing = [name for name, view in views.items() if view == usual]
         words |= {name: "same" if name in agreeing else "differs" for name in views}
         problems += _differences(location, views, usual, agreeing)
     return words, problems
 
 
-def _usual(views: Iterable[dict[str, str]]) -> dict[str, str]:
-    """That with the most files, and among those, that of the most hosts."""
+def _reference_view(views: Iterable[dict[str, str]]) -> dict[str, str]:
+    """The view with the most files. Among equals, the one that most hosts have."""
     counts = Counter(tuple(view.items()) for view in views)
     return dict(
         max(counts, key=lambda view: (sum(v != fingerprint.MISSING for _, v in view), counts[view]))

@@ -12,7 +12,7 @@ from importlib.resources import files
 from typing import Any, get_args
 
 from raydlio.compat import flags
-from raydlio.compat.dlio.folder import Filing
+from raydlio.compat.dlio.folder import FolderLayout
 from raydlio.compat.execution import execute, preview
 from raydlio.compat.request import ToolRequest
 from raydlio.config.flags import given_flags
@@ -81,7 +81,7 @@ def translate(arguments: Namespace, overrides: Sequence[str]) -> ToolRequest:
         workload=workload,
         ranks=ranks,
         launch=launch,
-        filing=Filing(
+        layout=FolderLayout(
             parent=workload.output.folder or _interpolated(run_dir, workload),
             exact=True,
             config_name=name,

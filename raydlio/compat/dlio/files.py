@@ -19,7 +19,7 @@ from raydlio.units import GIB
 def figure_files(
     result: Result | CheckpointResult, workload: Workload
 ) -> Iterator[tuple[str, str]]:
-    """Scripts take a summary to mean that the run finished. So it comes last, or not at all."""
+    """The summary comes last, and only if the run completed: scripts take it to mean that."""
     if result.status != "completed":
         return
     summary = _summary(result, workload)
@@ -50,7 +50,7 @@ def config_files(workload: Workload, name: str, folder: str) -> Iterator[tuple[s
     overrides = [f"workload={name}"]
     overrides += [f"++workload.{key}={value}" for key, value in override_texts(workload).items()]
     documents = {
-        "config.yaml": {"workload": stated(workload.to_dict())},
+        "config.yaml": {"workload": drop_unset(workload.to_dict())},
         "overrides.yaml": overrides,
         "hydra.yaml": {"hydra": {"run": {"dir": folder}, "overrides": {"task": overrides}}},
     }
@@ -66,10 +66,11 @@ def override_texts(workload: Workload) -> dict[str, str]:
     }
 
 
-def stated(section: dict[str, Any]) -> dict[str, Any]:
+def drop_unset(section: dict[str, Any]) -> dict[str, Any]:
     """DLIO acts on a key's presence, so the unset ones are left out."""
     kept = {
-        name: stated(value) if isinstance(value, dict) else value for name, value in section.items()
+        name: drop_unset(value) if isinstance(value, dict) else value
+        for name, value in section.items()
     }
     return {name: value for name, value in kept.items() if value not in (None, [], {})}
 

@@ -11,7 +11,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from raydlio.compat.dlio.files import config_files, figure_files, override_texts, stated
+from raydlio.compat.dlio.files import config_files, drop_unset, figure_files, override_texts
 from raydlio.compat.dlio.log import DATAGEN_END, LOG_FILE, run_log
 from raydlio.config.environment import Environment
 from raydlio.config.workload import Workload
@@ -25,7 +25,7 @@ from raydlio.results.outside import DataRead
 
 @dataclass(frozen=True, kw_only=True)
 class MlpstorageCall:
-    """What mlpstorage's metadata file tells of the command."""
+    """The command, as mlpstorage's metadata file records it."""
 
     benchmark: str
     command: str
@@ -35,7 +35,7 @@ class MlpstorageCall:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Filing:
+class FolderLayout:
     """Where the imitated tool puts a run's files."""
 
     parent: str
@@ -49,16 +49,16 @@ class Filing:
 class DlioFolder(ResultsFolder):
     def __init__(
         self,
-        filing: Filing,
+        layout: FolderLayout,
         workload: Workload,
         environment: Environment,
         read: Iterable[DataRead] = (),
     ) -> None:
-        is_used = functools.partial(_is_used, filing.config_folder)
+        is_used = functools.partial(_is_used, layout.config_folder)
         super().__init__(
-            filing.parent, "", environment, exact=filing.exact, is_used=is_used, read=read
+            layout.parent, "", environment, exact=layout.exact, is_used=is_used, read=read
         )
-        self._filing, self._workload, self._redact = filing, workload, environment.redact
+        self._layout, self._workload, self._redact = layout, workload, environment.redact
         self._claimed_at = datetime.now()
 
     def save(self, result: Record) -> None:
@@ -84,11 +84,11 @@ class DlioFolder(ResultsFolder):
         verification: str | None = None,
     ) -> None:
         """Write all but the figures: the config, the log and mlpstorage's metadata."""
-        filing, call = self._filing, self._filing.mlpstorage
+        layout, call = self._layout, self._layout.mlpstorage
         texts = {} if log is None else {LOG_FILE: self._redact(log)}
-        if log is not None and filing.config_folder:
-            files = config_files(self._workload, filing.config_name, self.path)
-            texts |= {f"{filing.config_folder}/{name}": text for name, text in files}
+        if log is not None and layout.config_folder:
+            files = config_files(self._workload, layout.config_name, self.path)
+            texts |= {f"{layout.config_folder}/{name}": text for name, text in files}
         if call:
             if log is not None:  # mlpstorage keeps DLIO's output, which is a copy of the log.
                 prefix = f"{call.benchmark}_{call.command}"
@@ -105,7 +105,8 @@ class DlioFolder(ResultsFolder):
         """Under the names of both v2 and v3."""
         stamp = self.path.rpartition("/")[2]
         name = f"{call.benchmark}_{stamp}_metadata.json"
-        parameters, overrides = stated(self._workload.to_dict()), override_texts(self._workload)
+        parameters = drop_unset(self._workload.to_dict())
+        overrides = override_texts(self._workload)
         return {
             "benchmark_type": call.benchmark,
             "model": call.model,
@@ -119,7 +120,7 @@ class DlioFolder(ResultsFolder):
             "result_dir": self.path,
             "metadata_filename": name,
             "metadata_file_path": f"{self.path}/{name}",
-            "config_file": f"{self._filing.config_name}.yaml",
+            "config_file": f"{self._layout.config_name}.yaml",
             "params_dict": overrides,
             "override_parameters": overrides,
             "combined_params": parameters,
@@ -135,7 +136,7 @@ class DlioFolder(ResultsFolder):
 
 
 def _is_used(config_folder: str | None, folder: str) -> bool:
-    """The log and the config of raydlio's own data generation give way to those of its run."""
+    """A run may replace the log and the config that raydlio's datagen left in the folder."""
     names, log = set(os.listdir(folder)), Path(folder, LOG_FILE)
     if LOG_FILE in names and log.is_file() and log.read_bytes().endswith(DATAGEN_END.encode()):
         names -= {LOG_FILE, config_folder}

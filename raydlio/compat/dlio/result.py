@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 _CONFIG_FILES = ("dlio_config/config.yaml", ".hydra/config.yaml", "configs/config.yaml")
 _DATASET_KEYS = ("num_files_train", "num_files_eval", "num_samples_per_file")
-_MISSHAPEN = (KeyError, TypeError, ValueError, AttributeError, OverflowError)
+_MALFORMED_ERRORS = (KeyError, TypeError, ValueError, AttributeError, OverflowError)
 _MAY_BE_CACHED = ResultWarning(
     "cache_unknown",
     "DLIO noted that a host's share of the dataset fits in its memory, so the page cache may have "
@@ -63,7 +63,7 @@ class DlioResult(Outcome):
 def load_dlio(saved: Saved, summary: dict[str, Any], tables: bool) -> DlioResult:
     try:
         return _load(saved, summary, tables)
-    except _MISSHAPEN as error:
+    except _MALFORMED_ERRORS as error:
         raise saved.damaged(saved.name, f"not as DLIO writes it ({error!r})") from None
 
 
@@ -185,18 +185,18 @@ def _workload(saved: Saved) -> dict[str, Any]:
         if content := saved.read(name):
             document = parse_yaml(content.decode("utf-8-sig", "replace"), name)
             workload = Workload.from_dict(document if isinstance(document, dict) else {})
-            return _stated(workload.to_dict(), workload.given_keys)
+            return _only_given(workload.to_dict(), workload.given_keys)
     return {}
 
 
-def _stated(section: dict[str, Any], keys: frozenset[str], prefix: str = "") -> dict[str, Any]:
+def _only_given(section: dict[str, Any], keys: frozenset[str], prefix: str = "") -> dict[str, Any]:
     kept = {}
     for name, value in section.items():
         if prefix + name in keys:
             kept[name] = value
         elif any(key.startswith(f"{prefix}{name}.") for key in keys):
             is_section = isinstance(value, dict)
-            kept[name] = _stated(value, keys, f"{prefix}{name}.") if is_section else value
+            kept[name] = _only_given(value, keys, f"{prefix}{name}.") if is_section else value
     return kept
 
 
@@ -212,7 +212,7 @@ def _ranks(saved: Saved, ranks: int) -> tuple[list[str], pa.Table | None]:
         hosts.append(str(output.get("hostname", "")))
         try:
             tables += _step_tables(rank, output)
-        except _MISSHAPEN as error:
+        except _MALFORMED_ERRORS as error:
             raise saved.damaged(name, f"not as DLIO writes it ({error!r})") from None
     return hosts, pa.concat_tables(tables) if tables else None
 

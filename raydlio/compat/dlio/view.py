@@ -22,7 +22,7 @@ _NO_DIAGNOSIS = "These are DLIO's own figures. It records too little for a diagn
 def view(result: DlioResult) -> View:
     settings, train, saves = flatten(result.workload), result.train, result.checkpoint
     model = str(settings.get("model.name", ""))
-    figures = phases.phase_figures(train, result.eval) + checkpoints.checkpoint_figures(saves)
+    figures = phases.headline_figures(train, result.eval) + checkpoints.checkpoint_figures(saves)
     if train and train.au_percent is not None:
         verdict, series = phases.au_verdict(train), ("DLIO", model)
     else:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from raydlio.compat import flags
-from raydlio.compat.dlio.folder import Filing, MlpstorageCall
+from raydlio.compat.dlio.folder import FolderLayout, MlpstorageCall
 from raydlio.compat.execution import execute, preview
 from raydlio.compat.mlpstorage import places
 from raydlio.compat.mlpstorage.datasize import (
@@ -57,7 +57,7 @@ def main(first: str, words: Sequence[str]) -> int:
         return kvcache_command.main(first, verb_first(words)[1:])
     command, arguments = read_command(first, words)
     if command.verb == "datasize" and command.is_training:
-        _forget_too_few_hosts(arguments)
+        _drop_hosts_if_too_few(arguments)
     request = translate(command, arguments)
     if command.verb == "datasize":
         show_size = show_dataset_size if command.is_training else show_checkpoint_size
@@ -102,9 +102,9 @@ def read_command(first: str, words: Sequence[str]) -> tuple[CommandWords, Namesp
 def translate(command: CommandWords, arguments: Namespace) -> ToolRequest:
     preset = _preset(command, arguments)
     model, launch = str(preset.preset_name), RunSettings(**given_flags(arguments, Launch))
-    settings = _storage_settings(command, arguments)
+    settings = _storage_defaults(command, arguments)
     workload = preset.override(settings).override(arguments.params)
-    workload = workload.override(_own_settings(command, arguments, workload))
+    workload = workload.override(_overriding_settings(command, arguments, workload))
     if command.benchmark == "checkpointing":
         workload = CheckpointSettings(
             workload,
@@ -120,7 +120,7 @@ def translate(command: CommandWords, arguments: Namespace) -> ToolRequest:
         workload=workload,
         ranks=_ranks(command, arguments, launch, workload),
         launch=launch,
-        filing=Filing(
+        layout=FolderLayout(
             parent=places.results_parent(
                 arguments, command.mode, command.benchmark, model, command.verb
             ),
@@ -131,7 +131,7 @@ def translate(command: CommandWords, arguments: Namespace) -> ToolRequest:
         ),
         host_memory_gib=arguments.client_host_memory_in_gb,
         overwrite=arguments.overwrite,
-        required=_required(command, arguments),
+        required=_required_category(command, arguments),
         edition=_edition(command, arguments, launch, workload),
     )
 
@@ -178,14 +178,14 @@ def _preset(command: CommandWords, arguments: Namespace) -> Workload:
         return preset
     if command.verb in ("datasize", "run"):
         raise UsageError("--accelerator-type is missing", "See `raydlio presets` for the types.")
-    # The other verbs need name none, and v3's dataset is that of its own accelerators.
+    # The other verbs need no accelerator, but v3's dataset is that of a v3 accelerator.
     types = [each.accelerator for each in presets() if each.model == preset.preset_name]
     is_v3 = command.mode and _V3_ACCELERATOR in types
     return Workload.preset(arguments.model, _V3_ACCELERATOR if is_v3 else preset.accelerator)
 
 
-def _storage_settings(command: CommandWords, arguments: Namespace) -> dict[str, str]:
-    """Those that the user's parameters may replace."""
+def _storage_defaults(command: CommandWords, arguments: Namespace) -> dict[str, str]:
+    """Workload keys that --params may override."""
     if command.protocol != "object":
         return {"storage.storage_type": "direct_fs"} if arguments.o_direct else {}
     if arguments.o_direct:
@@ -193,10 +193,10 @@ def _storage_settings(command: CommandWords, arguments: Namespace) -> dict[str, 
     return places.object_settings(arguments)
 
 
-def _own_settings(
+def _overriding_settings(
     command: CommandWords, arguments: Namespace, workload: Workload
 ) -> dict[str, Any]:
-    """Those that replace the user's parameters."""
+    """Workload keys that override --params."""
     model, folder = str(workload.preset_name), arguments.checkpoint_folder
     settings: dict[str, Any] = {}
     if command.benchmark == "checkpointing":
@@ -269,7 +269,7 @@ def _ranks(command: CommandWords, arguments: Namespace, launch: Launch, workload
     return launch.ranks(asked, f"--{own.replace('_', '-')}", default)
 
 
-def _forget_too_few_hosts(arguments: Namespace) -> None:
+def _drop_hosts_if_too_few(arguments: Namespace) -> None:
     """Given the memory, mlpstorage sizes for --num-client-hosts, whichever hosts are named."""
     if arguments.client_host_memory_in_gb and arguments.num_client_hosts and arguments.hosts:
         launch = Launch(hosts=arguments.hosts)
@@ -277,7 +277,7 @@ def _forget_too_few_hosts(arguments: Namespace) -> None:
             arguments.hosts = None
 
 
-def _required(command: CommandWords, arguments: Namespace) -> Category:
+def _required_category(command: CommandWords, arguments: Namespace) -> Category:
     if not arguments.strict:
         return "INVALID"
     if command.mode == "closed" or arguments.closed:

@@ -30,9 +30,9 @@ from raydlio.runner.hosts import local_memory_bytes, stated_memory_bytes
 from raydlio.runner.session import session
 from raydlio.units import GIB, counted, format_bytes
 
-_FILES_A_FOLDER = 10_000
+_FILES_PER_FOLDER = 10_000
 # The flags that the next commands need too. -x is not one, since its value may be a secret.
-_CARRIED = (
+_FLAGS_PASSED_ON = (
     "hosts",
     "hostfile",
     "num_client_hosts",
@@ -82,7 +82,7 @@ def _sizing(request: ToolRequest, *, may_ask_hosts: bool) -> Sizing:
 
 
 def named_host_count(launch: Launch) -> int:
-    """mlpstorage counts the memory of all these, even of those that get no rank."""
+    """mlpstorage counts the memory of every named host, even one that gets no rank."""
     return launch.num_client_hosts or (len(launch.named_hosts) if launch.names_each_host else 0)
 
 
@@ -145,11 +145,11 @@ def show_dataset_size(request: ToolRequest, command: CommandWords, arguments: Na
         note("Add --checkpoint-folder to the run: v2's unet3d must save a checkpoint.")
     if len({host.ranks for host in hosts}) > 1:
         note("The run would be INVALID: every host must have the same number of accelerators.")
-    if (folders := size.num_files_train // _FILES_A_FOLDER) > 1 and not subfolders:
+    if (folders := size.num_files_train // _FILES_PER_FOLDER) > 1 and not subfolders:
         note(f"Some filesystems do better with --params dataset.num_subfolders_train={folders}.")
     if arguments.results_dir is not None and not arguments.what_if:
         environment = collect_environment(exports=launch.env, env_file=launch.env_file)
-        folder = DlioFolder(request.filing, request.workload.override(sized), environment)
+        folder = DlioFolder(request.layout, request.workload.override(sized), environment)
         folder.describe(request.ranks, "completed")
 
 
@@ -193,7 +193,8 @@ def _next_command(
         words = [mode, benchmark, model, verb, protocol or ("object" if is_object else "file")]
     else:
         words = [benchmark, verb, f"--model={model}", *([f"--{protocol}"] if protocol else [])]
-    for name, value in ({name: getattr(arguments, name) for name in _CARRIED} | own_flags).items():
+    passed_on = {name: getattr(arguments, name) for name in _FLAGS_PASSED_ON}
+    for name, value in (passed_on | own_flags).items():
         flag = f"--{name.replace('_', '-')}"
         if value is True:
             words.append(flag)

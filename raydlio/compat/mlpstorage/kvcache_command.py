@@ -26,7 +26,7 @@ from raydlio.kinds.kvcache.models import find_model
 from raydlio.launch.options import Launch
 from raydlio.output.printing import note, show
 from raydlio.output.text import table
-from raydlio.results.rules import Finding
+from raydlio.results.rules import RuleFinding
 from raydlio.runner.run import Run
 from raydlio.runner.session import session
 from raydlio.runner.settings import RunSettings
@@ -159,7 +159,7 @@ def _open_options(settings: OpenSettings) -> list[MlperfOption]:
     return [replace(each, **changes) for each in OPTIONS]
 
 
-def _findings(mode: str, arguments: Namespace, results: str) -> Iterator[Finding]:
+def _findings(mode: str, arguments: Namespace, results: str) -> Iterator[RuleFinding]:
     if mode != "closed":
         yield "OPEN", f"`{mode}` replaces the options' model, users, memory and duration"
     if arguments.capacity is not None:

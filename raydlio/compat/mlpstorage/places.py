@@ -81,7 +81,7 @@ def results_parent(
     if mode and (organization := organization_of(root)):
         if not arguments.systemname:
             raise UsageError(f"{root} is filed by system, as `init` set it up", "Add --systemname.")
-        system = _one_level(arguments.systemname, "--systemname")
+        system = _folder_name(arguments.systemname, "--systemname")
         levels = [mode, organization, "results", system, *levels]
     return "/".join([root, *levels])
 
@@ -92,10 +92,10 @@ def organization_of(root: str) -> str | None:
     document = parse_yaml(read_text(path, "results folder's settings"), path)
     if not isinstance(document, Mapping) or not isinstance(document.get("orgname"), str):
         raise ConfigError(f"{path} has no orgname", "Add `orgname: NAME`, or remove the file.")
-    return _one_level(document["orgname"], f"orgname in {path}")
+    return _folder_name(document["orgname"], f"orgname in {path}")
 
 
-def _one_level(name: str, what: str) -> str:
+def _folder_name(name: str, what: str) -> str:
     if not re.fullmatch(r"[^/\x00-\x1f]+", name) or name in (".", ".."):
         raise UsageError(f"{what} is {name!r}", "It names one folder, so it can have no slash.")
     return name

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from raydlio.compat import flags
-from raydlio.compat.dlio.files import stated
+from raydlio.compat.dlio.files import drop_unset
 from raydlio.compat.dlio.metrics import dlio_metric
 from raydlio.compat.dlio.result import DlioResult
 from raydlio.compat.mlpstorage import places
@@ -123,7 +123,7 @@ def reportgen(
         workloads = list(_workloads(runs))
         texts = {
             (target, "results.json"): json.dumps(runs, indent=2),
-            (target, "results.csv"): csv_text(runs),
+            (target, "results.csv"): runs_csv(runs),
         }
         for each in workloads if output_dir is None else ():
             texts[each["folder"], "results.json"] = json.dumps([each], indent=2)
@@ -138,7 +138,7 @@ def reportgen(
 
 
 def _workloads(runs: list[dict[str, Any]]) -> Iterator[dict[str, Any]]:
-    """Not those with a run of mlpstorage's own, whose results.json is mlpstorage's to write."""
+    """Skips folders with a run by mlpstorage itself, which writes their results.json."""
     by_folder: dict[str, list[dict[str, Any]]] = {}
     for run in runs:
         if _SYSTEM.match(run["run_id"]):
@@ -156,7 +156,7 @@ def _workloads(runs: list[dict[str, Any]]) -> Iterator[dict[str, Any]]:
 
 
 def _run(saved: Saved) -> Iterator[dict[str, Any]]:
-    """Nothing for a search. A run of DLIO's own has its figures, and no verdict."""
+    """The result's row, or none for a search. A run by DLIO itself has no verdict."""
     result = load(saved, tables=False)
     if isinstance(result, DlioResult):
         summary = saved.read_json(saved.name) or {}
@@ -184,7 +184,7 @@ def _run(saved: Saved) -> Iterator[dict[str, Any]]:
         "status": result.status,
         "category": category,
         "issues": issues,
-        "parameters": stated(result.workload),
+        "parameters": drop_unset(result.workload),
         "system_info": {"total_memory_bytes": memory_bytes, "total_cores": cores},
         "metrics": metrics,
     }
@@ -195,7 +195,7 @@ def _total(by_host: Any) -> float:
     return sum(value for value in values if isinstance(value, int | float))
 
 
-def csv_text(runs: list[dict[str, Any]]) -> str:
+def runs_csv(runs: list[dict[str, Any]]) -> str:
     rows = [{name: _cell(value) for name, value in flatten(run).items()} for run in runs]
     text = io.StringIO()
     writer = csv.DictWriter(text, sorted({name for row in rows for name in row}))

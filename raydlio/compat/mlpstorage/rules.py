@@ -16,7 +16,7 @@ from raydlio.config.workload import Workload
 from raydlio.kinds.checkpoint.plan import CheckpointPlan, full_ranks
 from raydlio.kinds.checkpoint.rules import checkpoint_counts
 from raydlio.kinds.training.plan import MEMORY_MULTIPLE, Plan, min_num_files_train
-from raydlio.results.rules import Finding, is_counted
+from raydlio.results.rules import RuleFinding, is_counted
 from raydlio.storage.deadline import call_within
 from raydlio.units import format_bytes
 
@@ -26,10 +26,10 @@ CHECKPOINT_GB = {"llama3-8b": 105, "llama3-70b": 912, "llama3-405b": 5290, "llam
 JUDGED_BY_V3 = "the run is judged by the rules of v3"
 
 _ACCELERATOR_GB = {"b200": 180, "mi355": 288, "h100": 80, "a100": 80}
-_LOOK_UP_S = 10  # A mount may hang.
+_LOOKUP_TIMEOUT_S = 10  # A mount may hang.
 _SUBSET_MODEL, _SUBSET_RANKS = "llama3-8b", 8
-_LEAST_RANKS_A_HOST = 4  # In OPEN. CLOSED takes more than this.
-# Of the keys that the shared rules pass over, those that v3's checker passes over too.
+_MIN_RANKS_PER_HOST = 4  # In OPEN. CLOSED takes more than this.
+# Keys that both the shared rules and v3's checker ignore.
 _UNCOUNTED_IN_V3 = (
     "workflow.",
     "dataset.skip_listing",
@@ -44,12 +44,12 @@ _CLOSED_SINCE_V3 = "storage.storage_options.prefetch_window"
 
 @dataclass(frozen=True, kw_only=True)
 class Edition:
-    """The edition that a command names, and what only the command knows of the run."""
+    """The version of the rules that a command names, and the flags that those rules check."""
 
     version: int
     accelerator: str | None
     typed_keys: tuple[str, ...] = ()
-    """Those of --params, as they were spelt."""
+    """The keys of --params, as they were typed."""
     declares_subset: bool = False
     stated_memory_bytes: float = 0
     """Of every host that the command names, whether or not it gets a rank."""
@@ -60,7 +60,7 @@ class Edition:
 
     def findings(
         self, workload: Workload, plan: Plan | CheckpointPlan, real_memory_bytes: int = 0
-    ) -> Iterator[Finding]:
+    ) -> Iterator[RuleFinding]:
         if isinstance(plan, Plan):
             yield from self._training(workload, plan, real_memory_bytes)
             if self.version == 2:
@@ -82,12 +82,12 @@ class Edition:
 
     def filesystem_findings(
         self, place: str, results: str, *, is_made_here: bool = False
-    ) -> Iterator[Finding]:
-        """A `place` that this machine lacks is on other hosts, unless a rank here will make it."""
+    ) -> Iterator[RuleFinding]:
+        """A `place` that is missing here is on other hosts, unless a local rank will create it."""
         if self.version != 3 or "://" in place + results:
             return
         try:
-            is_shared = call_within(_LOOK_UP_S, _is_shared, place, results, is_made_here)
+            is_shared = call_within(_LOOKUP_TIMEOUT_S, _same_device, place, results, is_made_here)
         except TimeoutError:
             yield "INVALID", f"{place} or {results} did not answer, so the two cannot be compared"
             return
@@ -100,7 +100,7 @@ class Edition:
     def _cite(self, rule: str) -> str:
         return f" (rule {rule})" if self.version == 3 else ""
 
-    def _folders(self, *, is_training: bool) -> Iterator[Finding]:
+    def _folders(self, *, is_training: bool) -> Iterator[RuleFinding]:
         flag, rule = ("--data-dir", "3.4.1") if is_training else ("--checkpoint-folder", "4.4.1")
         if not self.tested_folder:
             yield "INVALID", f"{flag} is not given (rule {rule})"
@@ -109,7 +109,7 @@ class Edition:
 
     def _training(
         self, workload: Workload, plan: Plan, real_memory_bytes: int
-    ) -> Iterator[Finding]:
+    ) -> Iterator[RuleFinding]:
         models, accelerators = TRAINING_MODELS[self.version], ACCELERATORS[self.version]
         if workload.preset_name not in models or self.accelerator not in accelerators:
             takes = f"{', '.join(models)} on {' or '.join(accelerators)}"
@@ -127,7 +127,7 @@ class Edition:
             rule = f"{MEMORY_MULTIPLE} x the {format_bytes(memory_bytes)} of all the hosts"
             yield "INVALID", f"mlpstorage asks for {needed:,} files, for {rule}"
 
-    def _training_in_v2(self, workload: Workload) -> Iterator[Finding]:
+    def _training_in_v2(self, workload: Workload) -> Iterator[RuleFinding]:
         if workload.preset_name != "unet3d":
             if data_location(workload).direct and not workload.reader.odirect:
                 yield "INVALID", "v2 allows O_DIRECT only for unet3d"
@@ -140,7 +140,7 @@ class Edition:
             if key == _CLOSED_SINCE_V3 or not (is_counted(key) or key.startswith("workflow.")):
                 yield "INVALID", f"v2 allows no override of {key}"
 
-    def _checkpoint_job(self, workload: Workload, plan: CheckpointPlan) -> Iterator[Finding]:
+    def _checkpoint_job(self, workload: Workload, plan: CheckpointPlan) -> Iterator[RuleFinding]:
         model = str(workload.preset_name)
         if self.declares_subset and (model, plan.ranks) != (_SUBSET_MODEL, _SUBSET_RANKS):
             yield "INVALID", f"a subset run is {_SUBSET_MODEL} on 8 processes (rule 4.3.5)"
@@ -151,18 +151,18 @@ class Edition:
             else:
                 yield "OPEN", f"v3's CLOSED takes {model} only on {full} processes (rule 4.6.1)"
 
-    def _checkpoint_hosts(self, plan: CheckpointPlan) -> Iterator[Finding]:
+    def _checkpoint_hosts(self, plan: CheckpointPlan) -> Iterator[RuleFinding]:
         fewest = min(host.ranks for host in plan.hosts)
-        if fewest <= _LEAST_RANKS_A_HOST:
+        if fewest <= _MIN_RANKS_PER_HOST:
             yield (
-                "OPEN" if fewest == _LEAST_RANKS_A_HOST else "INVALID",
+                "OPEN" if fewest == _MIN_RANKS_PER_HOST else "INVALID",
                 f"a host runs {fewest} of the processes; CLOSED takes more than "
-                f"{_LEAST_RANKS_A_HOST} on each, and OPEN at least that many{self._cite('4.6.2')}",
+                f"{_MIN_RANKS_PER_HOST} on each, and OPEN at least that many{self._cite('4.6.2')}",
             )
 
     def _checkpoint_accelerator(
         self, workload: Workload, plan: CheckpointPlan
-    ) -> Iterator[Finding]:
+    ) -> Iterator[RuleFinding]:
         if self.accelerator not in ACCELERATORS[3]:
             yield "INVALID", f"v3 takes {' or '.join(ACCELERATORS[3])}, not {self.accelerator}"
         size_gb = CHECKPOINT_GB[str(workload.preset_name)]
@@ -172,11 +172,11 @@ class Edition:
             yield "INVALID", f"{held}, less than the checkpoint's {size_gb:,} GB (rule 4.3.4)"
 
 
-def _is_shared(place: str, results: str, is_made_here: bool) -> bool:
+def _same_device(place: str, results: str, is_made_here: bool) -> bool:
     return (is_made_here or os.path.isdir(place)) and device_of(place) == device_of(results)
 
 
 def device_of(path: str) -> int:
-    """A folder that is yet to be made goes by the nearest one above it."""
+    """A folder that does not exist yet has the device of its nearest ancestor."""
     folders = (Path(path), *Path(path).parents)
     return next(each for each in folders if os.path.exists(each)).stat().st_dev

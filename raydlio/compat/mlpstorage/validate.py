@@ -20,7 +20,7 @@ from raydlio.compat.mlpstorage.aggregate import (
     aggregate_training,
     figure_lines,
 )
-from raydlio.compat.mlpstorage.reportgen import csv_text
+from raydlio.compat.mlpstorage.reportgen import runs_csv
 from raydlio.compat.mlpstorage.rules import CHECKPOINT_GB, JUDGED_BY_V3, TRAINING_MODELS
 from raydlio.config.flags import add_json
 from raydlio.config.locations import normalize_location
@@ -71,7 +71,7 @@ def main(words: Sequence[str]) -> int:
     lines += [f"This is {DISCLAIMER}.", f"Not checked: {_NOT_CHECKED}"]
     if arguments.csv and not arguments.what_if:
         try:
-            text = csv_text([vars(each) for each in checked])
+            text = runs_csv([vars(each) for each in checked])
             Path(arguments.csv).write_bytes(text.encode(errors="backslashreplace"))
         except OSError as error:
             raise UsageError(
@@ -198,7 +198,7 @@ def _between_runs(runs: Sequence[Result | CheckpointResult]) -> Iterator[str]:
 
 
 def _settings(run: Result | CheckpointResult) -> object:
-    """Without the numbers of saves and loads, in which the two halves of a failover differ."""
+    """Leaves out the numbers of saves and loads: a failover test's two runs differ in them."""
     section = run.workload["checkpoint"]
     rest = {key: each for key, each in section.items() if not key.startswith("num_checkpoints_")}
     return run.workload | {"checkpoint": rest}, [host.ranks for host in run.plan.hosts]

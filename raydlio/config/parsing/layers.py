@@ -1,4 +1,4 @@
-"""Lays one layer of settings over a workload."""
+"""Applies a file, a preset or a set of overrides to a workload."""
 
 import os
 from collections import Counter
@@ -17,12 +17,12 @@ from raydlio.config.textfile import read_text
 from raydlio.config.yamltext import parse_yaml
 from raydlio.errors import ConfigError
 
-SettingsT = TypeVar("SettingsT", bound=WorkloadKeys)
+WorkloadT = TypeVar("WorkloadT", bound=WorkloadKeys)
 
 _IGNORED_NOTE = "These DLIO keys have no meaning here and are ignored: "
 
 
-def from_file(base: SettingsT, path: str | os.PathLike[str]) -> SettingsT:
+def from_file(base: WorkloadT, path: str | os.PathLike[str]) -> WorkloadT:
     document = parse_yaml(read_text(path, "workload file"), str(path))
     if not isinstance(document, Mapping) or not document:
         raise ConfigError(
@@ -33,7 +33,7 @@ def from_file(base: SettingsT, path: str | os.PathLike[str]) -> SettingsT:
     return apply(replace(base, base_dir=base_dir), document)
 
 
-def apply(base: SettingsT, mapping: Mapping[str, Any], *, is_override: bool = False) -> SettingsT:
+def apply(base: WorkloadT, mapping: Mapping[str, Any], *, is_override: bool = False) -> WorkloadT:
     entries = read_entries(mapping)
     workload = base
     for key, entry in entries.items():

@@ -80,8 +80,8 @@ class Catalog:
         for (name, label), group in sorted(groups.items()):
             unsplit = len(groups.get((name, Label(UNSPLIT, True)), ()))
             may_be_a_class = label.split == TRAIN or len(folders) == _CLASS_FOLDERS
-            is_chance = not label.certain and may_be_a_class and unsplit > len(group)
-            split = UNSPLIT if is_chance else label.split
+            is_coincidence = not label.certain and may_be_a_class and unsplit > len(group)
+            split = UNSPLIT if is_coincidence else label.split
             self._groups.setdefault(name, {}).setdefault(split, []).append(group)
 
     def splits(self, name: str) -> dict[str, int]:
@@ -124,22 +124,22 @@ class Catalog:
         return names[0]
 
     def training_splits(self, name: str, *, strict: bool = False) -> list[str]:
-        """Empty if the format has no files. `strict` doubts a `train` that is one of many."""
+        """Empty if the format has no files. `strict` refuses a minority `train` split."""
         splits, chosen = self.splits(name), self._dataset.train_split
         if chosen == "all" or not splits:
             return list(splits)
         if chosen != "auto":
             if chosen in splits:
                 return [chosen]
-            raise self._unclear(name, f"has no {chosen} split")
+            raise self._split_error(name, f"has no {chosen} split")
         if strict and set(splits) == {TRAIN, UNSPLIT} and splits[UNSPLIT] > splits[TRAIN]:
-            raise self._unclear(name, "has no clear training split: most files lie outside it")
-        # Whoever points at `val/` or at `test-*` means it.
+            raise self._split_error(name, "has no clear training split: most files lie outside it")
+        # A user who names `val/` or `test-*` wants to read that split.
         pointed_at = self._dataset.file_pattern or self.place.rpartition("/")[2]
         for split in (TRAIN, UNSPLIT, split_named(pointed_at) if len(splits) == 1 else None):
             if split in splits:
                 return [split]
-        raise self._unclear(name, "has no training split")
+        raise self._split_error(name, "has no training split")
 
     def nothing_found(self, what: str) -> DatasetError:
         seen = [key for each in self.skipped() for key in each.examples]
@@ -151,7 +151,7 @@ class Catalog:
             "Check the folder, and the endings that each format takes in docs/formats.md.",
         )
 
-    def _unclear(self, name: str, problem: str) -> DatasetError:
+    def _split_error(self, name: str, problem: str) -> DatasetError:
         splits = self.splits(name)
         choices = {split: [split] for split in splits if split != UNSPLIT} | {"all": list(splits)}
         lines = (

@@ -175,9 +175,8 @@ def _is_given(workload: Workload, key: str) -> bool:
 def _size(split: SampledSplit) -> SplitSize:
     sample, scale = split.sample, split.files / (len(split.sample) or 1)
     samples, size_bytes = sum(f.samples for f in sample), sum(f.size_bytes for f in sample)
-    if (
-        len(sample) > 1 and not split.errors
-    ):  # The last shard is often short, and stands for itself.
+    if len(sample) > 1 and not split.errors:
+        # The last shard is often short, so it is counted once and not scaled up.
         last, scale = sample[-1], (split.files - 1) / (len(sample) - 1)
         samples = last.samples + round(scale * (samples - last.samples))
         size_bytes = last.size_bytes + round(scale * (size_bytes - last.size_bytes))

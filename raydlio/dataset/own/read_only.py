@@ -18,30 +18,30 @@ REPAIR = (
     "ones again."
 )
 _WRITING_ADVICE = "raydlio datagen"
-_INSTEAD = (
+_READ_ONLY_ADVICE = (
     "Check the location and the file, and that every host can read them. "
     "A glob as --data-dir can leave a file out."
 )
 
 
 def no_advice_to_write(
-    is_own: bool = True, instead: str = _INSTEAD
+    is_own: bool = True, instead: str = _READ_ONLY_ADVICE
 ) -> AbstractContextManager[None]:
-    """A storage advises datagen for a missing folder, since it cannot tell whose that is."""
+    """Replaces a storage's advice to run datagen, which is wrong for the user's own data."""
     return _hint_replaced(lambda hint: is_own and _WRITING_ADVICE in hint, instead)
 
 
 def advice_to_repair(is_generated: bool) -> AbstractContextManager[None]:
-    """Only of a dataset that raydlio generated is a damaged file said to be datagen's to write."""
+    """Advises datagen for a damaged file, but only if raydlio generated the dataset."""
     return _hint_replaced(lambda hint: is_generated and hint == RESTORE, REPAIR)
 
 
 @contextlib.contextmanager
-def _hint_replaced(is_to_go: Callable[[str], bool], instead: str) -> Iterator[None]:
+def _hint_replaced(should_replace: Callable[[str], bool], instead: str) -> Iterator[None]:
     try:
         yield
     except RaydlioError as error:
-        if is_to_go(error.hint):
+        if should_replace(error.hint):
             error.hint = instead
             error.args = (error.message, error.hint)
         raise

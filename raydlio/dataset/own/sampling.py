@@ -1,4 +1,4 @@
-"""A rank's look at a dataset: one listing, and a small fixed sample of its files."""
+"""Surveys a dataset from one rank: one listing, and a small fixed sample of its files."""
 
 from __future__ import annotations
 
@@ -71,7 +71,7 @@ class DatasetSurvey:
 
 
 def survey(context: RankContext, workload: Workload, location: str) -> DatasetSurvey | DatasetError:
-    """What is wrong with the layout is an answer, and no failure of this rank."""
+    """An error in the layout is returned, not raised, since the rank has not failed."""
     try:
         return _survey(context, workload, location)
     except DatasetError as error:
@@ -86,7 +86,7 @@ def _survey(context: RankContext, workload: Workload, location: str) -> DatasetS
     storage = begin_listing(context, location)
     if manifest := None if pattern else load_manifest(storage):
         settings |= manifest.dataset
-    given = _with(workload, settings)
+    given = _with_defaults(workload, settings)
     is_named = "dataset.format" in given.given_keys
     plugins = entry_points(group=registry.GROUP).names
     formats = [given.dataset.format] if is_named else [*registry.BUILT_IN, *sorted(plugins)]
@@ -97,9 +97,9 @@ def _survey(context: RankContext, workload: Workload, location: str) -> DatasetS
     name = settings["format"] = catalog.only_format()
     training = catalog.training_splits(name, strict=True)
     settings = _ASSUMED.get(name, {}) | settings
-    probing = _with(workload, settings)
+    probing = _with_defaults(workload, settings)
     # With the default of one sample a file, these formats do not look inside.
-    looking_inside = _with(probing, {"num_samples_per_file": _NO_AXIS_IS_THIS_LONG})
+    looking_inside = _with_defaults(probing, {"num_samples_per_file": _NO_AXIS_IS_THIS_LONG})
     probing = looking_inside if name == "csv" else probing
 
     title = training[0] if len(training) == 1 else TRAIN
@@ -113,12 +113,12 @@ def _survey(context: RankContext, workload: Workload, location: str) -> DatasetS
     rows = 0
     if name in ARRAY_FORMATS and looking_inside != probing:
         first = [file.key for file in splits[title].sample[:1]]
-        rows = sum(file.samples for file in _look(context, looking_inside, location, first)[0])
+        rows = sum(file.samples for file in _describe(context, looking_inside, location, first)[0])
     return DatasetSurvey(location, settings, bool(manifest), splits, title, catalog.skipped(), rows)
 
 
-def _with(workload: Workload, settings: dict[str, Any]) -> Workload:
-    """What the user gave stays."""
+def _with_defaults(workload: Workload, settings: dict[str, Any]) -> Workload:
+    """Sets only the dataset keys that the user did not give."""
     keys = {f"dataset.{key}": value for key, value in settings.items()}
     return workload.override({k: v for k, v in keys.items() if k not in workload.given_keys})
 
@@ -136,10 +136,10 @@ def _sample(
     context: RankContext, workload: Workload, location: str, keys: pa.Array, most: int
 ) -> SampledSplit:
     chosen = keys.take(spaced(len(keys), most)).to_pylist()
-    return SampledSplit(len(keys), *_look(context, workload, location, chosen))
+    return SampledSplit(len(keys), *_describe(context, workload, location, chosen))
 
 
-def _look(
+def _describe(
     context: RankContext, workload: Workload, location: str, keys: list[str]
 ) -> tuple[tuple[SampledFile, ...], tuple[str, ...]]:
     storage, file_format = open_for(context, "sampling", location), registry.open_format(workload)

@@ -65,7 +65,7 @@ class TrainingCheckpointFigures(CheckpointFigures):
     """The part of that in which the finished training waited for the last background save."""
     au_with_pauses_percent: float | None = None
     au_points_lost: float | None = None
-    """To the pauses, which AU itself leaves out."""
+    """The points of AU lost to the pauses, which AU itself leaves out."""
     steps_beside_saves: int | None = None
     step_slowdown_percent: float | None = None
     """How much longer those steps took than the others. None if either kind is missing."""

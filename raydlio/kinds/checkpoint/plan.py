@@ -105,7 +105,7 @@ class Layout:
         ]
 
     def kinds_of_rank(self) -> Iterator[tuple[int, list[CheckpointFile]]]:
-        """Each group of ranks that save files of the same sizes: how many, and one's files."""
+        """Groups of ranks with equal file sizes: each group's size, and one member's files."""
         tensor, whole = self.model.parallelism.tensor, self.model_ranks
         copies, rest = divmod(self.ranks, whole)
         for first in range(0, min(whole, self.ranks), tensor):

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from raydlio.config.workload import Workload
 from raydlio.results.rules import (
     CLOSED_PLACES,
-    Finding,
+    RuleFinding,
     RulesVerdict,
     changed_keys,
     of_any_run,
@@ -39,7 +39,7 @@ def judge_checkpoint(
     return verdict_of(found)
 
 
-def _processes(workload: Workload, preset: Workload, ranks: int) -> Finding:
+def _processes(workload: Workload, preset: Workload, ranks: int) -> RuleFinding:
     shape, copies = preset.model.parallelism, workload.model.parallelism.data
     one_copy = shape.tensor * shape.pipeline
     full = one_copy * shape.data
@@ -57,7 +57,7 @@ def _processes(workload: Workload, preset: Workload, ranks: int) -> Finding:
     return "INVALID", f"the run has {processes}; {allowed}, and OPEN a multiple of {multiple}"
 
 
-def checkpoint_counts(workload: Workload) -> Iterator[Finding]:
+def checkpoint_counts(workload: Workload) -> Iterator[RuleFinding]:
     """Saving and loading may be two runs, so that caches can be cleared in between."""
     checkpoint = workload.checkpoint
     counts = {"write": checkpoint.num_checkpoints_write, "read": checkpoint.num_checkpoints_read}

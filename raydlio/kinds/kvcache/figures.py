@@ -115,7 +115,7 @@ def _cached_percent(plan: KvCachePlan, records: Sequence[RankRecord]) -> float |
 
 
 def _reuse(schedule: Schedule, records: Sequence[RankRecord]) -> Reuse:
-    """A request's misses are put down to what had become of the first chunk that it missed."""
+    """All of a request's misses get the cause of its first missed chunk."""
     written: dict[int, float] = defaultdict(lambda: math.inf)
     evicted: dict[int, float] = defaultdict(lambda: math.inf)
     for record in records:
@@ -126,7 +126,7 @@ def _reuse(schedule: Schedule, records: Sequence[RankRecord]) -> Reuse:
     rows = _in_order(records)
     for request, repeated, row in zip(schedule.requests, schedule.repeated, rows, strict=True):
         hits, asked_s = row.hit_tokens // CHUNK_TOKENS, row.start_s + row.queue_s
-        # A request that was overtaken has hits to spare: the misses of the one that overtook it.
+        # An overtaken request has extra hits, which cancel the misses of the one that passed it.
         cause = "being_written" if row.served else "unserved"
         if row.served and hits < repeated:
             chunk = request.chunks[hits]

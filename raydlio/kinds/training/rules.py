@@ -14,7 +14,7 @@ from raydlio.kinds.training.plan import (
 )
 from raydlio.results.rules import (
     CLOSED_PLACES,
-    Finding,
+    RuleFinding,
     RulesVerdict,
     changed_keys,
     of_any_run,
@@ -69,7 +69,7 @@ def judge_training(
     return verdict_of(found)
 
 
-def _size(workload: Workload, plan: Plan) -> Finding:
+def _size(workload: Workload, plan: Plan) -> RuleFinding:
     needed = plan.min_num_files_train
     rule = f"{MEMORY_MULTIPLE} x the hosts' memory and {MIN_STEPS_PER_EPOCH} steps an epoch"
     if needed is None:
@@ -81,7 +81,7 @@ def _size(workload: Workload, plan: Plan) -> Finding:
     return "CLOSED", f"the dataset has {files}, and {needed:,} suffice for {rule}"
 
 
-def _by_model(workload: Workload, direct: bool) -> Iterator[Finding]:
+def _by_model(workload: Workload, direct: bool) -> Iterator[RuleFinding]:
     if workload.preset_name == "unet3d":
         if workload.accelerator in _V2_ACCELERATORS and not workload.workflow.checkpoint:
             yield "CLOSED", "no checkpoint is saved, as in v3; v2 wants one from unet3d"

@@ -22,7 +22,7 @@ from raydlio.results.figures import (
 from raydlio.results.view import Chart, Table, Tone, Verdict, View, setting_text
 from raydlio.units import counted
 
-_NOT_TELLING = ("hosts", "ranks", "output.folder", "model.name")
+_UNLISTED_SETTINGS = ("hosts", "ranks", "output.folder", "model.name")
 _LISTED_SETTINGS = 6
 
 
@@ -86,7 +86,7 @@ def _differences(views: Sequence[View]) -> Table:
     keys = [
         key
         for key in dict.fromkeys(key for each in chosen for key in each)
-        if key not in _NOT_TELLING and len({each[key] for each in chosen if key in each}) > 1
+        if key not in _UNLISTED_SETTINGS and len({each[key] for each in chosen if key in each}) > 1
     ]
     shown = keys[:_LISTED_SETTINGS]
     rows = [(str(n), *(each.get(key, "") for key in shown)) for n, each in enumerate(chosen, 1)]

@@ -45,7 +45,7 @@ def bars(name: str, x: Sequence[Any], y: Sequence[Any], colour: Any, **more: Any
 
 
 def level(name: str, x: Sequence[Any], y: float) -> Spec:
-    """A dashed line to measure the others by."""
+    """A dashed reference line."""
     style = {"color": GREY, "width": 1.5, "dash": "dash"}
     return line(name, [x[0], x[-1]], [y, y], GREY, mode="lines", line=style, hoverinfo="skip")
 

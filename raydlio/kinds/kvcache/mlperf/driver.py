@@ -18,7 +18,7 @@ from raydlio.kinds.kvcache.settings import cache_location
 from raydlio.metrics.progress import Progress
 from raydlio.metrics.usage import MAX_CACHED_SHARE
 from raydlio.results.base import Common, ResultWarning
-from raydlio.results.rules import Finding, verdict_of
+from raydlio.results.rules import RuleFinding, verdict_of
 from raydlio.runner.job import Job
 from raydlio.runner.storage import require_room
 from raydlio.units import format_bytes, format_rate
@@ -42,7 +42,7 @@ class MlperfKvCache(Job[MlperfKvCacheResult]):
         trials: int = 1,
         delay_s: float = 0.0,
         capacity_bytes: int | None = None,
-        findings: Sequence[Finding] = (),
+        findings: Sequence[RuleFinding] = (),
     ) -> None:
         """`findings` are the ways in which the command departs from MLPerf's rules."""
         super().__init__("kvcache", ranks)
@@ -82,7 +82,7 @@ class MlperfKvCache(Job[MlperfKvCacheResult]):
     def measure(self, group: RankGroup) -> None:
         room_bytes = ((self._capacity_bytes or self.least_bytes) - MARKER_BYTES) // self.ranks
         for option in self.options:
-            for _ in range(math.ceil(self.delay_s) if self._parts else 0):  # Ctrl-C ends it soon.
+            for _ in range(math.ceil(self.delay_s) if self._parts else 0):  # Short, for Ctrl-C.
                 step_s = self.delay_s / math.ceil(self.delay_s)
                 group.all(pause, step_s, ranks=[0], stage=Progress("resting between options"))
             for trial in range(self.trials):
@@ -123,7 +123,7 @@ class MlperfKvCache(Job[MlperfKvCacheResult]):
         )
 
     def _new_folder(self, group: RankGroup) -> str:
-        """In place of the last. No host has it cached."""
+        """Replaces the last trial's folder, so that no host has any of it cached."""
         self.clean_up(group)
         self._folder = CacheFolder(self.workspace, self.location)
         self._folder.claim(group, PIECE_BYTES)

@@ -22,7 +22,7 @@ _USERS = (
     ((4096, 16_384), (200, 800), (0.3, 1.5)),
 )
 _CLASS_BOUNDS = (0.15, 0.5)  # Interactive, responsive, and then batch.
-_GOES_ON, _MAX_TURNS = 0.8, 50
+_CONTINUES, _MAX_TURNS = 0.8, 50
 _PREFIX_SHARE, _PREFIX_TOKENS = 0.2, (5, 9, 6)
 _DECODED_BELOW_TOKENS, _DECODE_BATCH = 10_000, 32
 _MEAN_SHARE = 5 / 8  # A request has from a quarter of its user's limit to all of it.
@@ -105,7 +105,10 @@ def turns(option: MlperfOption, rank: int) -> Iterator[Turn]:
         at_s, user = due[0]
         priority, context_limit, output_limit, think = users[user]
         talk, own = talks.get(user), draws[user]
-        if not (talk and option.multi_turn and own.random() < _GOES_ON) or talk.turns >= _MAX_TURNS:
+        if (
+            not (talk and option.multi_turn and own.random() < _CONTINUES)
+            or talk.turns >= _MAX_TURNS
+        ):
             talk = talks[user] = Conversation(f"rank_{rank}/conv_{user}_{round(1000 * at_s)}")
         talk.turns += 1
         context = own.randint(context_limit // 4, context_limit)

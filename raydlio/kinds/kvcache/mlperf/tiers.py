@@ -110,9 +110,9 @@ class Tiers:
                     self._lock.wait(0.1)
                     continue
                 key, _ = self._by_age[tier].popitem(last=False)
-            self._displace(lane, key, self._entries[key])
+            self._evict(lane, key, self._entries[key])
 
-    def _displace(self, lane: Lane, key: str, entry: _Entry) -> None:
+    def _evict(self, lane: Lane, key: str, entry: _Entry) -> None:
         with entry.lock:
             if (tier := entry.tier) == "cpu":
                 self._reserve(lane, "storage", entry.size_bytes)

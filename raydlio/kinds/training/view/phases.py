@@ -33,7 +33,7 @@ def au_verdict(train: DlioFigures) -> Verdict:
     return Verdict("poor", f"{headline} is below the bar{bar}")
 
 
-def phase_figures(train: DlioFigures | None, evaluation: DlioFigures | None) -> list[Figure]:
+def headline_figures(train: DlioFigures | None, evaluation: DlioFigures | None) -> list[Figure]:
     found: list[Figure] = []
     for phase, au, samples in ((train, AU, SAMPLES), (evaluation, EVAL_AU, EVAL_SAMPLES)):
         if not phase:

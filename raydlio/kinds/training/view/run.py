@@ -26,7 +26,7 @@ def view(result: Result) -> View:
     plan, saves = result.plan, result.checkpoint
     model = model_title(result.workload, result.accelerator_type)
     title = heading(model, result.accelerator_type, plan.ranks)
-    figures = phases.phase_figures(result.train, result.eval) + checkpoints.checkpoint_figures(
+    figures = phases.headline_figures(result.train, result.eval) + checkpoints.checkpoint_figures(
         saves
     )
     if latency := result.evidence and result.evidence.latency:

@@ -76,8 +76,8 @@ def training_steps(steps: pa.Table | None) -> pa.Table | None:
 
 
 def _read_rates(result: Result, bins: Bins) -> binning.Floats:
-    """The timeline knows better than the steps when bytes arrived. But it ends with the last whole
-    epoch, and is too coarse for a very short run."""
+    """The timeline records when bytes arrived more exactly than the steps do. But it ends with the
+    last whole epoch, and is too coarse for a very short run."""
     running_s = (bins.measured_s + bins.totals["checkpoint_s"]).mean(0)
     timeline = result.timeline if result.status == "completed" else None
     if timeline and timeline["duration_s"][0].as_py() <= 4 * bins.width:
