@@ -61,7 +61,7 @@ def test_only_raydlios_own_files_go(data, tmp_path):
     assert (done.removed, done.other_files) == (planned.removed, planned.other_files)
     assert tree(data) == before
     assert done.other_files == sum(path.is_file() for path in data.rglob("*")) - 1
-    assert f"content is not:\n  {data}/saves/global_epoch1_step1/real.pt" in clean_summary(done)
+    assert f"these files:\n  {data}/saves/global_epoch1_step1/real.pt" in clean_summary(done)
     assert not raydlio.clean(data).removed
 
 

@@ -72,7 +72,7 @@ def test_the_verdict_is_that_of_the_commands_edition(say, planned, line, categor
 def test_a_mount_that_hangs_is_not_taken_for_a_separate_one(monkeypatch, tmp_path):
     released = threading.Event()
     monkeypatch.setattr(editions, "_LOOKUP_TIMEOUT_S", 0.01)
-    monkeypatch.setattr(editions, "_device", lambda path: released.wait())
+    monkeypatch.setattr(editions, "device_of", lambda path: released.wait())
     found = dict(Edition(version=3, accelerator="b200").filesystem_findings(str(tmp_path), "/r"))
     released.set()
     assert "did not answer" in found["INVALID"]
