@@ -13,8 +13,8 @@ from raydlio.commands.cluster import cluster_down as cluster_down
 from raydlio.commands.cluster import cluster_status as cluster_status
 from raydlio.commands.cluster import cluster_up as cluster_up
 from raydlio.commands.compare import compare as compare
+from raydlio.commands.doctor.checks import Health as Health
 from raydlio.commands.doctor.checks import doctor as doctor
-from raydlio.commands.doctor.health import Health as Health
 from raydlio.commands.report import Report as Report
 from raydlio.commands.report import load_result as load_result
 from raydlio.commands.report import report as report

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from raydlio.config.locations import PathLike, is_object_location, normalize_location
 from raydlio.config.settings import option, verb
+from raydlio.dataset.names import SPLIT_FOLDER
 from raydlio.errors import Interrupted, NotFoundError, RunError
 from raydlio.launch.options import Launch
 from raydlio.metrics.progress import Progress
@@ -25,7 +26,7 @@ from raydlio.workspace.removal import MOST_NAMED
 
 LOOKING = Progress("looking for raydlio's files", unit="files")
 _MOST_SHOWN = 10
-_INNER_FOLDER = re.compile(r"(?<=[^/])/((train|valid)(/\d+)?|global_epoch\d+_step\d+)$")
+_INNER_FOLDER = re.compile(rf"(?<=[^/])/({SPLIT_FOLDER}|global_epoch\d+_step\d+)$")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,7 +44,7 @@ class Cleaned(Document):
     other_files: int
     """How many files are left, since raydlio did not make them or they are results."""
     spared_files: int
-    """Those among them that have a name that raydlio writes there."""
+    """How many of those have a name that raydlio would use there."""
     spared: tuple[str, ...]
     """The first hundred of those."""
     aborted_uploads: int
@@ -76,7 +77,7 @@ def clean(settings: CleanSettings) -> Cleaned:
                     f"Some of raydlio's files are left in {location}: run the same command again."
                 )
             stage = (
-                Progress("checking whose the files are", unit="files")
+                Progress("checking which files raydlio wrote", unit="files")
                 if what_if
                 else cleaning.REMOVING
             )
@@ -143,7 +144,7 @@ def clean_summary(done: Cleaned) -> str:
         verb = "Would abort" if done.what_if else "Aborted"
         lines.append(f"{verb} {counted(done.aborted_uploads, 'unfinished upload')}.")
     if done.spared_files:
-        lines.append("Spared, since the name is one of raydlio's and the content is not:")
+        lines.append("Spared, since raydlio uses these names but did not write these files:")
         lines += [f"  {uri}" for uri in done.spared[:_MOST_SHOWN]]
         if (more := done.spared_files - _MOST_SHOWN) > 0:
             lines.append(f"  and {more:,} more")

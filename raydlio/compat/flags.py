@@ -2,25 +2,28 @@
 
 from __future__ import annotations
 
+import os
 import re
+import shlex
 from argparse import SUPPRESS, Action, Namespace, RawDescriptionHelpFormatter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NoReturn
 
-from raydlio.compat import mpi_params
-from raydlio.compat.mlpstorage.places import DEFAULT_RESULTS
+from raydlio.compat.mlpstorage.places import DEFAULT_RESULTS, fill_from_variables
 from raydlio.config.flags import add_flags, add_json
 from raydlio.config.overrides import parse_params
 from raydlio.config.parser import Parser
+from raydlio.config.parsing.keys import flatten
 from raydlio.config.parsing.values import BadValue, convert
+from raydlio.config.settings import read_value
 from raydlio.config.textfile import read_text
-from raydlio.config.workload_settings import ParamSettings
+from raydlio.config.value_types import HowMany
 from raydlio.config.yamltext import parse_yaml
 from raydlio.errors import ConfigError, UsageError
+from raydlio.kinds.checkpoint.settings import CheckpointSettings
 from raydlio.kinds.training.settings import TrainingSettings
 from raydlio.launch.options import Launch
 from raydlio.output.printing import note
-from raydlio.results.view import flatten
 
 # Accepted and not used, each with the number of its values.
 _UNUSED: dict[tuple[str, ...], int] = {
@@ -42,6 +45,8 @@ _UNUSED: dict[tuple[str, ...], int] = {
     ("--verbose",): 0,
     ("--stream-log-level",): 1,
 }
+
+_MPI_PARAMS = "--mpi-params"  # Flags for mpirun, of which only the variables matter here.
 
 
 class _Unused(Action):
@@ -71,8 +76,8 @@ def new_parser(prog: str, usage: str, description: str) -> Parser:
         allow_abbrev=True,
     )
     parser.set_defaults(unused=[])
-    parser.rewrite = mpi_params.joined
-    parser.add_argument(mpi_params.FLAG, action="append", default=[], help=SUPPRESS)
+    parser.rewrite = _join_mpi_params
+    parser.add_argument(_MPI_PARAMS, action="append", default=[], help=SUPPRESS)
     add_unused(parser, _UNUSED)
     parser.add_argument(
         "--what-if", "--dry-run", action="store_true", help="print the plan and start nothing"
@@ -111,15 +116,17 @@ def add_universal(parser: Parser) -> None:
     add("--allow-invalid-params", "-aip", action="store_true", help=SUPPRESS)
 
 
-def add_benchmark(parser: Parser) -> None:
+def benchmark_parser(prog: str, usage: str, description: str) -> Parser:
+    """With every flag of mlpstorage's training and checkpointing commands."""
+    parser = new_parser(prog, usage, description)
+    shared = ("model", "params", "num_checkpoints_write", "num_checkpoints_read")
+    add_flags(parser, CheckpointSettings, only=shared)
+    # These have mlpstorage's own spellings or meanings.
     add = parser.add_argument
-    add("--model", "-m", help="see `raydlio presets`")
     add("--accelerator-type", "-g", "-at", metavar="TYPE", help="such as h100")
     add("--max-accelerators", "-ma", type=int, metavar="N", help="datasize: the largest run")
     add("--data-dir", "-dd", metavar="D", help="the data is in D/MODEL, unless D ends in a model")
     add("--checkpoint-folder", "-cf", metavar="D", help="the checkpoints go to D/MODEL")
-    add("--num-checkpoints-write", "-ncw", type=int, metavar="N", help="default: 10")
-    add("--num-checkpoints-read", "-ncr", type=int, metavar="N", help="default: 10")
     add("--subset", "--checkpoint-subset", action="store_true", help="run part of the full job")
     add("--deepspeed-zero-level", "-dzl", type=int, metavar="STAGE", help=SUPPRESS)
     add("--o-direct", action="store_true", help="use O_DIRECT, for any format")
@@ -128,8 +135,10 @@ def add_benchmark(parser: Parser) -> None:
         action="store_true",
         help="refuse a run that cannot be CLOSED or OPEN as aimed for; exit 3 below the AU bar",
     )
-    add_flags(parser, ParamSettings)
     parser.set_defaults(params=[])
+    add_universal(parser)
+    add_job(parser)
+    return parser
 
 
 def parse(
@@ -146,22 +155,26 @@ def parse(
     if hasattr(arguments, "params"):
         arguments.params = parse_params(arguments.params)
     if getattr(arguments, "config_file", None):
-        typed = _typed(parser, arguments) if typed_wins else {}
+        typed = _given_on_command_line(parser, arguments) if typed_wins else {}
         _apply_config_file(parser, arguments)
         if "params" in typed:
             typed["params"] = arguments.params | typed["params"]
         vars(arguments).update(typed)
+    if hasattr(arguments, "loops"):  # The command has the flags of `add_universal`.
+        loops = arguments.loops
+        arguments.loops = 1 if loops is None else read_value(HowMany, loops, "--loops")
+        fill_from_variables(arguments)
     # Taken out of the arguments, which are recorded, since it may hold a secret.
     if values := vars(arguments).pop("mpi_params"):
-        arguments.env = [*mpi_params.exports(values), *(getattr(arguments, "env", None) or ())]
-        arguments.unused = [*arguments.unused, f"{mpi_params.FLAG} (except for its variables)"]
+        arguments.env = [*_mpi_variables(values), *(getattr(arguments, "env", None) or ())]
+        arguments.unused = [*arguments.unused, f"{_MPI_PARAMS} (except for its variables)"]
     if unused := list(dict.fromkeys(arguments.unused)):
         note(f"raydlio starts neither MPI nor DLIO, so it ignores {', '.join(unused)}.")
     return arguments, others
 
 
-def _typed(parser: Parser, arguments: Namespace) -> dict[str, Any]:
-    """No flag has a default that can be typed, so these are the values that differ from it."""
+def _given_on_command_line(parser: Parser, arguments: Namespace) -> dict[str, Any]:
+    """A user cannot type any flag's default, so a value that differs from it was typed."""
     return {
         name: value
         for name, value in vars(arguments).items()
@@ -211,8 +224,46 @@ def _apply_setting(
 
 
 def _all_flags() -> set[str]:
-    """One config file serves every command, so each passes over the others' settings."""
-    parser = new_parser("", "", "")
-    for add in (add_benchmark, add_universal, add_job):
-        add(parser)
-    return {*parser._option_string_actions, "--output-dir"}
+    """One config file serves every command, so each ignores the others' settings."""
+    return {*benchmark_parser("", "", "")._option_string_actions, "--output-dir"}
+
+
+def _join_mpi_params(words: Sequence[str]) -> list[str]:
+    """Each value as `--mpi-params=VALUE`, since argparse would take it for a flag."""
+    result, left = [], list(words)
+    while left:
+        word = left.pop(0)
+        if not (left and word.startswith("--mpi-p") and _MPI_PARAMS.startswith(word)):
+            result.append(word)
+            continue
+        result.append(f"{_MPI_PARAMS}={left.pop(0)}")
+        # mlpstorage has also taken several values, as in: --mpi-params "-x A" "-x B"
+        while left and left[0].startswith("-") and " " in left[0].partition("=")[0]:
+            result.append(f"{_MPI_PARAMS}={left.pop(0)}")
+    return result
+
+
+def _mpi_variables(values: Sequence[str]) -> Iterator[str]:
+    """The variables that --mpi-params has mpirun send, each as NAME or NAME=VALUE."""
+    for export in _exports_in([word for value in values for word in _shell_words(value)]):
+        if "=" in export or export in os.environ:
+            yield export
+        else:
+            note(f"{_MPI_PARAMS} names {export}, which is not set in this shell.")
+
+
+def _exports_in(words: Sequence[str]) -> Iterator[str]:
+    left = iter(words)
+    for word in left:
+        name = word.lstrip("-") if word.startswith("-") else ""
+        if name in ("genvlist", "envlist"):
+            yield from filter(None, next(left, "").split(","))
+        elif name in ("x", "genv", "env") and (export := next(left, "")):
+            yield export if name == "x" or "=" in export else f"{export}={next(left, '')}"
+
+
+def _shell_words(value: str) -> list[str]:
+    try:
+        return shlex.split(value)
+    except ValueError:  # An open quote. mlpstorage takes any value.
+        return value.split()

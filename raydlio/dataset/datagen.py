@@ -19,19 +19,13 @@ from raydlio.dataset.manifest import COMPLETE_KEY, KEY, Manifest
 from raydlio.dataset.own.read_only import require_writable
 from raydlio.dataset.recipe import DatasetRecipe
 from raydlio.dataset.settings import DatasetSettings
-from raydlio.dataset.size import require_modest_spread
-from raydlio.errors import (
-    DatasetError,
-    Interrupted,
-    RaydlioError,
-    RunError,
-    StorageError,
-)
+from raydlio.dataset.size import generated_bytes, require_modest_spread
+from raydlio.errors import DatasetError, Interrupted, RaydlioError, RunError, StorageError
 from raydlio.launch.options import Launch
 from raydlio.metrics.progress import Progress
 from raydlio.rank.workspace import remove_files
 from raydlio.runner.ephemeral import ephemeral_data
-from raydlio.runner.session import session
+from raydlio.runner.session import Session, session
 from raydlio.runner.storage import free_room, hosts_not_sharing, require_room, share_capabilities
 from raydlio.runner.workspace import Workspace
 from raydlio.units import counted, format_bytes, format_rate, format_seconds
@@ -52,9 +46,9 @@ class Generated:
     data_dir: str
     files: int
     files_written: int
-    """The others were there already."""
+    """The other files existed already."""
     found_files: int
-    """Those among the others that raydlio did not write. They stay the user's."""
+    """Existing files that raydlio did not write, and so never replaces or removes."""
     bytes_written: int
     duration_s: float
     bytes_per_s: float
@@ -80,12 +74,19 @@ def datagen(settings: DatagenSettings) -> Generated:
     require_writable(workload, location)
     ranks = settings.ranks(settings.num_processes, "--num-processes", default_processes(settings))
     try:
-        with session(settings, workload) as current, current.start_ranks(ranks) as group:
-            if warning := ephemeral_data(location):
-                current.observer.note(f"warning: {warning.message}")
-            return generate(group, workload, location, overwrite=overwrite)
+        with session(settings, workload) as current:
+            return generate_in(current, ranks, workload, location, overwrite=overwrite)
     except Interrupted:
         raise Interrupted(f"interrupted. {_RESTART if overwrite else _RESUME}") from None
+
+
+def generate_in(
+    current: Session, ranks: int, workload: Workload, location: str, *, overwrite: bool
+) -> Generated:
+    if warning := ephemeral_data(location):
+        current.observer.note(f"warning: {warning.message}")
+    with current.start_ranks(ranks) as group:
+        return generate(group, workload, location, overwrite=overwrite)
 
 
 def generate(
@@ -101,11 +102,11 @@ def generate(
     group.all(tasks.set_up, workload, location, stage=Progress("checking the folder"))
     share_capabilities(group, location)
     with (workspace or Workspace("datagen")).releasing(group) as held:
-        generating = _Generating(group, held, workload, location, overwrite)
-        return generating.found_whole() or generating.write()
+        generating = _Generation(group, held, workload, location, overwrite)
+        return generating.if_complete() or generating.write()
 
 
-class _Generating:
+class _Generation:
     def __init__(
         self,
         group: RankGroup,
@@ -119,7 +120,7 @@ class _Generating:
         self._files = workload.dataset.num_files_train + workload.dataset.num_files_eval
         self._looking = Progress("looking for existing files", total=self._files, unit="files")
 
-    def found_whole(self) -> Generated | None:
+    def if_complete(self) -> Generated | None:
         """This only reads, so jobs that generate their data can share a finished dataset."""
         if self._overwrite or not (records := self._claim(self._workspace.share)):
             return None
@@ -194,20 +195,22 @@ class _Generating:
     def _survey_with_room(
         self, target: tasks.TargetFolder, others: list[LeaseRecord]
     ) -> tasks.WorkToDo:
-        """The dataset of `others` stays unless the new one will fit in its place."""
+        """Checks the free space before the old dataset, that of `others`, is deleted."""
         group, location, old_bytes = self._group, self._location, 0
         if others and not target.empty and free_room(group, location)[0] is not None:
             stage = Progress("measuring the old dataset", unit="files")
             old_bytes = sum(group.all(tasks.remove_old, location, others, True, stage=stage))
         if self._files > _QUICK_SURVEY_FILES:
-            _require_room_by_estimate(group, location, self._files, old_bytes)
+            _require_room_by_estimate(
+                group, location, self._files, generated_bytes(self._workload), old_bytes
+            )
         survey = self._survey(target)
         needed_bytes = survey.bytes_to_write - (old_bytes or survey.bytes_replaced)
         _require_room(group, location, needed_bytes, survey.files_to_write if target.empty else 0)
         return survey
 
     def _remove(self, records: list[LeaseRecord]) -> None:
-        """All ranks share the files. One then removes what is left: folders, and the records."""
+        """The ranks divide the files among them. One then removes the folders and the records."""
         group, location = self._group, self._location
         group.first(remove_files, location, DatasetRecipe, records, [KEY, COMPLETE_KEY])
         stage = Progress("removing the old dataset", unit="files")
@@ -229,11 +232,10 @@ class _Generating:
 
 
 def _require_room_by_estimate(
-    group: RankGroup, location: str, files: int, old_bytes: int = 0
+    group: RankGroup, location: str, files: int, all_bytes: int, old_bytes: int
 ) -> None:
     """Refuses what clearly cannot fit, in a time that does not depend on the number of files."""
     free_bytes, free_files = free_room(group, location)
-    all_bytes = group.first(tasks.estimate)
     if free_bytes is None or (all_bytes <= free_bytes and files <= (free_files or files)):
         return
     there, there_bytes = group.first(tasks.present, stage="looking for existing files")

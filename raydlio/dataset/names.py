@@ -10,6 +10,8 @@ from raydlio.config.workload import Workload
 
 Split = Literal["train", "valid"]
 SPLITS: tuple[Split, ...] = ("train", "valid")
+SPLIT_FOLDER = rf"({'|'.join(SPLITS)})(/\d+)?"
+"""A pattern for the folders that hold the files, below the dataset's own."""
 
 
 @dataclass(frozen=True)
@@ -53,7 +55,7 @@ class Names:
 
 @dataclass(frozen=True)
 class EveryNth:
-    """Some of the names, as a value that stays small on its way to a rank."""
+    """The names at these indices, in a form that is cheap to send to a rank."""
 
     names: Names
     indices: range

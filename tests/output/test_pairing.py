@@ -193,7 +193,7 @@ def test_report_lists_a_tree_and_filters_it(tmp_path, capsys):
     ("cause", "said"),
     [
         ("storage_bandwidth", "Too slow for: KV cache"),
-        ("unknown", "Fell short, perhaps on the clients: KV cache"),
+        ("unknown", "Fell short, but the storage was not shown to be the cause: KV cache"),
     ],
 )
 def test_a_suite_blames_the_storage_only_on_evidence(cause, said):

@@ -7,12 +7,13 @@ from dataclasses import replace
 from itertools import chain
 
 from raydlio.compat.dlio.result import DlioResult, load_dlio
+from raydlio.config.parsing.keys import flatten
 from raydlio.kinds.checkpoint import view as checkpoints
 from raydlio.kinds.training.view import binning, phases, step_charts
 from raydlio.kinds.training.view.summary import heading
 from raydlio.output.html import plotting as plot
 from raydlio.results.kinds import Kind, with_warnings
-from raydlio.results.view import Chart, View, flatten
+from raydlio.results.view import Chart, View
 from raydlio.units import MIB
 
 _NO_DIAGNOSIS = "These are DLIO's own figures. It records too little for a diagnosis."
@@ -21,7 +22,7 @@ _NO_DIAGNOSIS = "These are DLIO's own figures. It records too little for a diagn
 def view(result: DlioResult) -> View:
     settings, train, saves = flatten(result.workload), result.train, result.checkpoint
     model = str(settings.get("model.name", ""))
-    figures = phases.phase_figures(train, result.eval) + checkpoints.checkpoint_figures(saves)
+    figures = phases.headline_figures(train, result.eval) + checkpoints.checkpoint_figures(saves)
     if train and train.au_percent is not None:
         verdict, series = phases.au_verdict(train), ("DLIO", model)
     else:

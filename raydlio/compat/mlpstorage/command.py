@@ -4,24 +4,24 @@ from __future__ import annotations
 
 from argparse import Namespace
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from raydlio.compat import flags
-from raydlio.compat.dlio.folder import Filing, MlpstorageCall
+from raydlio.compat.dlio.folder import FolderLayout, MlpstorageCall
 from raydlio.compat.execution import execute, preview
 from raydlio.compat.mlpstorage import places
-from raydlio.compat.mlpstorage.datasize import named_host_count
-from raydlio.compat.mlpstorage.datasize_command import show_checkpoint_size, show_dataset_size
+from raydlio.compat.mlpstorage.datasize import (
+    named_host_count,
+    show_checkpoint_size,
+    show_dataset_size,
+)
 from raydlio.compat.mlpstorage.rules import Edition
-from raydlio.compat.mlpstorage.verbs import MODES, refuse_lacking
+from raydlio.compat.mlpstorage.verbs import MODES, CommandWords, refuse_lacking
 from raydlio.compat.request import ToolRequest
 from raydlio.config.flags import given_flags
 from raydlio.config.locations import NULL, checkpoint_location, data_location
 from raydlio.config.parser import Parser, verb_first
 from raydlio.config.presets import is_mlperf, presets
-from raydlio.config.settings import read_value
-from raydlio.config.value_types import HowMany
 from raydlio.config.workload import Workload
 from raydlio.dataset.files import default_processes
 from raydlio.errors import UsageError
@@ -31,6 +31,7 @@ from raydlio.launch.options import Launch
 from raydlio.output.printing import note
 from raydlio.results.rules import Category
 from raydlio.runner.hosts import stated_memory_bytes
+from raydlio.runner.settings import RunSettings
 
 VERBS = {
     "training": ("datasize", "datagen", "run", "configview"),
@@ -49,29 +50,18 @@ The flags that only MPI and DLIO need are accepted and ignored."""
 _NOT_RECORDED = ("env", "params", "unused", "address")
 
 
-@dataclass(frozen=True, kw_only=True)
-class Command:
-    mode: str | None
-    """None in v2."""
-    benchmark: str
-    verb: str
-    protocol: str | None
-
-
 def main(first: str, words: Sequence[str]) -> int:
     if first in MODES and "kvcache" in verb_first(words)[:1]:
         from raydlio.compat.mlpstorage import kvcache_command
 
         return kvcache_command.main(first, verb_first(words)[1:])
     command, arguments = read_command(first, words)
-    if command.verb == "datasize" and command.benchmark == "training":
-        _forget_too_few_hosts(arguments)
+    if command.verb == "datasize" and command.is_training:
+        _drop_hosts_if_too_few(arguments)
     request = translate(command, arguments)
     if command.verb == "datasize":
-        if command.benchmark == "training":
-            show_dataset_size(request, command.mode, command.protocol, arguments)
-        else:
-            show_checkpoint_size(request, command.mode, command.protocol, arguments)
+        show_size = show_dataset_size if command.is_training else show_checkpoint_size
+        show_size(request, command, arguments)
         return 0
     if command.verb == "configview" or arguments.what_if:
         preview(request, arguments.json, with_config=command.verb == "configview")
@@ -79,19 +69,13 @@ def main(first: str, words: Sequence[str]) -> int:
     return execute(request, arguments.json, loops=arguments.loops, strict=arguments.strict)
 
 
-def read_command(first: str, words: Sequence[str]) -> tuple[Command, Namespace]:
+def read_command(first: str, words: Sequence[str]) -> tuple[CommandWords, Namespace]:
     mode = first if first in MODES else None
     if mode and words:
         refuse_lacking(words[0])  # Before its flags, which are unknown here.
     usage = _V3_USAGE if mode else f"%(prog)s {'|'.join(VERBS[first])} --model MODEL [FLAGS]"
-    parser = flags.new_parser(first, usage, _DESCRIPTION)
-    for add in (flags.add_benchmark, flags.add_universal, flags.add_job):
-        add(parser)
+    parser = flags.benchmark_parser(first, usage, _DESCRIPTION)
     arguments, rest = flags.parse(parser, words, typed_wins=bool(mode))
-    arguments.loops = (
-        1 if arguments.loops is None else read_value(HowMany, arguments.loops, "--loops")
-    )
-    places.fill_from_variables(arguments)
     benchmark = _choice(parser, rest, tuple(VERBS)) if mode else first
     verbs = VERBS[benchmark]
     if mode and len(rest) > 1 and rest[0] not in verbs and rest[1] not in _PROTOCOLS:
@@ -112,15 +96,15 @@ def read_command(first: str, words: Sequence[str]) -> tuple[Command, Namespace]:
         arguments.accelerator_type = _V3_ACCELERATOR
         if verb == "run":
             note(f"v3 wants --accelerator-type, so the run is recorded as {_V3_ACCELERATOR}.")
-    return Command(mode=mode, benchmark=benchmark, verb=verb, protocol=protocol), arguments
+    return CommandWords(mode=mode, benchmark=benchmark, verb=verb, protocol=protocol), arguments
 
 
-def translate(command: Command, arguments: Namespace) -> ToolRequest:
+def translate(command: CommandWords, arguments: Namespace) -> ToolRequest:
     preset = _preset(command, arguments)
-    model, options = str(preset.preset_name), given_flags(arguments, Launch)
-    settings = _storage_settings(command, arguments)
+    model, launch = str(preset.preset_name), RunSettings(**given_flags(arguments, Launch))
+    settings = _storage_defaults(command, arguments)
     workload = preset.override(settings).override(arguments.params)
-    workload = workload.override(_own_settings(command, arguments, workload))
+    workload = workload.override(_overriding_settings(command, arguments, workload))
     if command.benchmark == "checkpointing":
         workload = CheckpointSettings(
             workload,
@@ -134,9 +118,9 @@ def translate(command: Command, arguments: Namespace) -> ToolRequest:
     recorded |= {"mode": command.mode, "program": command.benchmark, "command": command.verb}
     return ToolRequest(
         workload=workload,
-        ranks=_ranks(command, arguments, Launch(**options), workload),
-        options=options,
-        filing=Filing(
+        ranks=_ranks(command, arguments, launch, workload),
+        launch=launch,
+        layout=FolderLayout(
             parent=places.results_parent(
                 arguments, command.mode, command.benchmark, model, command.verb
             ),
@@ -147,14 +131,15 @@ def translate(command: Command, arguments: Namespace) -> ToolRequest:
         ),
         host_memory_gib=arguments.client_host_memory_in_gb,
         overwrite=arguments.overwrite,
-        required=_required(command, arguments),
-        edition=_edition(command, arguments, workload),
+        required=_required_category(command, arguments),
+        edition=_edition(command, arguments, launch, workload),
     )
 
 
-def _edition(command: Command, arguments: Namespace, workload: Workload) -> Edition:
-    hosts = named_host_count(Launch(**given_flags(arguments, Launch)))
-    is_training = command.benchmark == "training"
+def _edition(
+    command: CommandWords, arguments: Namespace, launch: Launch, workload: Workload
+) -> Edition:
+    hosts = named_host_count(launch)
     return Edition(
         version=3 if command.mode else 2,
         accelerator=workload.accelerator or (arguments.accelerator_type or "").strip().lower(),
@@ -162,7 +147,7 @@ def _edition(command: Command, arguments: Namespace, workload: Workload) -> Edit
         declares_subset=workload.checkpoint.mode == "subset",
         stated_memory_bytes=stated_memory_bytes(arguments.client_host_memory_in_gb, hosts) or 0,
         skips_filesystem_gate=arguments.skip_fs_separation_gate,
-        tested_folder=arguments.data_dir if is_training else arguments.checkpoint_folder,
+        tested_folder=arguments.data_dir if command.is_training else arguments.checkpoint_folder,
         results_folder=arguments.results_dir,
     )
 
@@ -175,13 +160,13 @@ def _choice(parser: Parser, words: list[str], choices: Sequence[str]) -> str:
     return word
 
 
-def _preset(command: Command, arguments: Namespace) -> Workload:
+def _preset(command: CommandWords, arguments: Namespace) -> Workload:
     # v3 names an accelerator for checkpoints too, but only the rules use it.
     is_unused = command.mode and command.benchmark == "checkpointing"
     preset = Workload.preset(arguments.model, None if is_unused else arguments.accelerator_type)
     is_published = is_mlperf(str(preset.preset_name))
-    if preset.workflow.train != (command.benchmark == "training") or not is_published:
-        kind = "training" if command.benchmark == "training" else "checkpoint"
+    if preset.workflow.train != command.is_training or not is_published:
+        kind = "training" if command.is_training else "checkpoint"
         models = dict.fromkeys(
             each.model for each in presets() if each.kind == kind and each.mlperf
         )
@@ -193,14 +178,14 @@ def _preset(command: Command, arguments: Namespace) -> Workload:
         return preset
     if command.verb in ("datasize", "run"):
         raise UsageError("--accelerator-type is missing", "See `raydlio presets` for the types.")
-    # The other verbs need name none, and v3's dataset is that of its own accelerators.
+    # The other verbs need no accelerator, but v3's dataset is that of a v3 accelerator.
     types = [each.accelerator for each in presets() if each.model == preset.preset_name]
     is_v3 = command.mode and _V3_ACCELERATOR in types
     return Workload.preset(arguments.model, _V3_ACCELERATOR if is_v3 else preset.accelerator)
 
 
-def _storage_settings(command: Command, arguments: Namespace) -> dict[str, str]:
-    """Those that the user's parameters may replace."""
+def _storage_defaults(command: CommandWords, arguments: Namespace) -> dict[str, str]:
+    """Workload keys that --params may override."""
     if command.protocol != "object":
         return {"storage.storage_type": "direct_fs"} if arguments.o_direct else {}
     if arguments.o_direct:
@@ -208,8 +193,10 @@ def _storage_settings(command: Command, arguments: Namespace) -> dict[str, str]:
     return places.object_settings(arguments)
 
 
-def _own_settings(command: Command, arguments: Namespace, workload: Workload) -> dict[str, Any]:
-    """Those that replace the user's parameters."""
+def _overriding_settings(
+    command: CommandWords, arguments: Namespace, workload: Workload
+) -> dict[str, Any]:
+    """Workload keys that override --params."""
     model, folder = str(workload.preset_name), arguments.checkpoint_folder
     settings: dict[str, Any] = {}
     if command.benchmark == "checkpointing":
@@ -240,17 +227,20 @@ def _own_settings(command: Command, arguments: Namespace, workload: Workload) ->
     return settings
 
 
-def _check_protocol(command: Command, workload: Workload) -> None:
+def _check_protocol(command: CommandWords, workload: Workload) -> None:
     """A run must not quietly measure another kind of storage than its command names."""
-    training = command.benchmark == "training"
-    folder = workload.dataset.data_folder if training else workload.checkpoint.checkpoint_folder
+    folder = (
+        workload.dataset.data_folder
+        if command.is_training
+        else workload.checkpoint.checkpoint_folder
+    )
     has_bucket = "://" in folder or "storage.storage_root" in workload.overrides
     if command.protocol == "object" and not has_bucket:
         raise UsageError(
             "`object` needs a bucket, and BUCKET is not set",
             "Put BUCKET=NAME in .env or export it, or give the location as s3://bucket/prefix.",
         )
-    location = data_location(workload) if training else checkpoint_location(workload)
+    location = data_location(workload) if command.is_training else checkpoint_location(workload)
     if command.protocol == "file" and location.is_object:
         raise UsageError(f"the command says `file`, but {location.uri} is not one", "Say `object`.")
     # mlpstorage's own way to send `object` to a filesystem is STORAGE_URI_SCHEME.
@@ -258,14 +248,14 @@ def _check_protocol(command: Command, workload: Workload) -> None:
     if command.protocol == "object" and not (
         location.is_object or location.uri == NULL or is_meant
     ):
-        flag = "--data-dir" if training else "--checkpoint-folder"
+        flag = "--data-dir" if command.is_training else "--checkpoint-folder"
         raise UsageError(
             f"the command says `object`, but {flag} gives {location.uri}, on a filesystem",
             "Say `file`, or give a prefix in the bucket, with no slash in front.",
         )
 
 
-def _ranks(command: Command, arguments: Namespace, launch: Launch, workload: Workload) -> int:
+def _ranks(command: CommandWords, arguments: Namespace, launch: Launch, workload: Workload) -> int:
     names = ["num_accelerators", "max_accelerators", "num_processes"]
     default = None
     if command.benchmark == "checkpointing":
@@ -279,7 +269,7 @@ def _ranks(command: Command, arguments: Namespace, launch: Launch, workload: Wor
     return launch.ranks(asked, f"--{own.replace('_', '-')}", default)
 
 
-def _forget_too_few_hosts(arguments: Namespace) -> None:
+def _drop_hosts_if_too_few(arguments: Namespace) -> None:
     """Given the memory, mlpstorage sizes for --num-client-hosts, whichever hosts are named."""
     if arguments.client_host_memory_in_gb and arguments.num_client_hosts and arguments.hosts:
         launch = Launch(hosts=arguments.hosts)
@@ -287,7 +277,7 @@ def _forget_too_few_hosts(arguments: Namespace) -> None:
             arguments.hosts = None
 
 
-def _required(command: Command, arguments: Namespace) -> Category:
+def _required_category(command: CommandWords, arguments: Namespace) -> Category:
     if not arguments.strict:
         return "INVALID"
     if command.mode == "closed" or arguments.closed:

@@ -6,27 +6,86 @@ import csv
 import io
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from raydlio.compat.dlio.files import stated
+from raydlio.compat import flags
+from raydlio.compat.dlio.files import drop_unset
 from raydlio.compat.dlio.metrics import dlio_metric
 from raydlio.compat.dlio.result import DlioResult
-from raydlio.compat.mlpstorage.aggregate import aggregate_checkpointing, aggregate_training
-from raydlio.config.environment import Environment
+from raydlio.compat.mlpstorage import places
+from raydlio.compat.mlpstorage.aggregate import (
+    aggregate_checkpointing,
+    aggregate_training,
+    figure_lines,
+)
+from raydlio.config.environment import Environment, collect_environment
+from raydlio.config.flags import add_flags, add_json
 from raydlio.config.locations import is_object_location, normalize_location
+from raydlio.config.parsing.keys import flatten
 from raydlio.errors import UsageError
 from raydlio.kinds.checkpoint.result import CheckpointResult
 from raydlio.kinds.training.result import Result
+from raydlio.launch.options import Launch
+from raydlio.output.printing import note, show
 from raydlio.results.files import Saved, find_saved
 from raydlio.results.loading import load
+from raydlio.results.rules import CATEGORIES, DISCLAIMER
 from raydlio.results.storage_process import StorageProcess
 from raydlio.storage.registry import open_storage
 from raydlio.units import GIB
 
+_DESCRIPTION = """\
+List the runs below --results-dir by category, and write results.json and results.csv.
+`raydlio report` makes a page with charts."""
+
 _SYSTEM = re.compile(r".*/(?:closed|open|whatif)/[^/]+/results/([^/]+)/(?:training|checkpointing)/")
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+
+
+def main(words: Sequence[str]) -> int:
+    parser = flags.new_parser("reports", "%(prog)s reportgen [FLAGS]", _DESCRIPTION)
+    parser.add_argument("--output-dir", metavar="D", help="default: --results-dir")
+    flags.add_universal(parser)
+    add_flags(parser, Launch, hidden=True)
+    add_json(parser)
+    arguments, rest = flags.parse(parser, words)
+    if rest != ["reportgen"]:
+        parser.error("expected reportgen")
+    report = reportgen(
+        places.results_root(arguments),
+        arguments.output_dir,
+        collect_environment(exports=arguments.env or (), env_file=arguments.env_file),
+        system=arguments.systemname,
+        write=not arguments.what_if,
+    )
+    for reason in report.skipped:
+        note(f"left out: {reason}")
+    lines = [f"The categories are {DISCLAIMER}."]
+    for category in (*CATEGORIES, None):
+        if runs := [run for run in report.runs if run["category"] == category]:
+            lines += ["", f"{category} Report" if category else "Run by DLIO, and not judged"]
+            lines += [line for run in runs for line in _run_lines(run)]
+    for each in report.workloads:
+        categories = ", ".join(dict.fromkeys(each["categories"]))
+        lines += ["", f"Aggregate of {each['folder']} ({categories})"]
+        lines += list(figure_lines(each["figures"])) or [
+            "  None: training takes six finished runs, and checkpointing one or two."
+        ]
+    lines += [f"Wrote {path}" for path in report.files]
+    show(report, "\n".join(lines), arguments.json)
+    return 0
+
+
+def _run_lines(run: dict[str, Any]) -> Iterator[str]:
+    yield f"  RunID: {run['run_id']}"
+    yield f"    {run['benchmark_type']}, {run['model']}: {run['status']}"
+    yield from (f"    {issue}" for issue in run["issues"])
+    for name, value in run["metrics"].items():
+        values = value if isinstance(value, list) else [value]
+        texts = (f"{each:,.2f}" if isinstance(each, float) else str(each) for each in values)
+        yield f"    - {name}: {', '.join(texts)}"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,19 +118,12 @@ def reportgen(
             except UsageError as error:
                 skipped.append(error.message)
         if not runs:
-            raise UsageError(
-                "\n".join(
-                    [
-                        f"{results_dir} holds no run{f' of {system}' if system else ''} to report",
-                        *skipped,
-                    ]
-                ),
-                "Give the --results-dir of the runs.",
-            )
+            problem = f"{results_dir} holds no run{f' of {system}' if system else ''} to report"
+            raise UsageError("\n".join([problem, *skipped]), "Give the --results-dir of the runs.")
         workloads = list(_workloads(runs))
         texts = {
             (target, "results.json"): json.dumps(runs, indent=2),
-            (target, "results.csv"): csv_text(runs),
+            (target, "results.csv"): runs_csv(runs),
         }
         for each in workloads if output_dir is None else ():
             texts[each["folder"], "results.json"] = json.dumps([each], indent=2)
@@ -86,7 +138,7 @@ def reportgen(
 
 
 def _workloads(runs: list[dict[str, Any]]) -> Iterator[dict[str, Any]]:
-    """Not those with a run of mlpstorage's own, whose results.json is mlpstorage's to write."""
+    """Skips folders with a run by mlpstorage itself, which writes their results.json."""
     by_folder: dict[str, list[dict[str, Any]]] = {}
     for run in runs:
         if _SYSTEM.match(run["run_id"]):
@@ -104,7 +156,7 @@ def _workloads(runs: list[dict[str, Any]]) -> Iterator[dict[str, Any]]:
 
 
 def _run(saved: Saved) -> Iterator[dict[str, Any]]:
-    """Nothing for a search. A run of DLIO's own has its figures, and no verdict."""
+    """The result's row, or none for a search. A run by DLIO itself has no verdict."""
     result = load(saved, tables=False)
     if isinstance(result, DlioResult):
         summary = saved.read_json(saved.name) or {}
@@ -116,7 +168,7 @@ def _run(saved: Saved) -> Iterator[dict[str, Any]]:
         metrics = json.loads(json.dumps(metrics), parse_constant=lambda _: None)
     elif isinstance(result, Result | CheckpointResult):
         training, ranks = isinstance(result, Result), result.plan.ranks
-        metrics = dlio_metric(result.to_dict()) if result.status == "completed" else {}
+        metrics = dlio_metric(result)
         memory_bytes = sum(host.mlperf_memory_bytes for host in result.hosts)
         cores, accelerator = sum(host.cpus for host in result.hosts), result.accelerator_type
         category, issues = result.rules.category, list(result.rules.reasons)
@@ -132,7 +184,7 @@ def _run(saved: Saved) -> Iterator[dict[str, Any]]:
         "status": result.status,
         "category": category,
         "issues": issues,
-        "parameters": stated(result.workload),
+        "parameters": drop_unset(result.workload),
         "system_info": {"total_memory_bytes": memory_bytes, "total_cores": cores},
         "metrics": metrics,
     }
@@ -143,8 +195,8 @@ def _total(by_host: Any) -> float:
     return sum(value for value in values if isinstance(value, int | float))
 
 
-def csv_text(runs: list[dict[str, Any]]) -> str:
-    rows = [dict(_cells(run)) for run in runs]
+def runs_csv(runs: list[dict[str, Any]]) -> str:
+    rows = [{name: _cell(value) for name, value in flatten(run).items()} for run in runs]
     text = io.StringIO()
     writer = csv.DictWriter(text, sorted({name for row in rows for name in row}))
     writer.writeheader()
@@ -152,11 +204,6 @@ def csv_text(runs: list[dict[str, Any]]) -> str:
     return text.getvalue()
 
 
-def _cells(section: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for name, value in section.items():
-        if isinstance(value, Mapping):
-            yield from _cells(value, f"{prefix}{name}.")
-        elif isinstance(value, str) and value.lstrip(" ").startswith(_FORMULA_STARTS):
-            yield prefix + name, f"'{value}"  # A spreadsheet would run it.
-        else:
-            yield prefix + name, value
+def _cell(value: Any) -> Any:
+    is_formula = isinstance(value, str) and value.lstrip(" ").startswith(_FORMULA_STARTS)
+    return f"'{value}" if is_formula else value  # A spreadsheet would run it.

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 from raydlio.config.locations import NULL, PathLike, data_location
 from raydlio.config.masking import MASK
+from raydlio.config.parsing.keys import flatten
 from raydlio.config.settings import option, verb
 from raydlio.config.value_types import HowMany
 from raydlio.config.workload import Workload
@@ -20,14 +21,19 @@ from raydlio.config.workload_settings import StepSettings
 from raydlio.dataset.listing import SAMPLE_FILES
 from raydlio.dataset.own.globs import split_glob
 from raydlio.dataset.own.read_only import no_advice_to_write
-from raydlio.dataset.own.report import Inspection, SplitSize, Spread, size_text
+from raydlio.dataset.own.report import (
+    Inspection,
+    SplitSize,
+    Spread,
+    assumptions,
+    layout_warnings,
+    size_text,
+)
 from raydlio.dataset.own.sampling import DatasetSurvey, SampledSplit, survey
-from raydlio.dataset.own.trouble import assumptions, layout_warnings
 from raydlio.errors import DatasetError, UsageError
 from raydlio.launch.cluster.discovery import cluster
 from raydlio.launch.options import Launch
 from raydlio.metrics.progress import Observer, Progress
-from raydlio.results.view import flatten
 from raydlio.runner.session import session
 from raydlio.storage.base import join_key
 from raydlio.storage.registry import storage_class
@@ -169,9 +175,8 @@ def _is_given(workload: Workload, key: str) -> bool:
 def _size(split: SampledSplit) -> SplitSize:
     sample, scale = split.sample, split.files / (len(split.sample) or 1)
     samples, size_bytes = sum(f.samples for f in sample), sum(f.size_bytes for f in sample)
-    if (
-        len(sample) > 1 and not split.errors
-    ):  # The last shard is often short, and stands for itself.
+    if len(sample) > 1 and not split.errors:
+        # The last shard is often short, so it is counted once and not scaled up.
         last, scale = sample[-1], (split.files - 1) / (len(sample) - 1)
         samples = last.samples + round(scale * (samples - last.samples))
         size_bytes = last.size_bytes + round(scale * (size_bytes - last.size_bytes))

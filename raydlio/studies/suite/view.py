@@ -69,7 +69,9 @@ def _verdict(result: Suite) -> Verdict:
         starved = [part.name for part in poor if part.diagnosis and part.diagnosis.blames_storage]
         unclear = [part.name for part in poor if part.name not in starved]
         said = [f"Too slow for: {', '.join(starved)}"] * bool(starved)
-        said += [f"Fell short, perhaps on the clients: {', '.join(unclear)}"] * bool(unclear)
+        said += [
+            f"Fell short, but the storage was not shown to be the cause: {', '.join(unclear)}"
+        ] * bool(unclear)
         return Verdict("poor", ". ".join(said))
     headline = f"Serves {'all ' * (len(done) > 1)}{counted(len(done), 'workload')}"
     if doubtful := [part.name for part in done if card_of(part).trust == "Low"]:

@@ -6,10 +6,11 @@ import heapq
 import random
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from raydlio.kinds.kvcache.models import MODELS
 
+Generation = Literal["none", "fast", "realistic"]
 GENERATION_S = {"none": 0.0, "fast": 0.002, "realistic": 0.030}
 """For each output token."""
 LONGEST_TOKENS = 25_000
@@ -21,14 +22,14 @@ _USERS = (
     ((4096, 16_384), (200, 800), (0.3, 1.5)),
 )
 _CLASS_BOUNDS = (0.15, 0.5)  # Interactive, responsive, and then batch.
-_GOES_ON, _MAX_TURNS = 0.8, 50
+_CONTINUES, _MAX_TURNS = 0.8, 50
 _PREFIX_SHARE, _PREFIX_TOKENS = 0.2, (5, 9, 6)
 _DECODED_BELOW_TOKENS, _DECODE_BATCH = 10_000, 32
 _MEAN_SHARE = 5 / 8  # A request has from a quarter of its user's limit to all of it.
 
 
 @dataclass(frozen=True, kw_only=True)
-class Option:
+class MlperfOption:
     number: int
     model: str
     users: int
@@ -56,9 +57,11 @@ class Option:
 
 
 OPTIONS = (
-    Option(number=1, model="llama3.1-8b", users=200, cpu_memory_gib=0, writes_at_once=16),
-    Option(number=2, model="llama3.1-8b", users=100, cpu_memory_gib=4, writes_at_once=16),
-    Option(number=3, model="llama3.1-70b-instruct", users=70, cpu_memory_gib=0, writes_at_once=4),
+    MlperfOption(number=1, model="llama3.1-8b", users=200, cpu_memory_gib=0, writes_at_once=16),
+    MlperfOption(number=2, model="llama3.1-8b", users=100, cpu_memory_gib=4, writes_at_once=16),
+    MlperfOption(
+        number=3, model="llama3.1-70b-instruct", users=70, cpu_memory_gib=0, writes_at_once=4
+    ),
 )
 
 
@@ -86,7 +89,7 @@ class Turn(NamedTuple):
     """Prefixes are never stored, so that look-up is always a miss."""
 
 
-def turns(option: Option, rank: int) -> Iterator[Turn]:
+def turns(option: MlperfOption, rank: int) -> Iterator[Turn]:
     """In order of arrival, without end. A user does not wait for an answer."""
     draw, users = random.Random(option.seed + rank), []
     for _ in range(option.users):
@@ -102,7 +105,10 @@ def turns(option: Option, rank: int) -> Iterator[Turn]:
         at_s, user = due[0]
         priority, context_limit, output_limit, think = users[user]
         talk, own = talks.get(user), draws[user]
-        if not (talk and option.multi_turn and own.random() < _GOES_ON) or talk.turns >= _MAX_TURNS:
+        if (
+            not (talk and option.multi_turn and own.random() < _CONTINUES)
+            or talk.turns >= _MAX_TURNS
+        ):
             talk = talks[user] = Conversation(f"rank_{rank}/conv_{user}_{round(1000 * at_s)}")
         talk.turns += 1
         context = own.randint(context_limit // 4, context_limit)

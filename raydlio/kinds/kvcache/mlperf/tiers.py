@@ -10,7 +10,7 @@ from time import perf_counter
 
 import numpy as np
 
-from raydlio.kinds.kvcache.mlperf.pattern import Option
+from raydlio.kinds.kvcache.mlperf.pattern import MlperfOption
 from raydlio.kinds.kvcache.recipe import CacheContent
 from raydlio.kinds.kvcache.workers import Workers
 from raydlio.storage.base import Lane, Storage
@@ -31,7 +31,9 @@ class _Entry:
 
 
 class Tiers:
-    def __init__(self, storage: Storage, option: Option, room_bytes: int, workers: Workers) -> None:
+    def __init__(
+        self, storage: Storage, option: MlperfOption, room_bytes: int, workers: Workers
+    ) -> None:
         self._storage, self._room_bytes, self._workers = storage, room_bytes, workers
         self._content = CacheContent(storage, PIECE_BYTES)
         self._memory_bytes = option.cpu_memory_gib * GIB
@@ -108,9 +110,9 @@ class Tiers:
                     self._lock.wait(0.1)
                     continue
                 key, _ = self._by_age[tier].popitem(last=False)
-            self._displace(lane, key, self._entries[key])
+            self._evict(lane, key, self._entries[key])
 
-    def _displace(self, lane: Lane, key: str, entry: _Entry) -> None:
+    def _evict(self, lane: Lane, key: str, entry: _Entry) -> None:
         with entry.lock:
             if (tier := entry.tier) == "cpu":
                 self._reserve(lane, "storage", entry.size_bytes)

@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from raydlio.kinds.training.modified import model_title
+from raydlio.config.parsing.keys import flatten
 from raydlio.kinds.training.search_result import MaxSearch, Sweep, TrainingSearch, TrainingTrial
-from raydlio.output.html.scaling import Point, scaling_charts
+from raydlio.kinds.training.view.summary import model_title
+from raydlio.output.html.overview import Point, scaling_charts
 from raydlio.output.trials import trials_view, with_answer
 from raydlio.results.figures import (
     AU,
@@ -19,7 +20,7 @@ from raydlio.results.figures import (
     Figure,
 )
 from raydlio.results.kinds import Kind
-from raydlio.results.view import View, flatten, setting_text
+from raydlio.results.view import View, setting_text
 from raydlio.units import counted, format_rate
 
 ACCELERATORS = "num_accelerators"

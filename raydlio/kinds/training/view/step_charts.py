@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from raydlio.kinds.training.figures import DlioFigures
+from raydlio.kinds.training.figures import DlioFigures, rows_of
 from raydlio.kinds.training.result import Result
 from raydlio.kinds.training.view import binning
 from raydlio.kinds.training.view.binning import Bins, ratio
@@ -72,14 +72,12 @@ def epoch_charts(figures: DlioFigures) -> Iterator[Chart]:
 
 
 def training_steps(steps: pa.Table | None) -> pa.Table | None:
-    import pyarrow.compute as pc
-
-    return steps and steps.filter(pc.field("phase") == "train")
+    return steps and rows_of(steps, "train")
 
 
 def _read_rates(result: Result, bins: Bins) -> binning.Floats:
-    """The timeline knows better than the steps when bytes arrived. But it ends with the last whole
-    epoch, and is too coarse for a very short run."""
+    """The timeline records when bytes arrived more exactly than the steps do. But it ends with the
+    last whole epoch, and is too coarse for a very short run."""
     running_s = (bins.measured_s + bins.totals["checkpoint_s"]).mean(0)
     timeline = result.timeline if result.status == "completed" else None
     if timeline and timeline["duration_s"][0].as_py() <= 4 * bins.width:
