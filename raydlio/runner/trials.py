@@ -71,7 +71,7 @@ class Sweeper(Generic[RunSettingsT, ResultT]):
         new_job: Callable[[RunSettingsT], Job[ResultT]],
         trial_seconds: float | None,
     ) -> None:
-        """`settings` are the first trial's, without any swept workload keys."""
+        """`settings` are the first trial's."""
         self._new_job = new_job
         if trial_seconds is not None:
             raise UsageError(

@@ -29,6 +29,7 @@ def test_sweeps_are_read_as_people_write_them():
         ("run -na 1 --sweep batch_sise=1,2", "Did you mean batch_size"),
         ("run -na 1 --sweep label=a,b", "the same for all trials"),
         ("run -na 1 --sweep dataset.data_folder=a,b", "no effect beside --data-dir"),
+        ("run --sweep num-accelerators=1 accelerators=2", "two spellings"),
         ("find-max -na 2", "Bound it with --max-accelerators"),
         ("run -na 1 --trial-seconds 3", "goes with --sweep"),
         ("find-max --max-accelerators 0", "--max-accelerators must be at least 1"),

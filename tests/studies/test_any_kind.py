@@ -53,6 +53,12 @@ def test_a_swept_key_wins_over_the_setting_that_is_short_for_it():
     assert [each.plan.batch_size for each in trials_of(done)] == [1, 2]
 
 
+def test_a_sweeps_workload_is_that_of_its_best_trial():
+    given = {"data_dir": "null://", "num_accelerators": 1, "trial_seconds": 0.01, "probe": False}
+    done = raydlio.sweep(tiny(), {"step_time": [0.2, 0.002]}, steps=6, params={"metric.au": 0.01}, **given)
+    assert (done.best, done.workload["train"]["computation_time"]) == (1, 0.002)
+
+
 def test_training_is_swept_over_the_hosts():
     given = {"data_dir": "null://", "trial_seconds": 0.01, "probe": False}
     done = raydlio.sweep(tiny(), {"num_client_hosts": [1, 2]}, accelerators_per_host=1, **given)

@@ -88,12 +88,12 @@ def named_host_count(launch: Launch) -> int:
 
 def _ask_hosts(launch: Launch, ranks: int, hosts: tuple[HostPlan, ...]) -> list[int]:
     """One rank on each host that the run would use, however many ranks the run has."""
-    names = [host.name for host in launch.named_hosts]
+    logins = {host.name: host.login for host in launch.named_hosts}
     is_known = launch.names_each_host
     count = len(hosts) if is_known else launch.hosts_wanted(ranks)
     asking = replace(
         launch,
-        hosts=[host.name for host in hosts] if is_known else names,
+        hosts=[logins[host.name] for host in hosts] if is_known else list(logins.values()),
         hostfile=None,
         num_client_hosts=count,
         accelerators_per_host=None,

@@ -130,6 +130,7 @@ class TrainingSweeper(Sweeper[TrainingSettings, Result]):
     ) -> None:
         self._settings, self._seconds = settings, trial_seconds or TRIAL_SECONDS
         self._cursor = Cursor()
+        self._settings_of: dict[str, TrainingSettings] = {}
 
     def job(self, settings: TrainingSettings, swept: Mapping[str, Any]) -> TrialRun:
         if settings.loader is not None:
@@ -145,6 +146,7 @@ class TrainingSweeper(Sweeper[TrainingSettings, Result]):
                     f"{key} has no effect beside --data-dir, so every trial would read one place",
                     "Leave out --data-dir, or sweep data_dir.",
                 )
+        self._settings_of[describe_settings(swept)] = settings
         workload, hosts = _for_trials(settings.chosen), settings.planned_hosts()
         return _trial_run(settings, workload, hosts, self._seconds, self._cursor)
 
@@ -154,19 +156,23 @@ class TrainingSweeper(Sweeper[TrainingSettings, Result]):
     def record(
         self, fields: RecordFields, kind: str, keys: Sequence[str], done: Sequence[Tried[Result]]
     ) -> Sweep:
-        shared = _search_fields(self._settings, _for_trials(self._settings.chosen), done)
-        sweep = Sweep(**fields, **shared, keys=tuple(keys))
-        if sweep.status != "completed":
-            return sweep
-        index = best_trial(done, list(map(_sustained_samples_per_s, sweep.trials)))
-        best = sweep.trials[index]
+        """Its workload and its place are those of the best trial, once there is one."""
+
+        def of(settings: TrainingSettings) -> Sweep:
+            shared = _search_fields(settings, _for_trials(settings.chosen), done)
+            return Sweep(**fields, **shared, keys=tuple(keys))
+
+        if fields["status"] != "completed":
+            return of(self._settings)
+        index = best_trial(done, [_sustained_samples_per_s(_trial(each)) for each in done])
+        best = _trial(done[index])
         lead = "The best trial that meets the bar"
         summary = (
             f"{lead if best.passed else 'No trial meets the bar; the best'} has "
             f"{describe_settings(best.settings)}: AU {best.au_percent:.2f}%, "
             f"{best.samples_per_s:,.1f} samples/s."
         )
-        return replace(sweep, summary=summary, best=index)
+        return replace(of(self._settings_of[describe_settings(best.settings)]), summary=summary, best=index)
 
 
 def _for_trials(workload: Workload) -> Workload:

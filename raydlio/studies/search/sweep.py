@@ -48,7 +48,10 @@ class Sweeping(Study[Search]):
         """`given` are the keywords that all trials share, and `values` the lists of the others."""
         self._kind, self._given, self._stack = kind, given, stack
         self._completed: dict[Any, dict[str, Any]] = {}
-        combinations = _combinations({_setting_named(kind, k): v for k, v in values.items()})
+        lists = {_setting_named(kind, key): each for key, each in values.items()}
+        if len(lists) < len(values):
+            raise UsageError("one setting is swept under two spellings", "Give all its values once.")
+        combinations = _combinations(lists)
         seconds = SearchSettings(trial_seconds=trial_seconds).trial_seconds
         self._sweeper = kind.sweeper(self._settings(combinations[0]), kind.job, seconds)
         self._trials = [self._trial(each) for each in combinations]
