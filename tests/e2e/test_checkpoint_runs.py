@@ -90,6 +90,8 @@ def test_training_saves_on_schedule_and_reports_the_cost(cluster, tmp_path, sche
 
 
 def test_a_checkpoint_folder_that_training_would_not_use_says_so(raydlio_cli):
-    done = raydlio_cli("run", "-m", "unet3d", "-dd", "null://", "-cf", "saved")
+    done = raydlio_cli(
+        "run", "-m", "unet3d", "-dd", "null://", "-cf", "saved", "-na", 1, "--what-if"
+    )
+    assert done.status == 0
     assert "--checkpoint-folder does nothing without" in done.stderr
-    assert "--num-accelerators is missing" in done.stderr  # So no cluster was started.

@@ -33,9 +33,9 @@ def test_ranks_are_spread_or_fill_each_host(options, expected):
     [
         ({"num_client_hosts": 2, "accelerators_per_host": 2}, "5 ranks do not fit on 2 hosts of 2"),
         ({"accelerators_per_host": 0}, "--accelerators-per-host must be at least 1"),
-        ({"num_client_hosts": 1.5}, "--num-client-hosts is 1.5"),
+        ({"num_client_hosts": 1.5}, "--num-client-hosts must be a whole number"),
         ({"retries": -1}, "--retries must be at least 0"),
-        ({"startup_timeout": "600"}, "--startup-timeout is '600'"),
+        ({"startup_timeout": "soon"}, "--startup-timeout must be a number of seconds"),
         ({"node_selector": "pool"}, "'pool', which is no label"),
         ({"node_selector": ""}, "no label"),
         ({"node_selector": "a=b c"}, "no label"),

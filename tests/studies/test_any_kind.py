@@ -55,7 +55,9 @@ def test_a_swept_key_wins_over_the_setting_that_is_short_for_it():
 
 def test_a_sweeps_workload_is_that_of_its_best_trial():
     given = {"data_dir": "null://", "num_accelerators": 1, "trial_seconds": 0.01, "probe": False}
-    done = raydlio.sweep(tiny(), {"step_time": [0.2, 0.002]}, steps=6, params={"metric.au": 0.01}, **given)
+    done = raydlio.sweep(
+        tiny(), {"step_time": [0.2, 0.002]}, steps=6, params={"metric.au": 0.01}, **given
+    )
     assert (done.best, done.workload["train"]["computation_time"]) == (1, 0.002)
 
 

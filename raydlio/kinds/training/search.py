@@ -172,7 +172,9 @@ class TrainingSweeper(Sweeper[TrainingSettings, Result]):
             f"{describe_settings(best.settings)}: AU {best.au_percent:.2f}%, "
             f"{best.samples_per_s:,.1f} samples/s."
         )
-        return replace(of(self._settings_of[describe_settings(best.settings)]), summary=summary, best=index)
+        return replace(
+            of(self._settings_of[describe_settings(best.settings)]), summary=summary, best=index
+        )
 
 
 def _for_trials(workload: Workload) -> Workload:

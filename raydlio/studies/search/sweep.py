@@ -50,7 +50,9 @@ class Sweeping(Study[Search]):
         self._completed: dict[Any, dict[str, Any]] = {}
         lists = {_setting_named(kind, key): each for key, each in values.items()}
         if len(lists) < len(values):
-            raise UsageError("one setting is swept under two spellings", "Give all its values once.")
+            raise UsageError(
+                "one setting is swept under two spellings", "Give all its values once."
+            )
         combinations = _combinations(lists)
         seconds = SearchSettings(trial_seconds=trial_seconds).trial_seconds
         self._sweeper = kind.sweeper(self._settings(combinations[0]), kind.job, seconds)
