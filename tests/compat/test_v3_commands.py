@@ -10,6 +10,7 @@ from raydlio import Workload
 from raydlio.compat.mlpstorage import rules as editions
 from raydlio.compat.mlpstorage.command import read_command
 from raydlio.compat.mlpstorage.rules import Edition
+from raydlio.errors import UsageError
 
 T = "closed training unet3d run file -at b200 -na 1 -cm 1 -dd d"
 C = "closed checkpointing llama3-8b run"
@@ -158,6 +159,15 @@ def test_checkpoints_are_where_the_command_says(say, planned, monkeypatch):
 def test_datasize_counts_hosts_that_get_no_rank(say, hosts):
     size = say(f"training datasize -m unet3d -g h100 -ma 1 {hosts} -cm 256 --json").json
     assert size["num_files_train"] == 5 * 3 * 256 * 2**30 // 146_600_628
+
+
+def test_datasize_asks_each_host_under_its_login(say, monkeypatch):
+    def refuse(launch):
+        raise UsageError(" ".join(host.login for host in launch.named_hosts))
+
+    monkeypatch.setattr("raydlio.compat.mlpstorage.datasize.session", refuse)
+    said = say("training datasize -m unet3d -g h100 -ma 2 -s bench@a b").stderr
+    assert "error: bench@a b\n" in said
 
 
 def test_datasize_says_what_would_make_its_run_invalid(say):

@@ -43,7 +43,7 @@ def run_job(request: ProgramRequest, launch: Launch) -> Execution:
     notes = launch.progress if isinstance(launch.progress, Observer) else NotesOnly()
     for text in request.placement.notes:
         notes.note(text)
-    exports = _resolved_exports(launch.env, launch.env_file, notes.note)
+    exports = resolved_exports(launch.env, launch.env_file, notes.note)
     choice = HostChoice(request, replace(launch, env=exports))
     with status_requests() as status_is_wanted, session(choice.launch) as current:
         try:
@@ -230,7 +230,7 @@ def _search_paths() -> dict[str, list[str]]:
     return {name: os.environ[name].split(":") for name in _SEARCH_PATHS if name in os.environ}
 
 
-def _resolved_exports(
+def resolved_exports(
     exports: Sequence[str] | Mapping[str, str],
     env_file: str | os.PathLike[str] | None,
     note: Callable[[str], None],

@@ -5,7 +5,7 @@ import subprocess
 import pytest
 
 from raydlio.cli.main import main
-from  import resolved_exports
+from raydlio.mpi.driver.job import resolved_exports
 from tests.support.mpirun_lines import hosts_of, read
 
 
