@@ -7,6 +7,8 @@ import tomllib
 from importlib import import_module
 from pathlib import Path
 
+import pytest
+
 import raydlio
 
 PACKAGE = Path(raydlio.__file__).parent
@@ -18,11 +20,16 @@ ENTRY_POINT_GROUPS = {
 }
 
 
+@pytest.fixture(scope="module")
 def sources():
-    """Each module's name and nodes."""
+    """Each module's name, and its strings, calls and loops."""
+    found = []
     for path in sorted(PACKAGE.rglob("*.py")):
         parts = path.relative_to(PACKAGE.parent).with_suffix("").parts
-        yield ".".join(parts), list(ast.walk(ast.parse(path.read_text())))
+        nodes = ast.walk(ast.parse(path.read_text()))
+        kept = [node for node in nodes if isinstance(node, ast.Constant | ast.Call | ast.For)]
+        found.append((".".join(parts), kept))
+    return found
 
 
 def strings(nodes):
@@ -48,10 +55,10 @@ def assert_resolved(found, at_least):
     assert [(where, path) for where, path in found if not resolves(path)] == []
 
 
-def test_paths_that_begin_with_the_package():
+def test_paths_that_begin_with_the_package(sources):
     found = [
         (module, path)
-        for module, nodes in sources()
+        for module, nodes in sources
         for text in strings(nodes)
         for path in ABSOLUTE.findall(text)
         if path not in ENTRY_POINT_GROUPS
@@ -59,13 +66,13 @@ def test_paths_that_begin_with_the_package():
     assert_resolved(found, at_least=10)
 
 
-def test_modules_that_are_named_in_strings_lie_on_a_lower_floor_too():
+def test_modules_that_are_named_in_strings_lie_on_a_lower_floor_too(sources):
     """import-linter sees only import statements."""
     layers = tomllib.loads(PYPROJECT.read_text())["tool"]["importlinter"]["contracts"][0]["layers"]
     depth = {name: number for number, each in enumerate(layers) for name in each.split(" | ")}
     upwards = {
         (module, path)
-        for module, nodes in sources()
+        for module, nodes in sources
         for text in strings(nodes)
         for path in ABSOLUTE.findall(text)
         if path not in ENTRY_POINT_GROUPS
@@ -75,9 +82,9 @@ def test_modules_that_are_named_in_strings_lie_on_a_lower_floor_too():
     assert upwards == {("raydlio.results.base", "raydlio.output.notebook")}
 
 
-def test_modules_that_are_imported_by_name_or_from_a_list():
+def test_modules_that_are_imported_by_name_or_from_a_list(sources):
     found = []
-    for module, nodes in sources():
+    for module, nodes in sources:
         found += [(module, name) for name in strings(imported_arguments(nodes))]
         for loop in (node for node in nodes if isinstance(node, ast.For)):
             if ast.unparse(loop.target) in map(ast.unparse, imported_arguments(ast.walk(loop))):
@@ -89,10 +96,10 @@ def test_modules_that_are_imported_by_name_or_from_a_list():
     assert_resolved(found, at_least=10)
 
 
-def test_registries_of_classes_beside_them():
+def test_registries_of_classes_beside_them(sources):
     found = [
         (module, text if text.startswith("raydlio.") else f"{module.rpartition('.')[0]}.{text}")
-        for module, nodes in sources()
+        for module, nodes in sources
         for text in strings(nodes)
         if RELATIVE_ENTRY_POINT.fullmatch(text)
     ]
