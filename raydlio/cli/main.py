@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import contextlib
+import gc
 import os
 import signal
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from raydlio.cli.parser import build_parser
 from raydlio.config.parser import verb_first
@@ -30,7 +31,8 @@ def _run(argv: Sequence[str] | None) -> int:
     try:
         with contextlib.ExitStack() as until_exit:
             until_exit.callback(printing.flush)  # Also after --help, which exits by itself.
-            parser = build_parser(next(iter(verb_first(words)), ""))
+            with _without_collection() if argv is None else contextlib.nullcontext():
+                parser = build_parser(next(iter(verb_first(words)), ""))
             arguments = parser.parse_words(words)
             if not hasattr(arguments, "handler"):
                 parser.print_help(sys.stderr)
@@ -49,3 +51,14 @@ def _run(argv: Sequence[str] | None) -> int:
         return Interrupted.exit_status
     except BrokenPipeError:  # As in `raydlio presets | head`.
         return 128 + signal.SIGPIPE
+
+
+@contextlib.contextmanager
+def _without_collection() -> Iterator[None]:
+    """For imports. What they create stays, so searching it for garbage only slows the start."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
