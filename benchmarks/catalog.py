@@ -8,6 +8,8 @@ process has imported counts in the memory and the forks that some of them measur
 import inspect
 import pkgutil
 
+from benchmarks.common.options import Refused
+
 BENCHMARKS = {
     "barrier": "barrier:measure",
     "barrier_hosts": "barrier_hosts:measure",
@@ -44,7 +46,10 @@ BENCHMARKS = {
 
 
 def load(name):
-    return pkgutil.resolve_name(f"benchmarks.{BENCHMARKS[name]}")
+    try:
+        return pkgutil.resolve_name(f"benchmarks.{BENCHMARKS[name]}")
+    except ModuleNotFoundError as error:
+        raise Refused(f"{name} needs {error.name}: run `pip install -e '.[dev]'`") from None
 
 
 def description(name):

@@ -97,7 +97,7 @@ def command_section(name, parser, kinds):
     if name == "plan":
         yield "It takes `--kind`, and the settings of that kind's command."
     elif name == "find-max":
-        yield "It takes `--kind`, `--repeat`, `--strict`, and the settings of that kind's command."
+        yield "It takes `--kind` and that kind's settings, `--what-if`, `--repeat` and `--strict`."
         for kind in (kind for kind in kinds.values() if kind.load):
             model, usual = kind.load.model, kind.settings.options()
             own = [each for key, each in model.options().items() if key not in usual]

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar, Unpack, overload
 
 import raydlio
+from raydlio.api.checking import require_function
 from raydlio.api.keywords import VerbKeywords
 from raydlio.config.workload import Workload
 from raydlio.launch.signals import before_exit
@@ -152,6 +153,7 @@ def start(
     """
     only_checkpoints = workload and workload.only_checkpoints
     verb: Callable[..., Any] = job or (raydlio.checkpoint if only_checkpoints else raydlio.run)
+    require_function(verb, "start")
     if not isinstance(progress := arguments.get("progress"), Observer):
         progress = Lines() if progress else Observer()
     observer = arguments["progress"] = _Latest(progress)

@@ -27,6 +27,11 @@ def checked(verb: Callable[..., Any]) -> Callable[..., Any]:
     return call
 
 
+def require_function(verb: object, caller: str) -> None:
+    if not callable(verb):
+        raise UsageError(f"{caller}() needs a function", "Give one such as raydlio.kvcache.")
+
+
 def _check(verb: Callable[..., Any], arguments: Collection[Any], keywords: Collection[str]) -> None:
     name, signature = verb.__name__, inspect.signature(verb)
     hint, known = f"See help(raydlio.{name}).", _keywords_of(verb)

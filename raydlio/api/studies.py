@@ -8,15 +8,17 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack
-from typing import TYPE_CHECKING, Any, ParamSpec, Unpack, cast, overload
+from typing import TYPE_CHECKING, Any, Literal, ParamSpec, Unpack, cast, overload
 
+from raydlio.api.checking import require_function
 from raydlio.api.keywords import Keywords
 from raydlio.config.locations import PathLike
 from raydlio.config.settings import read_value
 from raydlio.config.value_types import HowMany
 from raydlio.config.workload import Workload
+from raydlio.errors import UsageError
 from raydlio.results.base import Record
-from raydlio.results.search import LimitSearch, Search
+from raydlio.results.search import LimitSearch, LoadSearch, Search, SettingSweep
 from raydlio.runner.benchmark import JobPlan, choose_benchmark, settings_for
 from raydlio.runner.run import Work
 from raydlio.runner.session import Session
@@ -36,6 +38,14 @@ if TYPE_CHECKING:
 Arguments = ParamSpec("Arguments")
 
 
+@overload
+def plan(
+    workload: Workload, *, kind: str | None = None, **keywords: Unpack[Keywords]
+) -> Plan | CheckpointPlan: ...
+@overload
+def plan(
+    workload: None = None, *, kind: str | None = None, **keywords: Unpack[Keywords]
+) -> Plan | CheckpointPlan | KvCachePlan | ModelLoadPlan | JobPlan: ...
 def plan(
     workload: Workload | None = None, *, kind: str | None = None, **keywords: Unpack[Keywords]
 ) -> Plan | CheckpointPlan | KvCachePlan | ModelLoadPlan | JobPlan:
@@ -53,6 +63,8 @@ def find_max(
     workload: Workload | None = None, *, kind: None = None, **keywords: Unpack[Keywords]
 ) -> MaxSearch: ...
 @overload
+def find_max(*, kind: Literal["model-load"], **keywords: Unpack[Keywords]) -> LoadSearch: ...
+@overload
 def find_max(
     workload: Workload | None = None, *, kind: str, **keywords: Unpack[Keywords]
 ) -> LimitSearch: ...
@@ -61,6 +73,7 @@ def find_max(
 ) -> MaxSearch | LimitSearch:
     """Search for the highest load that meets the bar, in short trials on one cluster.
 
+    It takes the keywords of the kind's own function, such as `run`, and of `raydlio find-max`.
     No trial begins that would end after about `max_seconds`. The answer is then a lower bound.
     Raises as `run` does; an error's `result` is the search so far.
     """
@@ -89,6 +102,14 @@ def sweep(
     workload: Workload | None = None,
     settings: Mapping[str, Iterable[Any]] | None = None,
     *,
+    kind: Literal["checkpoint", "kvcache", "model-load"],
+    **keywords: Unpack[Keywords],
+) -> SettingSweep: ...
+@overload
+def sweep(
+    workload: Workload | None = None,
+    settings: Mapping[str, Iterable[Any]] | None = None,
+    *,
     kind: str,
     **keywords: Unpack[Keywords],
 ) -> Search: ...
@@ -104,6 +125,8 @@ def sweep(
 
     Raises as `run` does; an error's `result` is the sweep so far.
     """
+    if not isinstance(settings or {}, Mapping):
+        raise UsageError("sweep() needs a dict of settings", 'Give one such as {"seed": [1, 2]}.')
     trial_seconds = keywords.pop("trial_seconds", None)
     given = {"workload": workload, **keywords}
     with ExitStack() as stack:
@@ -122,6 +145,7 @@ def repeat(
 
     The first run that fails ends all, and raises as `run` does.
     """
+    require_function(verb, "repeat")
     times = read_value(HowMany, times, "--repeat")
     return Repeating(times, lambda: _Call(verb, arguments, keywords)).run()
 

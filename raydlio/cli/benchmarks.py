@@ -23,7 +23,8 @@ if TYPE_CHECKING:
 
 class KindFlag(Settings, group="kind"):
     kind: str | None = option(
-        "the kind of benchmark (default: the one that the other flags describe)", default=None
+        "a kind, by its name or its command (default: the one that the other flags describe)",
+        default=None,
     )
 
 
@@ -31,12 +32,12 @@ class PlanFlag(Settings, group="what to do"):
     what_if: bool = option("print the plan and start nothing", default=False)
 
 
-class RepeatFlags(Settings, group="what to do"):
+class RepeatFlags(PlanFlag, group="what to do"):
     repeat: HowMany | None = option("run N times, for a mean and its 95% interval", default=None)
     strict: bool = option("exit with 3 if the result falls short of its bar", default=False)
 
 
-class RunFlags(RepeatFlags, PlanFlag, group="what to do"):
+class RunFlags(RepeatFlags, group="what to do"):
     sweep: list[str] | None = option(
         "run a trial for each value of a setting, such as num_client_hosts, or of a workload key",
         default=None,
@@ -80,7 +81,7 @@ def _run(kind: Benchmark[Any, Any], arguments: Namespace) -> int:
         return _sweep(kind, given, flags, arguments.json)
     settings = settings_for(kind, given)
     if flags.what_if:
-        _show_plan(kind.planned(settings), arguments.json)
+        _show_plan(kind.planned(settings), arguments.json, flags.repeat)
         return 0
     with ExitStack() as stack:
         new_run = partial(kind.new_run, kind.completed(settings, stack))
@@ -105,6 +106,8 @@ def _measure(
     flags: RepeatFlags,
     as_json: bool,
 ) -> int:
+    from raydlio.results.kinds import view_of
+
     if flags.repeat is None:
         results = [show_result(new_work().run, as_json)]
     else:
@@ -113,11 +116,13 @@ def _measure(
         repeating = Repeating(flags.repeat, new_work)
         show_result(repeating.run, as_json)
         results = repeating.results
-    return BELOW_THE_BAR if flags.strict and not all(map(meets_bar, results)) else 0
+    if short := [view_of(each) for each in results if flags.strict and not meets_bar(each)]:
+        note(f"--strict fails this: {short[0].shortfall or short[0].verdict.headline}")
+    return BELOW_THE_BAR if short else 0
 
 
-def _show_plan(planned: Planned, as_json: bool) -> None:
-    for text in planned.notes:
+def _show_plan(planned: Planned, as_json: bool, repeat: int | None = None) -> None:
+    for text in (*planned.notes, *([f"--repeat would run this {repeat} times."] if repeat else [])):
         note(text)
     show(planned.plan, planned.text, as_json)
 
@@ -151,6 +156,9 @@ def _find_max(parser: Parser) -> Handler:
         kind = choose_benchmark(given, arguments.kind, searching=True)
         with ExitStack() as stack:
             settings = kind.completed(settings_for(kind, given, searching=True), stack)
+            if flags.what_if:
+                _show_plan(FindMax(kind, settings).planned(), arguments.json, flags.repeat)
+                return 0
             return _measure(partial(FindMax, kind, settings), is_not_poor, flags, arguments.json)
 
     return find_max

@@ -45,8 +45,11 @@ def command_parsers(root: Parser) -> dict[str, Parser]:
 def _commands(first_word: str | None) -> list[Command]:
     if first_word in COMMANDS:
         return [COMMANDS[first_word]]
-    kinds = (each for each in benchmarks.kind_commands(first_word) if each.name not in COMMANDS)
-    return sorted([*kinds, *COMMANDS.values()], key=lambda each: each.name)
+    commands = dict(COMMANDS)
+    for each in benchmarks.kind_commands(first_word):
+        if commands.setdefault(each.name, each) is not each:
+            printing.note(f"a kind gets no command, since `{each.name}` is taken. Give it a verb.")
+    return sorted(commands.values(), key=lambda each: each.name)
 
 
 def _parser_keywords(each: Command) -> dict[str, Any]:

@@ -76,6 +76,8 @@ def load_result(
     hold the store's credentials, as for a run. `expect`, such as `raydlio.Result`, refuses any
     other kind, and tells an editor the result's fields.
     """
+    if not isinstance(expect, type):
+        raise UsageError(f"expect is {expect!r}", "Give a result's class, such as raydlio.Result.")
     with open_store(env, env_file) as store:
         result = load(only_result(path, store))
     if not isinstance(result, expect):
@@ -110,6 +112,7 @@ def report(
     notes: list[str] = []
     with open_store(env, env_file) as store:
         found = [entry for each in given for entry in _entries(each, store, notes)]
+        notes[:] = dict.fromkeys(notes)
         entries = list({entry.result.results_path: entry for entry in found}.values())
         if label is not None or kind is not None:
             entries = _chosen(entries, label, kind)

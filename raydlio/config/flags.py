@@ -34,9 +34,10 @@ def add_flags(
         keywords |= {"help": SUPPRESS} if hidden else {}
         if first.is_positional:
             action = parser.add_argument(first.name, **keywords)
-        else:
-            group = _group(parser, first.group)
-            action = group.add_argument(*first.flags, dest=first.name, **keywords)
+        elif free := [flag for flag in first.flags if flag not in parser._option_string_actions]:
+            action = _group(parser, first.group).add_argument(*free, dest=first.name, **keywords)
+        else:  # Another kind's setting has its flags.
+            continue
         vars(action)["option"] = first
 
 

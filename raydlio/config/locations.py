@@ -53,6 +53,8 @@ def checkpoint_location(workload: Workload, folder: PathLike | None = None) -> L
 
 
 def normalize_location(text: PathLike) -> str:
+    if not isinstance(text, str | os.PathLike):
+        raise ConfigError(f"The location is of type {type(text).__name__}", _FORMS)
     text = os.fspath(text).strip()
     if not text:
         raise ConfigError("The location is empty", _FORMS)

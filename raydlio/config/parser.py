@@ -7,6 +7,7 @@ import difflib
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn, cast
 
+from raydlio.config.settings import ALIKE
 from raydlio.errors import UsageError
 
 Handler = Callable[[argparse.Namespace], int | None]
@@ -34,8 +35,10 @@ class Parser(argparse.ArgumentParser):
         if unknown:
             parser: Parser = getattr(arguments, "parser", self)
             word = unknown[0].partition("=")[0]  # What follows might be a secret.
-            near = difflib.get_close_matches(word, parser._option_string_actions, 1)
-            parser.error(f"unknown argument {word}{f'; did you mean {near[0]}?' if near else ''}")
+            flags = {flag.lstrip("-"): flag for flag in parser._option_string_actions}
+            near = difflib.get_close_matches(word.lstrip("-"), flags, 1, ALIKE)
+            guess = f"; did you mean {flags[near[0]]}?" if near else ""
+            parser.error(f"unknown argument {word}{guess}")
         return cast(argparse.Namespace, arguments)
 
 

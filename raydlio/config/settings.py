@@ -24,6 +24,9 @@ Keywords = ParamSpec("Keywords")
 SettingsT = TypeVar("SettingsT", bound="Settings")
 Value = TypeVar("Value")
 
+ALIKE = 0.7
+"""How close a name must be to be suggested. At difflib's own 0.6, `repeat` is taken for `rate`."""
+
 _DECLARED: dict[type, dict[str, Option]] = {}
 
 
@@ -69,11 +72,11 @@ class Option:
         classes = tuple(typing.get_origin(each) or each for each in self.types)
         if Sequence in classes and isinstance(value, list | tuple):
             return [str(each) for each in value]
-        if Any in classes or isinstance(value, classes):
+        if Any in classes or (isinstance(value, classes) and not isinstance(value, bytes)):
             return value
         if str in classes and isinstance(value, Real) and not isinstance(value, bool):
             return str(value)  # As YAML reads `name: 7`.
-        wanted = "text" if str in classes else f"a {classes[0].__name__}"
+        wanted = "text" if {str, Sequence} & {*classes} else f"of type {classes[0].__name__}"
         raise SettingError(self.name, f"{self.label} must be {wanted}, not {shown(value)}")
 
 
@@ -171,7 +174,7 @@ class Settings:
 
 def nearest(name: str, known: Collection[str]) -> str:
     """The hint for a name that is none of these."""
-    near = difflib.get_close_matches(name, known, 1)
+    near = difflib.get_close_matches(name, known, 1, ALIKE)
     return f"Did you mean {near[0]}?" if near else f"It takes: {', '.join(known)}."
 
 
@@ -219,16 +222,21 @@ def _declared(cls: type[Settings]) -> dict[str, Option]:
     return _DECLARED.setdefault(cls, found)
 
 
-def _option_of(field: dataclasses.Field[Any], hint: Any, group: str) -> Option:
-    stated, name = field.metadata, field.name.replace("_", "-")
+def flags_of(field: dataclasses.Field[Any]) -> tuple[str, ...]:
+    name = field.name.replace("_", "-")
     own_flag = f"--no-{name}" if field.default is True else f"--{name}"
+    return tuple(field.metadata.get("flags", "--*").replace("--*", own_flag).split())
+
+
+def _option_of(field: dataclasses.Field[Any], hint: Any, group: str) -> Option:
+    stated = field.metadata
     return Option(
         name=field.name,
         hint=hint,
         default=field.default if field.default_factory is MISSING else field.default_factory,
         help=stated.get("help", field.name.replace("_", " ")),
         group=group,
-        flags=tuple(stated.get("flags", "--*").replace("--*", own_flag).split()),
+        flags=flags_of(field),
         is_positional=not field.kw_only,
         is_shared=stated.get("shared", False),
         key=stated.get("key", ""),

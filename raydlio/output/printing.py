@@ -13,7 +13,7 @@ from collections.abc import Callable
 from shutil import get_terminal_size
 from typing import TYPE_CHECKING, Any, TextIO, TypeVar
 
-from raydlio.errors import Interrupted, RaydlioError, RunError
+from raydlio.errors import Interrupted, RaydlioError
 from raydlio.output.text import printable, wrapped
 
 if TYPE_CHECKING:
@@ -61,10 +61,10 @@ def show_result(job: Callable[[], Value], as_json: bool) -> Value:
 
     try:
         result = job()
-    except (RunError, Interrupted) as ending:
-        if ending.result is not None:
+    except (Exception, Interrupted) as ending:
+        if (partial := getattr(ending, "result", None)) is not None:
             with while_failing():
-                show(ending.result, summary(ending.result), as_json)
+                show(partial, summary(partial), as_json)
         raise
     show(result, summary(result), as_json)
     return result

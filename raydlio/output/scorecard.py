@@ -43,6 +43,7 @@ _CAUTIONS = {
     "page_cache": "the clients' memory served reads",
     "cache_unknown": "the clients' cache could not be checked",
     "shrunk": "samples were shrunk to fit the budget",
+    "unsized": "its data, of unknown size, may fit in the storage's own cache",
     "scaled": "the model was scaled down",
     "short_run": "the runs were short",
     "client_bound": "the clients' CPUs were busy",

@@ -35,6 +35,8 @@ class RankContext:
     """What one task leaves for the next, by its class."""
 
     def open_storage(self, location: str, options: StorageOptions | None = None) -> Storage:
+        if not self.activity.lanes:  # So that a stall names the storage, whatever the task.
+            self.activity.root = location
         deadline_s = _DEADLINE_SHARE * self.stall_timeout_s
         cores = limits.cores_per_rank(self.local_ranks)
         options = replace(

@@ -51,6 +51,10 @@ def quantity_of(key: str) -> Quantity:
     return KNOWN.get(key) or Quantity(key, key, "{:,.4g}".format, None)
 
 
+def _three_digits(value: float) -> str:
+    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+
+
 PERCENT, RATE = ("%", 1.0), ("MiB/s", float(MIB))
 
 MAX_ACCELERATORS = Quantity(
@@ -64,7 +68,7 @@ READ_RATE = Quantity("read_bytes_per_s", "Throughput", format_rate, axis=RATE)
 """The bytes really read, over the epochs' whole duration."""
 THROUGHPUT = Quantity("bytes_per_s", "DLIO's throughput", format_rate, axis=RATE)
 """Samples a second times the configured size, which can exceed what any storage gave."""
-OPERATIONS = Quantity("operations_per_s", "Operations/s", "{:,.0f}".format, better=None)
+OPERATIONS = Quantity("operations_per_s", "Operations/s", _three_digits, better=None)
 EVAL_AU = Quantity("eval_au_percent", "Eval AU", AU.show)
 EVAL_SAMPLES = Quantity("eval_samples_per_s", "Eval samples/s", SAMPLES.show)
 SAVE_RATE = Quantity("save_bytes_per_s", "Checkpoint save", format_rate, axis=RATE)

@@ -6,8 +6,8 @@ A kind is named under the entry-point group `raydlio.kinds` of its package, as r
 
 from __future__ import annotations
 
-import contextlib
 import functools
+import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from importlib.metadata import EntryPoint, entry_points
@@ -63,7 +63,7 @@ def find_kind(name: str) -> Kind[Any] | None:
         try:
             kind: Kind[Any] = entry.load()
             return register(kind)
-        except Exception as error:  # Whatever another package raises as it is imported.
+        except (Exception, SystemExit) as error:  # Whatever another package raises on import.
             raise UsageError(
                 f"the kind {name} cannot be loaded from {entry.value}: {error!r}",
                 "Install the package that has it again, or remove that package.",
@@ -74,14 +74,27 @@ def find_kind(name: str) -> Kind[Any] | None:
 def all_kinds() -> list[Kind[Any]]:
     """By name. A plug-in that cannot be loaded is left out, so that the others still work."""
     for name in _entries(GROUP):
-        with contextlib.suppress(UsageError):
+        try:
             find_kind(name)
+        except UsageError as error:
+            warn_once(error.message)
     return [_registered[name] for name in sorted(_registered)]
 
 
 @functools.cache
+def warn_once(text: str) -> None:
+    logging.getLogger("raydlio").warning("warning: %s", text)
+
+
+@functools.cache
 def _entries(*groups: str) -> dict[str, EntryPoint]:
-    return {entry.name: entry for group in groups for entry in entry_points(group=group)}
+    """No plug-in replaces a kind of raydlio's own."""
+    entries = (entry for group in groups for entry in entry_points(group=group))
+    found: dict[str, EntryPoint] = {}
+    for entry in sorted(entries, key=lambda entry: not entry.value.startswith("raydlio.")):
+        if found.setdefault(entry.name, entry).value != entry.value:
+            warn_once(f"{entry.value} is left out, since another kind is named {entry.name}")
+    return found
 
 
 def view_of(result: Outcome) -> View:
@@ -97,7 +110,8 @@ def view_of(result: Outcome) -> View:
     if isinstance(result, Record):
         view = _with_label(view, result)
     if result.status != "completed":
-        verdict = view.verdict if view.verdict.tone == "broken" else _unfinished(result)
+        says_so = view.summaries and view.verdict.tone == "broken"  # And what is left to do.
+        verdict = view.verdict if says_so else _unfinished(result)
         return replace(view, verdict=verdict, figures=(), more_figures=(), diagnosis=None)
     return replace(view, verdict=_explained(view.verdict, view.diagnosis))
 

@@ -65,6 +65,9 @@ def load_to_show(saved: Saved) -> Outcome:
         list(view_of(result).tables)
     except (ArithmeticError, LookupError, ValueError) as error:
         raise saved.damaged(saved.name, f"its fields do not fit together ({error!r})") from error
+    except (AttributeError, NameError, TypeError) as error:
+        hint = f"This is a fault in the view of the kind {result.kind}."
+        raise UsageError(f"{saved.path} cannot be shown: {error!r}", hint) from error
     return result
 
 
@@ -85,7 +88,8 @@ def _kind_of(saved: Saved, document: dict[str, Any]) -> Kind[Outcome]:
     if not isinstance(name, str):
         raise saved.damaged(saved.name, "it names no kind of result")
     if not (kind := find_kind(name)):
-        raise UsageError(f"{saved.path} is a result of an unknown kind, {name!r}", _UPGRADE)
+        hint = "Install the package that has that kind, or a later release of raydlio."
+        raise UsageError(f"{saved.path} is a result of an unknown kind, {name!r}", hint)
     return kind
 
 

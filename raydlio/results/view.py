@@ -135,6 +135,8 @@ class View:
     """How the figures were measured. `compare` warns if two results differ in this."""
     answer: str = ""
     """For a scorecard: what the storage feeds, in a few words. By default the headline."""
+    shortfall: str = ""
+    """What went wrong that the first figure does not show, for a trial's line and `--strict`."""
     more_figures: Sequence[Figure] = ()
     """Figures that a scorecard shows, and that never fail a comparison of two runs."""
     summaries: Sequence[Summary] = ()

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple
 
 from raydlio.config.host_plan import HostPlan
-from raydlio.config.settings import Settings, verb
+from raydlio.config.settings import Settings, flags_of, verb
 from raydlio.errors import SettingError, UsageError
 from raydlio.output.text import host_list, table
 from raydlio.results.base import Document
@@ -19,11 +19,17 @@ from raydlio.runner.fitting import Part
 from raydlio.runner.hosts import planned_hosts
 from raydlio.runner.job import Job, ResultT
 from raydlio.runner.run import Run
+from raydlio.runner.settings import RunSettings
 from raydlio.runner.trials import LoadAxis, RunSettingsT, Sweeper, is_not_poor
 from raydlio.workspace.recipe import Recipe
 
 if TYPE_CHECKING:
     from raydlio.metrics.intervals import Intervals
+
+RESERVED = frozenset(
+    {"json", "help", "kind", "what_if", "repeat", "strict", "sweep", "name", "start", "share", "of"}
+)
+"""The flags of every kind's command, and the keys of every job in a file."""
 
 
 class Planned(NamedTuple):
@@ -77,6 +83,17 @@ class Benchmark(Kind[ResultT], Generic[RunSettingsT, ResultT]):
     complete: Callable[[RunSettingsT, ExitStack], RunSettingsT] | None = None
     """Fills in what only the storage can tell. A cluster that it starts goes on the stack."""
 
+    def __post_init__(self) -> None:
+        general = RunSettings.__dataclass_fields__
+        for model in (self.model(), self.model(searching=bool(self.load))):
+            owners = {f"--{name.replace('_', '-')}": "" for name in RESERVED} | {"-h": ""}
+            for name, field in model.__dataclass_fields__.items():
+                if name in RESERVED or general.get(name, field) is not field:
+                    raise TypeError(f"all kinds have `{name}`: rename it in {model.__name__}")
+                for flag in flags_of(field):
+                    if owners.setdefault(flag, name) != name:
+                        raise TypeError(f"{flag} is taken: give {model.__name__}.{name} another")
+
     @property
     def command(self) -> str:
         return self.verb or self.name
@@ -123,9 +140,12 @@ class Benchmark(Kind[ResultT], Generic[RunSettingsT, ResultT]):
 
 
 def benchmarks() -> list[Benchmark[Any, Any]]:
-    """The default first, and then by name."""
-    kinds = (kind for kind in all_kinds() if isinstance(kind, Benchmark))
-    return sorted(kinds, key=lambda kind: not kind.is_default)
+    """The default, raydlio's other kinds, and then plug-ins. In a clash, the earlier wins."""
+
+    def turn(kind: Benchmark[Any, Any]) -> tuple[bool, bool]:
+        return not kind.is_default, not kind.settings.__module__.startswith("raydlio.")
+
+    return sorted((kind for kind in all_kinds() if isinstance(kind, Benchmark)), key=turn)
 
 
 def find_benchmark(name: str) -> Benchmark[Any, Any] | None:

@@ -23,6 +23,11 @@ def timestamp() -> str:
     return datetime.now().astimezone().isoformat(timespec="milliseconds")
 
 
+def unexpected(error: Exception) -> str:
+    """For a result, and so without the error's own text, which may hold a secret."""
+    return f"unexpected error in the driver: {type(error).__name__}"
+
+
 @dataclass
 class Ending:
     folder: ResultsFolder
@@ -54,8 +59,8 @@ class Ending:
             self.status, self.error = "failed", _as_run_error(message, error)
             self.failure = Failure(message=message, hint=error.hint, ranks=culprits)
         except Exception as error:  # Its traceback follows, once the result is saved.
-            message = f"unexpected error in the driver: {type(error).__name__}"
-            self.status, self.failure, self.error = "failed", Failure(message=message), error
+            self.status, self.error = "failed", error
+            self.failure = Failure(message=unexpected(error))
 
     def clean_up_ended_by(self, error: RaydlioError | KeyboardInterrupt, job: str) -> str:
         """Why files were left, in a line. An interruption also reaches the caller of the `job`."""

@@ -17,6 +17,9 @@ MODEST_BYTES_PER_S = 100e6
 workload, so that two systems given the same budgets run the same one."""
 SMALLEST_PART_BYTES = 8 * MIB
 SPACE_MARGIN = 0.95
+UNSIZED = ResultWarning(
+    "unsized", "Its kind does not say how much it stores, so the space budget does not bound it."
+)
 
 
 @dataclass
@@ -43,7 +46,7 @@ class Room:
 
 
 class Part(Generic[RunSettingsT]):
-    """By default a job runs as it was written, and is taken to store nothing."""
+    """By default a job runs as it was written, and nobody knows how much it stores."""
 
     unscored: ClassVar[tuple[str, ...]] = ()
     """Figures that depend on the size or the load that the suite chose."""
@@ -58,6 +61,7 @@ class Part(Generic[RunSettingsT]):
 
     def fit(self, room: Room) -> None:
         """Sets `settings` and `data_bytes`, or raises if the room is too small."""
+        self.warnings = [UNSIZED]
 
     def prepare(self, room: Room) -> None:
         """Just before the first run, when more may be known of the storage's speed."""

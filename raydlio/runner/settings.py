@@ -27,7 +27,7 @@ class SearchSettings(RunSettings, group="search"):
 
     max_load: Factor | None = option("try no higher load than this", default=None, metavar="N")
     max_seconds: WithUnit[Duration | None] = option(
-        "begin no trial that would end later than this", default=None
+        "after the first trial, begin none that would end later than this", default=None
     )
     trial_seconds: WithUnit[Duration | None] = option(
         "the length of a trial (default: 10 of compute, or 30 of requests)", default=None

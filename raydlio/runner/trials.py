@@ -8,6 +8,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
+from raydlio.config.settings import read_value
+from raydlio.config.value_types import HowMany
 from raydlio.errors import UsageError
 from raydlio.results.base import Diagnosis, Record, RecordFields, ResultWarning
 from raydlio.results.figures import quantity_of
@@ -85,6 +87,10 @@ class Sweeper(Generic[RunSettingsT, ResultT]):
     def passes(self, result: ResultT) -> bool:
         return is_not_poor(result)
 
+    def scores(self, keys: Sequence[str], figure: str) -> bool:
+        """Whether this figure may choose the best trial of a sweep over these keys."""
+        return True
+
     def record(
         self, fields: RecordFields, kind: str, keys: Sequence[str], done: Sequence[Tried[ResultT]]
     ) -> Search:
@@ -100,7 +106,7 @@ class Sweeper(Generic[RunSettingsT, ResultT]):
         )
         if sweep.status != "completed":
             return sweep
-        found = (key for trial in trials for key in trial.figures)
+        found = (key for trial in trials for key in trial.figures if self.scores(keys, key))
         if not (quantity := next((q for q in map(quantity_of, found) if q.better), None)):
             return replace(sweep, summary="No figure tells which trial is the best.")
         power = 1 if quantity.better == "higher" else -1
@@ -113,9 +119,12 @@ class Sweeper(Generic[RunSettingsT, ResultT]):
         best = best_trial(done, merits)
         shown = f"{quantity.label} {quantity.show(trials[best].figures[quantity.key])}"
         lead = "The best trial" if trials[best].passed else "Every trial fell short; the best"
+        measured = [merit for merit in merits if merit is not None]
+        is_tie = len(measured) > 1 and min(measured) >= TIE * max(measured)
+        tie = " All trials are within 1% of that." * is_tie
         return replace(
             sweep,
-            summary=f"{lead} has {describe_settings(trials[best].settings)}: {shown}.",
+            summary=f"{lead} has {describe_settings(trials[best].settings)}: {shown}.{tie}",
             settings=dict(view_of(done[best].result).settings),
             best=best,
         )
@@ -173,6 +182,8 @@ class LoadAxis(ABC, Generic[SearchSettingsT, ResultT]):
         self, settings: SearchSettingsT, new_job: Callable[[SearchSettingsT], Job[ResultT]]
     ) -> None:
         self.settings, self.new_job = settings, new_job
+        if self.is_count and settings.max_load is not None:
+            read_value(HowMany, settings.max_load, "--max-load", "max_load")
 
     @abstractmethod
     def bar(self) -> str:
@@ -203,7 +214,7 @@ class LoadAxis(ABC, Generic[SearchSettingsT, ResultT]):
         most = self.settings.max_load
         ceiling = Ceiling(_MOST_LOAD, "max_load", "no search tries a higher load")
         if most is not None:
-            load = max(1, int(most)) if self.is_count else most
+            load = int(most) if self.is_count else most
             ceiling = Ceiling(load, "max_load", "--max-load allows no more")
         if not self.is_count:
             return ceiling
@@ -244,7 +255,8 @@ class LoadAxis(ABC, Generic[SearchSettingsT, ResultT]):
             return search
         most = answer.best.load if answer.best else 0
         held = f"The highest load that held {self.bar()} was {self.describe(most)}"
-        ending = answer.reason
+        if ending := answer.reason:
+            held = f"At least {self.describe(most)} held {self.bar()}"
         if answer.failed and not ending:
             ending = f"at {self.describe(answer.failed.load)} {answer.cause}"
         summary = f"{held if most else f'No trial held {self.bar()}'}; {ending}."

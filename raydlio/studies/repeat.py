@@ -98,7 +98,10 @@ def view(result: Repeated) -> View:
     if not (summary := result.summary) or result.status != "completed":
         return bare
     first = summary.scores[0] if summary.scores else None
-    headline = f"{first.quantity.label} {first.text()} in {runs}" if first else summary.answer
+    bound = "at least " * summary.is_lower_bound
+    headline = (
+        f"{first.quantity.label} {bound}{first.text()} in {runs}" if first else summary.answer
+    )
     meaning = "Each figure is a mean, with its 95% interval. The diagnosis is the middle run's."
     return replace(
         bare,

@@ -13,7 +13,7 @@ from raydlio.workspace.record import FOLDER, RENEW_S, LeaseRecord
 
 Recipes = Collection[type[Recipe]]
 
-MOVE_AWAY = "Another program writes there. Move that file away, or use another folder."
+MOVE_AWAY = "Move that file away, or use another folder."
 
 
 class Proof:
@@ -80,15 +80,16 @@ class Proof:
         return match
 
     def write(self, key: str, chunks: Iterable[Chunk], lane: Lane) -> None:
-        """Write the file, unless that would replace one of somebody else's."""
+        """Write the file, unless that would replace one of somebody else's.
+
+        A file that is there already is read, to tell whose it is.
+        """
 
         def require_free() -> None:
             lane.key, lane.busy_since = key, perf_counter()
             if self.match(key, Lane(0)) is Match.FOREIGN:  # The writer's lane counts its bytes.
                 raise DatasetError(
-                    f"{self.storage.uri(key)} has appeared since this job began, and raydlio did "
-                    "not write it",
-                    MOVE_AWAY,
+                    f"{self.storage.uri(key)} exists, and raydlio did not write it", MOVE_AWAY
                 )
 
         lane.key, lane.busy_since = key, perf_counter()

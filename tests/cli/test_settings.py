@@ -7,13 +7,15 @@ from pathlib import Path
 import pytest
 
 import raydlio
+from raydlio.cli.benchmarks import KindFlag, RunFlags
 from raydlio.cli.main import main
 from raydlio.config.settings import option
 from raydlio.results.base import to_plain
-from raydlio.runner.benchmark import benchmarks, find_benchmark
+from raydlio.runner.benchmark import RESERVED, benchmarks, find_benchmark
 from raydlio.runner.settings import RunSettings
 from raydlio.studies.job_file import read_jobs
 from raydlio.studies.mix.run import MixKeys
+from raydlio.studies.suite.settings import SuiteKeys
 
 ROOT = Path(__file__).parents[2]
 LEAST = {
@@ -77,8 +79,9 @@ def test_none_stands_for_the_default():
 @pytest.mark.parametrize(
     ("keywords", "said"),
     [
-        ({"workload": "unet3d"}, "workload must be a Workload, not 'unet3d'"),
+        ({"workload": "unet3d"}, "workload must be of type Workload, not 'unet3d'"),
         ({"model": "unet3d", "data_dir": ["a", "b"]}, "--data-dir must be text, not a list"),
+        ({"model": "unet3d", "params": b"x"}, "--params must be text, not b'x'"),
         ({"model": "unet3d", "probe": "perhaps"}, "--no-probe must be true or false"),
         ({"model": "unet3d", "num_accelerators": True}, "must be a whole number, not True"),
         ({"model": "unet3d", "config": "a.yaml"}, "both --model and --config"),
@@ -87,6 +90,26 @@ def test_none_stands_for_the_default():
 def test_a_value_of_the_wrong_type_is_named(keywords, said):
     with pytest.raises(raydlio.UsageError, match=said):
         raydlio.run(**keywords)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda: raydlio.sweep(None, ["seed=1,2"], model="tiny-1b"),
+        lambda: raydlio.repeat(2, "run"),
+        lambda: raydlio.start(job="kvcache"),
+        lambda: raydlio.load_result(None),
+        lambda: raydlio.load_result(ROOT / "tests/released/v0.2.0/results/suite", expect="suite"),
+    ],
+)
+def test_an_argument_of_the_wrong_type_is_a_usage_error(call):
+    with pytest.raises(raydlio.UsageError):
+        call()
+
+
+def test_no_kind_may_use_the_name_of_a_commands_flag_or_a_jobs_key():
+    general = {*RunFlags.options(), *KindFlag.options(), *MixKeys.options(), *SuiteKeys.options()}
+    assert {*general, "json", "help"} - {"trial_seconds"} == RESERVED  # A search has that too.
 
 
 def test_a_setting_cannot_hide_a_method():

@@ -19,6 +19,7 @@ from raydlio.cli.main import main
 from raydlio.config.locations import PathLike, normalize_location
 from raydlio.config.settings import option
 from raydlio.config.value_types import Duration, HowMany
+from raydlio.output.scorecard import card_of
 from raydlio.results import kinds
 from raydlio.results.base import RunResult, table_field
 from raydlio.results.figures import Quantity
@@ -90,8 +91,9 @@ class Lookups(Job[LookupResult]):
 
     def prepare(self, group):
         note = Note("Looked up by raydlio")
-        records = self.workspace.claim(group, self.location, Note)  # Those of earlier runs.
-        records += self.workspace.declare(group, self.location, note)
+        self.workspace.claim(group, self.location, Note)
+        self.workspace.remove(group, self.location, Note)  # What earlier runs left.
+        records = self.workspace.declare(group, self.location, note)
         group.first(write_note, self.location, records, note)
 
     def measure(self, group):
@@ -258,6 +260,12 @@ def test_its_limit_is_found(say, monkeypatch):
 
     bounded = say("find-max --kind lookups --folder d --within 1s --count 1 --max-load 3")
     assert (bounded["max_load"], bounded["limited_by"]) == (3, "max_load")
+    assert bounded["summary"].startswith("At least num_processes=3 held")
+    assert (
+        "whole number"
+        in say("find-max --folder d --within 1s --max-load 0.5", 2)["error"]["message"]
+    )
+    assert say("find-max --folder d --within 1s --what-if")["setting"] == "num_processes"
     assert say("find-max --folder d --within 0.1ms --count 1 --strict", 3)["max_load"] == 0
     compared = raydlio.compare(done["results_path"], bounded["results_path"], html="c.html")
     assert (compared.figures[0].a, compared.figures[0].b) == (5, 3)
@@ -270,12 +278,67 @@ def test_it_has_a_place_in_a_suite(say, tmp_path):
     )
     done = say("suite --data-dir data --file suite.yaml")
     assert [part["scores"][0]["key"] for part in done["parts"]] == ["lookup_s", "max_load"]
-    assert (
-        done["parts"][1]["answer"] == "Holds a look-up of 3600 s with num_processes of at least 2"
-    )
+    assert done["parts"][1]["answer"] == "Holds a look-up of 3600 s with num_processes=2 or more"
     assert not (tmp_path / "data").exists()
     shutil.copytree(done["results_path"], "other")
     assert raydlio.compare(done["results_path"], "other", html="c.html").workloads
+
+
+def test_a_suite_does_not_vouch_for_data_of_unknown_size(say, tmp_path, monkeypatch):
+    (tmp_path / "suite.yaml").write_text("jobs: [{kind: lookups, count: 5}]")
+    done = raydlio.load_result(say("suite --data-dir data --file suite.yaml")["results_path"])
+    card = card_of(replace(done.parts[0], runs=30))
+    assert card.trust == "Medium" and "unknown size" in card.reasons
+    assert dict(kinds.view_of(done).footer)["Used"].endswith("not counting lookups")
+    assert any("space budget does not bound it" in text for text in done.plan.cautions)
+
+
+def test_a_fault_in_its_driver_costs_a_suite_only_that_part(say, tmp_path, monkeypatch):
+    measure = Lookups.measure
+    monkeypatch.setattr(Lookups, "measure", lambda job, g: 1 / (job.count - 1) and measure(job, g))
+    (tmp_path / "suite.yaml").write_text(
+        "jobs: [{name: a, kind: lookups, count: 1}, {name: b, kind: lookups, count: 2}]"
+    )
+    done = say("suite --data-dir data --file suite.yaml", 1)
+    assert [part["status"] for part in done["parts"]] == ["failed", "completed"]
+    assert "ZeroDivisionError" in done["parts"][0]["answer"]
+
+
+@pytest.mark.parametrize(
+    ("name", "flags", "said"),
+    [
+        ("json", "--*", "all kinds have `json`"),
+        ("hosts", "--*", "all kinds have `hosts`"),
+        ("size", "--* -s", "-s is taken"),
+        ("times", "--repeat", "--repeat is taken"),
+    ],
+)
+def test_a_setting_that_clashes_with_every_commands_is_refused(name, flags, said):
+    body = {"__annotations__": {name: HowMany}, name: option("", default=1, flags=flags)}
+    with pytest.raises(TypeError, match=said):
+        replace(LOOKUPS, settings=type("Clashing", (LookupSettings,), body))
+
+
+def test_a_flag_of_another_kind_stays_that_kinds(say, monkeypatch):
+    body = {"__annotations__": {"area": HowMany}, "area": option("", default=1, flags="--* -na")}
+    clashing = replace(LOOKUPS, settings=type("Clashing", (LookupSettings,), body))
+    monkeypatch.setitem(kinds._registered, "lookups", clashing)
+    assert say("plan --model tiny-1b -na 3")["ranks"] == 3
+    assert say("plan --folder d --area 3")["ranks"] == 1
+
+
+def test_a_broken_plug_in_is_named_and_stops_no_other_command(say, tmp_path, monkeypatch, caplog):
+    (tmp_path / "broken.py").write_text("raise SystemExit('need libfoo')")
+    (package := tmp_path / "broken-1.dist-info").mkdir()
+    (package / "METADATA").write_text("Metadata-Version: 2.1\nName: broken\nVersion: 1\n")
+    (package / "entry_points.txt").write_text(
+        "[raydlio.kinds]\nbroken = broken:KIND\nkvcache = broken:OTHER\n"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(kinds, "_entries", kinds._entries.__wrapped__)
+    assert say("plan --model tiny-1b -na 3")["ranks"] == 3
+    assert "the kind broken cannot be loaded" in caplog.text and "need libfoo" in caplog.text
+    assert "broken:OTHER is left out" in caplog.text
 
 
 def test_it_has_a_place_in_a_mix(say, tmp_path):

@@ -4,11 +4,15 @@ import json
 import time
 from dataclasses import replace
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 
 import raydlio
+from raydlio.cli.main import main
 from raydlio.kinds.model_load.driver import ModelLoad
+from raydlio.kinds.training.driver import Training
+from raydlio.results.kinds import view_of
 from raydlio.units import MIB
 from tests.support import jobs
 from tests.support.checkpoints import small
@@ -136,3 +140,30 @@ def test_jobs_of_a_mix_are_timed_only_once_all_are_prepared(tmp_path, monkeypatc
     (tmp_path / "m.yaml").write_text(f"jobs: [{{name: a, {job} quick}}, {{name: b, {job} slow}}]")
     raydlio.mix("m.yaml")
     assert events[6:] == ["prepare"] * 2 + ["measure"] * 2 + ["follow_up"] * 2
+
+
+def test_a_sweep_of_a_checkpoints_reader_is_judged_by_its_loads():
+    given = {"checkpoint_folder": "c", "num_processes": 1, "probe": False}
+    workload = small({"checkpoint.scale": 0.01})
+    assert (
+        "Checkpoint load"
+        in raydlio.sweep(workload, {"reader.read_threads": [1, 2]}, **given).summary
+    )
+    saves_only = raydlio.sweep(
+        workload, {"reader.read_threads": [1]}, num_checkpoints_read=0, **given
+    )
+    assert saves_only.best is None
+
+
+def test_a_cache_that_falls_short_says_why(capsys):
+    """No storage beats a prefill of this speed."""
+    line = "kvcache -m tiny-1b --cache-dir c -na 1 --scale 0.001 --prefill-rate 1e9 --rate 100"
+    assert main([*line.split(), "--duration", "1", "--strict"]) == 3
+    assert "fails this: reading was slower than recomputing" in capsys.readouterr().err
+
+
+def test_an_interrupted_run_with_no_step_says_that_it_was_interrupted(monkeypatch):
+    monkeypatch.setattr(Training, "measure", Mock(side_effect=KeyboardInterrupt))
+    with pytest.raises(raydlio.Interrupted) as ended:
+        raydlio.run(tiny(), data_dir="null://", num_accelerators=1)
+    assert view_of(ended.value.result).verdict.headline.startswith("INTERRUPTED")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -20,8 +20,10 @@ from raydlio.kinds.checkpoint.recipe import CheckpointRecipe
 from raydlio.kinds.checkpoint.result import CheckpointResult
 from raydlio.kinds.checkpoint.settings import CheckpointSettings
 from raydlio.kinds.checkpoint.view import checkpoint_plan_summary, during, view
+from raydlio.results.figures import LOAD_RATE
 from raydlio.runner.benchmark import Benchmark, Planned
 from raydlio.runner.fitting import SMALLEST_PART_BYTES, Part, Room, rounded_down
+from raydlio.runner.trials import Sweeper
 
 _SAVES_IN_A_SUITE = 2
 
@@ -55,6 +57,12 @@ def _recognises(given: Mapping[str, Any]) -> bool:
     with contextlib.suppress(UsageError):
         return WorkloadSettings.among(given).chosen.only_checkpoints
     return False
+
+
+class _CheckpointSweeper(Sweeper[CheckpointSettings, CheckpointResult]):
+    def scores(self, keys: Sequence[str], figure: str) -> bool:
+        """The reader's keys change only the loads."""
+        return figure == LOAD_RATE.key or not all(key.startswith("reader.") for key in keys)
 
 
 class _CheckpointPart(Part[CheckpointSettings]):
@@ -93,6 +101,7 @@ CHECKPOINT = Benchmark(
     job=_job,
     place="checkpoint_folder",
     plan=_plan,
+    sweeper=_CheckpointSweeper,
     part=_CheckpointPart,
     recipes=[CheckpointRecipe],
     during=during,

@@ -55,6 +55,7 @@ class CacheFolder:
 
 def _check(context: RankContext, folder: str) -> tuple[bool, bool]:
     """Whether the folder has O_DIRECT, and whether it is a mounted bucket."""
+    context.activity.begin("storage check")
     storage = context.open_storage(folder)
     storage.check(writing=True)
     if not storage.capabilities().delete:

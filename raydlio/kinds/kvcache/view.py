@@ -7,6 +7,7 @@ from dataclasses import asdict
 
 import numpy as np
 
+from raydlio.kinds.kvcache.diagnosis import writes_fell_behind
 from raydlio.kinds.kvcache.figures import STAGES, time_to_first_token
 from raydlio.kinds.kvcache.models import H100_FLOPS, MODELS, UTILIZATION
 from raydlio.kinds.kvcache.plan import KvCachePlan
@@ -42,6 +43,11 @@ def view(result: KvCacheResult) -> View:
         f"{found.requests_per_s:,.1f} requests/s, first token in {format_seconds(ttft.p99_s)} (p99)"
     )
     is_poor = found.unserved_requests or found.reading_beat_recomputing is False
+    shortfalls = {
+        "requests were dropped": found.unserved_requests,
+        "the writes fell behind": writes_fell_behind(plan, found),
+        "reading was slower than recomputing": found.reading_beat_recomputing is False,
+    }
     settings = {key: value for key, value in asdict(plan).items() if key not in _NOT_SETTINGS}
     if (plan.capacity_bytes or 0) >= 2 * plan.distinct_bytes:  # By default it follows free space.
         settings["capacity_bytes"] = "more than enough"
@@ -50,6 +56,7 @@ def view(result: KvCacheResult) -> View:
         title=_title(plan),
         verdict=Verdict("poor" if is_poor else "plain", answer or "", [f"{_reading(found)}."]),
         answer=answer or "",
+        shortfall="; ".join(text for text, holds in shortfalls.items() if holds),
         figures=figures,
         settings={"cache_dir": result.cache_dir, **settings},
         place=result.cache_dir,

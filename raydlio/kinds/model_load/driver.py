@@ -246,11 +246,12 @@ class ModelLoad(Job[ModelLoadResult]):
                 "from storage. Keep the model on a real device, and give each replica a host.",
             )
         elif figures.ready_s and figures.cached_percent is None:
+            advice = f"On {WHERE_DIRECT_IS_UNCACHED}, use a --strategy that reads with O_DIRECT. "
             yield ResultWarning(
                 "cache_unknown",
-                "This filesystem does not tell which bytes came from the clients' cache. On "
-                f"{WHERE_DIRECT_IS_UNCACHED}, use a --strategy that reads with O_DIRECT. If it is "
-                "a mounted bucket, give the bucket's URI instead.",
+                "This filesystem does not tell which bytes came from the clients' cache. "
+                f"{advice * (not self.plan.direct)}If it is a mounted bucket, give the bucket's "
+                "URI instead.",
             )
 
 

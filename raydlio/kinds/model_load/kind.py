@@ -60,7 +60,7 @@ class _ModelPart(Part[ModelLoadSettings]):
         self.settings = replace(written, scale=scale, keep=False)
 
     def describe(self) -> str:
-        goal = ", to their most" * isinstance(self.written, ReplicaSearchSettings)
+        goal = ", to find how many" * isinstance(self.written, ReplicaSearchSettings)
         return f"{self.written.model}, loaded by its replicas at once{goal}"
 
 

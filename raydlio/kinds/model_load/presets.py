@@ -128,6 +128,7 @@ def _index(shards: Sequence[Shard]) -> bytes:
 
 
 def check_folder(context: RankContext, location: str) -> None:
+    context.activity.begin("storage check")
     context.open_storage(location, StorageOptions(large_writes=True)).check(writing=True)
 
 

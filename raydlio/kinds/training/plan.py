@@ -139,11 +139,13 @@ def require_metric_window(workload: Workload, plan: Plan) -> None:
     metric = workload.output.metric
     needed = metric.exclude_start_steps + metric.exclude_end_steps + 1
     files = _files_for(workload, needed * plan.ranks * plan.batch_size)
+    is_cut = 0 < workload.train.total_training_steps < needed
+    how = "raise --steps, or train.total_training_steps" if is_cut else f"{files:,} files"
     raise ConfigError(
         f"the metric window is empty: an epoch has {counted(plan.steps_per_epoch, 'step')}, and "
         f"output.metric excludes the first {metric.exclude_start_steps} and the last "
         f"{metric.exclude_end_steps}",
-        f"Run at least {needed} steps an epoch ({files:,} files), or exclude fewer with "
+        f"Run at least {needed} steps an epoch ({how}), or exclude fewer with "
         "output.metric.exclude_start_steps and exclude_end_steps.",
     )
 

@@ -41,6 +41,9 @@ class PickledTask:
 
     def __call__(self, context: RankContext, *own: Any) -> Any:
         task, arguments = pickle.loads(self._pickled)
+        function = getattr(task, "func", task)  # Of a partial.
+        if not function.__module__.startswith("raydlio."):  # Those name their own phases.
+            context.activity.begin(getattr(function, "__name__", "task"))
         return task(context, *arguments, *own)
 
 
@@ -51,7 +54,7 @@ class Rank:
 
     def call(self, number: int, task: Callable[..., Any], *arguments: Any) -> Reply:
         activity = self._context.activity
-        activity.done = 0
+        activity.done, activity.rest_until = 0, 0.0  # The last task's patience ends with it.
         self._call = number
         try:
             value = task(self._context, *arguments)

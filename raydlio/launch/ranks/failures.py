@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -67,6 +68,9 @@ def raised(rank: int, status: RankStatus, error: RaydlioError) -> RaydlioError:
 
 def died(rank: int, status: RankStatus, error: Exception) -> RaydlioError:
     text = str(error)
+    if unsent := re.search(r"(?i)(cannot|can't) pickle.*", text):
+        message = f"rank {rank} on {status.host} cannot send its answer: {unsent[0]}"
+        return RunError(message, "A task must return what pickle can save.")
     kind: type[RunError] = LostError
     cause = "its process was killed or crashed"
     hint = "Look for an out-of-memory kill in that host's kernel log (`dmesg`)."

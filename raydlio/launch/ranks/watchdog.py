@@ -107,6 +107,8 @@ class Watchdog:
     ) -> Stall | None:
         """Ranks at the barrier are blamed only if all working ranks are there."""
         causes, at_barrier = {}, {}
+        ended = min(set(range(len(self.statuses))).difference(working), default=None)
+        others = "as has every other rank" if ended is None else f"but rank {ended}'s task is over"
         for rank in working:
             status = self.statuses[rank]
             if status.beat.file_age_s > limit_s:
@@ -115,7 +117,7 @@ class Watchdog:
                 continue
             elif status.beat.state == AT_BARRIER:
                 waited = f"has waited {status.idle_s():.0f} s"
-                at_barrier[rank] = f"{waited} at the barrier, as has every other rank"
+                at_barrier[rank] = f"{waited} at the barrier, {others}"
             else:
                 causes[rank] = f"has made no progress for {status.idle_s():.0f} s"
         if causes:
@@ -123,5 +125,7 @@ class Watchdog:
             return Stall(causes, hint)
         if at_barrier and len(at_barrier) == len(working):
             hint = "Check the network between the hosts, or choose another with --interface."
+            if ended is not None:
+                hint = f"All ranks must enter the barrier equally often. If they do: {hint}"
             return Stall(at_barrier, hint)
         return None

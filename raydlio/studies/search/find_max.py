@@ -10,7 +10,7 @@ from raydlio.errors import UsageError
 from raydlio.results.base import RecordFields
 from raydlio.results.outside import DataRead
 from raydlio.results.search import LimitSearch
-from raydlio.runner.benchmark import Benchmark
+from raydlio.runner.benchmark import Benchmark, Planned
 from raydlio.runner.run import Run
 from raydlio.runner.settings import SearchSettings
 from raydlio.runner.trials import CONFIRMING_LENGTH, Answer, Ceiling, Tried
@@ -44,6 +44,11 @@ class FindMax(Study[LimitSearch]):
         self._ceilings: dict[float, Ceiling] = {}
         """Free memory changes, so the latest may not be the one that held."""
         self._stopped_by: Ceiling | None = None
+
+    def planned(self) -> Planned:
+        setting, bar = self._axis.setting, self._axis.bar()
+        text = f"{self._kind}: it would raise {setting} for as long as a trial holds {bar}."
+        return Planned({"of": self._kind, "setting": setting, "bar": bar}, text)
 
     def data_read(self) -> Iterable[DataRead]:
         return self._smallest.data_read()

@@ -13,6 +13,7 @@ from functools import partial
 from typing import Any
 
 from raydlio.config.overrides import parse_params
+from raydlio.config.parsing.keys import declared_keys
 from raydlio.config.settings import nearest
 from raydlio.config.workload import Workload
 from raydlio.config.workload_settings import WorkloadSettings
@@ -28,6 +29,7 @@ from raydlio.runner.settings import RunSettings, SearchSettings
 from raydlio.runner.trials import Tried, describe_settings
 from raydlio.studies.runner import Study, StudyRunner
 from raydlio.studies.search.trials import run_trial
+from raydlio.units import counted
 
 _MAX_TRIALS = 1000
 _HINT = "Write --sweep key=a,b,c, such as --sweep num_client_hosts=1,2,4."
@@ -49,7 +51,8 @@ class Sweeping(Study[Search]):
         self._kind, self._given, self._stack = kind, given, stack
         self._completed: dict[Any, dict[str, Any]] = {}
         lists = {_setting_named(kind, key): each for key, each in values.items()}
-        if len(lists) < len(values):
+        shorthands = (each for name, each in kind.settings.options().items() if name in lists)
+        if len(lists) < len(values) or any(e.key.partition("=")[0] in lists for e in shorthands):
             raise UsageError(
                 "one setting is swept under two spellings", "Give all its values once."
             )
@@ -68,7 +71,9 @@ class Sweeping(Study[Search]):
             (str(number), f"{run.job.ranks:,}", describe_settings(swept))
             for number, (run, swept) in enumerate(self._trials, 1)
         ]
-        return Planned({"trials": listed}, table([("TRIAL", "RANKS", ""), *rows]))
+        first = self._kind.planned(self._trials[0][0].settings)
+        text = f"{table([('TRIAL', 'RANKS', ''), *rows])}\n\nTrial 1, as a whole run:\n{first.text}"
+        return Planned({"trials": listed}, text, first.notes)
 
     def data_read(self) -> Iterable[DataRead]:
         return {data.location: data for run, _ in self._trials for data in run.data_read()}.values()
@@ -109,7 +114,13 @@ class Sweeping(Study[Search]):
                 swept[key] = os.fspath(typed) if isinstance(typed, os.PathLike) else typed
         if keys:
             settings = settings.with_workload(settings.required_workload().override(keys))
-        return Run(settings, partial(self._sweeper.job, settings, swept)), swept
+        run = Run(settings, partial(self._sweeper.job, settings, swept))
+        if (hosts := swept.get("num_client_hosts") or 0) > run.job.ranks:
+            raise UsageError(
+                f"the trial with {hosts:,} hosts has only {counted(run.job.ranks, 'rank')}",
+                "Give the job enough ranks for every host to get one.",
+            )
+        return run, swept
 
 
 def parse_sweeps(words: Sequence[str]) -> dict[str, list[str]]:
@@ -138,6 +149,8 @@ def _setting_named(kind: Benchmark[Any, Any], key: str) -> str:
     if issubclass(kind.settings, WorkloadSettings) and ("." in key or key == "framework"):
         return key
     known = [name for name, each in options.items() if not each.is_shared]
+    if issubclass(kind.settings, WorkloadSettings):
+        known = [each for each, _ in declared_keys(Workload) if each.endswith(f".{name}")] or known
     raise UsageError(f"{kind.name} has no setting {key} to sweep", nearest(name, known))
 
 

@@ -38,9 +38,11 @@ def run_trial(
         result = error.result
     passed = not result.error and passes(result)
     tried = Tried(result=result, passed=passed, took_s=time.monotonic() - began, **facts)
+    view = view_of(result)
     figures = (
-        f"{f.quantity.label} {f.quantity.show(f.value)}" for f in view_of(result).figures[:1]
+        f"{each.quantity.label} {each.quantity.show(each.value)}" for each in view.figures[:1]
     )
-    outcome = "passed" if passed else f"failed ({tried.diagnosis.bottleneck})"
-    observer.note(", ".join([*figures, outcome]))
+    outcome = "passed" if passed else f"fell short ({tried.diagnosis.bottleneck})"
+    why = f": {view.shortfall}" if view.shortfall and not passed else ""
+    observer.note(f"{described}: {', '.join([*figures, outcome])}{why}")
     return tried

@@ -18,7 +18,7 @@ _MOST_COLUMNS = 3
 
 def search_view(search: LoadSearch) -> View:
     view, most = _shared(search, [search.setting], "find-max"), search.max_load
-    held = f"{search.setting} of {'at least ' * search.is_lower_bound}{most or 0:,.6g}"
+    held = f"{search.setting}={most or 0:,.6g}{' or more' * search.is_lower_bound}"
     settings = {key: value for key, value in search.settings.items() if key != search.setting}
     return replace(
         with_answer(view, search, MAX_LOAD, most),

@@ -99,9 +99,10 @@ def plan_parts(
             )
         )
     cautions = [
-        f"No part holds more than {format_bytes(each_bytes)}, nor more than it can write in a "
-        "quarter of its time. raydlio empties the clients' caches, but cannot empty the storage's "
-        f"own: if that is over 1/{CACHE_FACTOR} of a part's data, the part may measure the cache.",
+        f"A part is sized to hold at most {format_bytes(each_bytes)}, and no more than it can "
+        "write in a quarter of its time. raydlio empties the clients' caches, but cannot empty the "
+        f"storage's own: if that is over 1/{CACHE_FACTOR} of a part's data, the part may measure "
+        "the cache.",
         *(
             f"{job.name}: {warning.message}"
             for job, part in zip(jobs, parts, strict=True)
@@ -132,7 +133,7 @@ def plan_summary(plan: SuitePlan) -> str:
         (
             each.name,
             format_seconds(each.seconds),
-            format_bytes(each.estimated_bytes),
+            format_bytes(each.estimated_bytes) if each.estimated_bytes else "unknown",
             each.description,
         )
         for each in plan.parts

@@ -6,6 +6,7 @@ import os
 import shlex
 import shutil
 import time
+import traceback
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -19,6 +20,7 @@ from raydlio.results.base import Record, RecordFields, ResultWarning, RunResult,
 from raydlio.results.folder import ResultsFolder
 from raydlio.results.kinds import view_of
 from raydlio.results.summary import Summary, summarize
+from raydlio.runner.ending import unexpected
 from raydlio.runner.fitting import Part, Room
 from raydlio.runner.session import Session
 from raydlio.studies.job_file import folder_of
@@ -198,6 +200,10 @@ class Evaluating(Study[Suite]):
         except RaydlioError as error:
             cause = error.message.partition("\nStacks of ")[0]  # The run's own result has them.
             failure = self._failed(runner, job, f"{cause}. {error.hint}".strip(), error)
+        except Exception as error:  # A fault in one kind must not cost the other parts.
+            current = runner.session
+            current.observer.note(current.environment.redact(traceback.format_exc()))
+            failure = self._failed(runner, job, unexpected(error), error)
         finally:
             self._write_rate = room.write_bytes_per_s
             self._record(job, part, results, failure)

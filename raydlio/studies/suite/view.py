@@ -9,6 +9,7 @@ from raydlio.output.text import table
 from raydlio.results.figures import Figure, Quantity
 from raydlio.results.kinds import Kind
 from raydlio.results.view import Row, Table, Verdict, View
+from raydlio.runner.fitting import UNSIZED
 from raydlio.studies.suite.result import Suite
 from raydlio.units import counted, format_bytes, format_seconds
 
@@ -73,7 +74,8 @@ def _verdict(result: Suite) -> Verdict:
             f"Fell short, but the storage was not shown to be the cause: {', '.join(unclear)}"
         ] * bool(unclear)
         return Verdict("poor", ". ".join(said))
-    headline = f"Serves {'all ' * (len(done) > 1)}{counted(len(done), 'workload')}"
+    every = {1: "1 workload", 2: "both workloads"}.get(len(done), f"all {len(done)} workloads")
+    headline = f"Serves {every}"
     if doubtful := [part.name for part in done if card_of(part).trust == "Low"]:
         return Verdict("plain", f"{headline}, but trust is low for: {', '.join(doubtful)}")
     return Verdict("good", headline)
@@ -81,10 +83,11 @@ def _verdict(result: Suite) -> Verdict:
 
 def _used(result: Suite) -> str:
     plan = result.plan
+    unsized = ", ".join(part.name for part in result.parts if UNSIZED in part.warnings)
     return (
         f"{format_seconds(result.elapsed_s)} of {format_seconds(plan.time_budget_s)}; at most "
         f"{format_bytes(result.peak_bytes)} of {format_bytes(plan.space_budget_bytes)}"
-    )
+    ) + (f", not counting {unsized}" if unsized else "")
 
 
 def _system(result: Suite) -> Iterator[Row]:
