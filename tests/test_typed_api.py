@@ -27,7 +27,7 @@ page: str = raydlio.report(result).html_path
 raydlio.run(workload, num_acelerators=2)  # call-arg
 raydlio.datagen(workload, stal_timeout=5)  # call-arg
 raydlio.start(workload, data_dri="d")  # call-overload
-raydlio.plan(workload, retries="2")  # arg-type
+raydlio.plan(workload, retries="2")  # call-overload
 result.train.au_precent  # attr-defined
 workload.reader.batchsize  # attr-defined
 raydlio.kvcache(model="m", cache_dir="c", duration="2m", capacity=5, stall_timeout="1m")
