@@ -35,7 +35,7 @@ def without_evidence():
     reset = Lane.reset
     with (
         mock.patch.object(Lane, "reset", lambda lane, log=None: reset(lane)),
-        mock.patch.object(loop, "Recorder", mock.Mock()),
+        mock.patch.object(loop, "Recorder", mock.MagicMock()),
         mock.patch.object(loop.CpuMeter, "count_reader", lambda meter: None),
     ):
         yield
