@@ -76,7 +76,7 @@ def load_result(
     hold the store's credentials, as for a run. `expect`, such as `raydlio.Result`, refuses any
     other kind, and tells an editor the result's fields.
     """
-    if not isinstance(expect, type):
+    if isinstance(expect, str):
         raise UsageError(f"expect is {expect!r}", "Give a result's class, such as raydlio.Result.")
     with open_store(env, env_file) as store:
         result = load(only_result(path, store))
