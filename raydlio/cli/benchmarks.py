@@ -116,9 +116,12 @@ def _measure(
         repeating = Repeating(flags.repeat, new_work)
         show_result(repeating.run, as_json)
         results = repeating.results
-    if short := [view_of(each) for each in results if flags.strict and not meets_bar(each)]:
-        note(f"--strict fails this: {short[0].shortfall or short[0].verdict.headline}")
-    return BELOW_THE_BAR if short else 0
+    for result in results:
+        if flags.strict and not meets_bar(result):
+            view = view_of(result)
+            note(f"--strict fails this: {view.shortfall or view.verdict.headline}")
+            return BELOW_THE_BAR
+    return 0
 
 
 def _show_plan(planned: Planned, as_json: bool, repeat: int | None = None) -> None:

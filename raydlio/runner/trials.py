@@ -254,10 +254,9 @@ class LoadAxis(ABC, Generic[SearchSettingsT, ResultT]):
         if not answer:
             return search
         most = answer.best.load if answer.best else 0
-        held = f"The highest load that held {self.bar()} was {self.describe(most)}"
-        if ending := answer.reason:
-            held = f"At least {self.describe(most)} held {self.bar()}"
+        held, ending = f"At least {self.describe(most)} held {self.bar()}", answer.reason
         if answer.failed and not ending:
+            held = f"The highest load that held {self.bar()} was {self.describe(most)}"
             ending = f"at {self.describe(answer.failed.load)} {answer.cause}"
         summary = f"{held if most else f'No trial held {self.bar()}'}; {ending}."
         return replace(search, summary=summary, max_load=most, **answer.common_fields())

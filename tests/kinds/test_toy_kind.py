@@ -174,15 +174,20 @@ def say(capsys):
     return say
 
 
+def install(folder, name, source, entries):
+    """A package of one module, with these entry points of kinds."""
+    (folder / f"{name}.py").write_text(source)
+    (package := folder / f"{name}-1.dist-info").mkdir()
+    (package / "METADATA").write_text(f"Metadata-Version: 2.1\nName: {name}\nVersion: 1\n")
+    (package / "entry_points.txt").write_text(f"[raydlio.kinds]\n{entries}\n")
+
+
 def test_an_entry_point_gives_it_a_verb_that_runs_on_ray_and_clean(cluster, raydlio_cli, tmp_path):
     source = Path(__file__).read_text().partition("# The end of the kind")[0]
     source = source.replace("from tests.support import jobs\n", "")
     # The ranks cannot import this module, as they could an installed one.
     by_value = f"{cloudpickle.register_pickle_by_value.__name__}(sys.modules[__name__])"
-    (tmp_path / "lookups.py").write_text(f"{source}cloudpickle.{by_value}\n")
-    (package := tmp_path / "lookups-1.dist-info").mkdir()
-    (package / "METADATA").write_text("Metadata-Version: 2.1\nName: lookups\nVersion: 1\n")
-    (package / "entry_points.txt").write_text("[raydlio.kinds]\nlookups = lookups:LOOKUPS\n")
+    install(tmp_path, "lookups", f"{source}cloudpickle.{by_value}\n", "lookups = lookups:LOOKUPS")
     env = {"PYTHONPATH": ":".join([str(tmp_path), *sys.path])}
 
     assert "lookups        time look-ups of one file" in raydlio_cli("--help", env=env).stdout
@@ -328,12 +333,8 @@ def test_a_flag_of_another_kind_stays_that_kinds(say, monkeypatch):
 
 
 def test_a_broken_plug_in_is_named_and_stops_no_other_command(say, tmp_path, monkeypatch, caplog):
-    (tmp_path / "broken.py").write_text("raise SystemExit('need libfoo')")
-    (package := tmp_path / "broken-1.dist-info").mkdir()
-    (package / "METADATA").write_text("Metadata-Version: 2.1\nName: broken\nVersion: 1\n")
-    (package / "entry_points.txt").write_text(
-        "[raydlio.kinds]\nbroken = broken:KIND\nkvcache = broken:OTHER\n"
-    )
+    entries = "broken = broken:KIND\nkvcache = broken:OTHER"
+    install(tmp_path, "broken", "raise SystemExit('need libfoo')", entries)
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setattr(kinds, "_entries", kinds._entries.__wrapped__)
     assert say("plan --model tiny-1b -na 3")["ranks"] == 3

@@ -106,9 +106,7 @@ class Watchdog:
         self, working: Collection[int], limit_s: float, still_s: Callable[[RankStatus], float]
     ) -> Stall | None:
         """Ranks at the barrier are blamed only if all working ranks are there."""
-        causes, at_barrier = {}, {}
-        ended = min(set(range(len(self.statuses))).difference(working), default=None)
-        others = "as has every other rank" if ended is None else f"but rank {ended}'s task is over"
+        causes, at_barrier = {}, 0
         for rank in working:
             status = self.statuses[rank]
             if status.beat.file_age_s > limit_s:
@@ -116,16 +114,22 @@ class Watchdog:
             elif still_s(status) <= limit_s:
                 continue
             elif status.beat.state == AT_BARRIER:
-                waited = f"has waited {status.idle_s():.0f} s"
-                at_barrier[rank] = f"{waited} at the barrier, {others}"
+                at_barrier += 1
             else:
                 causes[rank] = f"has made no progress for {status.idle_s():.0f} s"
         if causes:
             hint = "Check the storage from that host. If it is only slow, raise --stall-timeout."
             return Stall(causes, hint)
-        if at_barrier and len(at_barrier) == len(working):
-            hint = "Check the network between the hosts, or choose another with --interface."
-            if ended is not None:
-                hint = f"All ranks must enter the barrier equally often. If they do: {hint}"
-            return Stall(at_barrier, hint)
-        return None
+        return self._held_at_barrier(working) if 0 < at_barrier == len(working) else None
+
+    def _held_at_barrier(self, working: Collection[int]) -> Stall:
+        others = "as has every other rank"
+        hint = "Check the network between the hosts, or choose another with --interface."
+        if ended := set(range(len(self.statuses))).difference(working):
+            others = f"but rank {min(ended)}'s task is over"
+            hint = f"All ranks must enter the barrier equally often. If they do: {hint}"
+        causes = {
+            rank: f"has waited {self.statuses[rank].idle_s():.0f} s at the barrier, {others}"
+            for rank in working
+        }
+        return Stall(causes, hint)
