@@ -8,6 +8,7 @@ from importlib import import_module
 from typing import Any, ClassVar, Literal, Self, TypedDict, TypeVar
 
 from raydlio.metrics.hosts import HostFacts, StorageFacts
+from raydlio.results.incidents import FailedRequests, Outage, Slowdown
 from raydlio.results.rules import RulesVerdict
 
 FORMAT_VERSION = 1
@@ -22,6 +23,8 @@ class ResultWarning:
 
     code: str
     message: str
+    flatters: bool = False
+    """Whether it makes the storage look better than it is. Such a result gets little trust."""
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,10 @@ class Diagnosis:
     """What to try next."""
     host: str | None = None
     """The host at fault, where there is one."""
+    also: tuple[str, ...] = ()
+    """Further bottlenecks, each of which would hold the run back by itself."""
+    settings: dict[str, Any] = field(default_factory=dict)
+    """Where `next_step` is a setting: its keywords for the kind's Python function."""
 
     @property
     def blames_storage(self) -> bool:
@@ -116,6 +123,9 @@ class RunResult(Record):
     storage: tuple[StorageFacts, ...] = ()
     timed_from: str | None = None
     """When the timing began, by the driver's clock."""
+    outages: tuple[Outage, ...] = ()
+    slowdowns: tuple[Slowdown, ...] = ()
+    failed_requests: FailedRequests | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -63,6 +63,10 @@ MAX_ACCELERATORS = Quantity(
 PEAK_RATE = Quantity("peak_read_bytes_per_s", "Peak throughput", format_rate, axis=RATE)
 """Of the trial of a search that read the fastest."""
 AU = Quantity("au_percent", "AU", "{:.2f}%".format, axis=PERCENT)
+BUSY = Quantity("busy_percent", "Busy", AU.show, axis=PERCENT)
+"""Compute time over elapsed time, for the whole run."""
+HEADROOM = Quantity("headroom", "Headroom", lambda times: f"{_three_digits(times)}x")
+"""How many times as long the reads could take before the loader has none left to start."""
 SAMPLES = Quantity("samples_per_s", "Samples/s", "{:,.1f}".format)
 READ_RATE = Quantity("read_bytes_per_s", "Throughput", format_rate, axis=RATE)
 """The bytes really read, over the epochs' whole duration."""

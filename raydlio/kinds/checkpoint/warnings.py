@@ -16,20 +16,24 @@ _MIN_JUDGED_S = 0.5  # In a shorter transfer, making the first block is much of 
 NULL_STORAGE = ResultWarning(
     "null_storage",
     "null:// keeps nothing: the saves measure the clients, and there is nothing to load.",
+    flatters=True,
 )
 FSYNC_IGNORED = ResultWarning(
     "fsync_ignored",
     "This mount does not promise that fsync waits for the storage, so a save may have ended "
     "while its bytes were still in this host's cache.",
+    flatters=True,
 )
 UNSYNCED = ResultWarning(
     "unsynced",
     "The checkpoints were saved without fsync, so they may only have reached the clients' page "
     "cache. Set checkpoint.fsync=true.",
+    flatters=True,
 )
 SAVED_TO_MEMORY = ResultWarning(
     "page_cache",
     "The checkpoint folder is in the clients' memory, not on storage. Use a real device.",
+    flatters=True,
 )
 UNCHECKED = ResultWarning(
     "content_unchecked",
@@ -62,6 +66,7 @@ def of_loads(records: Sequence[RankTransfer], from_other_hosts: bool) -> Iterato
             f"{cached / loaded:.0%} of the loaded bytes came from the clients' memory, not from "
             "storage. Keep checkpoints on a real device, with reader.evict on or "
             "reader.odirect=true.",
+            flatters=True,
         )
     if len(known) < len(loads) and not from_other_hosts:
         yield ResultWarning(

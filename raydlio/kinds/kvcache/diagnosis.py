@@ -135,6 +135,7 @@ def warnings_of(plan: KvCachePlan, figures: KvCacheFigures) -> Iterator[ResultWa
             "page_cache",
             f"{figures.cached_percent:.0f}% of the bytes read came from the clients' memory, not "
             "from storage. Put the cache on a real device.",
+            flatters=True,
         )
     elif figures.bytes_read and figures.cached_percent is None:
         yield ResultWarning(
@@ -161,6 +162,7 @@ def warnings_of(plan: KvCachePlan, figures: KvCacheFigures) -> Iterator[ResultWa
             "no_reads",
             "No chunk was read, so only writing was measured. Traces of Azure and BurstGPT do not "
             "say which prompts repeat; Mooncake's does.",
+            flatters=True,
         )
     if plan.requests < _FEWEST_REQUESTS:
         yield ResultWarning(

@@ -244,6 +244,7 @@ class ModelLoad(Job[ModelLoadResult]):
                 "page_cache",
                 f"{figures.cached_percent:.0f}% of the bytes came from the clients' memory, not "
                 "from storage. Keep the model on a real device, and give each replica a host.",
+                flatters=True,
             )
         elif figures.ready_s and figures.cached_percent is None:
             advice = f"On {WHERE_DIRECT_IS_UNCACHED}, use a --strategy that reads with O_DIRECT. "

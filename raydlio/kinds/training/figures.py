@@ -61,6 +61,11 @@ class Figures(DlioFigures):
     """Of training or of evaluation. The means are None unless the run completed."""
 
     au_bar_percent: float
+    busy_percent: float | None = None
+    """Compute time over elapsed time for the whole run, with its evaluation and its pauses for
+    checkpoints. Only training has it, like the next."""
+    meets_bar: bool | None = None
+    """Whether both AU and `busy_percent` reach the bar, and no request failed."""
     read_bytes_per_s: float | None = None
     """The bytes really read, over the epochs' whole duration."""
     wait_percent: float | None = None

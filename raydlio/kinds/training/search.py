@@ -234,6 +234,7 @@ def _trial(tried: Tried[Result]) -> TrainingTrial:
         settings=dict(tried.settings),
         au_percent=result.train.au_percent,
         sustained_percent=evidence.sustained_percent if evidence else None,
+        busy_percent=result.train.busy_percent,
         samples_per_s=result.train.samples_per_s,
         bytes_per_s=result.train.bytes_per_s,
         read_bytes_per_s=result.train.read_bytes_per_s,

@@ -26,11 +26,8 @@ class TrainingTrial(Trial):
     bytes_per_s: float | None
     """DLIO's figure."""
     read_bytes_per_s: float | None = None
-
-    @property
-    def busy_percent(self) -> float | None:
-        """The AU, with no credit for what was read ahead before a short trial's first step."""
-        return self.au_percent and min(self.au_percent, self.sustained_percent or 100)
+    busy_percent: float | None = None
+    """None in a search by a release before 0.3."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -146,4 +146,4 @@ class MlperfKvCache(Job[MlperfKvCacheResult]):
         read = sum(part.counts.get("storage_bytes_read", 0) for part in known)
         if sum(part.bytes_from_storage or 0 for part in known) < (1 - MAX_CACHED_SHARE) * read:
             text = "Part of the reads came from the clients' memory. Use a real device."
-            yield ResultWarning("page_cache", text)
+            yield ResultWarning("page_cache", text, flatters=True)

@@ -48,6 +48,7 @@ def page_cache(counters: Sequence[EpochCounters], direct: bool = False) -> Resul
         "page_cache",
         f"At least {share:.0%} of the bytes came from the clients' memory, not from storage. "
         + advice,
+        flatters=True,
     )
 
 
@@ -77,6 +78,7 @@ def metadata_warmed(files_opened: int) -> ResultWarning | None:
         f"All {files_opened:,} files were opened before the timing, to count their samples, so "
         "looking them up may have cost less than in a real job. If each holds the same number, "
         "set dataset.num_samples_per_file.",
+        flatters=True,
     )
 
 
@@ -109,6 +111,7 @@ def oversleep(counters: Sequence[EpochCounters], slept_s: float) -> ResultWarnin
         "oversleep",
         f"The ranks slept {slept_s / planned_s - 1:.1%} longer than the compute time, which "
         "flatters the storage. Their CPUs are too busy: put fewer ranks on a host.",
+        flatters=True,
     )
 
 
@@ -149,7 +152,7 @@ def sample_size(
 
 
 NULL_STORAGE = ResultWarning(
-    "null_storage", "null:// reads nothing: these figures measure the clients."
+    "null_storage", "null:// reads nothing: these figures measure the clients.", flatters=True
 )
 NO_COMPUTE = ResultWarning(
     "no_compute", "train.computation_time is 0, so AU says nothing. Go by the throughput."

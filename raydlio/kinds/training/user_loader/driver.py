@@ -258,7 +258,7 @@ class LoaderTraining(Job[Result]):
         cure = "Use data that these hosts have not read lately, or more than their memory holds."
         if read and self._cachings and self._cachings <= {"counted", "memory"}:
             text = f"{cached:.0%} of the loader's bytes came from the clients' memory. {cure}"
-            yield ResultWarning("page_cache", text)
+            yield ResultWarning("page_cache", text, flatters=True)
         else:
             text = (
                 "raydlio cannot tell if the clients' memory served this loader, whatever the "
