@@ -56,6 +56,7 @@ class Keywords(TypedDict, total=False):
     num_checkpoints_write: int | None
     num_client_hosts: int | None
     num_processes: int | None
+    on_error: Literal["stop", "continue"] | None
     params: Mapping[str, Any] | Sequence[str] | None
     prefill_rate: float | None
     probe: bool | None

@@ -15,6 +15,8 @@ class Progress:
     moved_bytes: int = 0
     au_percent: float | None = None
     """Of the stage so far, if it has steps."""
+    silent_s: float = 0.0
+    """The longest that a rank's requests have now been waiting with no answer."""
 
 
 class Observer:

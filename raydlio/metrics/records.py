@@ -7,9 +7,9 @@ import math
 import threading
 from array import array
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields, replace
 from itertools import pairwise
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -109,6 +109,37 @@ class EpochCounters:
     cpu: CpuCounters = field(default_factory=CpuCounters)
     host_samples: tuple[HostSample, ...] = ()
     """From one rank of each host."""
+
+    def added_to(self, earlier: EpochCounters | None) -> EpochCounters:
+        """The rank's sums over both, without the reads and the samples of its host."""
+        light = replace(self, reads=_NO_READS, host_samples=())
+        if not earlier:
+            return light
+        both = (earlier, self)
+        sums: dict[str, Any] = {name: _sum(both, name) for name in _SUMMED}
+        cpu: dict[str, Any] = {
+            f.name: _sum([c.cpu for c in both], f.name) for f in fields(self.cpu)
+        }
+        cached_bytes = sum((each.cached_share or 0) * each.bytes_read for each in both)
+        return replace(
+            light,
+            **sums,
+            cpu=CpuCounters(**cpu),
+            cached_share=cached_bytes / sums["bytes_read"] if cached_bytes else self.cached_share,
+            latest_wake_s=max(each.latest_wake_s for each in both),
+        )
+
+
+_NO_READS = ReadCounters()
+_SUMMED = (
+    *("bytes_read", "requests", "retries", "lookups", "bytes_from_storage"),
+    *("planned_compute_s", "late_wake_s"),
+)
+
+
+def _sum(counters: Sequence[object], name: str) -> float | None:
+    values = [getattr(counter, name) for counter in counters]
+    return None if None in values else sum(values)
 
 
 def steps_table(rows_by_rank: Sequence[bytes | bytearray]) -> pa.Table:

@@ -17,7 +17,8 @@ def summary(result: Outcome) -> str:
     figures = () if view.preface else view.figures
     rows = list(view.rows or ((figure.quantity.label, figure.text()) for figure in figures))
     if diagnosis := view.diagnosis:
-        rows.append(("Bottleneck", f"{diagnosis.bottleneck}. {diagnosis.summary}"))
+        causes = ", and ".join((diagnosis.bottleneck, *diagnosis.also))
+        rows.append(("Bottleneck", f"{causes}. {diagnosis.summary}"))
         rows += (("" if i else "Evidence", fact) for i, fact in enumerate(diagnosis.evidence))
         if diagnosis.next_step:
             rows.append(("Try next", diagnosis.next_step))

@@ -15,6 +15,8 @@ from raydlio.storage.base import Lane, join_key
 WAITING_FOR_DATA = "waiting for data"
 COMPUTING = "computing"
 AT_BARRIER = "at the barrier"
+SAVING = "checkpoint save"
+"""The phase of the side lanes."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,6 +39,8 @@ class Heartbeat:
     file: str = ""
     """The file of the oldest operation under way."""
     file_age_s: float = 0.0
+    silent_s: float = 0.0
+    """For how long its requests have had no answer, while the run is timed."""
     last_file: str = ""
     """A recently used file, to name when no operation is under way."""
     root: str = ""
@@ -51,7 +55,7 @@ class Heartbeat:
 
 class Activity:
     def __init__(self) -> None:
-        self.ticks = 0
+        self.ticks = self.phases_begun = 0
         self.side_lanes: Sequence[tuple[str, Lane]] = ()
         """Lanes of background work, such as a checkpoint, each with its storage's root."""
         self.begin("start-up")
@@ -64,6 +68,7 @@ class Activity:
         self.rest_until = self._sleep_until = 0.0
         self.failed_key = ""
         self.ticks += 1
+        self.phases_begun += 1
 
     def rest(self, seconds: float) -> None:
         """Allow this long for work that shows no progress. The user is told if it drags on."""
@@ -76,7 +81,11 @@ class Activity:
     def beat(self) -> Heartbeat:
         now, lanes = perf_counter(), self.lanes
         rooted = [*((self.root, lane) for lane in lanes), *self.side_lanes]
-        busy = [(since, root, lane.key) for root, lane in rooted if (since := lane.busy_since)]
+        busy = [
+            (since + lane.patience_s, root, lane.key)
+            for root, lane in rooted
+            if (since := lane.busy_since)
+        ]
         since, root, key = min(busy, default=(now, "", ""))
         return Heartbeat(
             phase=self.phase,

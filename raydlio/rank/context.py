@@ -9,6 +9,7 @@ from typing import Any
 from raydlio.metrics.records import StepLog
 from raydlio.rank import limits
 from raydlio.rank.activity import AT_BARRIER, Activity
+from raydlio.rank.recorder import OperationRecorder
 from raydlio.storage.base import Storage, StorageOptions
 from raydlio.storage.registry import open_storage
 
@@ -31,6 +32,8 @@ class RankContext:
     save_checkpoint: Callable[[int, int], None] = lambda epoch, step: None
     activity: Activity = field(default_factory=Activity)
     steps: StepLog = field(default_factory=StepLog)
+    recorder: OperationRecorder | None = None
+    """Of its operations, from the start of the timing."""
     state: dict[type, Any] = field(default_factory=dict)
     """What one task leaves for the next, by its class."""
 

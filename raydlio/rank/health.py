@@ -12,10 +12,13 @@ from importlib import metadata
 import psutil
 
 import raydlio
-from raydlio.metrics.health import LIBRARIES, HostCheck
+from raydlio.metrics.health import BUSY_SHARE, LIBRARIES, HostCheck
 from raydlio.rank import limits
 from raydlio.rank.context import RankContext
+from raydlio.rank.kernel import MachineMeter
 from raydlio.storage.objects.aws import s3_proxy
+
+_LOOKS_S = (0.03, 0.15, 0.3)
 
 
 def examine(context: RankContext) -> HostCheck:
@@ -38,8 +41,19 @@ def examine(context: RankContext) -> HostCheck:
         memory_bytes=limits.memory_bytes(),
         available_memory_bytes=min(memory.available, limits.memory_bytes()),
         open_files_limit=resource.getrlimit(resource.RLIMIT_NOFILE)[0],
+        busy_share=_busy_share(),
         s3_proxy=s3_proxy(context.rank),
     )
+
+
+def _busy_share() -> float:
+    """A glance settles it for an idle host. Ranks that have just started are busy for longer."""
+    for seconds in _LOOKS_S:
+        meter = MachineMeter()
+        time.sleep(seconds)
+        if (share := meter.busy_share()) < BUSY_SHARE:
+            break
+    return share
 
 
 def clock(context: RankContext) -> float:

@@ -109,6 +109,30 @@ def peak_memory_bytes() -> int:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * KIB
 
 
+def _machine_cpu_s() -> tuple[float, float]:
+    """The busy time and the whole time of all CPUs."""
+    cpu = psutil.cpu_times()
+    total_s = sum(cpu) - cpu.guest - cpu.guest_nice  # Those two are part of user and nice.
+    return total_s - cpu.idle - cpu.iowait, total_s
+
+
+class MachineMeter:
+    """How busy all programs keep this machine from now on. A sandbox may hide that: then 0."""
+
+    def __init__(self) -> None:
+        self._before = (0.0, 0.0)
+        with contextlib.suppress(OSError):
+            self._before = _machine_cpu_s()
+
+    def busy_share(self) -> float:
+        if not self._before[1]:
+            return 0.0
+        busy_s, total_s = (
+            now - then for now, then in zip(_machine_cpu_s(), self._before, strict=True)
+        )
+        return min(1.0, busy_s / total_s) if total_s > 0 else 0.0
+
+
 class HostMeter:
     def __init__(self) -> None:
         names = [name for name in psutil.net_io_counters(pernic=True) if name != "lo"]
@@ -117,13 +141,12 @@ class HostMeter:
         self._interfaces = set(devices or names)
 
     def sample(self) -> HostSample:
-        cpu = psutil.cpu_times()
-        total_s = sum(cpu) - cpu.guest - cpu.guest_nice  # Those two are part of user and nice.
+        busy_s, total_s = _machine_cpu_s()
         counters = psutil.net_io_counters(pernic=True)
         links = [counters[name] for name in self._interfaces & counters.keys()]
         return HostSample(
             at_s=perf_counter(),
-            cpu_busy_s=total_s - cpu.idle - cpu.iowait,
+            cpu_busy_s=busy_s,
             cpu_total_s=total_s,
             network_in_bytes=sum(link.bytes_recv for link in links),
             network_out_bytes=sum(link.bytes_sent for link in links),

@@ -17,6 +17,7 @@ from typing import Any, Generic, TypeVar
 from raydlio.config.host_plan import HostPlan
 from raydlio.config.parsing.keys import flatten
 from raydlio.errors import UsageError
+from raydlio.metrics.health import named
 from raydlio.results.base import (
     Diagnosis,
     Outcome,
@@ -27,7 +28,7 @@ from raydlio.results.base import (
 )
 from raydlio.results.files import Saved
 from raydlio.results.view import Table, Verdict, View
-from raydlio.units import counted
+from raydlio.units import counted, format_rate, format_seconds
 
 ResultT = TypeVar("ResultT", bound=Outcome)
 KindT = TypeVar("KindT", bound="Kind[Any]")
@@ -136,18 +137,18 @@ def _with_workload(view: View, result: WorkloadResult) -> View:
     rules, chosen = result.rules, {"accelerator_type": result.accelerator_type}
     title, reasons = f"MLPerf rules: {rules.category}", [(reason,) for reason in rules.reasons]
     table = Table(title, ("Reason",), reasons, caption=f"{rules.disclaimer}.", folded=True)
-    return replace(
-        view,
-        settings={**chosen, **view.settings, **flatten(result.workload)},
-        footer=[*view.footer, ("MLPerf rules", str(rules))],
-        tables=chain(view.tables, [table]),
-    )
+    view = replace(view, settings={**chosen, **view.settings, **flatten(result.workload)})
+    if not rules.is_of_mlperf:
+        return view
+    footer = [*view.footer, ("MLPerf rules", str(rules))]
+    return replace(view, footer=footer, tables=chain(view.tables, [table]))
 
 
 def _with_run(view: View, result: RunResult) -> View:
     hosts = view.hosts or [HostPlan(host.name, host.ranks) for host in result.hosts]
     ranks, names = sum(h.ranks for h in hosts), ", ".join(f"{h.name}:{h.ranks}" for h in hosts)
     beside = flatten({"environment": result.environment, "versions": result.versions})
+    view = _with_incidents(view, result)
     return replace(
         view,
         verdict=with_warnings(view.verdict, result.warnings),
@@ -157,6 +158,45 @@ def _with_run(view: View, result: RunResult) -> View:
         hosts=hosts,
         ranks=ranks,
         num_hosts=len(hosts),
+    )
+
+
+def _with_incidents(view: View, result: RunResult) -> View:
+    """Only a bar that the run met in spite of them lets a run with an outage pass."""
+    outages, failed = result.outages, result.failed_requests
+    said = [counted(failed.count, "failed request")] if failed else []
+    if outages:
+        total = format_seconds(sum(outage.duration_s for outage in outages))
+        said.append(
+            f"{'an outage' if len(outages) == 1 else counted(len(outages), 'outage')} of {total}"
+        )
+    said += [counted(len(result.slowdowns), "slowdown")] * bool(result.slowdowns)
+    if not said:
+        return view
+    text, verdict = f"after {' and '.join(said)}", view.verdict
+    falls_short = failed or (outages and view.au_bar_percent is None)
+    rows = [
+        (each.at, f"{each.start_s:,.1f}", format_seconds(each.duration_s), what, named(each.hosts))
+        for each, what in sorted(
+            [
+                *((outage, "No data") for outage in outages),
+                *((slow, f"Only {format_rate(slow.bytes_per_s)}") for slow in result.slowdowns),
+            ],
+            key=lambda pair: pair[0].start_s,
+        )
+    ]
+    table = Table(
+        "Outages and slowdowns", ("Time of day", "Second", "Lasted", "What", "Hosts"), rows, (1, 2)
+    )
+    return replace(
+        view,
+        verdict=replace(
+            verdict,
+            tone="poor" if falls_short else verdict.tone,
+            headline=f"{verdict.headline}, {text}",
+        ),
+        answer=f"{view.answer}, {text}",
+        tables=chain([table], view.tables),
     )
 
 

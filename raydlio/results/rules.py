@@ -20,6 +20,9 @@ DISCLAIMER = "raydlio's reading of the rules, not an official MLPerf result"
 
 RuleFinding = tuple[Category, str]
 
+_NO_PRESET, _OTHER_PRESET = "is not one of the presets", "is not a workload of MLPerf Storage"
+OWN_LOADER = "the data came from a loader of the user's own"
+_OF_OTHER_WORKLOADS = (_NO_PRESET, _OTHER_PRESET, OWN_LOADER)
 CLOSED_PLACES = {"checkpoint.checkpoint_folder", "storage.storage_type", "storage.storage_root"}
 # What mlpstorage sets by itself or takes from the environment, and what changes no I/O.
 # Each is the start of a key.
@@ -58,6 +61,11 @@ class RulesVerdict:
         """The reasons that keep the run from being CLOSED."""
         return tuple(reason for reason in self.reasons if not reason.startswith("[CLOSED]"))
 
+    @property
+    def is_of_mlperf(self) -> bool:
+        """Whether the run was of one of its workloads, so that its rules are of any interest."""
+        return not any(reason.endswith(_OF_OTHER_WORKLOADS) for reason in self.reasons)
+
     def amended(self, found: Iterable[RuleFinding]) -> RulesVerdict:
         """With an edition's own findings added."""
         parts = (reason[1:].partition("] ") for reason in self.reasons)
@@ -88,9 +96,9 @@ def of_any_run(workload: Workload, location: str, completed: bool) -> Iterator[R
     if location == NULL:
         yield "INVALID", "null:// measures no storage"
     if not workload.preset_name:
-        yield "INVALID", "the workload is not one of the presets"
+        yield "INVALID", f"the workload {_NO_PRESET}"
     elif not is_mlperf(workload.preset_name):
-        yield "INVALID", f"{workload.preset_name} is not a workload of MLPerf Storage"
+        yield "INVALID", f"{workload.preset_name} {_OTHER_PRESET}"
 
 
 def is_counted(key: str) -> bool:

@@ -29,6 +29,7 @@ from raydlio.runner.ending import Ending, timestamp
 from raydlio.runner.ephemeral import ephemeral_data, ephemeral_results
 from raydlio.runner.job import Job, ResultT
 from raydlio.runner.journal import Journal
+from raydlio.runner.recording import recording, with_incidents
 from raydlio.runner.session import Session, session
 from raydlio.runner.settings import RunSettings
 from raydlio.runner.storage import describe_storage
@@ -152,7 +153,6 @@ class _Attempt(Generic[ResultT]):
             self._storage = describe_storage(group, job.locations())
             self._may_refuse = False
             self._session.gate.enter()
-            self._timed_from = timestamp()
             self._measure(group, ending)
             self._has_measured = True
         except KeyboardInterrupt:
@@ -188,7 +188,9 @@ class _Attempt(Generic[ResultT]):
         observer = group.observer
         group.observer = self._journal = Journal(observer, ending.folder, group.step_rows, so_far)
         try:
-            self._job.measure(group)
+            with recording(group):
+                self._timed_from = timestamp()
+                self._job.measure(group)
         finally:
             group.observer = observer
             self._journal.close()
@@ -201,6 +203,8 @@ class _Attempt(Generic[ResultT]):
             environment=self._session.environment.masked(),
         )
         result = self._job.result(self._group, common)
+        if self._group:
+            result = with_incidents(result, self._group.operations)
         warnings = (*result.warnings, *warnings)
         return replace(
             result, timed_from=self._timed_from, warnings=warnings, storage=self._storage

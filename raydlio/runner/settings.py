@@ -36,5 +36,5 @@ class SearchSettings(RunSettings, group="search"):
 
 def probe_option() -> Any:
     return option(
-        "make no untimed reads after the run, which tell latency from bandwidth", default=True
+        "skip the untimed probe after the run, which tells latency from bandwidth", default=True
     )

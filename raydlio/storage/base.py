@@ -142,14 +142,17 @@ class Lane:
         "_log",
         "_number",
         "before_waiting",
+        "busy_s",
         "busy_since",
         "bytes_read",
         "key",
         "lookups",
         "opened_at",
+        "patience_s",
         "request_bytes",
         "requests",
         "tells_of_waits",
+        "unsynced_bytes",
     )
 
     def __init__(self, request_bytes: int, number: int = 0) -> None:
@@ -166,6 +169,12 @@ class Lane:
         self.key = ""
         self.busy_since = 0.0
         """When the operation now under way began, or 0."""
+        self.busy_s = 0.0
+        """The time of all its requests so far."""
+        self.unsynced_bytes = 0
+        """While it waits for a file's sync or the end of its upload, that file's size."""
+        self.patience_s = 0.0
+        """How much longer than the stall timeout the operation under way may take."""
         self.bytes_read = 0
         self.requests = 0
         self.lookups = 0
@@ -187,13 +196,14 @@ class Lane:
 
     def finish(self, size_bytes: int) -> None:
         """Count the request that began at `busy_since`."""
-        if log := self._log:
-            asked = self.busy_since
-            began, self.opened_at = self.opened_at or asked, 0.0
-            log((began, asked, perf_counter(), size_bytes, self._number, self.key))
+        asked, ended = self.busy_since, perf_counter()
+        began = self.opened_at or asked or ended
+        self.busy_since = self.opened_at = 0.0
+        self.busy_s += ended - began
         self.bytes_read += size_bytes
         self.requests += 1
-        self.busy_since = 0.0
+        if log := self._log:
+            log((began, asked, ended, size_bytes, self._number, self.key))
 
 
 class Source(ABC):

@@ -12,8 +12,10 @@ from raydlio.config.locations import data_location
 from raydlio.kinds.training.driver import Training
 from raydlio.launch.options import Launch
 from raydlio.launch.ranks.watchdog import Watchdog
+from raydlio.metrics.operations import OperationRecord
 from raydlio.rank.context import RankContext
 from raydlio.rank.process import host_facts
+from raydlio.runner.recording import recording, with_incidents
 from raydlio.runner.session import Session
 
 
@@ -49,6 +51,7 @@ class ThreadGroup:
         self.launch, self.environment = Launch(), Environment()
         self.watchdog = Watchdog([self.host_of(rank) for rank in range(self.ranks)], 60)
         self.facts = [host_facts(self.contexts[rank]) for rank in self.leaders]
+        self.operations = OperationRecord([self.host_of(rank) for rank in range(self.ranks)])
         self.step_rows = [bytearray() for _ in range(self.ranks)]
 
     uncancelled = contextlib.nullcontext
@@ -56,6 +59,8 @@ class ThreadGroup:
     def collect(self, timeout_s=None):
         for rows, context in zip(self.step_rows, self.contexts, strict=True):
             rows += context.steps.take()
+            if context.recorder:
+                self.operations.enter(context.rank, context.recorder.take())
 
     def all(
         self, task, *arguments, ranks=None, per_rank_args=lambda rank: (), stage=None, in_step=False
@@ -101,7 +106,10 @@ def run_on(group, job):
     with job.workspace.releasing(group):
         try:
             job.prepare(group)
-            with patch("raydlio.launch.ranks.live_metrics.published", _unpublished):
+            with (
+                patch("raydlio.launch.ranks.live_metrics.published", _unpublished),
+                recording(group),
+            ):
                 job.measure(group)
             job.follow_up(group)
         finally:
@@ -114,7 +122,7 @@ def run_on(group, job):
         "versions": {},
         "environment": {},
     }
-    return job.result(group, common | times)
+    return with_incidents(job.result(group, common | times), group.operations)
 
 
 def _unpublished(*_):

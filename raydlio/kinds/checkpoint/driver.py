@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from raydlio.analysis.case import Advice, Case, Depth
+from raydlio.analysis.incidents import Incidents
+from raydlio.analysis.judge import incident_cause, judge
+from raydlio.analysis.probing import MOST_IN_FLIGHT
 from raydlio.config.host_plan import HostPlan
 from raydlio.config.locations import (
     NULL,
@@ -16,31 +20,37 @@ from raydlio.config.workload import Workload
 from raydlio.errors import ConfigError, StorageError
 from raydlio.kinds.checkpoint import rank as tasks
 from raydlio.kinds.checkpoint import warnings
+from raydlio.kinds.checkpoint.content import BLOCK_BYTES
 from raydlio.kinds.checkpoint.figures import CheckpointFigures, transfer, transfer_figures
 from raydlio.kinds.checkpoint.folder import CheckpointFolder, Loadable
 from raydlio.kinds.checkpoint.folder_tasks import flush
 from raydlio.kinds.checkpoint.plan import checkpoint_name, plan_checkpoint, plan_loading
 from raydlio.kinds.checkpoint.result import CheckpointResult
 from raydlio.kinds.checkpoint.rules import judge_checkpoint
-from raydlio.metrics.hosts import HostFacts
+from raydlio.metrics.probe import Probe
 from raydlio.metrics.progress import Progress
-from raydlio.metrics.transfers import RankTransfer, transfers_table
-from raydlio.rank.bulk_reading import BulkRead, ByteRange
+from raydlio.metrics.reads import ReadCounters
+from raydlio.metrics.transfers import Operation, RankTransfer, transfers_table
+from raydlio.rank.bulk_reading import ByteRange
 from raydlio.results.base import Common, Diagnosis, ResultWarning
 from raydlio.results.outside import DataRead
-from raydlio.runner import transfer_diagnosis
 from raydlio.runner.job import Claim, Job
-from raydlio.runner.transfer_diagnosis import DepthProbe
+from raydlio.runner.probe import Checks, at_ranges, at_writes
+from raydlio.runner.transfers import deeper_by, transfer_case
 from raydlio.units import counted, format_bytes, format_rate, format_seconds
 
 if TYPE_CHECKING:
     from raydlio.launch.ranks.group import RankGroup
 
+_WORTH_A_PROBE_S = 2.0
+"""Of the saves or the loads, whichever took less time."""
+_FILES_AT_ONCE = 16
+_DOING = {"save": "Saving", "load": "Loading"}
+
 
 class Checkpointing(Job[CheckpointResult]):
     workload: Workload
     command = "checkpoint"
-    _probe: DepthProbe | None = None
 
     def __init__(
         self,
@@ -57,6 +67,9 @@ class Checkpointing(Job[CheckpointResult]):
         self.location, self._direct = location.uri, location.direct
         self._records: list[RankTransfer] = []
         self._found: list[Loadable] = []
+        self._direct_writes, self._checks = location.direct_writes, Checks()
+        self._requests: dict[Operation, list[ReadCounters]] = {}
+        self._probed: dict[Operation, Probe | None] = {}
         writes, reads = self.plan.num_checkpoints_write, self.plan.num_checkpoints_read
         if not writes and not reads:
             raise ConfigError(
@@ -98,20 +111,18 @@ class Checkpointing(Job[CheckpointResult]):
             if self._reads:
                 self._prepare_loads(group)
         self._load(group)
+        for operation in dict.fromkeys(record.operation for record in self._records):
+            self._requests[operation] = group.all(tasks.requests_of, operation)
 
     def follow_up(self, group: RankGroup) -> None:
-        loads = self._parts("load")
-        if self._probes and transfer_diagnosis.wants_probe(loads, group.facts):
-            sizes = self._found[-1].sizes_by_rank
-            threads, size = plan_loading(self.workload, objects=is_object_location(self.location))
-            order = BulkRead(
-                location=self.location, direct=self._direct, threads=threads, request_bytes=size
-            )
-            self._probe = transfer_diagnosis.probe_depths(
-                group,
-                order,
-                lambda rank: [ByteRange(key, 0, stop) for key, stop in sizes[rank].items()],
-            )
+        if not self._probes or self.location == NULL:
+            return
+        for place, (operation, case) in enumerate(self._cases(group)):
+            aim = at_writes(self.location, checkpoint_name(1, 1), self._direct_writes)
+            if operation == "load":
+                aim = at_ranges(self.location, self._direct, self._ranges_of)
+            if not place or case.elapsed_s >= _WORTH_A_PROBE_S:
+                self._probed[operation] = self._checks.probe(group, case, aim)
 
     def result(self, group: RankGroup | None, common: Common) -> CheckpointResult:
         completed, plan = common["status"] == "completed", self.plan
@@ -127,7 +138,7 @@ class Checkpointing(Job[CheckpointResult]):
                 **transfer_figures(self._records, completed),
             ),
             warnings=tuple(self._warnings()),
-            diagnosis=self._diagnosis(common["hosts"]) if completed else None,
+            diagnosis=self._diagnosis(group) if completed and group else None,
             rules=judge_checkpoint(
                 self.workload, self.ranks, location=self.location, completed=completed
             ),
@@ -187,33 +198,61 @@ class Checkpointing(Job[CheckpointResult]):
             f"{format_rate(done.bytes_per_s)}"
         )
 
-    def _parts(self, operation: str) -> list[RankTransfer]:
-        return [record for record in self._records if record.operation == operation]
+    def _ranges_of(self, rank: int) -> list[ByteRange]:
+        sizes = (each for found in self._found for each in found.sizes_by_rank[rank].items())
+        return [ByteRange(key, 0, stop) for key, stop in sizes]
 
-    def _diagnosis(self, hosts: Sequence[HostFacts]) -> Diagnosis:
-        """Of the saves, which hold training up, unless only the loads show a cause."""
+    def _cases(self, group: RankGroup) -> list[tuple[Operation, Case]]:
+        """The one that took longer first."""
+        cases = []
+        for operation, requests in self._requests.items():
+            deeper: Callable[[int], Depth | None] = self._load_depth
+            depth = self._load_depth(1)
+            if operation == "save":  # A rank writes one file at a time, whatever the settings.
+                depth = Depth(1, BLOCK_BYTES)
+                deeper = deeper_by(depth, lambda _: None, _FILES_AT_ONCE * BLOCK_BYTES)
+            parts = [record for record in self._records if record.operation == operation]
+            probe = self._probed.get(operation)
+            cases.append((operation, transfer_case(group, parts, requests, depth, deeper, probe)))
+        return sorted(cases, key=lambda each: -each[1].elapsed_s)
+
+    def _load_depth(self, factor: int) -> Depth:
+        objects = is_object_location(self.location)
+        depth = Depth(*plan_loading(self.workload, objects=objects))
+        if factor == 1:
+            return depth
+        keys = {"reader.read_threads": min(factor * depth.in_flight, MOST_IN_FLIGHT)}
+        deeper = plan_loading(self.workload.override(keys), objects=objects)
+        return Depth(*deeper, Advice.params(keys))
+
+    def _diagnosis(self, group: RankGroup) -> Diagnosis:
+        """Of the saves or of the loads, whichever took longer. The other's is in the evidence."""
         if self.location == NULL:
             return Diagnosis("client_cpu", (), "null:// measures the clients.", "Use real storage.")
-        deeper = "Keep more reads in flight, with --params reader.read_threads=32."
-        found = [
-            transfer_diagnosis.diagnose_transfers(parts, hosts, probe, deeper)
-            for parts, probe in ((self._parts("save"), None), (self._parts("load"), self._probe))
-            if parts
+        (operation, case), *others = self._cases(group)
+        found = judge(case)
+        facts = [
+            f"{_DOING[other]}: {second.summary}"
+            for other, each in others
+            if (second := judge(replace(each, incidents=Incidents()))).bottleneck != "unknown"
         ]
-        first, *others = sorted(found, key=lambda each: each.bottleneck == "unknown")
-        return replace(first, evidence=(*first.evidence, *(other.summary for other in others)))
+        summary = f"{_DOING[operation]}: {found.summary}"
+        if incident_cause(case):  # It may have befallen either.
+            return found
+        return replace(found, summary=summary, evidence=(*found.evidence, *facts))
 
     def _warnings(self) -> Iterator[ResultWarning]:
         yield from warnings.of_plan(self.plan)
         saving = self._folder.save_warnings(self.plan) if self.plan.num_checkpoints_write else ()
         # A host with over half of the ranks loads some of its own files, despite the shift.
         from_other_hosts = 0 < 2 * self.plan.rank_shift <= self.ranks
-        loading = warnings.of_loads(self._records, from_other_hosts)
+        loading = warnings.of_loads(self._records, from_other_hosts, self.workload.reader.evict)
         yield from {warning.code: warning for warning in (*loading, *saving)}.values()
         if any(each.seed is None for each in self._found):
             yield warnings.UNCHECKED
         if self.location != NULL:
             yield from warnings.of_clients(self._records)
+        yield from self._checks.warnings
 
 
 def _names(count: int) -> list[str]:

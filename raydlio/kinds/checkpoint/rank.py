@@ -18,7 +18,9 @@ from raydlio.kinds.checkpoint.plan import Layout
 from raydlio.kinds.checkpoint.recipe import Marker
 from raydlio.kinds.checkpoint.saver import FinishedSaves as FinishedSaves
 from raydlio.kinds.checkpoint.saver import Saver
-from raydlio.metrics.transfers import RankTransfer
+from raydlio.metrics.reads import ReadCounters, ReadLog
+from raydlio.metrics.transfers import Operation, RankTransfer
+from raydlio.rank.activity import SAVING
 from raydlio.rank.bulk_reading import timed_load
 from raydlio.rank.context import RankContext
 from raydlio.rank.pool import for_each
@@ -37,7 +39,7 @@ def save(context: RankContext, number: int, after_s: float) -> FinishedSaves:
     """One checkpoint of a run without training."""
     saver: Saver = context.state[Saver]
     saver.lane.reset()
-    _begin(context, "checkpoint save", number, [saver.lane], after_s)
+    _begin(context, SAVING, number, [saver.lane], after_s)
     _save_and_wait(context, 1, number)
     return saver.take_finished()
 
@@ -122,9 +124,13 @@ def load(context: RankContext, order: Load, sizes: Mapping[str, int]) -> RankTra
     storage = storage_of(context)
     lanes = [Lane(order.request_bytes) for _ in range(order.threads)]
     checking_s = dict.fromkeys(lanes, 0.0)
+    log: ReadLog = context.state.setdefault(ReadLog, ReadLog(0, (0,)))
+    for lane in lanes:
+        lane.reset(log.append)
 
     def read(part: tuple[CheckpointContent, int, int], lane: Lane) -> None:
         content, offset, stop = part
+        lane.opened_at = perf_counter()
         with storage.open(content.key, lane) as source:
             for view in source.chunks(offset, stop):
                 if order.seed is not None:
@@ -142,7 +148,16 @@ def load(context: RankContext, order: Load, sizes: Mapping[str, int]) -> RankTra
         record = timed_load(context, storage, order.name, read_all)
     except (DatasetError, NotFoundError) as error:
         raise DatasetError(error.message, _SAVE_AGAIN) from None
+    log.fold()
     return replace(record, client_s=sum(checking_s.values()) / order.threads)
+
+
+def requests_of(context: RankContext, operation: Operation) -> ReadCounters:
+    """Over all saves, or all loads."""
+    log: ReadLog = (
+        context.state[Saver].files_written if operation == "save" else context.state[ReadLog]
+    )
+    return log.counters(0.0)
 
 
 def _ranges(order: Load, sizes: Mapping[str, int]) -> Iterator[tuple[CheckpointContent, int, int]]:

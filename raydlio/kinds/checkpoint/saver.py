@@ -16,6 +16,7 @@ from raydlio.kinds.checkpoint.content import CheckpointContent, blocks
 from raydlio.kinds.checkpoint.figures import Overlap
 from raydlio.kinds.checkpoint.plan import Layout, checkpoint_name
 from raydlio.kinds.checkpoint.recipe import MARKER_NAME, Marker
+from raydlio.metrics.reads import ReadLog
 from raydlio.metrics.transfers import RankTransfer
 from raydlio.rank import limits
 from raydlio.rank.context import RankContext
@@ -55,6 +56,8 @@ class Saver:
         cores = limits.cores_per_rank(context.local_ranks)
         self._generators = min(_MAX_GENERATORS, max(1, cores - 1))  # One core is the writer's.
         self.lane = Lane(0)
+        self.files_written = ReadLog(0, (0,))
+        """Each file counts as one request, since buffers take its chunks at once."""
         self.epochs_trained = 0
         self._thread: threading.Thread | None = None
         self._error: BaseException | None = None
@@ -98,10 +101,11 @@ class Saver:
 
     def write(self, epoch: int, step: int, files: list[CheckpointContent]) -> None:
         started_unix_s, began, retries = time.time(), perf_counter(), self._storage.retries
-        generating_s, cpu_before_s = 0.0, time.process_time()
+        generating_s, created, cpu_before_s = 0.0, 0.0, time.process_time()
 
         def take(size_bytes: int) -> Iterator[Chunk]:
-            nonlocal generating_s
+            nonlocal generating_s, created
+            created = perf_counter()
             while size_bytes:
                 asked = perf_counter()
                 block = next(stream)
@@ -112,9 +116,14 @@ class Saver:
         with contextlib.closing(blocks(files, self._generators)) as stream:
             for file in files:
                 with self._busy(file.key):
+                    opened = perf_counter()
                     chunks = watched(take(file.size_bytes), self.lane)
                     chunks = checked_last(chunks, partial(self._before_closing, file))
                     self._storage.write(file.key, chunks, sync=self._marker.fsync)
+                    self.lane.finish(0)
+                row = (opened, max(opened, created), perf_counter(), file.size_bytes, 0, file.key)
+                self.files_written.append(row)
+        self.files_written.fold()
         own_s = perf_counter() - began
         record = RankTransfer(
             rank=self._context.rank,
@@ -157,7 +166,8 @@ class Saver:
             raise self._appeared(file.key)
         # An fsync, or the end of an upload, shows no progress: start its clock late.
         longest_s = FLUSH_PATIENCE * self._context.stall_timeout_s
-        self.lane.busy_since += min(longest_s, file.size_bytes / _SLOWEST_FLUSH_BYTES_PER_S)
+        self.lane.patience_s = min(longest_s, file.size_bytes / _SLOWEST_FLUSH_BYTES_PER_S)
+        self.lane.unsynced_bytes = file.size_bytes
 
     def _appeared(self, key: str) -> StorageError:
         return StorageError(
@@ -182,4 +192,4 @@ class Saver:
         try:
             yield
         finally:
-            self.lane.busy_since = 0.0
+            self.lane.busy_since = self.lane.patience_s = self.lane.unsynced_bytes = 0

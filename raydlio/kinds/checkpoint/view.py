@@ -30,6 +30,7 @@ if TYPE_CHECKING:
 _OPERATIONS = (("save", plot.GREEN), ("load", plot.BLUE))
 _MAX_POINTS = 256
 _LISTED = 50
+_SAME_RATE = 1.01
 
 
 def view(result: CheckpointResult) -> View:
@@ -68,6 +69,11 @@ def during(result: CheckpointResult, intervals: Intervals) -> list[Figure]:
 def checkpoint_figures(rates: CheckpointRates | None) -> list[Figure]:
     if not rates:
         return []
+    if isinstance(rates, CheckpointFigures):
+        return [
+            *SAVE_RATE.of(rates.overall_rate("save"), rates.save_bytes_per_s_stdev or None),
+            *LOAD_RATE.of(rates.overall_rate("load"), rates.load_bytes_per_s_stdev or None),
+        ]
     # DLIO's summary does not count its checkpoints, but only a single one has a spread of 0.
     return [
         *SAVE_RATE.of(rates.save_bytes_per_s, rates.save_bytes_per_s_stdev or None),
@@ -82,11 +88,12 @@ def checkpoint_verdict(rates: CheckpointRates | None) -> Verdict:
 
 
 def checkpoint_tiles(rates: CheckpointRates, scale: float = 1) -> Iterator[Tile]:
-    for operation, _ in _OPERATIONS:
-        if (rate := getattr(rates, f"{operation}_bytes_per_s")) is not None:
-            duration_s = getattr(rates, f"{operation}_duration_s")
-            note = "" if duration_s is None else f"{format_seconds(duration_s)} each"
-            yield Tile(f"Checkpoint {operation}", format_rate(rate), note)
+    for figure in checkpoint_figures(rates):
+        duration_s = (
+            rates.save_duration_s if figure.quantity is SAVE_RATE else rates.load_duration_s
+        )
+        note = "" if duration_s is None else f"{format_seconds(duration_s)} each"
+        yield Tile(figure.quantity.label, format_rate(figure.value), note)
     if rates.bytes is not None:
         note = "" if scale == 1 else f"the model at a scale of {scale:g}"
         yield Tile("One checkpoint", format_bytes(rates.bytes), note)
@@ -199,8 +206,7 @@ def training_rows(figures: TrainingCheckpointFigures) -> list[Row]:
     pauses = f"{format_seconds(figures.pause_s)} in all"
     if figures.last_wait_s is not None:
         pauses += f", {format_seconds(figures.last_wait_s)} of it waiting for the last save"
-    au = f"{figures.au_with_pauses_percent:.2f}%, {figures.au_points_lost:.2f} points lost"
-    rows += [("Pauses", pauses), ("AU with pauses", au)]
+    rows.append(("Pauses", pauses))
     if figures.steps_beside_saves is not None:
         beside = counted(figures.steps_beside_saves, "step")
         if figures.step_slowdown_percent is not None:
@@ -237,12 +243,14 @@ def _transfer_rows(figures: CheckpointFigures) -> list[Row]:
             for key in ("s", "_bytes_per_s", "_bytes_per_s_stdev", "_duration_s")
         )
         text = f"{len(done):,} finished"
-        if rate is not None:
+        if overall := figures.overall_rate(operation):
             spread = f" ± {format_rate(stdev)}" if len(done) > 1 else ""
             text = (
-                f"{format_rate(rate)}{spread}; "
+                f"{format_rate(overall)}{spread}; "
                 f"{counted(len(done), operation)} of {format_seconds(duration_s)}"
             )
+            if rate > _SAME_RATE * overall:
+                text += f"; DLIO's mean of the rates is {format_rate(rate)}"
         if done:
             rows.append((operation.capitalize(), text))
     return rows

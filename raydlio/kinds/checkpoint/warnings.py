@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
+from raydlio.analysis.clients import MAX_OWN_SHARE
+from raydlio.analysis.warnings import cache_unknown, cached_share, page_cache
 from raydlio.kinds.checkpoint.plan import CheckpointPlan
 from raydlio.metrics.transfers import RankTransfer
-from raydlio.metrics.usage import MAX_CACHED_SHARE
 from raydlio.results.base import ResultWarning
-from raydlio.runner.transfer_diagnosis import MAX_CLIENT_SHARE
 from raydlio.storage.mounts import WHERE_DIRECT_IS_UNCACHED
 
 _MIN_JUDGED_S = 0.5  # In a shorter transfer, making the first block is much of the time.
@@ -55,25 +55,17 @@ def of_plan(plan: CheckpointPlan) -> Iterator[ResultWarning]:
         )
 
 
-def of_loads(records: Sequence[RankTransfer], from_other_hosts: bool) -> Iterator[ResultWarning]:
-    loads = [record for record in records if record.operation == "load"]
-    known = [load for load in loads if load.bytes_from_storage is not None]
-    loaded = sum(load.bytes for load in known)
-    cached = sum(max(0, load.bytes - (load.bytes_from_storage or 0)) for load in known)
-    if cached > MAX_CACHED_SHARE * loaded:
-        yield ResultWarning(
-            "page_cache",
-            f"{cached / loaded:.0%} of the loaded bytes came from the clients' memory, not from "
-            "storage. Keep checkpoints on a real device, with reader.evict on or "
-            "reader.odirect=true.",
-            flatters=True,
-        )
-    if len(known) < len(loads) and not from_other_hosts:
-        yield ResultWarning(
-            "cache_unknown",
-            "This filesystem does not tell which bytes came from the clients' cache. Set "
-            "checkpoint.recovery_rank_shift=true on two or more hosts with equal ranks. On "
-            f"{WHERE_DIRECT_IS_UNCACHED}, reader.odirect=true does as well.",
+def of_loads(
+    records: Sequence[RankTransfer], from_other_hosts: bool, evicts: bool
+) -> Iterator[ResultWarning]:
+    loads = [(r.bytes, r.bytes_from_storage) for r in records if r.operation == "load"]
+    advice = ", and add --params reader.evict=true" * (not evicts)
+    if cached := page_cache(cached_share(loads), f"Keep checkpoints on a real device{advice}."):
+        yield cached
+    if any(fetched is None for _, fetched in loads) and not from_other_hosts:
+        yield cache_unknown(
+            "Set checkpoint.recovery_rank_shift=true on two or more hosts with equal ranks. On "
+            f"{WHERE_DIRECT_IS_UNCACHED}, reader.odirect=true does as well."
         )
 
 
@@ -81,9 +73,9 @@ def of_clients(records: Sequence[RankTransfer]) -> Iterator[ResultWarning]:
     for operation, work in (("save", "generating"), ("load", "checking")):
         judged = [r for r in records if r.operation == operation and r.own_s >= _MIN_JUDGED_S]
         client_s, own_s = sum(r.client_s for r in judged), sum(r.own_s for r in judged)
-        if client_s > MAX_CLIENT_SHARE * own_s:
+        if client_s > MAX_OWN_SHARE * own_s:
             yield ResultWarning(
                 "client_bound",
                 f"{client_s / own_s:.0%} of the time to {operation} went on {work} the bytes, so "
-                "the storage may be faster. Put fewer ranks on a host, or use more cores.",
+                "the storage may be faster. Give each rank more idle cores.",
             )

@@ -3,24 +3,32 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from itertools import islice
 from typing import TYPE_CHECKING
 
 from raydlio.errors import StorageError
-from raydlio.kinds.kvcache.diagnosis import diagnose, warnings_of
+from raydlio.kinds.kvcache.diagnosis import case_of, diagnose, settled
 from raydlio.kinds.kvcache.figures import figures_of, operations_table, requests_table
 from raydlio.kinds.kvcache.folder import CacheFolder
+from raydlio.kinds.kvcache.lost_writes import kept_chunks, require_all_kept
 from raydlio.kinds.kvcache.plan import MARKER_BYTES, plan_kvcache
 from raydlio.kinds.kvcache.rank import RankRecord, serve
 from raydlio.kinds.kvcache.result import KvCacheFigures, KvCacheResult
 from raydlio.kinds.kvcache.settings import KvCacheSettings
+from raydlio.kinds.kvcache.shortfalls import warnings_of
+from raydlio.metrics.probe import Probe
 from raydlio.metrics.progress import Progress
+from raydlio.rank.bulk_reading import ByteRange
 from raydlio.results.base import Common
 from raydlio.runner.job import Job
+from raydlio.runner.probe import Checks, at_ranges, at_writes
 from raydlio.runner.storage import require_room
 from raydlio.units import format_bytes
 
 if TYPE_CHECKING:
     from raydlio.launch.ranks.group import RankGroup
+
+_PROBED_CHUNKS = 1024  # Of each rank.
 
 
 class KvCache(Job[KvCacheResult]):
@@ -32,6 +40,8 @@ class KvCache(Job[KvCacheResult]):
         super().__init__(f"{self.plan.model}-kvcache", self.plan.ranks)
         self._folder: CacheFolder | None = None
         self._records: list[RankRecord] = []
+        self._probes, self._checks = settings.probe, Checks()
+        self._probe: Probe | None = None
 
     def locations(self) -> list[str]:
         return [self.location]
@@ -59,21 +69,47 @@ class KvCache(Job[KvCacheResult]):
             stage=Progress("serving", total=len(requests), unit="requests"),
         )
 
+    def follow_up(self, group: RankGroup) -> None:
+        assert self._folder
+        plan, records, folder = self.plan, self._records, self._folder.path
+        require_all_kept(group, folder, plan, records)
+        figures = figures_of(plan, self._schedule, records)
+        case = case_of(group, plan, figures, records, None)
+        if not self._probes or settled(plan, figures, case):
+            return
+        # The probe's files must not take the cache past its capacity.
+        free_bytes = (plan.capacity_bytes or 0) - sum(
+            map(len, kept_chunks(records))
+        ) * plan.chunk_bytes
+        aim = at_writes(folder, "", bool(plan.direct), plan.chunk_bytes, free_bytes)
+        if case.operation == "read":
+            chunks = list(
+                islice(
+                    {c for own in kept_chunks(records) for c in own}, _PROBED_CHUNKS * self.ranks
+                )
+            )
+            ranges = [ByteRange(plan.key(chunk), 0, plan.chunk_bytes) for chunk in chunks]
+            aim = at_ranges(folder, bool(plan.direct), lambda rank: ranges[rank :: self.ranks])
+        self._probe = self._checks.probe(group, case, aim)
+
     def clean_up(self, group: RankGroup) -> None:
         if self._folder:
             self._folder.remove(group)
 
     def result(self, group: RankGroup | None, common: Common) -> KvCacheResult:
         plan, records = self.plan, self._records
-        figures = figures_of(plan, self._schedule, records) if records else KvCacheFigures()
+        figures, diagnosis = KvCacheFigures(), None
+        if records and group and common["status"] == "completed":
+            figures = figures_of(plan, self._schedule, records)
+            diagnosis = diagnose(plan, figures, case_of(group, plan, figures, records, self._probe))
         return KvCacheResult(
             **common,
             model=plan.model,
             cache_dir=self.location,
             plan=plan,
             kvcache=figures,
-            diagnosis=diagnose(plan, figures, records, common["hosts"]) if records else None,
-            warnings=tuple(warnings_of(plan, figures)),
+            diagnosis=diagnosis,
+            warnings=(*warnings_of(plan, figures), *self._checks.warnings),
             retries=sum(record.retries for record in records),
             requests=requests_table(records) if records else None,
             operations=operations_table(records) if records else None,

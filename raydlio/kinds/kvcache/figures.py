@@ -5,11 +5,13 @@ from __future__ import annotations
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from itertools import takewhile
 from statistics import fmean
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from raydlio.analysis.warnings import cached_share
 from raydlio.kinds.kvcache.plan import KvCachePlan
 from raydlio.kinds.kvcache.rank import RankRecord, Served
 from raydlio.kinds.kvcache.requests import CHUNK_TOKENS, Schedule
@@ -28,6 +30,7 @@ STAGES = {
     "accelerator_wait_s": "waiting for the accelerator",
     "prefill_s": "prefill",
 }
+_WRITING_S = 1.5  # A chunk is due this long after it was computed. No user answers sooner.
 _CLOCK_SLACK_S = 0.1  # The ranks leave the barrier, from which they count, a moment apart.
 
 
@@ -66,7 +69,7 @@ def figures_of(
         write_backlog_s=duration_s - serving_s,
         requests_per_s=len(served) / serving_s,
         hit_percent=100 * hits / tokens if tokens else None,
-        read_bytes_per_s=read / duration_s,
+        read_bytes_per_s=read / serving_s,
         write_bytes_per_s=written / duration_s,
         ttft=time_to_first_token([row.ttft_s for row in rows]),
         mean_stage_s={stage: fmean(getattr(row, stage) for row in rows) for stage in STAGES},
@@ -108,10 +111,8 @@ def _in_order(records: Sequence[RankRecord]) -> Iterator[Served]:
 
 
 def _cached_percent(plan: KvCachePlan, records: Sequence[RankRecord]) -> float | None:
-    known = [r for r in records if r.traffic.read and r.bytes_from_storage is not None]
-    sizes = [(r.traffic.read * plan.chunk_bytes, r.bytes_from_storage or 0) for r in known]
-    cached = sum(max(0, read - fetched) for read, fetched in sizes)
-    return 100 * cached / sum(read for read, _ in sizes) if known else None
+    share = cached_share((r.traffic.read * plan.chunk_bytes, r.bytes_from_storage) for r in records)
+    return None if share is None else 100 * share
 
 
 def _reuse(schedule: Schedule, records: Sequence[RankRecord]) -> Reuse:
@@ -124,6 +125,7 @@ def _reuse(schedule: Schedule, records: Sequence[RankRecord]) -> Reuse:
                 first[chunk] = min(first[chunk], at_s)
     counts: Counter[str] = Counter()
     rows = _in_order(records)
+    computed: dict[int, float] = {}
     for request, repeated, row in zip(schedule.requests, schedule.repeated, rows, strict=True):
         hits, asked_s = row.hit_tokens // CHUNK_TOKENS, row.start_s + row.queue_s
         # An overtaken request has extra hits, which cancel the misses of the one that passed it.
@@ -135,6 +137,13 @@ def _reuse(schedule: Schedule, records: Sequence[RankRecord]) -> Reuse:
             elif written[chunk] < asked_s - _CLOCK_SLACK_S:
                 cause = "not_visible"
         counts.update({"hit": hits, cause: repeated - hits})
+        if row.served:
+            # The times leave out all waits for the storage, so that slower storage owes no less.
+            is_due = (computed.get(c, math.inf) + _WRITING_S <= row.start_s for c in request.chunks)
+            due = min(sum(takewhile(bool, is_due)), hits if cause == "evicted" else repeated)
+            counts.update({"due": due, "late": max(0, due - hits)})
+            for chunk in request.chunks[hits:]:
+                computed.setdefault(chunk, row.start_s + row.accelerator_wait_s + row.prefill_s)
     blocks, total = schedule.repeated_blocks, sum(schedule.repeated)
     return Reuse(
         repeated=total,
@@ -143,6 +152,8 @@ def _reuse(schedule: Schedule, records: Sequence[RankRecord]) -> Reuse:
         evicted=counts["evicted"],
         not_visible=counts["not_visible"],
         unserved=counts["unserved"],
+        due=counts["due"],
+        late=counts["late"],
         repeated_blocks=blocks,
         partial=None if blocks is None else blocks * (BLOCK_TOKENS // CHUNK_TOKENS) - total,
     )

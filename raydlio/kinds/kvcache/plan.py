@@ -26,7 +26,7 @@ OBJECT_CAPACITY_BYTES = 1024 * GIB
 
 _THREADS = {"lmcache": 4, "vllm": 16}
 _PIECE_BYTES = 8 * MIB
-_BUFFERS_BYTES = 128 * MIB  # Of a rank's readers, and again of its writers.
+BUFFERS_BYTES = 128 * MIB  # Of a rank's readers, and again of its writers.
 _UPLOAD_BYTES = 80 * MIB  # What one multipart upload holds at most.
 _LEAST_PATIENCE_S = 10.0
 
@@ -101,7 +101,7 @@ def plan_kvcache(settings: KvCacheSettings) -> tuple[KvCachePlan, Schedule]:
         duration_s = limit_s = limit_s or DURATION_S
         schedule = schedule_of(conversations(rate, duration_s, settings.seed))
     chunk_bytes = _whole_blocks(served.token_bytes * CHUNK_TOKENS * settings.scale)
-    uploads = _BUFFERS_BYTES // min(chunk_bytes, _UPLOAD_BYTES) + 1
+    uploads = BUFFERS_BYTES // min(chunk_bytes, _UPLOAD_BYTES) + 1
     plan = KvCachePlan(
         model=served.name,
         ranks=ranks,
@@ -122,7 +122,7 @@ def plan_kvcache(settings: KvCacheSettings) -> tuple[KvCachePlan, Schedule]:
         scale=settings.scale,
         chunk_tokens=CHUNK_TOKENS,
         chunk_bytes=chunk_bytes,
-        request_bytes=min(chunk_bytes, _PIECE_BYTES, _whole_blocks(_BUFFERS_BYTES / threads)),
+        request_bytes=min(chunk_bytes, _PIECE_BYTES, _whole_blocks(BUFFERS_BYTES / threads)),
         concurrency=threads,
         write_concurrency=min(threads, uploads) if objects else threads,
         prefill_tokens_per_s=prefill,

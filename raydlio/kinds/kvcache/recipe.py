@@ -46,7 +46,8 @@ class CacheContent:
         """Returns the seconds from the last piece until the file was complete: the sync."""
         lane.key, lane.busy_since = key, perf_counter()
         self._storage.write(key, self._pieces(key, size_bytes, lane), sync=sync)
-        last_piece_at, lane.busy_since = lane.busy_since, 0.0
+        last_piece_at = lane.busy_since
+        lane.finish(0)
         return perf_counter() - last_piece_at
 
     def read(self, key: str, size_bytes: int, lane: Lane) -> None:

@@ -33,6 +33,10 @@ class Reuse:
     not_visible: int
     """Written and not evicted, yet the storage did not show them whole."""
     unserved: int
+    due: int = 0
+    """Repeated chunks, not evicted, that the storage had had 1.5 s or more to take."""
+    late: int = 0
+    """Those of them that were missed."""
     repeated_blocks: int | None = None
     """Of a Mooncake trace, whose blocks are two chunks each."""
     partial: int | None = None
@@ -63,7 +67,9 @@ class KvCacheFigures:
     requests_per_s: float | None = None
     hit_percent: float | None = None
     read_bytes_per_s: float | None = None
+    """Until the last request had its first token."""
     write_bytes_per_s: float | None = None
+    """Until the last write was complete."""
     ttft: TimeToFirstToken | None = None
     mean_stage_s: dict[str, float] | None = None
     """The mean time to first token, by stage."""

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from raydlio.kinds.kvcache.diagnosis import writes_fell_behind
 from raydlio.kinds.kvcache.driver import KvCache
 from raydlio.kinds.kvcache.plan import RATE_PER_ACCELERATOR
 from raydlio.kinds.kvcache.result import KvCacheResult
 from raydlio.kinds.kvcache.search_result import MaxRateSearch, RateTrial
 from raydlio.kinds.kvcache.settings import RateSearchSettings
+from raydlio.kinds.kvcache.shortfalls import shortfalls
 from raydlio.results.base import Diagnosis, RecordFields
 from raydlio.runner.job import Job
 from raydlio.runner.session import Session
@@ -49,7 +49,7 @@ class RequestRate(LoadAxis[RateSearchSettings, KvCacheResult]):
 
     def share_of_bar(self, result: KvCacheResult) -> float:
         found = result.kvcache
-        if not found.ttft or found.unserved_requests or writes_fell_behind(result.plan, found):
+        if not found.ttft or shortfalls(result.plan, found):
             return 0.0
         return self.settings.ttft / found.ttft.p99_s
 

@@ -19,7 +19,7 @@ from raydlio.config.value_types import (
 )
 from raydlio.errors import SettingError
 from raydlio.kinds.kvcache.models import MODELS
-from raydlio.runner.settings import RunSettings, SearchSettings
+from raydlio.runner.settings import RunSettings, SearchSettings, probe_option
 from raydlio.storage.registry import storage_class
 
 CacheLayout = Literal["lmcache", "vllm"]
@@ -62,6 +62,7 @@ class KvCacheSettings(RunSettings, group="KV cache"):
     )
     scale: Fraction = option("shrink the chunks, to try things out", default=1.0, metavar="SHARE")
     seed: Seed = option("the seed of the conversations", default=0)
+    probe: bool = probe_option()
 
     def check(self) -> None:
         super().check()

@@ -7,11 +7,11 @@ from dataclasses import asdict
 
 import numpy as np
 
-from raydlio.kinds.kvcache.diagnosis import writes_fell_behind
 from raydlio.kinds.kvcache.figures import STAGES, time_to_first_token
 from raydlio.kinds.kvcache.models import H100_FLOPS, MODELS, UTILIZATION
 from raydlio.kinds.kvcache.plan import KvCachePlan
 from raydlio.kinds.kvcache.result import KvCacheFigures, KvCacheResult
+from raydlio.kinds.kvcache.shortfalls import shortfalls
 from raydlio.metrics.intervals import Intervals, share_inside
 from raydlio.output.html import plotting as plot
 from raydlio.output.text import plan_text
@@ -39,24 +39,21 @@ def view(result: KvCacheResult) -> View:
     figures += SPEEDUP.of(found.reading_speedup)
     figures += CACHE_READS.of(found.read_bytes_per_s) + CACHE_WRITES.of(found.write_bytes_per_s)
     figures += READ_P50.of(reads.p50_s) + READ_P99.of(reads.p99_s) if reads else []
+    short = shortfalls(plan, found)
+    short += ["reading was slower than recomputing"] * (found.reading_beat_recomputing is False)
     answer = ttft and (
-        f"{found.requests_per_s:,.1f} requests/s, first token in {format_seconds(ttft.p99_s)} (p99)"
+        f"{found.requests_per_s:,.1f} requests/s, first token in {format_seconds(ttft.p99_s)} "
+        f"(p99), {found.hit_percent or 0:.0f}% hits" + "".join(f"; {text}" for text in short)
     )
-    is_poor = found.unserved_requests or found.reading_beat_recomputing is False
-    shortfalls = {
-        "requests were dropped": found.unserved_requests,
-        "the writes fell behind": writes_fell_behind(plan, found),
-        "reading was slower than recomputing": found.reading_beat_recomputing is False,
-    }
     settings = {key: value for key, value in asdict(plan).items() if key not in _NOT_SETTINGS}
     if (plan.capacity_bytes or 0) >= 2 * plan.distinct_bytes:  # By default it follows free space.
         settings["capacity_bytes"] = "more than enough"
     return View(
         result=result,
         title=_title(plan),
-        verdict=Verdict("poor" if is_poor else "plain", answer or "", [f"{_reading(found)}."]),
+        verdict=Verdict("poor" if short else "plain", answer or "", [f"{_reading(found)}."]),
         answer=answer or "",
-        shortfall="; ".join(text for text, holds in shortfalls.items() if holds),
+        shortfall="; ".join(short),
         figures=figures,
         settings={"cache_dir": result.cache_dir, **settings},
         place=result.cache_dir,

@@ -4,8 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING
 
+from raydlio.analysis.case import Advice, Case, Depth
+from raydlio.analysis.judge import judge
+from raydlio.analysis.warnings import cache_unknown, cached_share, page_cache
 from raydlio.config.locations import NULL, is_object_location, normalize_location
 from raydlio.dataset.own.read_only import no_advice_to_write
 from raydlio.errors import DatasetError, UsageError
@@ -21,17 +25,18 @@ from raydlio.kinds.model_load.rank import ModelFile, allows_direct, find_model, 
 from raydlio.kinds.model_load.result import ModelLoadFigures, ModelLoadResult, Round
 from raydlio.kinds.model_load.settings import ModelLoadSettings
 from raydlio.metrics.latency import Histogram
+from raydlio.metrics.probe import Probe
 from raydlio.metrics.progress import Progress
 from raydlio.metrics.reads import ReadCounters, reads_table
 from raydlio.metrics.transfers import RankTransfer, transfers_table
-from raydlio.metrics.usage import MAX_CACHED_SHARE
 from raydlio.rank.bulk_reading import BulkRead, ByteRange, drop_from_cache
 from raydlio.results.base import Common, ResultWarning
 from raydlio.results.outside import DataRead
-from raydlio.runner import transfer_diagnosis
 from raydlio.runner.hosts import planned_hosts
 from raydlio.runner.job import Claim, Job
+from raydlio.runner.probe import Checks, at_ranges
 from raydlio.runner.storage import hosts_apart, require_room
+from raydlio.runner.transfers import deeper_by, transfer_case
 from raydlio.storage.mounts import WHERE_DIRECT_IS_UNCACHED
 from raydlio.storage.registry import storage_class
 from raydlio.units import MIB, counted, format_bytes, format_rate, format_seconds
@@ -41,6 +46,7 @@ if TYPE_CHECKING:
     from raydlio.launch.ranks.group import RankGroup
 
 _SAMPLED_READS = 50_000
+_PROBE_BUFFERS_BYTES = 512 * MIB
 
 
 class ModelLoad(Job[ModelLoadResult]):
@@ -73,7 +79,8 @@ class ModelLoad(Job[ModelLoadResult]):
         self._ranges: list[list[ByteRange]] = []
         self._rounds: dict[int, list[RankTransfer]] = {}
         self._reads: list[ReadCounters] = []
-        self._probe: transfer_diagnosis.DepthProbe | None = None
+        self._probe: Probe | None = None
+        self._checks = Checks()
 
     def locations(self) -> list[str]:
         return [self.location]
@@ -121,8 +128,9 @@ class ModelLoad(Job[ModelLoadResult]):
         for replicas in smaller_counts(self.plan.replicas) if self._settings.scaling else ():
             self._evict(group)
             self._round(group, replicas)
-        if self._settings.probe and transfer_diagnosis.wants_probe(self._parts, group.facts):
-            self._probe = transfer_diagnosis.probe_depths(group, self._order(""), self._ranges_of)
+        if self._settings.probe:
+            aim = at_ranges(self.location, self.plan.direct, self._ranges_of)
+            self._probe = self._checks.probe(group, self._case(group), aim)
 
     def clean_up(self, group: RankGroup) -> None:
         if self._removes:
@@ -131,9 +139,9 @@ class ModelLoad(Job[ModelLoadResult]):
     def result(self, group: RankGroup | None, common: Common) -> ModelLoadResult:
         parts, size = self._parts, self.plan.tensor_parallel
         figures, diagnosis = ModelLoadFigures(bytes_read=sum(part.bytes for part in parts)), None
-        if parts and common["status"] == "completed":
+        if parts and group and common["status"] == "completed":
             rounds = tuple(_round_of(count, self._rounds[count]) for count in sorted(self._rounds))
-            cached = transfer_diagnosis.cached_share(parts)
+            cached = cached_share((part.bytes, part.bytes_from_storage) for part in parts)
             figures = replace(
                 figures,
                 ready_s=rounds[-1].ready_s,
@@ -146,10 +154,7 @@ class ModelLoad(Job[ModelLoadResult]):
                 cached_percent=None if cached is None else 100 * cached,
                 scaling=rounds,
             )
-            deeper = f"Keep more reads in flight, with --concurrency {4 * self.plan.concurrency}."
-            diagnosis = transfer_diagnosis.diagnose_transfers(
-                parts, common["hosts"], self._probe, deeper
-            )
+            diagnosis = judge(self._case(group))
         records = [part for each in self._rounds.values() for part in each]
         return ModelLoadResult(
             **common,
@@ -169,6 +174,11 @@ class ModelLoad(Job[ModelLoadResult]):
     @property
     def _parts(self) -> list[RankTransfer]:
         return self._rounds.get(self.plan.replicas, [])
+
+    def _case(self, group: RankGroup) -> Case:
+        depth = Depth(self.plan.concurrency, self.plan.request_bytes)
+        deeper = deeper_by(depth, partial(Advice.flag, "concurrency"), _PROBE_BUFFERS_BYTES)
+        return transfer_case(group, self._parts, self._reads, depth, deeper, self._probe)
 
     def _generate(self, group: RankGroup) -> None:
         location, shards = self.location, self._shards
@@ -239,21 +249,16 @@ class ModelLoad(Job[ModelLoadResult]):
         if (scale := self._settings.scale) < 1:
             text = f"--scale shrank the model to {scale:g} of its size, and its time with it."
             yield ResultWarning("scaled", text)
-        if (figures.cached_percent or 0) > 100 * MAX_CACHED_SHARE:
-            yield ResultWarning(
-                "page_cache",
-                f"{figures.cached_percent:.0f}% of the bytes came from the clients' memory, not "
-                "from storage. Keep the model on a real device, and give each replica a host.",
-                flatters=True,
-            )
+        advice = "Keep the model on a real device, and give each replica a host."
+        if cached := page_cache((figures.cached_percent or 0) / 100, advice):
+            yield cached
         elif figures.ready_s and figures.cached_percent is None:
             advice = f"On {WHERE_DIRECT_IS_UNCACHED}, use a --strategy that reads with O_DIRECT. "
-            yield ResultWarning(
-                "cache_unknown",
-                "This filesystem does not tell which bytes came from the clients' cache. "
+            yield cache_unknown(
                 f"{advice * (not self.plan.direct)}If it is a mounted bucket, give the bucket's "
-                "URI instead.",
+                "URI instead."
             )
+        yield from self._checks.warnings
 
 
 def _round_of(replicas: int, parts: Sequence[RankTransfer]) -> Round:

@@ -40,15 +40,15 @@ class TrainingCheckpoints:
         self._folder = CheckpointFolder(workload, ranks, location, workspace)
         self.location = self._folder.location
         self._plan = plan_checkpoint(workload, [HostPlan("", ranks)])
-        self._steps = self._epochs = 0
+        self._steps = 0
         self._names: list[str] = []
         self._records: list[RankTransfer] = []
         self._overlaps: list[Overlap] = []
-        self._epoch_pause_s = 0.0
+        self.between_epochs_s = 0.0
         self._last_wait_s: float | None = None
 
     def set_up(self, group: RankGroup, plan: Plan) -> None:
-        self._steps, self._epochs = plan.steps_per_epoch, plan.epochs
+        self._steps = plan.steps_per_epoch
         self._plan = plan_checkpoint(self._workload, group.hosts)
         for epoch in range(1, plan.epochs + 1):
             steps, last = plan_saves(self._workload, epoch, self._steps)
@@ -67,7 +67,9 @@ class TrainingCheckpoints:
         step = plan_saves(self._workload, epoch, self._steps)[1]
         stage = Progress(f"checkpoint after epoch {epoch}") if step else None
         self._take(group.all(tasks.after_epoch, epoch, step, stage=stage))
-        if self._background and epoch == self._epochs:
+
+    def after_last_epoch(self, group: RankGroup) -> None:
+        if self._names and self._background:
             waiting = Progress("waiting for the last checkpoint")
             self._last_wait_s = self._take(group.all(tasks.finish, stage=waiting))
 
@@ -75,7 +77,7 @@ class TrainingCheckpoints:
         cost: dict[str, Any] = {}
         if train.au_percent is not None:
             overlaps = self._overlaps if self._background else None
-            cost = cost_figures(steps, train.au_percent, self._epoch_pause_s, overlaps)
+            cost = cost_figures(steps, train.au_percent, self.between_epochs_s, overlaps)
         return TrainingCheckpointFigures(
             bytes=self._plan.checkpoint_bytes,
             scale=self._plan.scale,
@@ -98,5 +100,5 @@ class TrainingCheckpoints:
         for parts in zip(*(each.overlaps for each in saved), strict=True):
             self._overlaps.append(max(parts, key=lambda overlap: overlap.until))
         pause_s = max(each.pause_s for each in saved)
-        self._epoch_pause_s += pause_s
+        self.between_epochs_s += pause_s
         return pause_s

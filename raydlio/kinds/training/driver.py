@@ -7,6 +7,8 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from raydlio.analysis.incidents import find_incidents
+from raydlio.analysis.judge import INCOMPLETE
 from raydlio.config.host_plan import HostPlan
 from raydlio.config.locations import (
     Location,
@@ -20,16 +22,16 @@ from raydlio.dataset.own.read_only import advice_to_repair, data_read, no_advice
 from raydlio.dataset.shards import Files, ListedFiles, Shard
 from raydlio.errors import ConfigError
 from raydlio.kinds.training import rank as tasks
+from raydlio.kinds.training.busy import judged, time_spent
 from raydlio.kinds.training.checkpoints import TrainingCheckpoints
 from raydlio.kinds.training.diagnosis import warnings
-from raydlio.kinds.training.diagnosis.bottleneck import INCOMPLETE
+from raydlio.kinds.training.diagnosis.causes import TrainingCase
 from raydlio.kinds.training.diagnosis.checks import PostRunChecks
 from raydlio.kinds.training.diagnosis.totals import sampled_reads
 from raydlio.kinds.training.epochs import figures_of, prepare_epoch, run_epoch
 from raydlio.kinds.training.figures import Figures
 from raydlio.kinds.training.plan import (
     Plan,
-    au_bar_percent,
     plan_training,
     require_metric_window,
     shuffle_seed,
@@ -38,6 +40,7 @@ from raydlio.kinds.training.plan import (
 from raydlio.kinds.training.read_plan import replan, unmodelled_loader
 from raydlio.kinds.training.result import Result
 from raydlio.kinds.training.rules import judge_training
+from raydlio.kinds.training.soak import Epochs, for_duration, patiently
 from raydlio.metrics.records import Phase, split_merged, steps_table
 from raydlio.results.base import Common, ResultWarning
 from raydlio.results.outside import DataRead, require_outside
@@ -57,7 +60,6 @@ class Training(Job[Result]):
     workload: Workload
     is_trial = False
     _is_generated = False
-    _lowest_au_percent = 100.0
     _listed: ListedFiles | None = None
 
     def __init__(
@@ -70,11 +72,17 @@ class Training(Job[Result]):
         *,
         calibrates: bool = False,
         probes: bool = True,
+        duration_s: float | None = None,
+        goes_on: bool = False,
     ) -> None:
-        """`checkpoints` is where to save them, for a workload that does."""
+        """`checkpoints` is where to save them, for a workload that does.
+
+        A run that `goes_on` counts the storage's errors and stalls, and does not end at them.
+        """
         super().__init__(workload.model.name, sum(host.ranks for host in hosts))
         self.workload, self.data = workload, data
         self._calibrates, self._probes = calibrates, probes
+        self._given, self._duration_s, self._goes_on = workload, duration_s, goes_on
         if not workload.workflow.train:
             raise ConfigError(
                 "this workload does not train: workflow.train is false",
@@ -141,10 +149,10 @@ class Training(Job[Result]):
         splits = [train, valid] if valid else [train]
         with no_advice_to_write(self._listed is not None), advice_to_repair(self._is_generated):
             check_hosts_see(group, workload, location, options, splits)
-        group.all(tasks.set_up, workload, location, options)
+        group.all(tasks.set_up, self.workload, location, options, self._goes_on)
         if self._checkpoints:
             self._checkpoints.set_up(group, plan)
-        self._checks = PostRunChecks(self.workload, plan, must_sustain=self.is_trial)
+        self._checks = PostRunChecks(self.workload, plan, self.is_trial)
         self._files = {"train": train, "eval": valid} if valid else {"train": train}
         self._prepare_epoch(group, "train", 1)
 
@@ -156,8 +164,9 @@ class Training(Job[Result]):
             published(group, plan.required_bytes_per_s, os.path.basename(self.results_path)),
             no_advice_to_write(self._listed is not None),
             advice_to_repair(self._is_generated),
+            patiently(group, self._goes_on),
         ):
-            for number in range(1, plan.epochs + 1):
+            for number in (epochs := Epochs(plan.epochs, self._duration_s)):
                 if number > 1:
                     self._prepare_epoch(group, "train", number)
                 self._run_epoch(group, "train", number)
@@ -166,26 +175,29 @@ class Training(Job[Result]):
                 if number in plan.eval_epochs:
                     self._prepare_epoch(group, "eval", number)
                     self._run_epoch(group, "eval", number)
+            if self._checkpoints:
+                self._checkpoints.after_last_epoch(group)
+        evaluated = tuple(number for number in plan.eval_epochs if number <= epochs.number)
+        self.plan = replace(plan, epochs=epochs.number, eval_epochs=evaluated)
 
     def follow_up(self, group: RankGroup) -> None:
         assert self._checks
-        if self._probes and (
-            self.is_trial or self._lowest_au_percent < au_bar_percent(self.workload)
-        ):
-            steps, files = steps_table(group.step_rows), self._files["train"]
-            train = self._figures(steps, "train", completed=True)
-            self._checks.probe(group, steps, train, files)
+        if self._probes and (case := self._case(group, steps_table(group.step_rows), True)):
+            self._checks.probe(group, case, self._files["train"])
         if self._calibrates:
             self._checks.calibrate(group)
 
     def result(self, group: RankGroup | None, common: Common) -> Result:
         steps = steps_table(group.step_rows if group else [])
         completed = common["status"] == "completed"
-        train = self._figures(steps, "train", completed)
+        case = self._case(group, steps, completed) if group else None
+        train = case.train if case else self._figures(steps, "train", completed)
         evaluation = self._figures(steps, "eval", completed) if self.plan.eval_epochs else None
         found = self._warnings(group, steps, train, evaluation) if group and completed else ()
-        findings = self._checks.findings(steps, train) if self._checks else {}
+        findings = self._checks.findings(steps, case) if self._checks and case else {}
         counters = self._checks.totals.counters if self._checks else ()
+        incidents = case.reads.incidents if case and self._goes_on else None
+        went_on = bool(incidents and (incidents.outages or incidents.failed_requests))
         singles, sums = split_merged(steps)
         return Result(
             **common,
@@ -206,12 +218,27 @@ class Training(Job[Result]):
                 direct=self.data.direct,
                 completed=completed,
                 meets_au_bar=train.meets_au_bar,
-            ),
+            ).amended([("INVALID", "the run went on past errors or stalls")] * went_on),
             retries=sum(counter.retries for counter in counters),
             steps=singles,
             step_sums=sums,
             steps_are_sampled=sums is not None,
         )
+
+    def _case(self, group: RankGroup, steps: pa.Table, completed: bool) -> TrainingCase | None:
+        """None until a training epoch has been finished."""
+        if not (self._checks and (totals := self._checks.totals).epochs):
+            return None
+        train, saves = self._figures(steps, "train", completed), self._checkpoints
+        evaluation = self._figures(steps, "eval", completed) if self.plan.eval_epochs else None
+        between_s = saves.between_epochs_s if saves else 0.0
+        spent = time_spent(
+            steps, (train, evaluation), totals.planned_s, between_s, totals.first_batches_s
+        )
+        spent = spent.less_first_batches() if self.is_trial else spent
+        train = judged(train, spent, find_incidents(group.operations), self._goes_on)
+        figures = saves.figures(steps, train) if saves else None
+        return self._checks.case(steps, train, spent, group.operations, figures)
 
     def _keep_results_out(self, group: RankGroup, files: ListedFiles) -> None:
         """Only the listing has shown whether the data lies outside DLIO's folders."""
@@ -235,14 +262,22 @@ class Training(Job[Result]):
         self, hosts: Sequence[HostPlan], real_memory_bytes: int | None = None, **samples: int | None
     ) -> Plan:
         memory_bytes = stated_memory_bytes(self._host_memory_gib, len(hosts)) or real_memory_bytes
-        plan = plan_training(
-            self.workload,
-            hosts,
-            objects=self.data.is_object,
-            direct=self.data.direct,
-            total_memory_bytes=memory_bytes,
-            **samples,
-        )
+
+        def planned(workload: Workload) -> Plan:
+            data = self.data
+            return plan_training(
+                workload,
+                hosts,
+                objects=data.is_object,
+                direct=data.direct,
+                total_memory_bytes=memory_bytes,
+                **samples,
+            )
+
+        if self._duration_s:
+            steps = planned(self._given).steps_per_epoch
+            self.workload = for_duration(self._given, steps, self._duration_s)
+        plan = planned(self.workload)
         require_metric_window(self.workload, plan)
         return plan
 
@@ -272,16 +307,14 @@ class Training(Job[Result]):
 
     def _label(self, phase: Phase, number: int) -> str:
         what = "epoch" if phase == "train" else "evaluation after epoch"
-        return f"{what} {number}/{self.plan.epochs}"
+        return f"{what} {number}" + ("" if self._duration_s else f"/{self.plan.epochs}")
 
     def _run_epoch(self, group: RankGroup, phase: Phase, number: int) -> None:
         assert self._checks
         steps, label = self._steps(phase), self._label(phase, number)
         counters, table = run_epoch(group, steps, label)
-        self._checks.totals.enter(counters)
+        self._checks.totals.enter(counters, table)
         (figures,) = self._figures(table, phase, completed=True).epochs
-        if phase == "train":
-            self._lowest_au_percent = min(self._lowest_au_percent, figures.au_percent or 0.0)
         au = "" if figures.au_percent is None else f"AU {figures.au_percent:.2f}%, "
         group.observer.note(f"{label}: {steps:,} steps, {au}{figures.samples_per_s:,.1f} samples/s")
 
@@ -298,9 +331,11 @@ class Training(Job[Result]):
         assert self._checks
         dataset, plan, counters = self.workload.dataset, self.plan, self._checks.totals.counters
         if reads_files(self.workload, self.data.uri):
-            yield warnings.page_cache(counters, self.data.direct)
+            yield warnings.page_cache(counters, self.data.direct, self.workload.reader.evict)
             memory_bytes = sum(host.memory_bytes for host in group.facts)
-            yield warnings.cache_unknown(counters, memory_bytes)
+            yield warnings.cache_unknown(
+                counters, self._checks.totals.most_epoch_bytes, memory_bytes
+            )
             if self._listed:
                 yield warnings.metadata_warmed(self._listed.opened)
                 yield warnings.sample_count(self._listed.miscounted, dataset.num_samples_per_file)

@@ -21,6 +21,7 @@ from raydlio.kinds.training.plan import plan_training, require_metric_window
 from raydlio.kinds.training.result import Result
 from raydlio.kinds.training.search import Accelerators, TrainingSweeper
 from raydlio.kinds.training.settings import TrainingSettings
+from raydlio.kinds.training.soak import for_duration
 from raydlio.kinds.training.user_loader.driver import LoaderTraining
 from raydlio.kinds.training.view.run import during, view
 from raydlio.kinds.training.view.summary import plan_summary
@@ -31,9 +32,13 @@ from raydlio.runner.job import Job
 
 def _job(settings: TrainingSettings) -> Job[Result]:
     workload, hosts = settings.chosen, settings.planned_hosts()
+    soak: dict[str, Any] = {
+        "duration_s": settings.duration,
+        "goes_on": settings.on_error == "continue",
+    }
     if settings.loader is not None:
         data = None if settings.data_dir is None else settings.data
-        return LoaderTraining(settings.loader, workload, hosts, data, probes=settings.probe)
+        return LoaderTraining(settings.loader, workload, hosts, data, probes=settings.probe, **soak)
     saves = workload.workflow.checkpoint
     return Training(
         workload,
@@ -43,6 +48,7 @@ def _job(settings: TrainingSettings) -> Job[Result]:
         checkpoint_location(workload, settings.checkpoint_folder) if saves else None,
         calibrates=settings.calibrate,
         probes=settings.probe,
+        **soak,
     )
 
 
@@ -61,6 +67,9 @@ def _plan(settings: TrainingSettings) -> Planned:
     workload, hosts, data = settings.chosen, settings.planned_hosts(), settings.data
     open_format(workload)
     require_modest_spread(workload.dataset)
+    if settings.duration:
+        steps = plan_training(workload, hosts).steps_per_epoch
+        workload = for_duration(workload, steps, settings.duration)
     stated_bytes = stated_memory_bytes(settings.client_host_memory_in_gb, len(hosts))
     plan = plan_training(
         workload,
@@ -101,7 +110,7 @@ TRAINING = Benchmark(
     part=TrainingPart,
     recipes=[DatasetRecipe],
     during=during,
-    meets_bar=lambda result: bool(result.train.meets_au_bar),
+    meets_bar=lambda result: bool(result.train.meets_bar),
     recognises=_recognises,
     is_default=True,
     complete=_with_own_data,

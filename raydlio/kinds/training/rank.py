@@ -12,6 +12,8 @@ from raydlio.dataset.shards import Shard
 from raydlio.kinds.training.loaders.models import open_loader
 from raydlio.kinds.training.loaders.reader import PieceReader
 from raydlio.kinds.training.loaders.source import Readers
+from raydlio.kinds.training.patient_reader import PatientReader
+from raydlio.kinds.training.soak import PATIENCE
 from raydlio.kinds.training.steps import Epoch as Epoch
 from raydlio.kinds.training.steps import StepRecorder, accelerator_for, step_loop
 from raydlio.metrics.reads import ReadLog
@@ -38,10 +40,15 @@ class Trainer:
 
 
 def set_up(
-    context: RankContext, workload: Workload, location: str, options: StorageOptions
+    context: RankContext,
+    workload: Workload,
+    location: str,
+    options: StorageOptions,
+    goes_on: bool = False,
 ) -> None:
+    context.stall_timeout_s *= PATIENCE if goes_on else 1
     storage = context.open_storage(location, options)
-    reader = PieceReader(context, workload, storage)
+    reader = (PatientReader if goes_on else PieceReader)(context, workload, storage)
     context.state[Trainer] = Trainer(workload, storage, reader, StepRecorder(context, workload))
     gc.freeze()  # A full collection of all that Ray has imported would hold up a step.
 

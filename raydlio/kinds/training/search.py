@@ -60,8 +60,7 @@ class Accelerators(LoadAxis[TrainingSearchSettings, Result]):
         return f"an AU of {au_bar_percent(self._workload):g}%"
 
     def share_of_bar(self, result: Result) -> float:
-        sustained = result.evidence.sustained_percent if result.evidence else None
-        busy_percent = min(result.train.au_percent or 0, sustained or 100)
+        busy_percent = min(result.train.au_percent or 0, result.train.busy_percent or 0)
         return busy_percent / (au_bar_percent(self._workload) or 1)
 
     def passes(self, result: Result) -> bool:
@@ -135,6 +134,11 @@ class TrainingSweeper(Sweeper[TrainingSettings, Result]):
     def job(self, settings: TrainingSettings, swept: Mapping[str, Any]) -> TrialRun:
         if settings.loader is not None:
             raise UsageError("--loader cannot go with --sweep", "Use a full run for each value.")
+        if settings.duration or settings.on_error != "stop":
+            raise UsageError(
+                "a sweep's short trials take neither --duration nor --on-error",
+                "Set their length with --trial-seconds, or use a full run for each value.",
+            )
         for key in swept:
             if key.partition(".")[0] in _NOT_IN_TRIALS:
                 raise UsageError(
@@ -164,13 +168,13 @@ class TrainingSweeper(Sweeper[TrainingSettings, Result]):
 
         if fields["status"] != "completed":
             return of(self._settings)
-        index = best_trial(done, [_sustained_samples_per_s(_trial(each)) for each in done])
+        index = best_trial(done, [_steady_samples_per_s(_trial(each)) for each in done])
         best = _trial(done[index])
         lead = "The best trial that meets the bar"
         summary = (
             f"{lead if best.passed else 'No trial meets the bar; the best'} has "
-            f"{describe_settings(best.settings)}: AU {best.au_percent:.2f}%, "
-            f"{best.samples_per_s:,.1f} samples/s."
+            f"{describe_settings(best.settings)}: busy {best.busy_percent:.2f}%, "
+            f"AU {best.au_percent:.2f}%, {best.samples_per_s:,.1f} samples/s."
         )
         return replace(
             of(self._settings_of[describe_settings(best.settings)]), summary=summary, best=index
@@ -207,7 +211,7 @@ def _trial_run(
 
 
 def _passes(result: Result) -> bool:
-    return result.diagnosis.bottleneck == "none"
+    return bool(result.train.meets_bar)
 
 
 def _search_fields(
@@ -241,7 +245,7 @@ def _trial(tried: Tried[Result]) -> TrainingTrial:
     )
 
 
-def _sustained_samples_per_s(trial: TrainingTrial) -> float | None:
+def _steady_samples_per_s(trial: TrainingTrial) -> float | None:
     """Its throughput, less what read-ahead added to it."""
-    share = min(1.0, (trial.sustained_percent or 100) / (trial.au_percent or 100))
+    share = min(1.0, (trial.busy_percent or 100) / (trial.au_percent or 100))
     return None if trial.samples_per_s is None else trial.samples_per_s * share

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from dataclasses import replace
 from functools import cached_property
-from typing import ClassVar
+from typing import ClassVar, Literal
 
 from raydlio.config.host_plan import HostPlan
 from raydlio.config.locations import Location, PathLike, data_location
 from raydlio.config.settings import option
-from raydlio.config.value_types import Gibibytes, HowMany, WithUnit
+from raydlio.config.value_types import Duration, Gibibytes, HowMany, WithUnit
 from raydlio.config.workload import Workload
 from raydlio.config.workload_settings import StepSettings
 from raydlio.dataset.own.inspection import with_glob
@@ -41,6 +41,12 @@ class TrainingSettings(DatasetSettings, StepSettings, RunSettings, group="traini
         default=None,
         metavar="MODULE:FUNCTION",
     )
+    duration: WithUnit[Duration | None] = option(
+        "run epochs for about this long, such as 8h, in place of a number of them", default=None
+    )
+    on_error: Literal["stop", "continue"] = option(
+        "continue counts and times the storage's errors and stalls, and goes on", default="stop"
+    )
     calibrate: bool = option(
         "then repeat briefly on null://, for the AU of these clients with perfect storage",
         default=False,
@@ -60,6 +66,8 @@ class TrainingSettings(DatasetSettings, StepSettings, RunSettings, group="traini
     @cached_property
     def chosen(self) -> Workload:
         workload = with_glob(super().chosen, self.data_dir)
+        if self.duration and "train.epochs" in workload.overrides:
+            raise UsageError("--duration and train.epochs both set the run's length", "Give one.")
         if self.checkpoint_folder is not None and not workload.workflow.checkpoint:
             idle = "--checkpoint-folder does nothing without --params workflow.checkpoint=true."
             return replace(workload, notes=(*workload.notes, idle))
@@ -80,5 +88,7 @@ class TrainingSearchSettings(TrainingSettings, SearchSettings, group="training")
         "num_accelerators": "It searches for that number. Bound it with --max-accelerators.",
         "max_load": "Bound it with --max-accelerators.",
         "loader": "Trials use raydlio's own readers. Use `raydlio run --loader`.",
+        "duration": "Set the length of a trial with --trial-seconds.",
+        "on_error": "A trial with a failed request falls short anyway. Leave it out.",
         "checkpoint_folder": "Trials only train. Leave it out.",
     }

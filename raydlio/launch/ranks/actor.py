@@ -6,7 +6,7 @@ import os
 import pickle
 import traceback
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib import import_module
 from types import ModuleType
 from typing import Any
@@ -21,6 +21,7 @@ from raydlio.errors import RaydlioError
 from raydlio.imports import hidden_modules
 from raydlio.launch.cluster.ray_start import restore_home
 from raydlio.launch.ranks.failures import CONNECTING
+from raydlio.metrics.operations import Recorded
 from raydlio.rank.activity import Heartbeat, stacks
 from raydlio.rank.context import RankContext
 from raydlio.rank.process import barrier_address, spin_s, tune_process
@@ -65,9 +66,17 @@ class Rank:
             return Reply(activity.beat(), error=RaydlioError(repr(error), hint.rstrip()))
         return Reply(activity.beat(), value)
 
-    def heartbeat(self) -> tuple[int, Heartbeat, bytes]:
-        """Returns the current call's number, the heartbeat, and the new step records."""
-        return self._call, self._context.activity.beat(), self._context.steps.take()
+    def heartbeat(self) -> tuple[int, Heartbeat, bytes, Recorded | None]:
+        """The current call's number, the heartbeat, and the new records of steps and operations."""
+        context, call, beat = self._context, self._call, self._context.activity.beat()
+        if not (recorder := context.recorder):
+            return call, beat, context.steps.take(), None
+        return (
+            call,
+            replace(beat, silent_s=recorder.silent_s()),
+            context.steps.take(),
+            recorder.take(),
+        )
 
     def stacks(self) -> str:
         return stacks()

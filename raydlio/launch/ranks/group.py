@@ -29,6 +29,7 @@ from raydlio.launch.ranks.actor import PickledTask, Reply
 from raydlio.launch.ranks.watchdog import HOST_SILENCE_S, Stall, Watchdog
 from raydlio.launch.waits import WaitLines
 from raydlio.metrics.hosts import HostFacts
+from raydlio.metrics.operations import OperationRecord
 from raydlio.metrics.progress import Observer, Progress
 
 Value = TypeVar("Value")
@@ -59,9 +60,9 @@ class RankGroup:
         self.actors: list[Any] = [None] * self.ranks
         self.pids: list[int] = []
         self.step_rows = [bytearray() for _ in range(self.ranks)]
-        self.watchdog = Watchdog(
-            [self.hosts[i].name for i in self.host_index], launch.stall_timeout
-        )
+        host_of_rank = [self.hosts[i].name for i in self.host_index]
+        self.operations = OperationRecord(host_of_rank)
+        self.watchdog = Watchdog(host_of_rank, launch.stall_timeout)
         self._beat_interval_s = max(min(1.0, launch.stall_timeout / 4), self.ranks / _BEATS_PER_S)
         self._poll_s = min(max(_POLL_S, self.ranks / _SCANNED_RANKS_PER_S), _MAX_POLL_S)
         self._heartbeat_calls: dict[Any, int] = {}
@@ -95,7 +96,13 @@ class RankGroup:
         for rank in ranks:
             status = self.watchdog.statuses[rank]
             status.beat = replace(
-                status.beat, done=0, moved_bytes=0, steps_s=0.0, file="", file_age_s=0.0
+                status.beat,
+                done=0,
+                moved_bytes=0,
+                steps_s=0.0,
+                file="",
+                file_age_s=0.0,
+                silent_s=0.0,
             )
         values: dict[int, Value] = {}
         polled_at, lines = time.monotonic(), WaitLines()
@@ -228,8 +235,10 @@ class RankGroup:
             if isinstance(answer, RayError):
                 errors[rank] = answer
                 continue
-            call, beat, rows = answer
+            call, beat, rows, operations = answer
             self.step_rows[rank] += rows
+            if operations:
+                self.operations.enter(rank, operations)
             if working and rank in working and call == self._calls:
                 self.watchdog.hear(rank, beat, time.monotonic())
         return errors
@@ -245,6 +254,7 @@ class RankGroup:
                 done=min(done) if in_step else sum(done),
                 moved_bytes=moved_bytes,
                 au_percent=100 * sum(shares) / len(shares) if shares else None,
+                silent_s=max(beat.silent_s for beat in beats),
             )
         )
 

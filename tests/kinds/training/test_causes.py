@@ -9,7 +9,7 @@ import pytest
 
 import raydlio
 from raydlio.config.overrides import parse_params
-from raydlio.kinds.training.diagnosis import checks
+from raydlio.runner import probe
 from tests.support.jobs import without_ray
 from tests.support.ranks import train_on_threads
 from tests.support.simulated_time import Queue, slow_files
@@ -74,7 +74,7 @@ def test_a_probe_that_fails_costs_the_run_nothing(slowed, monkeypatch):
     def refuse(*_):
         raise raydlio.StorageError("the server has gone")
 
-    monkeypatch.setattr(checks, "probe", refuse)
+    monkeypatch.setattr(probe, "_probe", refuse)
     result = slowed(steps(3), reading=four_steps_each)
     assert (result.status, result.diagnosis.bottleneck) == ("completed", "unknown")
     assert result.train.au_percent and "probe_failed" in {each.code for each in result.warnings}

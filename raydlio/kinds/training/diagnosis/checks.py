@@ -2,101 +2,169 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+import math
+from collections.abc import Iterator
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, TypeVar
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
+from raydlio.analysis.case import Advice, Case, Depth
+from raydlio.analysis.clients import cpu_shortage
+from raydlio.analysis.incidents import find_incidents
+from raydlio.analysis.judge import INCOMPLETE
+from raydlio.analysis.probing import FACTOR, MOST_IN_FLIGHT
 from raydlio.config.workload import Workload
 from raydlio.dataset.shards import Files
-from raydlio.errors import RaydlioError
+from raydlio.errors import ConfigError
+from raydlio.kinds.checkpoint.figures import TrainingCheckpointFigures
+from raydlio.kinds.training.busy import TimeSpent
 from raydlio.kinds.training.diagnosis import warnings
-from raydlio.kinds.training.diagnosis.bottleneck import INCOMPLETE, diagnose, wants_probe
 from raydlio.kinds.training.diagnosis.calibration import calibrate
-from raydlio.kinds.training.diagnosis.case import Case
-from raydlio.kinds.training.diagnosis.evidence import Calibration, Probe
+from raydlio.kinds.training.diagnosis.causes import TrainingCase, diagnose, settled
+from raydlio.kinds.training.diagnosis.evidence import Calibration
 from raydlio.kinds.training.diagnosis.losses import idle_time
-from raydlio.kinds.training.diagnosis.outliers import find_outliers
-from raydlio.kinds.training.diagnosis.probe import probe
+from raydlio.kinds.training.diagnosis.outliers import find_outliers, tail_of
+from raydlio.kinds.training.diagnosis.probe_target import aim_at_shard
 from raydlio.kinds.training.diagnosis.totals import RunTotals
 from raydlio.kinds.training.figures import Figures
-from raydlio.kinds.training.plan import Plan, metric_window, step_block
+from raydlio.kinds.training.plan import Plan, metric_window, shuffle_seed, step_block
+from raydlio.kinds.training.read_plan import replan
+from raydlio.metrics.operations import OperationRecord
+from raydlio.metrics.probe import Probe
 from raydlio.results.base import ResultWarning
+from raydlio.runner.probe import PROBING, Checks
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
     from raydlio.launch.ranks.group import RankGroup
 
-Finding = TypeVar("Finding")
-
 
 class PostRunChecks:
-    def __init__(self, workload: Workload, plan: Plan, must_sustain: bool) -> None:
-        self._workload, self._plan, self._must_sustain = workload, plan, must_sustain
+    def __init__(self, workload: Workload, plan: Plan, is_trial: bool) -> None:
+        self._workload, self._plan, self._is_trial = workload, plan, is_trial
         self.totals = RunTotals(plan.hosts)
+        self._checks = Checks()
         self._probe: Probe | None = None
         self._calibration: Calibration | None = None
-        self._failed_checks: list[ResultWarning] = []
-        self._ranks_are_usable = True
 
     def calibrate(self, group: RankGroup) -> None:
-        self._calibration = self._check(
-            "calibration", lambda: calibrate(group, self._workload, self._plan)
-        )
+        check = partial(calibrate, group, self._workload, self._plan)
+        self._calibration = self._checks.run("calibration", check)
 
-    def probe(self, group: RankGroup, steps: pa.Table, train: Figures, files: Files) -> None:
-        if wants_probe(case := self._case(steps, train)):
-            self._probe = self._check("probe", lambda: probe(group, case, files))
+    def probe(self, group: RankGroup, case: TrainingCase, files: Files) -> None:
+        def aim(group: RankGroup, reads: Case) -> None:
+            workload, reading = self._workload, self._plan.reading
+            seed = shuffle_seed(workload, len(case.train.epochs) + 1)
+            shard, dataset = files.deal(files.samples // group.ranks, seed), workload.dataset
+            has_records = dataset.format == "tfrecord" and dataset.compression == "none"
+            can_cut = has_records or reading.fetching in ("samples", "row-groups", "mapped")
+            parts = (1 + FACTOR + FACTOR**2) * reading.reads_in_flight if can_cut else 1
+            group.all(aim_at_shard, parts, per_rank_args=lambda r: [shard(r)], stage=PROBING)
 
-    def findings(self, steps: pa.Table, train: Figures) -> dict[str, Any]:
+        if not settled(case):
+            self._probe = self._checks.probe(group, case.reads, aim)
+
+    def findings(self, steps: pa.Table, case: TrainingCase) -> dict[str, Any]:
         """The fields of a `Result`."""
-        if not self.totals.epochs:
-            return {}
-        case = self._case(steps, train)
         return {
-            "diagnosis": INCOMPLETE if train.au_percent is None else diagnose(case),
+            "diagnosis": INCOMPLETE if case.train.au_percent is None else diagnose(case),
             "evidence": case.evidence,
             "calibration": self._calibration,
             **self.totals.tables(steps, case.hosts),
         }
 
     def warnings(self, steps: pa.Table, train: Figures) -> Iterator[ResultWarning | None]:
-        yield warnings.oversleep(self.totals.counters, float(steps["compute_s"].to_numpy().sum()))
-        if not self._must_sustain:  # A trial is short on purpose, and is judged accordingly.
+        slept_s = float(steps["compute_s"].to_numpy().sum())
+        yield warnings.oversleep(self.totals.planned_s, slept_s, self.totals.entered)
+        if not self._is_trial:  # A trial is short on purpose, and is judged accordingly.
             measured = len(metric_window(self._workload, self._plan.steps_per_epoch))
-            yield warnings.short_run(train, measured, self.totals.sustained_percent(steps))
-        yield from self._failed_checks
+            yield warnings.short_run(train, measured)
+        yield from self._checks.warnings
 
-    def _case(self, steps: pa.Table, train: Figures) -> Case:
-        epochs = train.epochs[: len(self.totals.epochs)]
-        window = metric_window(self._workload, self._plan.steps_per_epoch)
-        idle = idle_time(
-            steps, self._plan.ranks, epochs, window, step_block(self._workload, self._plan)
+    def case(
+        self,
+        steps: pa.Table,
+        train: Figures,
+        spent: TimeSpent,
+        record: OperationRecord,
+        saves: TrainingCheckpointFigures | None,
+    ) -> TrainingCase:
+        """There must be a finished epoch."""
+        workload, plan, totals = self._workload, self._plan, self.totals
+        epochs, window = (
+            train.epochs[: totals.epochs],
+            metric_window(workload, plan.steps_per_epoch),
         )
-        hosts = self.totals.hosts(idle)
-        evidence = self.totals.evidence(steps, idle, hosts, self._probe)
-        outliers = find_outliers(
-            self._workload, self._plan, train, idle.loss, self.totals.requests.reads
+        idle = idle_time(steps, plan.ranks, epochs, window, step_block(workload, plan))
+        hosts = totals.hosts(idle)
+        outliers = find_outliers(workload, plan, train, idle.loss, totals.requests.reads)
+        evidence = replace(totals.evidence(steps, idle, hosts, self._probe), outliers=outliers)
+        compute_s = sum(train.steps_by_rank) / plan.ranks * workload.train.computation_time.mean_s
+        needed = train.bytes_read / compute_s if compute_s else None
+        in_steps_s = float(steps["checkpoint_s"].to_numpy().sum()) / plan.ranks
+        reads = Case(
+            operation="read",
+            hosts=totals.requests_by_host(idle),
+            ranks=plan.ranks,
+            depth=Depth(plan.reading.reads_in_flight, plan.reading.request_bytes),
+            elapsed_s=sum(epoch.duration_s for epoch in epochs) - in_steps_s,
+            opens=totals.requests.opens,
+            needed_bytes_per_s=needed,
+            lost_s=spent.lost_s,
+            is_trial=self._is_trial,
+            shortage=cpu_shortage(evidence.worst_hosts[0].cpu, evidence.mean_reads_in_flight),
+            tail=tail_of(outliers, evidence.latency),
+            deeper=self._deeper,
+            lighter=partial(self._lighter, needed or math.inf),
+            incidents=find_incidents(record),
+            cpu=record.cpu,
+            probe=self._probe,
         )
-        return Case(
-            workload=self._workload,
-            plan=self._plan,
+        return TrainingCase(
+            reads=reads,
+            workload=workload,
             train=train,
-            evidence=replace(evidence, outliers=outliers),
+            spent=spent,
+            evidence=evidence,
             hosts=hosts,
             calibration=self._calibration,
-            must_sustain=self._must_sustain,
+            saves=saves,
         )
 
-    def _check(self, name: str, check: Callable[[], Finding]) -> Finding | None:
-        """Whatever goes wrong here must not cost the finished run its figures."""
-        if not self._ranks_are_usable:
+    def _deeper(self, factor: int) -> Depth | None:
+        """The fewest keys that a user could set for it."""
+        workload, reading = self._workload, self._plan.reading
+        wanted = min(factor * reading.reads_in_flight, MOST_IN_FLIGHT)
+        times = wanted // reading.reads_in_flight
+        samples = self._plan.steps_per_epoch * self._plan.batch_size
+        samples += self._plan.samples_left_out // self._plan.ranks
+        if times < 2 or (wanted > samples and not reading.objects):  # They would share the cache.
             return None
-        try:
-            return check()
-        except RaydlioError as error:
-            cause = error.message.splitlines()[0]
-            message = f"The run completed, but the {name} after it failed: {cause}"
-            self._failed_checks.append(ResultWarning(f"{name}_failed", message))
-        self._ranks_are_usable = False
+        budget = {"reader.buffer_budget_bytes": FACTOR * workload.reader.buffer_budget_bytes}
+        options = (
+            {"reader.read_threads": times * max(workload.reader.read_threads, 1)},
+            {"storage.storage_options.prefetch_window": times * (reading.window or 1)},
+        )
+        for keys in (*options, *(each | budget for each in options)):
+            try:
+                deeper = replan(workload.override(keys), reading)
+            except ConfigError:
+                continue
+            if deeper.reads_in_flight >= max(2 * reading.reads_in_flight, wanted // 2):
+                return Depth(deeper.reads_in_flight, deeper.request_bytes, Advice.params(keys))
         return None
+
+    def _lighter(self, needed_bytes_per_s: float, bytes_per_s: float) -> tuple[str, Advice | None]:
+        plan = self._plan
+        fed = plan.ranks * bytes_per_s / needed_bytes_per_s
+        text = (
+            f"That would keep {fed:.2g} accelerators"
+            if fed < 1
+            else f"That would keep {fed:.1f} accelerators"
+        )
+        count = min(int(fed), plan.ranks - 1)
+        if count < len(plan.hosts) or self._is_trial:
+            return f"{text} fully busy.", None
+        advice = Advice.flag("num_accelerators", count)
+        return f"{text} fully busy: try {advice.flags}.", advice

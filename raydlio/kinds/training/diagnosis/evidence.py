@@ -8,6 +8,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from raydlio.metrics.latency import Latency
+from raydlio.metrics.probe import Probe
 from raydlio.metrics.usage import CpuUse
 
 
@@ -59,39 +60,6 @@ class HostEvidence:
     """The least that was seen."""
     rank_memory_bytes: int
     """The peak resident size of its largest rank."""
-
-
-@dataclass(frozen=True, kw_only=True)
-class ProbePoint:
-    reads_in_flight: int
-    """On each rank."""
-    bytes_per_s: float
-    """Of all ranks together."""
-    bytes_read: int
-    cpu: CpuUse
-    files_per_s: float | None = None
-    reread: bool = False
-    """Whether the probe had run out of files by now, and read some again."""
-
-
-@dataclass(frozen=True, kw_only=True)
-class Lookups:
-    """At the wide depth: files opened and not read, or objects asked for their first byte."""
-
-    files_per_s: float
-    mean_s: float
-
-
-@dataclass(frozen=True, kw_only=True)
-class Probe:
-    """Untimed reading at full speed after the run, at two depths."""
-
-    narrow: ProbePoint
-    wide: ProbePoint
-    setting: str | None
-    """The `key=value` that gives a run the wide depth. None if the run had that depth already."""
-    lookups: Lookups | None = None
-    """Made only where the wide depth fell short of the needed rate."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -166,7 +134,7 @@ class Evidence:
     loss: Loss
     sustained_percent: float | None
     """The rate at which samples arrived, of the rate that an AU of 100% needs, and at most 100.
-    Unlike AU it gains nothing from read-ahead. None without reads or compute time."""
+    None without reads or compute time. No verdict rests on it: see `train.busy_percent`."""
     latency: Latency | None
     """None if nothing was read, as on null://."""
     open_percent: float | None

@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import math
 
+from raydlio.analysis.case import Advice, Tail
+from raydlio.analysis.storage_limits import TIMES_THE_MEDIAN
 from raydlio.config.workload import Workload
 from raydlio.errors import ConfigError
 from raydlio.kinds.training.diagnosis.evidence import Loss, Outliers
 from raydlio.kinds.training.figures import Figures
 from raydlio.kinds.training.plan import Plan
 from raydlio.kinds.training.read_plan import Reading, replan
-from raydlio.metrics.latency import Histogram
+from raydlio.metrics.latency import Histogram, Latency
+from raydlio.units import counted, format_seconds
 
-_TIMES_THE_MEDIAN = 5
 _EXPLAINED_SHARE = 0.7
+_FEW = 0.25  # Of the reads.
 _MARGIN = 1.5  # One outlier may follow another before the loader has caught up.
 _MOST_BUSY = 0.6  # Readers that are busier than this catch up too slowly.
 
@@ -23,11 +26,11 @@ def find_outliers(
 ) -> Outliers | None:
     """None unless they explain the waits for data, and the other reads would keep up."""
     latency, step_s = histogram.latency(), workload.train.computation_time.mean_s
-    if not (latency and step_s and train.epochs) or train.meets_au_bar:
+    if not (latency and step_s and train.epochs) or train.meets_bar:
         return None
     reading = plan.reading
     covered_s = reading.read_ahead_samples / plan.batch_size * step_s
-    from_s = max(_TIMES_THE_MEDIAN * latency.p50_s, covered_s / 2)
+    from_s = max(TIMES_THE_MEDIAN * latency.p50_s, covered_s / 2)
     reads, slow_s = histogram.beyond(from_s)
     waited_s = sum(epoch.duration_s for epoch in train.epochs) * loss.data_percent / 100
     # Of tf.data's threads, only those in the cycle read on through a file.
@@ -35,7 +38,12 @@ def find_outliers(
     depth = reading.workers if streams else reading.reads_in_flight
     available_s = depth * step_s * sum(train.steps_by_rank)
     keeps_up = (histogram.total_s - slow_s) * workload.metric.au <= available_s
-    if not reads or slow_s < _EXPLAINED_SHARE * waited_s or not keeps_up:
+    # Where headers and data are read in turn, all the data is slower than the median read.
+    if (
+        not 0 < reads <= _FEW * latency.reads
+        or slow_s < _EXPLAINED_SHARE * waited_s
+        or not keeps_up
+    ):
         return None
     batches = math.ceil(_MARGIN * latency.max_s / step_s) + reading.workers
     return Outliers(
@@ -45,6 +53,22 @@ def find_outliers(
         batches_needed=batches,
         setting=_setting(workload, plan, batches, histogram.total_s / available_s),
     )
+
+
+def tail_of(outliers: Outliers | None, latency: Latency | None) -> Tail | None:
+    if not (outliers and latency):
+        return None
+    fact = (
+        f"{counted(outliers.reads, 'read')} of {latency.reads:,} took over "
+        f"{format_seconds(outliers.from_s)}, and up to {format_seconds(latency.max_s)}. The "
+        f"read-ahead covers {format_seconds(outliers.read_ahead_s)}."
+    )
+    step = f"A read-ahead of {outliers.batches_needed:,} batches would hide them"
+    if not outliers.setting:
+        return Tail(fact, f"{step}, which this loader cannot have.")
+    pairs = (pair.partition("=") for pair in outliers.setting.split())
+    advice = Advice.params({key: int(value) for key, _, value in pairs})
+    return Tail(fact, f"{step}: {advice.flags}.", advice)
 
 
 def _setting(workload: Workload, plan: Plan, batches: int, busy: float) -> str | None:

@@ -6,18 +6,20 @@ import dataclasses
 import heapq
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from itertools import accumulate, pairwise
 from statistics import fmean, median_low
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
+from raydlio.analysis.case import HostRequests
+from raydlio.analysis.judge import SLOW_FACTOR
 from raydlio.config.host_plan import HostPlan
 from raydlio.kinds.training.diagnosis.evidence import (
     Evidence,
     HostEvidence,
-    Probe,
     SlowRank,
     SlowRead,
 )
@@ -25,6 +27,7 @@ from raydlio.kinds.training.diagnosis.losses import IdleTime
 from raydlio.kinds.training.diagnosis.operations import OperationTotals
 from raydlio.kinds.training.diagnosis.warnings import cached_share
 from raydlio.metrics.latency import EDGES_S, Histogram, Latency
+from raydlio.metrics.probe import Probe
 from raydlio.metrics.reads import SLOWEST_READS, Read, ReadCounters, file_text, reads_table
 from raydlio.metrics.records import EpochCounters
 from raydlio.metrics.timeline import timeline_table
@@ -36,8 +39,7 @@ if TYPE_CHECKING:
 _SAMPLED_READS = 100_000
 _SAMPLED_READS_OF_A_RANK = 5_000
 _WORST_HOSTS = 3
-SLOW_FACTOR = 1.5  # Ranks that share one saturated storage see nearly equal latencies.
-_FOLDED = ReadCounters()
+_MOST_HOST_SAMPLES = 960
 _BEFORE_SAVING = ("start_s", "wait_s", "compute_s", "barrier_s")
 
 
@@ -52,6 +54,11 @@ class _Host:
     ranks: slice
     histogram: Histogram = dataclasses.field(default_factory=Histogram)
     counters: list[EpochCounters] = dataclasses.field(default_factory=list)
+    """Each rank's, over all training epochs."""
+    grown: NDArray[np.float64] = dataclasses.field(
+        default_factory=lambda: np.zeros(len(HostSample._fields))
+    )
+    """By how much its counters grew in those epochs."""
     samples: list[HostSample] = dataclasses.field(default_factory=list)
 
 
@@ -68,27 +75,39 @@ class RunTotals:
         bounds = pairwise(accumulate((host.ranks for host in hosts), initial=0))
         self._hosts = [_Host(h, slice(*b)) for h, b in zip(hosts, bounds, strict=True)]
         self.counters: list[EpochCounters] = []
-        """Of training and evaluation, without their reads."""
-        self.epochs: list[int] = []
-        """The training epochs that were entered."""
+        """Each rank's, over training and evaluation."""
+        self.entered = self.epochs = 0
+        """How many counters went into those, and how many training epochs."""
+        self.most_epoch_bytes = 0
+        self.first_batches_s = 0.0
+        """See `TimeSpent.first_batches_s`."""
         self._supplies: list[_Supply] = []
         self.requests = OperationTotals()
         self._by_endpoint: dict[str, OperationTotals] = defaultdict(OperationTotals)
-        self._typical_s: dict[int, list[float]] = defaultdict(list)
-        """Each rank's typical read in each epoch."""
+        self._typical_s: dict[int, float] = defaultdict(float)
+        """Each rank's typical read, summed over the epochs."""
         self._slowest: list[SlowRead] = []
         self._sample: list[tuple[int, Read]] = []
 
-    def enter(self, counters: Sequence[EpochCounters]) -> None:
-        """One epoch's counters, in the order of the ranks."""
-        light = [replace(counter, reads=_FOLDED) for counter in counters]
-        self.counters += light
+    @property
+    def planned_s(self) -> float:
+        return sum(counter.planned_compute_s for counter in self.counters)
+
+    def enter(self, counters: Sequence[EpochCounters], steps: pa.Table) -> None:
+        """One epoch's counters, in the order of the ranks, and its step records."""
+        self.counters, self.entered = _added(self.counters, counters), self.entered + len(counters)
+        self.most_epoch_bytes = max(self.most_epoch_bytes, sum(c.bytes_read for c in counters))
+        self.first_batches_s += _lead_kept_s(counters, steps)
         for host in self._hosts:
             host.samples += counters[host.ranks][0].host_samples
+            if len(host.samples) > _MOST_HOST_SAMPLES:  # They are running totals.
+                del host.samples[1:-1:2]
         if counters[0].phase != "train":
             return
         for host in self._hosts:
-            host.counters += light[host.ranks]
+            host.counters = _added(host.counters, counters[host.ranks])
+            if samples := counters[host.ranks][0].host_samples:
+                host.grown += np.subtract(samples[-1], samples[0])
             for counter in counters[host.ranks]:
                 self._enter_reads(host, counter.rank, counter.reads)
         for counter in counters:
@@ -100,7 +119,7 @@ class RunTotals:
         compute_s = fmean(counter.planned_compute_s for counter in counters)
         if compute_s and last.reads.last_end_s > last.start_s:
             self._supplies.append(_Supply(compute_s, last.start_s, last.reads.last_end_s))
-        self.epochs.append(counters[0].epoch)
+        self.epochs += 1
 
     def sustained_percent(self, steps: pa.Table) -> float | None:
         """Checkpoints are left out: they hold the readers up through no fault of the reads."""
@@ -156,6 +175,17 @@ class RunTotals:
     def hosts(self, idle: IdleTime) -> list[HostEvidence]:
         return [_host_evidence(host, idle) for host in self._hosts]
 
+    def requests_by_host(self, idle: IdleTime) -> list[HostRequests]:
+        return [
+            HostRequests(
+                host=host.plan.name,
+                bytes=sum(counter.bytes_read for counter in host.counters),
+                histogram=host.histogram,
+                held_up_percent=float(idle.held_up_percent[host.ranks].sum()),
+            )
+            for host in self._hosts
+        ]
+
     def tables(self, steps: pa.Table, hosts: Sequence[HostEvidence]) -> dict[str, pa.Table]:
         """By the names of the result's fields."""
         plans, samples = [h.plan for h in self._hosts], [h.samples for h in self._hosts]
@@ -167,7 +197,7 @@ class RunTotals:
         }
 
     def _slow_rank(self, idle: IdleTime) -> SlowRank | None:
-        typical_s = {rank: fmean(epochs) for rank, epochs in self._typical_s.items()}
+        typical_s = {rank: total_s / self.epochs for rank, total_s in self._typical_s.items()}
         median_s = median_low(typical_s.values() or [0.0])
         slow = [rank for rank, seconds in typical_s.items() if seconds > SLOW_FACTOR * median_s]
         if not slow:
@@ -186,7 +216,7 @@ class RunTotals:
     def _enter_reads(self, host: _Host, rank: int, reads: ReadCounters) -> None:
         host.histogram.merge(reads.histogram)
         if (typical_s := reads.histogram.typical_s()) is not None:
-            self._typical_s[rank].append(typical_s)
+            self._typical_s[rank] += typical_s
         self._sample += [(rank, read) for read in reads.sample]
         self._slowest += [
             SlowRead(
@@ -215,15 +245,27 @@ class RunTotals:
         )
 
 
+def _added(sums: Sequence[EpochCounters], counters: Sequence[EpochCounters]) -> list[EpochCounters]:
+    return [new.added_to(sums[place] if sums else None) for place, new in enumerate(counters)]
+
+
+def _lead_kept_s(counters: Sequence[EpochCounters], steps: pa.Table) -> float:
+    """The wait for the first batch, but no more than the steps went on after the last read.
+
+    On storage that is too slow, the reads go on to the end, and nothing is forgiven.
+    """
+    first_s = float(steps["wait_s"].to_numpy()[steps["step"].to_numpy() == 1].max())
+    end_s = float(np.sum([steps[name].to_numpy() for name in _BEFORE_SAVING], axis=0).max())
+    return max(0.0, min(first_s, end_s - max(counter.reads.last_end_s for counter in counters)))
+
+
 def _from_storage(counters: Sequence[EpochCounters]) -> int | None:
     known = [t.bytes_from_storage for t in counters if t.bytes_from_storage is not None]
     return sum(known) if len(known) == len(counters) else None
 
 
 def _host_evidence(host: _Host, idle: IdleTime) -> HostEvidence:
-    epochs = [counter.host_samples for counter in host.counters if counter.host_samples]
-    spans = (np.subtract(samples[-1], samples[0]) for samples in epochs)
-    grown = HostSample(*sum(spans, np.zeros(len(HostSample._fields))).tolist())
+    grown = HostSample(*host.grown.tolist())
     available = (int(sample.memory_available_bytes) for sample in host.samples)
     return HostEvidence(
         host=host.plan.name,

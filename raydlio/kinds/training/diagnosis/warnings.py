@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Sequence
 
+from raydlio.analysis import warnings as shared
 from raydlio.kinds.training.figures import Figures
 from raydlio.metrics.records import EpochCounters
 from raydlio.metrics.usage import MAX_CACHED_SHARE
@@ -38,35 +38,28 @@ def cached_share(counters: Sequence[EpochCounters]) -> float | None:
     return share if is_counted or (share or 0) > MAX_CACHED_SHARE else None
 
 
-def page_cache(counters: Sequence[EpochCounters], direct: bool = False) -> ResultWarning | None:
-    if (share := cached_share(counters) or 0) <= MAX_CACHED_SHARE:
-        return None
-    advice = "Keep the dataset on a real device, with reader.evict on or reader.odirect=true."
+def page_cache(
+    counters: Sequence[EpochCounters], direct: bool, evicts: bool
+) -> ResultWarning | None:
+    advice = "Keep the dataset on a real device."
     if direct:
         advice = "Despite O_DIRECT no device gave them: the files may be sparse, or in memory."
-    return ResultWarning(
-        "page_cache",
-        f"At least {share:.0%} of the bytes came from the clients' memory, not from storage. "
-        + advice,
-        flatters=True,
-    )
+    elif not evicts:
+        advice = "Keep the dataset on a real device, and add --params reader.evict=true."
+    return shared.page_cache(cached_share(counters), advice)
 
 
-def cache_unknown(counters: Sequence[EpochCounters], memory_bytes: int) -> ResultWarning | None:
+def cache_unknown(
+    counters: Sequence[EpochCounters], epoch_bytes: int, memory_bytes: int
+) -> ResultWarning | None:
     """What counts is the bytes that an epoch touches, which may be few of the dataset's."""
-    if all(counter.bytes_from_storage is not None for counter in counters):
+    is_counted = all(counter.bytes_from_storage is not None for counter in counters)
+    if is_counted or epoch_bytes >= _TIMES_MEMORY * memory_bytes:
         return None
-    by_epoch: Counter[int] = Counter()
-    for counter in counters:
-        by_epoch[counter.epoch] += counter.bytes_read
-    if (touched_bytes := max(by_epoch.values())) >= _TIMES_MEMORY * memory_bytes:
-        return None
-    return ResultWarning(
-        "cache_unknown",
-        "This filesystem does not tell which bytes came from a cache on the clients, and an epoch "
-        f"reads only {format_bytes(touched_bytes)}. To rule that out, read at least five times "
-        f"their memory: {format_bytes(_TIMES_MEMORY * memory_bytes)}. On "
-        f"{WHERE_DIRECT_IS_UNCACHED}, reader.odirect=true does as well.",
+    return shared.cache_unknown(
+        f"An epoch reads only {format_bytes(epoch_bytes)}. To rule that out, read at least five "
+        f"times their memory: {format_bytes(_TIMES_MEMORY * memory_bytes)}. On "
+        f"{WHERE_DIRECT_IS_UNCACHED}, reader.odirect=true does as well."
     )
 
 
@@ -102,36 +95,28 @@ def loader_not_modelled(asked: str | None, modelled: str) -> ResultWarning | Non
     )
 
 
-def oversleep(counters: Sequence[EpochCounters], slept_s: float) -> ResultWarning | None:
-    planned_s = sum(counter.planned_compute_s for counter in counters)
-    allowed_s = max(MAX_OVERSLEEP_SHARE * planned_s, _OVERSLEEP_FLOOR_S * len(counters))
+def oversleep(planned_s: float, slept_s: float, epochs: int) -> ResultWarning | None:
+    """All three are summed over the ranks."""
+    allowed_s = max(MAX_OVERSLEEP_SHARE * planned_s, _OVERSLEEP_FLOOR_S * epochs)
     if not planned_s or slept_s - planned_s <= allowed_s:
         return None
     return ResultWarning(
         "oversleep",
         f"The ranks slept {slept_s / planned_s - 1:.1%} longer than the compute time, which "
-        "flatters the storage. Their CPUs are too busy: put fewer ranks on a host.",
+        "flatters AU. Their hosts' CPUs are too busy.",
         flatters=True,
     )
 
 
-def short_run(
-    train: Figures, steps_an_epoch: int, sustained_percent: float | None
-) -> ResultWarning | None:
+def short_run(train: Figures, steps_an_epoch: int) -> ResultWarning | None:
     """`steps_an_epoch` counts those inside the metric window."""
     steps, run_s = steps_an_epoch * len(train.epochs), sum(e.duration_s for e in train.epochs)
-    if train.meets_au_bar and (sustained_percent or 100) < train.au_bar_percent:
-        return ResultWarning(
-            "short_run",
-            f"Samples arrived at only {sustained_percent:.0f}% of the rate needed, and read-ahead "
-            "hid that. Longer epochs may miss the bar: use more files.",
-        )
     if steps >= _MIN_RUN_STEPS and run_s >= _MIN_RUN_S:
         return None
     return ResultWarning(
         "short_run",
         f"Only {counted(steps, 'step')} in {format_seconds(run_s)} counted, which is too little "
-        "to show what the storage sustains. Use more files or more epochs.",
+        "to show what the storage keeps up. Use more files or more epochs.",
     )
 
 

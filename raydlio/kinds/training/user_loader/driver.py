@@ -7,6 +7,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from raydlio.analysis.incidents import find_incidents
+from raydlio.analysis.judge import INCOMPLETE
 from raydlio.config.host_plan import HostPlan
 from raydlio.config.locations import Location
 from raydlio.config.workload import Workload
@@ -14,24 +16,27 @@ from raydlio.dataset.files import share_dataset
 from raydlio.dataset.own.inspection import inspect_on
 from raydlio.dataset.own.read_only import data_read
 from raydlio.errors import ConfigError, UsageError
-from raydlio.kinds.training.diagnosis.bottleneck import INCOMPLETE
+from raydlio.kinds.training.busy import judged, time_spent
 from raydlio.kinds.training.driver import Training
 from raydlio.kinds.training.epochs import figures_of, run_steps
 from raydlio.kinds.training.figures import Figures
 from raydlio.kinds.training.plan import Plan, plan_training, require_metric_window, step_block
 from raydlio.kinds.training.result import Result
+from raydlio.kinds.training.soak import Epochs, for_duration, patiently
 from raydlio.kinds.training.steps import Epoch
 from raydlio.kinds.training.user_loader import rank as feeding
 from raydlio.kinds.training.user_loader.figures import LoaderFigures, OwnReaders, diagnose
 from raydlio.kinds.training.user_loader.sources import LoaderFunction, find_sources
+from raydlio.metrics.operations import OperationRecord
 from raydlio.metrics.progress import Progress
 from raydlio.metrics.records import split_merged, steps_table
 from raydlio.metrics.usage import MAX_CACHED_SHARE
 from raydlio.results.base import Common, ResultWarning
 from raydlio.results.outside import DataRead
-from raydlio.results.rules import verdict_of
+from raydlio.results.rules import OWN_LOADER, verdict_of
 from raydlio.runner.ending import timestamp
 from raydlio.runner.job import Job
+from raydlio.runner.recording import recording
 from raydlio.runner.storage import describe_storage
 from raydlio.storage.mounts import caching_of
 
@@ -55,6 +60,8 @@ class LoaderTraining(Job[Result]):
         data: Location | None,
         *,
         probes: bool = True,
+        duration_s: float | None = None,
+        goes_on: bool = False,
     ) -> None:
         """`data` is for raydlio's own readers. It is inspected unless the workload describes it."""
         self._sources = find_sources(loader)
@@ -63,11 +70,13 @@ class LoaderTraining(Job[Result]):
         if "train.computation_time" not in workload.given_keys and not workload.preset_name:
             raise UsageError("--loader needs --step-time", "Give the seconds of one training step.")
         self._own_workload, self._data, self._probes = workload, data, probes
+        self._duration_s, self._goes_on = duration_s, goes_on
         self.workload = workload.override({"model.name": self._sources.name})
         self.plan = self._plan(hosts, max(0, workload.train.total_training_steps))
         self._used: list[feeding.EpochUsage] = []
+        """Each rank's, over all epochs."""
         self._first_step_at: str | None = None
-        self._own: tuple[Training, list[bytearray]] | None = None
+        self._own: tuple[Training, list[bytearray], OperationRecord] | None = None
         self._own_warnings: list[ResultWarning] = []
         self._cachings: set[str] = set()
 
@@ -93,11 +102,15 @@ class LoaderTraining(Job[Result]):
             raise UsageError("the loader does not tell its length, or is empty", "Add --steps K.")
         if not steps:  # A rank with fewer is then named, where a real job would hang.
             steps = max(filter(None, lengths))
+        if self._duration_s:
+            whole = self.workload.override({"train.total_training_steps": steps})
+            self.workload = for_duration(whole, steps, self._duration_s)
+            steps = self.workload.train.total_training_steps
         self.plan = self._plan(group.hosts, steps)
 
     def measure(self, group: RankGroup) -> None:
         plan, self._first_step_at = self.plan, timestamp()
-        for number in range(1, plan.epochs + 1):
+        for number in (epochs := Epochs(plan.epochs, self._duration_s)):
             if number > 1:
                 self._open(group, number)
             epoch = Epoch(
@@ -110,34 +123,40 @@ class LoaderTraining(Job[Result]):
             )
             task, label = (
                 functools.partial(feeding.run_epoch, epoch=epoch),
-                f"epoch {number}/{plan.epochs}",
+                f"epoch {number}" + ("" if self._duration_s else f"/{plan.epochs}"),
             )
-            used, table = run_steps(group, task, epoch.steps, label)
-            self._used += used
+            with patiently(group, self._goes_on):
+                used, table = run_steps(group, task, epoch.steps, label)
+            self._used = list(map(feeding.EpochUsage.added, self._used, used)) or used
             au_percent = self._figures(table, completed=True).au_percent
             group.observer.note(f"{label}: {epoch.steps:,} steps, AU {au_percent:.2f}%")
+        self.plan = replace(plan, epochs=epochs.number)
 
     def follow_up(self, group: RankGroup) -> None:
         group.all(feeding.end_workers)
         if not self._data:
             return
         group.observer.note("reading the same data with raydlio's own readers")
-        rows, group.step_rows = group.step_rows, [bytearray() for _ in group.step_rows]
+        kept, group.step_rows = (
+            (group.step_rows, group.operations),
+            [bytearray() for _ in group.step_rows],
+        )
         try:
             matching = self._matching_workload(group, self._data)
             own = _SameSteps(matching, group.hosts, self._data, probes=self._probes)
             own.most_steps = self.plan.steps_per_epoch
             own.results_path, own.workspace = self.results_path, self.workspace
             own.prepare(group)
-            own.measure(group)
+            with recording(group):
+                own.measure(group)
             own.follow_up(group)
-            self._own = own, group.step_rows
+            self._own = own, group.step_rows, group.operations
         except UsageError as error:
             cause = error.message.splitlines()[0]
             text = f"raydlio's own readers could not read the data: {cause}."
             self._own_warnings = [ResultWarning("no_comparison", text)]
         finally:
-            group.step_rows = rows
+            group.step_rows, group.operations = kept
 
     def result(self, group: RankGroup | None, common: Common) -> Result:
         steps = steps_table(group.step_rows if group else [])
@@ -145,9 +164,15 @@ class LoaderTraining(Job[Result]):
         train, loader = self._figures(steps, completed), LoaderFigures(name=self._sources.name)
         diagnosis = INCOMPLETE
         if completed and group:
-            loader = self._loader_figures(train, self._own_readers(group, common))
+            incidents = find_incidents(group.operations)
+            planned_s = sum(each.planned_s for each in self._used)
+            spent = time_spent(steps, (train,), planned_s)
+            train = judged(train, spent, incidents, self._goes_on)
+            loader = self._loader_figures(train, steps, self._own_readers(group, common))
             cores = sum(host.cpus for host in common["hosts"]) / self.ranks
-            diagnosis = diagnose(train, loader, self.workload.train.computation_time.mean_s, cores)
+            diagnosis = diagnose(
+                train, loader, self.workload.train.computation_time.mean_s, cores, incidents.outages
+            )
         singles, sums = split_merged(steps)
         return Result(
             **common,
@@ -162,7 +187,7 @@ class LoaderTraining(Job[Result]):
             loader=loader,
             diagnosis=diagnosis,
             warnings=tuple(self._warnings()) if completed else (),
-            rules=verdict_of([("INVALID", "the data came from a loader of the user's own")]),
+            rules=verdict_of([("INVALID", OWN_LOADER)]),
             retries=0,
             steps=singles,
             step_sums=sums,
@@ -211,8 +236,8 @@ class LoaderTraining(Job[Result]):
             "reader.read_threads": max(workers, workload.reader.read_threads),
         }
         if "reader.batch_size" not in given.given_keys and not given.preset_name:
-            step_bytes = (
-                sum(u.bytes_read for u in self._used) / len(self._used) / plan.steps_per_epoch
+            step_bytes = sum(u.bytes_read for u in self._used) / (
+                self.ranks * plan.epochs * plan.steps_per_epoch
             )
             changes["reader.batch_size"] = max(1, round(step_bytes / workload.dataset.sample_bytes))
         only_reading = {f"workflow.{key}": False for key in _OTHER_PHASES}
@@ -221,10 +246,13 @@ class LoaderTraining(Job[Result]):
     def _own_readers(self, group: RankGroup, common: Common) -> OwnReaders | None:
         if not self._own:
             return None
-        rows, (own, group.step_rows) = group.step_rows, self._own
-        result, group.step_rows = own.result(group, common), rows
+        kept, (own, group.step_rows, group.operations) = (
+            (group.step_rows, group.operations),
+            self._own,
+        )
+        result, (group.step_rows, group.operations) = own.result(group, common), kept
         self._own_warnings = [
-            ResultWarning(warning.code, f"In the run of raydlio's own readers: {warning.message}")
+            replace(warning, message=f"In the run of raydlio's own readers: {warning.message}")
             for warning in result.warnings
             if warning.code in _OF_CACHES
         ]
@@ -235,17 +263,25 @@ class LoaderTraining(Job[Result]):
             diagnosis=result.diagnosis,
         )
 
-    def _loader_figures(self, train: Figures, own: OwnReaders | None) -> LoaderFigures:
-        cpu_s = sum(each.usage.cpu_s for each in self._used)
-        compute_s = sum(train.steps_by_rank) * self.workload.train.computation_time.mean_s
-        rank_s = self.ranks * sum(epoch.duration_s for epoch in train.epochs)
+    def _loader_figures(
+        self, train: Figures, steps: pa.Table, own: OwnReaders | None
+    ) -> LoaderFigures:
+        """The cores are of the time after each epoch's first batch, like AU."""
+        is_first = steps["step"].to_numpy() == 1
+        first_s = float(steps["wait_s"].to_numpy()[is_first].sum())
+        rank_s = self.ranks * sum(epoch.duration_s for epoch in train.epochs) - first_s
+        later_steps = max(1, sum(train.steps_by_rank) - int(is_first.sum()))
+        compute_s = later_steps * self.workload.train.computation_time.mean_s
+        later_cpu_s = sum(each.usage.cpu_s - each.first_cpu_s for each in self._used)
         return LoaderFigures(
             name=self._sources.name,
             workers=max(each.workers for each in self._used),
-            cpu_s=cpu_s,
-            cores_used=cpu_s / rank_s,
+            cpu_s=sum(each.usage.cpu_s for each in self._used),
+            first_batch_s=first_s / int(is_first.sum()),
+            first_batch_cpu_s=sum(each.first_cpu_s for each in self._used) / int(is_first.sum()),
+            cores_used=later_cpu_s / rank_s,
             cores_queued=sum(each.queued_s for each in self._used) / rank_s,
-            cores_needed=cpu_s / compute_s if compute_s else None,
+            cores_needed=later_cpu_s / compute_s if compute_s else None,
             own_readers=own,
         )
 

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
+from raydlio.analysis.judge import of_outages
 from raydlio.kinds.training.figures import Figures
 from raydlio.results.base import Diagnosis
+from raydlio.results.incidents import Outage
 from raydlio.units import counted, format_rate, format_seconds
 
 _BUSY_SHARE = 0.6
@@ -29,15 +32,26 @@ class LoaderFigures:
     """The most worker processes that one rank had at work."""
     cpu_s: float = 0.0
     """Of all ranks and their workers."""
+    first_batch_s: float | None = None
+    """The mean wait for an epoch's first batch."""
+    first_batch_cpu_s: float | None = None
+    """The CPU time until then, of one rank and its workers."""
     cores_used: float | None = None
     cores_queued: float | None = None
     """Ready to run, with no CPU free."""
     cores_needed: float | None = None
-    """To make a batch in each step's compute time. All three are for each accelerator."""
+    """To make a batch in each step's compute time. All three are for each accelerator, and count
+    from each epoch's first batch on."""
     own_readers: OwnReaders | None = None
 
 
-def diagnose(train: Figures, loader: LoaderFigures, step_s: float, cores: float) -> Diagnosis:
+def diagnose(
+    train: Figures,
+    loader: LoaderFigures,
+    step_s: float,
+    cores: float,
+    outages: Sequence[Outage] = (),
+) -> Diagnosis:
     """`cores` are those that each rank's host has for it."""
     used, needed, own = loader.cores_used or 0.0, loader.cores_needed, loader.own_readers
     evidence = [
@@ -54,12 +68,29 @@ def diagnose(train: Figures, loader: LoaderFigures, step_s: float, cores: float)
             f"raydlio's own readers reached an AU of {own.au_percent:.1f}% on the same data, at "
             f"{format_rate(own.read_bytes_per_s)}."
         )
-    if train.meets_au_bar:
+    if train.meets_bar:
         return Diagnosis("none", tuple(evidence), "The loader kept the accelerators busy.")
+    elapsed_s, first_s = sum(epoch.duration_s for epoch in train.epochs), loader.first_batch_s or 0
+    lost_s = elapsed_s * (1 - (train.busy_percent or 0) / 100)
+    if sum(outage.duration_s for outage in outages) >= lost_s / 2:
+        found = of_outages(outages)
+        summary = f"{found.summary} raydlio cannot see whether the loader waited for the storage."
+        return Diagnosis("loader_waits", (*found.evidence, *evidence), summary, found.next_step)
     if own and own.diagnosis.blames_storage:
         summary = f"The storage is the limit, also without the loader. {own.diagnosis.summary}"
-        found = (*evidence, *own.diagnosis.evidence)
-        return Diagnosis(own.diagnosis.bottleneck, found, summary, own.diagnosis.next_step)
+        facts = (*evidence, *own.diagnosis.evidence)
+        step = own.diagnosis.next_step
+        if own.diagnosis.settings:  # Those are the settings of raydlio's own readers.
+            step = "Give the loader more workers, or a deeper prefetch."
+        return Diagnosis(own.diagnosis.bottleneck, facts, summary, step)
+    if train.meets_au_bar and first_s * len(train.epochs) >= lost_s / 2:
+        summary = (
+            f"Each epoch waits {format_seconds(first_s)} for its first batch, while the loader "
+            f"uses {format_seconds(loader.first_batch_cpu_s or 0)} of CPU. The later batches "
+            "came in time."
+        )
+        step = "Run longer epochs, or keep the loader's workers from one epoch to the next."
+        return Diagnosis("first_batch", tuple(evidence), summary, step)
     is_fed = bool(own and own.diagnosis.bottleneck == "none")
     stalled = 1 - (train.au_percent or 0) / 100
     wanted = used + (loader.cores_queued or 0.0)

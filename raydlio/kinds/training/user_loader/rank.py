@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import gc
+import operator
 import os
 import shutil
 import subprocess
@@ -123,6 +124,20 @@ class EpochUsage:
     bytes_read: int
     workers: int
     queued_s: float
+    """After the first batch."""
+    first_cpu_s: float
+    """The part of `usage.cpu_s` until the first batch."""
+    planned_s: float
+
+    def added(self, other: EpochUsage) -> EpochUsage:
+        return EpochUsage(
+            Usage(*map(operator.add, self.usage, other.usage)),
+            self.bytes_read + other.bytes_read,
+            max(self.workers, other.workers),
+            self.queued_s + other.queued_s,
+            self.first_cpu_s + other.first_cpu_s,
+            self.planned_s + other.planned_s,
+        )
 
 
 @dataclass
@@ -142,6 +157,7 @@ class UserBatches:
         self._iterator: Iterator[Any] = iter(())
         self._taken, self._next_sample_at = 0, 0.0
         self.usage, self.bytes_read = Usage(), 0
+        self.first_cpu_s = self.first_queued_s = 0.0
 
     def start(self) -> None:
         with _users_code(RunError, "the loader"):
@@ -161,6 +177,8 @@ class UserBatches:
     def refill(self) -> None:
         if (began := perf_counter()) >= self._next_sample_at:
             self._sample()
+            if self._taken == 1:
+                self.first_cpu_s, self.first_queued_s = self.usage.cpu_s, self._meter.queued_s()
             took_s = perf_counter() - began
             self._next_sample_at = began + max(_LEAST_INTERVAL_S, took_s / _METERING_SHARE)
 
@@ -250,7 +268,14 @@ def run_epoch(context: RankContext, epoch: Epoch) -> EpochUsage:
     own.meter.start()
     context.meet()
     step_loop(context, epoch, batches, accelerator, own.steps)
-    return EpochUsage(batches.usage, batches.bytes_read, own.meter.workers, own.meter.queued_s())
+    return EpochUsage(
+        batches.usage,
+        batches.bytes_read,
+        own.meter.workers,
+        own.meter.queued_s() - batches.first_queued_s,
+        batches.first_cpu_s,
+        accelerator.planned_s,
+    )
 
 
 def end_workers(context: RankContext) -> None:

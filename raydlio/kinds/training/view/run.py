@@ -17,7 +17,16 @@ from raydlio.kinds.training.view.step_charts import training_charts
 from raydlio.kinds.training.view.summary import heading, model_title, modified_keys, result_rows
 from raydlio.metrics.intervals import Intervals, share_inside
 from raydlio.metrics.records import PARTS
-from raydlio.results.figures import AU, OPERATIONS, READ_P50, READ_P99, READ_RATE, Figure
+from raydlio.results.figures import (
+    AU,
+    BUSY,
+    HEADROOM,
+    OPERATIONS,
+    READ_P50,
+    READ_P99,
+    READ_RATE,
+    Figure,
+)
 from raydlio.results.view import Tile, Timeline, Verdict, View
 from raydlio.units import counted, format_bytes, format_seconds
 
@@ -29,6 +38,10 @@ def view(result: Result) -> View:
     figures = phases.headline_figures(result.train, result.eval) + checkpoints.checkpoint_figures(
         saves
     )
+    is_lower = (result.train.busy_percent or 0) <= (result.train.au_percent or 0)
+    for busy in BUSY.of(result.train.busy_percent):
+        figures.insert(0 if is_lower else 1, busy)
+    figures += HEADROOM.of(_headroom(result))
     if latency := result.evidence and result.evidence.latency:
         figures += READ_P50.of(latency.p50_s) + READ_P99.of(latency.p99_s)
     if operations := result.evidence and result.evidence.operations:
@@ -77,14 +90,27 @@ def during(result: Result, intervals: Intervals) -> list[Figure]:
 
 
 def _verdict(result: Result) -> Verdict:
-    verdict = phases.au_verdict(result.train)
-    sustained = result.evidence.sustained_percent if result.evidence else None
-    # Only a trial fails by its sustained rate. A full run has a warning instead.
-    is_failed = result.diagnosis.bottleneck != "none" and verdict.tone == "good"
-    if is_failed and sustained is not None and sustained < result.train.au_bar_percent:
-        shortfall = f"samples arrived at only {sustained:.0f}% of the rate needed"
-        return Verdict("poor", f"{verdict.headline}, but {shortfall}")
-    return verdict
+    """It leads with the lower figure."""
+    train = result.train
+    if train.busy_percent is None or train.au_percent is None:
+        return phases.au_verdict(train)
+    both = {
+        f"busy {train.busy_percent:.2f}%": train.busy_percent,
+        f"AU {train.au_percent:.2f}%": train.au_percent,
+    }
+    lower, higher = sorted(both, key=both.__getitem__)
+    outcome = "meets" if both[lower] >= train.au_bar_percent else "is below"
+    headline = (
+        f"{lower[0].upper()}{lower[1:]} {outcome} the bar of {train.au_bar_percent:g}% ({higher})"
+    )
+    return Verdict("good" if train.meets_bar else "poor", headline)
+
+
+def _headroom(result: Result) -> float | None:
+    evidence, busy_percent = result.evidence, result.train.busy_percent
+    if not (evidence and evidence.mean_reads_in_flight and busy_percent):
+        return None
+    return result.plan.reading.reads_in_flight / evidence.mean_reads_in_flight * busy_percent / 100
 
 
 def _if_modified(verdict: Verdict, result: Result) -> Verdict:
@@ -100,6 +126,8 @@ def _if_modified(verdict: Verdict, result: Result) -> Verdict:
 def _tiles(result: Result, figures: list[Figure]) -> Iterator[Tile]:
     evidence, saves = result.evidence, result.checkpoint
     if result.status == "completed":
+        for busy in BUSY.of(result.train.busy_percent):
+            yield Tile(BUSY.label, busy.text(), "compute time over elapsed time")
         yield from phases.phase_tiles(figures)
         if latency := evidence and evidence.latency:
             note = f"p50 {format_seconds(latency.p50_s)}"
@@ -118,6 +146,7 @@ def _tiles(result: Result, figures: list[Figure]) -> Iterator[Tile]:
         yield Tile("AU with perfect storage", f"{result.calibration.au_percent:.2f}%", "on null://")
     if saves:
         yield from checkpoints.checkpoint_tiles(saves, saves.scale)
-        if saves.au_with_pauses_percent is not None:
-            note = f"training stood still for {format_seconds(saves.pause_s or 0)}"
-            yield Tile("AU with checkpoints", f"{saves.au_with_pauses_percent:.2f}%", note)
+        if saves.pause_s is not None:
+            yield Tile(
+                "Pauses for checkpoints", format_seconds(saves.pause_s), "training stood still"
+            )

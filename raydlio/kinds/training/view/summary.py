@@ -178,6 +178,10 @@ def _figures(figures: Figures, prefix: str, caveat: str = "") -> list[Row]:
                 f"the bar of {figures.au_bar_percent:g}%{caveat}",
             )
         )
+    if (busy := figures.busy_percent) is not None:
+        verdict = "meets" if busy >= figures.au_bar_percent else "is below"
+        row = ("Busy", f"{busy:.2f}% of the time, which {verdict} the bar")
+        rows.insert(int(busy > (figures.au_percent or 0)), row)
     read = format_bytes(figures.bytes_read)
     if figures.samples_per_s and figures.read_bytes_per_s is not None:
         rate = (

@@ -1,0 +1,65 @@
+"""The reasons to distrust a figure that all kinds share. Each has a stable code."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+
+from raydlio.analysis.clients import crowded, others_fact
+from raydlio.analysis.incidents import Incidents
+from raydlio.metrics.operations import HostCpu
+from raydlio.metrics.usage import MAX_CACHED_SHARE
+from raydlio.results.base import Diagnosis, ResultWarning
+from raydlio.results.incidents import Incident
+from raydlio.units import counted, format_seconds
+
+_LISTED = 3
+
+
+def cached_share(reads: Iterable[tuple[int, int | None]]) -> float | None:
+    """Of the bytes read, the share from the clients' memory. None if no rank could tell.
+
+    `reads` has each rank's bytes, and how many the kernel fetched from storage.
+    """
+    known = [(size, fetched) for size, fetched in reads if size and fetched is not None]
+    cached = sum(max(0, size - fetched) for size, fetched in known)
+    return cached / sum(size for size, _ in known) if known else None
+
+
+def page_cache(share: float | None, advice: str) -> ResultWarning | None:
+    if share is None or share <= MAX_CACHED_SHARE:
+        return None
+    text = f"At least {share:.0%} of the bytes came from the clients' memory, not from storage."
+    return ResultWarning("page_cache", f"{text} {advice}", flatters=True)
+
+
+def cache_unknown(advice: str) -> ResultWarning:
+    text = "This filesystem does not tell which bytes came from a cache on the clients."
+    return ResultWarning("cache_unknown", f"{text} {advice}")
+
+
+def of_incidents(incidents: Incidents) -> Iterator[ResultWarning]:
+    if failed := incidents.failed_requests:
+        yield ResultWarning("failed_requests", f"{failed}", flatters=bool(failed.skipped_samples))
+    for code, found in (("outage", incidents.outages), ("slowdown", incidents.slowdowns)):
+        if found:
+            yield ResultWarning(code, _listed(code, found))
+
+
+def of_clients(cpu: Iterable[HostCpu], diagnosis: Diagnosis | None) -> Iterator[ResultWarning]:
+    """A busy host matters only if the run lacked what the other programs took."""
+    causes = (diagnosis.bottleneck, *diagnosis.also) if diagnosis else ()
+    if "client_cpu" in causes and (host := crowded(list(cpu))):
+        text = "On idle hosts the figures may be higher."
+        yield ResultWarning("client_busy", " ".join([*others_fact([host]), text]))
+
+
+def _listed(code: str, incidents: tuple[Incident, ...]) -> str:
+    longest = sorted(incidents, key=lambda each: -each.duration_s)[:_LISTED]
+    text = " ".join(f"{each}." for each in sorted(longest, key=lambda each: each.start_s))
+    if len(incidents) <= _LISTED:
+        return text
+    total = format_seconds(sum(each.duration_s for each in incidents))
+    return (
+        f"{counted(len(incidents), code)} took {total} in all; `{code}s` in result.json lists "
+        f"them. The longest: {text}"
+    )

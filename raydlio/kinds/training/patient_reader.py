@@ -1,0 +1,68 @@
+"""`--on-error continue`: a reader that counts the storage's errors, and tries again."""
+
+from __future__ import annotations
+
+from collections.abc import Generator, Sequence
+from time import perf_counter, sleep
+
+from raydlio.config.workload import Workload
+from raydlio.dataset.shards import Piece
+from raydlio.errors import StorageError
+from raydlio.kinds.training.loaders.reader import PieceReader
+from raydlio.rank.context import RankContext
+from raydlio.storage.base import Lane, Storage
+
+_PAUSE_S = 0.25
+_TRYING_S = 5.0
+"""After failing for this long, a file is skipped, so that one bad file does not end the run."""
+
+
+class PatientReader(PieceReader):
+    """Damaged files and wrong bytes still end the run: no failover explains those."""
+
+    def __init__(self, context: RankContext, workload: Workload, storage: Storage) -> None:
+        super().__init__(context, workload, storage)
+        self._context = context
+        self._failing_since: float | None = None
+
+    def fetch(self, piece: Piece, lane: Lane) -> Generator[int]:
+        given, skip_at = 0, None
+        while True:
+            try:
+                read = 0
+                for samples in super().fetch(piece, lane):
+                    self._failing_since = None
+                    if (read := read + samples) > given:
+                        new, given = read - given, read
+                        yield new
+                return
+            except StorageError as error:
+                skip_at = skip_at or perf_counter() + _TRYING_S
+                is_skipped = perf_counter() >= skip_at
+                self._go_past(error, lane, (piece.samples - given) * is_skipped)
+                if is_skipped:
+                    yield from [piece.samples - given] * (given < piece.samples)
+                    return
+
+    def block_starts(self, piece: Piece, lane: Lane, fresh: bool) -> Sequence[int]:
+        skip_at = perf_counter() + _TRYING_S
+        while perf_counter() < skip_at:
+            try:
+                return super().block_starts(piece, lane, fresh)
+            except StorageError as error:
+                self._go_past(error, lane, 0)
+        return (0,)
+
+    def _go_past(self, error: StorageError, lane: Lane, skipped_samples: int) -> None:
+        """Raises it once no read at all has worked for as long as a stall may last."""
+        context, now = self._context, perf_counter()
+        self._failing_since = since = self._failing_since or now
+        if now - since > context.stall_timeout_s or not (
+            context.recorder and context.recorder.is_on
+        ):
+            raise error
+        context.recorder.failed(error.message.splitlines()[0], skipped_samples)
+        lane.busy_since = lane.busy_since or now  # It still waits for the storage.
+        sleep(_PAUSE_S)
+        if skipped_samples:
+            lane.busy_since = lane.opened_at = 0.0

@@ -1,0 +1,231 @@
+"""A rank's side of the probe: a short burst of reads or writes at full speed, at a given depth.
+
+A kind leaves a `Target` in the rank's state, which says what its requests are like.
+"""
+
+from __future__ import annotations
+
+import itertools
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from time import perf_counter
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+
+from raydlio.formats.noise import Noise
+from raydlio.metrics.reads import ReadCounters, ReadLog
+from raydlio.metrics.usage import CpuCounters
+from raydlio.rank.bulk_reading import ByteRange
+from raydlio.rank.context import RankContext
+from raydlio.rank.kernel import CpuMeter, StorageMeter
+from raydlio.rank.pool import for_each
+from raydlio.storage.base import ALIGNMENT, Lane, Storage, StorageOptions, partial_name
+from raydlio.units import MIB
+
+Task = TypeVar("Task")
+
+_REQUESTS_A_TASK = 8
+_FILES_A_LANE = 8  # Of a burst of writes, which bounds the space that it takes.
+_PIECE_BYTES = MIB
+
+
+@dataclass(frozen=True, kw_only=True)
+class Burst:
+    files: int
+    """Those opened, each as often as it was."""
+    reread: bool
+    bytes: int
+    bytes_from_storage: int | None
+    requests: ReadCounters
+    cpu: CpuCounters
+
+
+class Target(ABC, Generic[Task]):
+    """Each burst goes on with the tasks where the last stopped, and starts over at their end."""
+
+    is_read = True
+
+    def __init__(self, storage: Storage) -> None:
+        self.storage = storage
+        self._tasks: Iterator[Task] | None = None
+        self.started_over = False
+
+    @abstractmethod
+    def tasks(self) -> Iterator[Task]: ...
+
+    @abstractmethod
+    def move(self, task: Task, lane: Lane) -> Iterator[object]:
+        """Yields after each request. It may be left at any of those points."""
+
+    @abstractmethod
+    def key(self, task: Task) -> str: ...
+
+    def look_up(self, task: Task, lane: Lane) -> None:
+        """The same with no data to move. An object is not opened, so it is asked for a byte."""
+        with self.storage.open(self.key(task), lane) as source:
+            if not self.storage.evicts:
+                source.read(0, 1)
+
+    def begin(self, context: RankContext) -> None:
+        """Untimed, before each burst."""
+
+    def end(self, lanes: Sequence[Lane]) -> None:
+        """Untimed, after each burst, however it ended."""
+
+    def until(self, deadline: float, lanes: int) -> Iterator[Task]:
+        self._tasks = self._tasks or self.tasks()
+        while perf_counter() < deadline:
+            if (task := next(self._tasks, None)) is None:
+                self._tasks, self.started_over = self.tasks(), True
+                if (task := next(self._tasks, None)) is None:
+                    return
+            yield task
+
+
+class Ranges(Target[ByteRange]):
+    """Files that a job reads in ranges. Through the page cache, a burst reads each byte once."""
+
+    def __init__(self, storage: Storage, ranges: Sequence[ByteRange]) -> None:
+        super().__init__(storage)
+        self._ranges, self._task_bytes = ranges, 0
+        self._is_cached = storage.evicts and not storage.options.direct
+
+    def begin(self, context: RankContext) -> None:
+        lanes, size_bytes = context.activity.lanes, sum(r.stop - r.start for r in self._ranges)
+        request_bytes = lanes[0].request_bytes
+        requests = size_bytes // (2 * len(lanes) * request_bytes)
+        self._task_bytes = min(max(1, requests), _REQUESTS_A_TASK) * request_bytes
+        if self._is_cached:
+            for_each({each.key for each in self._ranges}, self.storage.evict, context.activity)
+        self._tasks = None
+
+    def until(self, deadline: float, lanes: int) -> Iterator[ByteRange]:
+        if self._is_cached:
+            return itertools.takewhile(lambda _: perf_counter() < deadline, self.tasks())
+        return super().until(deadline, lanes)
+
+    def tasks(self) -> Iterator[ByteRange]:
+        for key, start, stop in self._ranges:
+            for at in range(start, stop, self._task_bytes):
+                yield ByteRange(key, at, min(stop, at + self._task_bytes))
+
+    def move(self, task: ByteRange, lane: Lane) -> Iterator[object]:
+        lane.opened_at = perf_counter()
+        with self.storage.open(task.key, lane) as source:
+            yield from source.chunks(task.start, task.stop)
+
+    def key(self, task: ByteRange) -> str:
+        return task.key
+
+
+class Writes(Target[str]):
+    """Synced files of noise, under names that listings leave out and `raydlio clean` knows."""
+
+    is_read = False
+
+    def __init__(self, storage: Storage, folder: str, file_bytes: int, most_files: int) -> None:
+        super().__init__(storage)
+        self._folder, self._file_bytes = folder, -(-file_bytes // ALIGNMENT) * ALIGNMENT
+        self._noise = np.frombuffer(Noise(0).take(_PIECE_BYTES), np.uint64)
+        self._masks = np.random.default_rng()
+        self._written: list[str] = []
+        self._most_files = most_files
+
+    def tasks(self) -> Iterator[str]:
+        while True:
+            self._written.append(key := f"{self._folder}/{partial_name()}".lstrip("/"))
+            yield key
+
+    def until(self, deadline: float, lanes: int) -> Iterator[str]:
+        return itertools.islice(
+            super().until(deadline, lanes), min(_FILES_A_LANE * lanes, self._most_files)
+        )
+
+    def move(self, task: str, lane: Lane) -> Iterator[object]:
+        self._write(task, lane, self._file_bytes)
+        yield task
+
+    def look_up(self, task: str, lane: Lane) -> None:
+        self._write(task, lane, 0)
+
+    def key(self, task: str) -> str:
+        return task
+
+    def end(self, lanes: Sequence[Lane]) -> None:
+        while self._written:
+            lanes[0].key, lanes[0].busy_since = self._written[-1], perf_counter()
+            self.storage.delete(self._written.pop())
+            lanes[0].busy_since = 0.0
+
+    def _write(self, key: str, lane: Lane, size_bytes: int) -> None:
+        """The whole file is one request, whose opening lasts until its first piece is asked for."""
+
+        def pieces() -> Iterator[memoryview]:
+            lane.busy_since = perf_counter()
+            for offset in range(0, size_bytes, _PIECE_BYTES):
+                length = min(_PIECE_BYTES, size_bytes - offset)
+                piece, mask = lane.buffer(length)[:length], self._masks.bit_generator.random_raw()
+                words = np.frombuffer(piece, np.uint64)
+                np.bitwise_xor(self._noise[: len(words)], np.uint64(mask), out=words)
+                yield piece
+
+        lane.key, lane.opened_at, lane.busy_since = key, perf_counter(), perf_counter()
+        self.storage.write(key, pieces(), sync=True)
+        lane.finish(size_bytes)
+
+
+def aim_at_ranges(
+    context: RankContext, location: str, direct: bool, own: Sequence[ByteRange]
+) -> None:
+    storage = context.open_storage(location, StorageOptions(direct=direct))
+    context.state[Target] = Ranges(storage, own)
+
+
+def aim_at_writes(
+    context: RankContext, location: str, folder: str, direct: bool, file_bytes: int, most_files: int
+) -> bool:
+    """Returns whether the probe's files can be deleted again."""
+    options = StorageOptions(direct_writes=direct, timed_writes=True, large_writes=True)
+    storage = context.open_storage(location, options)
+    context.state[Target] = Writes(storage, folder, file_bytes, most_files)
+    return storage.capabilities().delete
+
+
+def burst(
+    context: RankContext, in_flight: int, request_bytes: int, seconds: float, moves: bool
+) -> Burst:
+    """Start requests for this long, then let those under way end."""
+    target: Target[Any] = context.state[Target]
+    log, lanes = ReadLog(0, (0,)), [Lane(request_bytes) for _ in range(in_flight)]
+    for lane in lanes:
+        lane.reset(log.append)
+    context.activity.begin("probe", lanes=lanes, root=target.storage.root)
+    target.begin(context)
+    context.activity.done = 0
+
+    def move(task: object, lane: Lane) -> None:
+        for _ in target.move(task, lane):
+            if perf_counter() > deadline:
+                break
+
+    meter, cpu = StorageMeter(target.storage), CpuMeter()
+    context.meet()
+    cpu.start()
+    deadline = perf_counter() + seconds
+    try:
+        work = move if moves else target.look_up
+        for_each(target.until(deadline, in_flight), work, context.activity, cpu.count_reader)
+        counters = cpu.counters()
+    finally:
+        target.end(lanes)
+    size_bytes = sum(lane.bytes_read for lane in lanes)
+    return Burst(
+        files=context.activity.done,
+        reread=target.started_over,
+        bytes=size_bytes,
+        bytes_from_storage=meter.bytes_from_storage(size_bytes) if target.is_read else size_bytes,
+        requests=log.counters(0.0),
+        cpu=counters,
+    )

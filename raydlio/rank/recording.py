@@ -1,0 +1,30 @@
+"""The tasks that begin and end the record of a rank's operations."""
+
+from __future__ import annotations
+
+import os
+from typing import NamedTuple
+
+from raydlio.rank.context import RankContext
+from raydlio.rank.kernel import MachineMeter
+from raydlio.rank.recorder import OperationRecorder
+
+
+class CpuTaken(NamedTuple):
+    cores: float
+    """By this rank's process."""
+    busy_share: float
+    """Of the whole machine's CPU time, by all programs."""
+    cpus: int
+
+
+def start(context: RankContext) -> None:
+    context.state[MachineMeter] = MachineMeter()
+    context.meet()  # So that all ranks count from one moment.
+    context.recorder = OperationRecorder(context.rank, context.activity)
+
+
+def stop(context: RankContext) -> CpuTaken:
+    assert context.recorder
+    machine: MachineMeter = context.state.pop(MachineMeter)
+    return CpuTaken(context.recorder.close(), machine.busy_share(), os.cpu_count() or 1)
