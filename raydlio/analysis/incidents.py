@@ -141,14 +141,14 @@ def _slowdowns(
     edges_s: Floats = np.arange(len(total) + 1, dtype=np.float64) * width_s
     out = seconds_inside(edges_s[:-1], edges_s[1:], [(o.start_s, o.end_s) for o in outages])
     left = np.flatnonzero(total.any(axis=1) & (out == 0))
-    stopped = union((stop.start_s, stop.end_s) for stop in record.stops if stop.phase == phase)
+    syncs = union((stop.start_s, stop.end_s) for stop in record.stops if stop.is_sync)
     for _ in range(_MOST_SLOWDOWNS):
         if not (span := _slowest_stretch(total[left], width_s)):
             return
         slow, left = left[span], np.delete(left, span)
         usual, during = _rate(total[left], width_s), _rate(total[slow], width_s)
-        stopped_s = seconds_inside(edges_s[slow], edges_s[slow + 1], stopped).sum()
-        if stopped_s > len(slow) * width_s / 2 or not _is_steady(total[slow], width_s, usual):
+        sync_s = seconds_inside(edges_s[slow], edges_s[slow + 1], syncs).sum()
+        if sync_s > len(slow) * width_s / 2 or not _is_steady(total[slow], width_s, usual):
             return
         with np.errstate(divide="ignore", invalid="ignore"):
             now, before = (series[:, each].sum(axis=1) for each in (slow, left))

@@ -48,7 +48,7 @@ def of_incidents(incidents: Incidents) -> Iterator[ResultWarning]:
 def of_clients(cpu: Iterable[HostCpu], diagnosis: Diagnosis | None) -> Iterator[ResultWarning]:
     """A busy host matters only if the run lacked what the other programs took."""
     causes = (diagnosis.bottleneck, *diagnosis.also) if diagnosis else ()
-    if "client_cpu" in causes and (host := crowded(list(cpu))):
+    if "client_cpu" in causes and diagnosis and diagnosis.evidence and (host := crowded(list(cpu))):
         text = "On idle hosts the figures may be higher."
         yield ResultWarning("client_busy", " ".join([*others_fact([host]), text]))
 

@@ -25,15 +25,18 @@ class ParamSettings(Settings, group="workload"):
         metavar="KEY=VALUE",
     )
 
+    @property
+    def given_params(self) -> Mapping[str, Any]:
+        return self.params if isinstance(self.params, Mapping) else parse_params(self.params)
+
     def changed(self, workload: Workload) -> Workload:
         """With `params`, and then the settings that are short for a key."""
-        params = self.params if isinstance(self.params, Mapping) else parse_params(self.params)
         shorthands = {}
         for name, each in self.options().items():
             if each.key and (value := getattr(self, name)) is not each.default:
                 key, _, fixed = each.key.partition("=")
                 shorthands[key] = fixed or value
-        for changes in filter(None, (params, shorthands)):
+        for changes in filter(None, (self.given_params, shorthands)):
             workload = workload.override(changes)
         return workload
 

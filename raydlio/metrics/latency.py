@@ -65,6 +65,9 @@ class Histogram:
         counts = np.diff(np.minimum(np.cumsum(self.counts), kept), prepend=0)
         return float(counts @ _MIDDLES_S) / kept if kept else None
 
+    def median_s(self) -> float:
+        return latency.p50_s if (latency := self.latency()) else 0.0
+
     def latency(self) -> Latency | None:
         below = np.cumsum(self.counts)
         if not (reads := int(below[-1])):

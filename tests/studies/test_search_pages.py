@@ -53,7 +53,7 @@ def test_a_trial_that_read_ahead_carried_over_the_bar_is_no_pass():
     trial = with_figures(stored(), au_percent=99, meets_au_bar=True)
     trial = with_figures(trial, "evidence", sustained_percent=60)
     found = verdict(replace(trial, warnings=(), diagnosis=Diagnosis("storage_bandwidth", ())))
-    assert found.tone == "poor" and "only 60% of the rate" in found.headline
+    assert found.tone == "poor" and "only by reading ahead" in found.headline
 
 
 def test_a_sweep_has_the_settings_of_the_trial_that_gives_its_figures():

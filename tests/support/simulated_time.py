@@ -38,7 +38,8 @@ class _Clock:
 
     def sleep(self, seconds):
         (alarm := threading.Lock()).acquire()
-        heapq.heappush(self._sleepers, (self.now() + seconds, next(self._readings), alarm))
+        is_work = threading.current_thread().name != "operations"  # That one only looks on.
+        heapq.heappush(self._sleepers, (self.now() + seconds, next(self._readings), is_work, alarm))
         while not (alarm.acquire(timeout=5) or self._over.is_set()):
             pass
 
@@ -58,7 +59,8 @@ class _Clock:
         self.outsiders.add(str(threading.get_native_id()))
         while not self._over.is_set():
             # A thread that woke between the two looks has been switched to, which is counted.
-            if self._sleepers and (seen := self._all_waiting()) and seen == self._all_waiting():
+            is_due = any(is_work for _, _, is_work, _ in self._sleepers[:])
+            if is_due and (seen := self._all_waiting()) and seen == self._all_waiting():
                 self._wake_next()
             _REAL["sleep"](0.00005)
 
@@ -148,7 +150,10 @@ def slow_files(opening=lambda key: None, reading=lambda key: None):
 
         def _fetch(self, offset, length):
             self.was_read = True
+            began = time.monotonic()
             reading(self.key)
+            if time.monotonic() - began < 1e-4 and threading.current_thread().name[:6] == "worker":
+                time.sleep(_LOOK_UP_S)  # Nor would the probe's free reads.
             return super()._fetch(offset, length)
 
     with patch.object(posix, "PosixSource", Slow), simulated_time():

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from statistics import fmean, pstdev
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -43,6 +43,14 @@ class CheckpointRates:
     load_bytes_per_s_stdev: float | None = None
     load_duration_s: float | None = None
 
+    def overall_rate(self, operation: str) -> float | None:
+        """All bytes over all the time. DLIO's mean of the rates hides one very slow transfer."""
+        mean: float | None = getattr(self, f"{operation}_bytes_per_s")
+        done: Sequence[Transfer] = getattr(self, f"{operation}s", ())  # DLIO's results have none.
+        if mean is None or not done:
+            return mean
+        return sum(each.bytes for each in done) / sum(each.duration_s for each in done)
+
 
 @dataclass(frozen=True, kw_only=True)
 class CheckpointFigures(CheckpointRates):
@@ -53,13 +61,6 @@ class CheckpointFigures(CheckpointRates):
     load_duration_s_stdev: float | None = None
     saves: tuple[Transfer, ...] = ()
     loads: tuple[Transfer, ...] = ()
-
-    def overall_rate(self, operation: str) -> float | None:
-        """All bytes over all the time. DLIO's mean of the rates hides one very slow transfer."""
-        done: Sequence[Transfer] = getattr(self, f"{operation}s")
-        if (mean := getattr(self, f"{operation}_bytes_per_s")) is None or not done:
-            return cast(float | None, mean)
-        return sum(each.bytes for each in done) / sum(each.duration_s for each in done)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -69,15 +69,10 @@ def during(result: CheckpointResult, intervals: Intervals) -> list[Figure]:
 def checkpoint_figures(rates: CheckpointRates | None) -> list[Figure]:
     if not rates:
         return []
-    if isinstance(rates, CheckpointFigures):
-        return [
-            *SAVE_RATE.of(rates.overall_rate("save"), rates.save_bytes_per_s_stdev or None),
-            *LOAD_RATE.of(rates.overall_rate("load"), rates.load_bytes_per_s_stdev or None),
-        ]
     # DLIO's summary does not count its checkpoints, but only a single one has a spread of 0.
     return [
-        *SAVE_RATE.of(rates.save_bytes_per_s, rates.save_bytes_per_s_stdev or None),
-        *LOAD_RATE.of(rates.load_bytes_per_s, rates.load_bytes_per_s_stdev or None),
+        *SAVE_RATE.of(rates.overall_rate("save"), rates.save_bytes_per_s_stdev or None),
+        *LOAD_RATE.of(rates.overall_rate("load"), rates.load_bytes_per_s_stdev or None),
     ]
 
 

@@ -56,7 +56,7 @@ def of_plan(plan: CheckpointPlan) -> Iterator[ResultWarning]:
 
 
 def of_loads(
-    records: Sequence[RankTransfer], from_other_hosts: bool, evicts: bool
+    records: Sequence[RankTransfer], from_other_hosts: bool, evicts: bool = True
 ) -> Iterator[ResultWarning]:
     loads = [(r.bytes, r.bytes_from_storage) for r in records if r.operation == "load"]
     advice = ", and add --params reader.evict=true" * (not evicts)

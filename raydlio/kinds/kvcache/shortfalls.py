@@ -99,6 +99,6 @@ def warnings_of(plan: KvCachePlan, figures: KvCacheFigures) -> Iterator[ResultWa
     if plan.requests < _FEWEST_REQUESTS:
         yield ResultWarning(
             "few_requests",
-            f"With {counted(plan.requests, 'request')}, the p99 is just the slowest. Raise --duration, "
-            "or a search's --trial-seconds.",
+            f"With {counted(plan.requests, 'request')}, the p99 is just the slowest. Raise "
+            "--duration, or a search's --trial-seconds.",
         )

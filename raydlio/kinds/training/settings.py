@@ -62,12 +62,12 @@ class TrainingSettings(DatasetSettings, StepSettings, RunSettings, group="traini
         super().check()
         if self.loader is not None and (self.calibrate or self.checkpoint_folder):
             raise UsageError("--loader neither calibrates nor saves checkpoints", "Leave that out.")
+        if self.duration and "train.epochs" in self.given_params:
+            raise UsageError("--duration and train.epochs both set the run's length", "Give one.")
 
     @cached_property
     def chosen(self) -> Workload:
         workload = with_glob(super().chosen, self.data_dir)
-        if self.duration and "train.epochs" in workload.overrides:
-            raise UsageError("--duration and train.epochs both set the run's length", "Give one.")
         if self.checkpoint_folder is not None and not workload.workflow.checkpoint:
             idle = "--checkpoint-folder does nothing without --params workflow.checkpoint=true."
             return replace(workload, notes=(*workload.notes, idle))

@@ -16,6 +16,7 @@ from raydlio.kinds.kvcache.driver import KvCache
 from raydlio.kinds.kvcache.settings import KvCacheSettings
 from raydlio.kinds.kvcache.view import _plan_rows, during
 from raydlio.output.terminal import summary
+from raydlio.results.kinds import view_of
 from raydlio.storage.base import WriteRaceError
 from raydlio.storage.posix import PosixSource, PosixStorage
 from tests.support.command import eventually
@@ -119,11 +120,40 @@ def test_the_storage_never_holds_more_than_the_capacity(tmp_path, monkeypatch):
     assert "small_capacity" in codes(result)
 
 
-def test_a_half_written_chunk_is_a_miss(tmp_path, monkeypatch):
-    after_each_write(monkeypatch, lambda path: os.truncate(path, CHUNK_BYTES // 2))
-    result = serve(tmp_path, TWICE)
-    assert (result.kvcache.hit_tokens, result.kvcache.half_written_chunks) == (0, 1)
-    assert "not_visible" in codes(result)
+@pytest.mark.parametrize("loses", [os.unlink, lambda path: os.truncate(path, CHUNK_BYTES // 2)])
+@pytest.mark.parametrize("every", [1, 5])
+def test_storage_that_loses_what_it_acknowledged_fails_the_run(tmp_path, monkeypatch, loses, every):
+    writes = itertools.count()
+    after_each_write(monkeypatch, lambda path: next(writes) % every or loses(path))
+    with pytest.raises(RaydlioError, match=r"the storage lost \d of 6 chunks .*half\.pt"):
+        serve(tmp_path, TWICE, ranks=1)
+
+
+def test_misses_of_storage_whose_writes_lag_are_no_gain(tmp_path, monkeypatch):
+    rows = [(0, list(range(10))), (1.6, list(range(10))), (3.4, [0])]
+    write = PosixStorage.write
+
+    def late(storage, key, chunks, **options):
+        time.sleep(1.8 * key.endswith(".pt"))
+        return write(storage, key, chunks, **options)
+
+    monkeypatch.setattr(PosixStorage, "write", late)
+    result = serve(tmp_path, rows, ranks=1, concurrency=20, probe=False)
+    assert (result.kvcache.reuse.due, result.kvcache.reuse.late) == (22, 20)
+    assert result.kvcache.ttft.p99_s < 0.5 and result.diagnosis.bottleneck != "none"
+    view = view_of(result)
+    assert view.verdict.tone == "poor" and "91% of the chunks that should have" in view.shortfall
+
+
+def test_each_rate_is_over_its_own_time(tmp_path, monkeypatch):
+    after_each_write(
+        monkeypatch, lambda path: time.sleep(0.6 * (len(os.listdir(os.path.dirname(path))) > 5))
+    )
+    found = serve(tmp_path, TWICE, ranks=1, probe=False).kvcache
+    serving_s = found.duration_s - found.write_backlog_s
+    assert found.write_backlog_s > 0.3
+    assert found.read_bytes_per_s == pytest.approx(found.bytes_read / serving_s)
+    assert found.write_bytes_per_s == pytest.approx(found.bytes_written / found.duration_s)
 
 
 @pytest.mark.parametrize("fault", ["another chunk", "a hole"])

@@ -168,4 +168,4 @@ def test_the_bytes_that_an_epoch_touches_must_be_five_times_the_memory(touched, 
         for rank in (0, 1)
         for epoch in (1, 2, 3)
     ]
-    assert bool(warnings.cache_unknown(counters, 10 * GIB)) == warns
+    assert bool(warnings.cache_unknown(counters, touched, 10 * GIB)) == warns

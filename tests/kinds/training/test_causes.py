@@ -132,7 +132,7 @@ def test_a_probe_may_end_inside_a_file(slowed):
     result = slowed(workload, reading=lambda key: time.sleep(0.025))
     assert result.diagnosis.bottleneck == "storage_latency", result.diagnosis
     assert result.evidence.operations.transfer.reads > 100
-    assert not result.evidence.probe.wide.reread
+    assert not result.evidence.probe.narrow.reread
 
 
 def test_a_probe_that_runs_out_of_files_says_so(slowed):
@@ -143,14 +143,14 @@ def test_a_probe_that_runs_out_of_files_says_so(slowed):
 
 def test_a_probe_with_files_enough_opens_each_once(slowed):
     workload = tiny(
-        dataset={"num_files_train": 400},
+        dataset={"num_files_train": 600},
         train={"computation_time": 0.01, "total_training_steps": 30},
     )
     opened = []
     result = slowed(workload, opening=opened.append, reading=lambda key: time.sleep(0.1))
     assert result.diagnosis.bottleneck == "storage_latency", result.diagnosis
     probe = result.evidence.probe
-    probed = opened[-round((probe.narrow.bytes_read + probe.wide.bytes_read) / 4600) :]
+    probed = opened[-round(sum(point.bytes_read for point in probe.points) / 4600) :]
     assert not probe.wide.reread and len(set(probed)) == len(probed) > 50
 
 

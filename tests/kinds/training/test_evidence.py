@@ -116,10 +116,10 @@ def test_a_thousand_hosts_add_little_to_the_json_and_unknown_stays_unknown():
     log.append((1.0, 1.0, 12.0, 10, 0, "not-utf8-\udcff"))
     shared = {"phase": "train", "epoch": 1, "bytes_read": 10, "requests": 1, "retries": 0}
     shared |= {"planned_compute_s": 3, "reads": log.counters(0), "cpu": CpuCounters(duration_s=3)}
-    totals.enter(
-        [EpochCounters(rank=i, bytes_from_storage=i or None, **shared) for i in range(1000)]
-    )
     table, figures, idle = lockstep([[0] * 3] * 1000)
+    totals.enter(
+        [EpochCounters(rank=i, bytes_from_storage=i or None, **shared) for i in range(1000)], table
+    )
     hosts = totals.hosts(idle)
     evidence = totals.evidence(table, idle, hosts, None)
     assert len(to_json(evidence)) < 10_000
@@ -127,7 +127,6 @@ def test_a_thousand_hosts_add_little_to_the_json_and_unknown_stays_unknown():
     assert len(totals.tables(table, hosts)["host_figures"]) == 1000
     # AU is perfect, but the reads took four times the compute time.
     assert (figures.au_percent, evidence.sustained_percent) == (100, 25)
-    assert "read-ahead hid" in warnings.short_run(figures, 100, 25).message
 
 
 @pytest.mark.parametrize(("last_read_s", "sustained"), [(5, 100), (12.5, 100), (16, 50)])
@@ -140,11 +139,12 @@ def test_a_checkpoint_is_not_taken_for_slow_reads(last_read_s, sustained):
     shared = {"phase": "train", "epoch": 1, "bytes_read": 10, "requests": 1, "retries": 0}
     shared |= {"planned_compute_s": 3, "reads": log.counters(0), "bytes_from_storage": 10}
     totals = RunTotals([HostPlan("a", 2)])
-    totals.enter([EpochCounters(rank=rank, **shared) for rank in range(2)])
-    assert totals.sustained_percent(steps_table([np.array(rows, float).tobytes()] * 2)) == sustained
+    steps = steps_table([np.array(rows, float).tobytes()] * 2)
+    totals.enter([EpochCounters(rank=rank, **shared) for rank in range(2)], steps)
+    assert totals.sustained_percent(steps) == sustained
 
 
 def test_a_run_is_short_by_its_steps_or_its_time():
     long, brief = (lockstep([[0] * 30], [[step_s] * 30])[1] for step_s in (1, 0.1))
-    assert warnings.short_run(long, 29, 100) is None
-    assert warnings.short_run(long, 5, 100).code == warnings.short_run(brief, 29, 100).code
+    assert warnings.short_run(long, 29) is None
+    assert warnings.short_run(long, 5).code == warnings.short_run(brief, 29).code

@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from raydlio.analysis.case import HostRequests
-from raydlio.analysis.judge import SLOW_FACTOR
+from raydlio.analysis.judge import SLOW_FACTOR, SLOW_MEDIAN
 from raydlio.config.host_plan import HostPlan
 from raydlio.kinds.training.diagnosis.evidence import (
     Evidence,
@@ -85,7 +85,8 @@ class RunTotals:
         self.requests = OperationTotals()
         self._by_endpoint: dict[str, OperationTotals] = defaultdict(OperationTotals)
         self._typical_s: dict[int, float] = defaultdict(float)
-        """Each rank's typical read, summed over the epochs."""
+        """Each rank's typical read, summed over the epochs. The next is of its median read."""
+        self._median_s: dict[int, float] = defaultdict(float)
         self._slowest: list[SlowRead] = []
         self._sample: list[tuple[int, Read]] = []
 
@@ -200,7 +201,8 @@ class RunTotals:
         typical_s = {rank: total_s / self.epochs for rank, total_s in self._typical_s.items()}
         median_s = median_low(typical_s.values() or [0.0])
         slow = [rank for rank, seconds in typical_s.items() if seconds > SLOW_FACTOR * median_s]
-        if not slow:
+        usual_s = median_low(self._median_s.values() or [0.0])
+        if not (slow := [rank for rank in slow if self._median_s[rank] > SLOW_MEDIAN * usual_s]):
             return None
         worst = max(slow, key=lambda rank: idle.held_up_percent[rank])
         return SlowRank(
@@ -217,6 +219,7 @@ class RunTotals:
         host.histogram.merge(reads.histogram)
         if (typical_s := reads.histogram.typical_s()) is not None:
             self._typical_s[rank] += typical_s
+            self._median_s[rank] += reads.histogram.median_s()
         self._sample += [(rank, read) for read in reads.sample]
         self._slowest += [
             SlowRead(

@@ -93,7 +93,10 @@ def _verdict(result: Result) -> Verdict:
     """It leads with the lower figure."""
     train = result.train
     if train.busy_percent is None or train.au_percent is None:
-        return phases.au_verdict(train)
+        verdict = phases.au_verdict(train)
+        if verdict.tone == "good" and result.diagnosis.blames_storage:  # A trial before 0.3.
+            return Verdict("poor", f"{verdict.headline}, but only by reading ahead")
+        return verdict
     both = {
         f"busy {train.busy_percent:.2f}%": train.busy_percent,
         f"AU {train.au_percent:.2f}%": train.au_percent,
