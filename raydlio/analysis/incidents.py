@@ -20,6 +20,7 @@ Floats = NDArray[np.float64]
 LEAST_S = 2.0
 """Anything shorter shows in the latencies."""
 _TIMES_A_REQUEST = 4
+_TOGETHER_S = 1.0
 _TRICKLE = 0.25  # Of a host's rate. While its other ranks get more, one that waits is only last.
 _MOST_OUTAGES = 1000
 _MOST_SLOWDOWNS = 10  # Of each phase.
@@ -52,9 +53,9 @@ def find_outages(record: OperationRecord) -> tuple[Outage, ...]:
     ranks_on, found = Counter(record.host_of_rank), list[Stop]()
     for phase, stops in by_phase.items():
         series = record.series.get(phase)
-        totals = np.zeros(3) if series is None else series.sum(axis=(0, 1))
-        for together in _overlapping(stops):
-            if _is_unusual(together, totals):
+        total = np.zeros((1, 3)) if series is None else series.sum(axis=0)
+        for together in _ending_together(stops):
+            if _is_unusual(together, total, record.interval_s):
                 found += _of_idle_hosts(together, record, ranks_on, series)
     outages = [_outage(together, record) for together in _overlapping(found)]
     longest = sorted(outages, key=lambda outage: -outage.duration_s)[:_MOST_OUTAGES]
@@ -74,12 +75,25 @@ def _overlapping(stops: Iterable[Stop]) -> Iterator[list[Stop]]:
         yield together
 
 
-def _is_unusual(stops: Sequence[Stop], totals: Floats) -> bool:
+def _ending_together(stops: Iterable[Stop]) -> Iterator[list[Stop]]:
+    """An outage ends for all ranks at about one moment."""
+    together: list[Stop] = []
+    for stop in sorted(stops, key=lambda stop: stop.end_s):
+        if together and stop.end_s > together[0].end_s + _TOGETHER_S:
+            yield together
+            together = []
+        together.append(stop)
+    if together:
+        yield together
+
+
+def _is_unusual(stops: Sequence[Stop], intervals: Floats, width_s: float) -> bool:
     """Slow storage also answers nothing for seconds, but it does so for every request."""
     longest = max(stops, key=lambda stop: stop.end_s - stop.start_s)
     duration_s = longest.end_s - longest.start_s
     if duration_s < LEAST_S or longest.is_pause:
         return duration_s >= LEAST_S
+    totals = intervals.sum(axis=0)
     awaited_bytes = sum(stop.bytes for stop in stops)
     other_bytes = totals[_BYTES] - awaited_bytes
     other_requests = totals[_REQUESTS] - sum(stop.requests for stop in stops)
@@ -88,6 +102,11 @@ def _is_unusual(stops: Sequence[Stop], totals: Floats) -> bool:
     if other_requests < 1 or (longest.is_sync and other_bytes < 0.9 * awaited_bytes):
         return False
     usual_s = other_s / other_requests
+    first, last = int(longest.start_s / width_s), int(longest.end_s / width_s)
+    reach = math.ceil(2 * duration_s / width_s)
+    for nearby in (intervals[max(0, first - reach) : first], intervals[last + 1 :][:reach]):
+        _, requests, waited_s = nearby.sum(axis=0)  # The pace may have changed during the run.
+        usual_s = max(usual_s, waited_s / requests if requests > longest.requests else 0.0)
     if longest.bytes:
         each_bytes = longest.bytes / longest.requests
         usual_s = max(usual_s, each_bytes * other_s / other_bytes if other_bytes > 0 else math.inf)
@@ -105,12 +124,13 @@ def _of_idle_hosts(
             yield from own
             continue
         longest = max(own, key=lambda stop: stop.end_s - stop.start_s)
-        sizes = series[record.hosts.index(host), :, _BYTES]
+        of_host = series[record.hosts.index(host)]
+        sizes, usual = of_host[:, _BYTES], of_host[of_host.any(axis=1), _BYTES].mean()
         first = math.ceil(longest.start_s / record.interval_s) + 1
         inside = sizes[first : max(first, int(longest.end_s / record.interval_s) - 1)]
         if not len(inside):
             yield from own if len({stop.rank for stop in own}) == ranks_on[host] else ()
-        elif np.median(inside) == 0 or inside.mean() < _TRICKLE * sizes[sizes > 0].mean():
+        elif inside.mean() <= _TRICKLE * usual:
             yield from own
 
 
@@ -188,7 +208,11 @@ def _slowest_stretch(intervals: Floats, width_s: float) -> slice | None:
             & (waiting_s >= _WAITING_SHARE * length_s)
             & (length_s >= 3 * waited_s / requests)
             & (np.minimum(requests, all_requests - requests) >= _FEWEST_REQUESTS)
-            & (len(intervals) * width_s - length_s >= _LEAST_USUAL_S)
+            & (all_requests - requests >= 3 * waited_s / length_s)
+            & (
+                len(intervals) * width_s - length_s
+                >= np.maximum(_LEAST_USUAL_S, 2 * waited_s / requests)
+            )
         )
         # The likelihood of two rates, were the bytes to arrive at random.
         likelihood = size * np.log(rate) + other_size * np.log(usual)

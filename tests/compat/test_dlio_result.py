@@ -87,10 +87,12 @@ def test_the_files_written_for_mlpstorage_give_the_runs_own_figures(tmp_path, ki
         (tmp_path / name).write_text(text)
     result = load_result(tmp_path)
     changes = [each.change_percent for each in raydlio.compare(own, result).figures]
-    assert changes == pytest.approx([0] * (3 if kind == "training" else 2), abs=1e-6)
     if kind == "training":
+        assert changes == pytest.approx([0] * 3, abs=1e-6)
         assert result.steps.num_rows == own.steps.num_rows
     else:
+        for key in ("save_bytes_per_s", "load_bytes_per_s"):
+            assert getattr(result.checkpoint, key) == pytest.approx(getattr(own.checkpoint, key))
         rates = [each.bytes_per_s for each in own.checkpoint.loads]
         assert result.checkpoint.loads_bytes_per_s == pytest.approx(rates)
 
