@@ -13,9 +13,12 @@ _NORMAL = statistics.NormalDist().inv_cdf(0.975)
 
 def margin(values: Sequence[float]) -> float | None:
     """Half the width of the mean's 95% interval. One value has none."""
-    if (freedom := len(values) - 1) < 1:
-        return None
-    return _t(freedom) * statistics.stdev(values) / math.sqrt(len(values))
+    return margin_per_stdev(len(values)) * statistics.stdev(values) if len(values) > 1 else None
+
+
+def margin_per_stdev(count: int) -> float:
+    """For the mean of two values or more."""
+    return _t(count - 1) / math.sqrt(count)
 
 
 def _t(freedom: int) -> float:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
@@ -11,6 +11,9 @@ from raydlio.units import MIB, format_rate, format_seconds
 
 KNOWN: dict[str, Quantity] = {}
 """Every quantity that has been defined so far, by its key."""
+Bound = Literal["", "at least", "fewer than"]
+TAIL_NOISE = 0.55
+"""The `noise` of a high percentile, which a few requests decide."""
 
 
 @dataclass(frozen=True)
@@ -25,14 +28,31 @@ class Quantity:
     """Set for a headline figure, which an overview of several results lists and charts: the unit
     on the chart's axis, and the value of one such unit."""
     step: float = 0.0
-    """The smallest difference that a measurement can show, such as one accelerator."""
+    """No smaller difference counts, such as one accelerator or a millisecond."""
+    noise: float = 0.24
+    """How far one run is taken to lie from the mean of many, as a natural logarithm. A comparison
+    allows this much to a run that has no spread of its own, and less as the runs add up."""
+    most: float = math.inf
+    """What it cannot exceed."""
+    is_secondary: bool = False
+    """Whether it also improves when the storage is asked for less, as latency does."""
 
     def __post_init__(self) -> None:
         KNOWN.setdefault(self.key, self)
 
-    def of(self, value: float | None, stdev: float | None = None) -> list[Figure]:
+    def of(
+        self,
+        value: float | None,
+        stdev: float | None = None,
+        *,
+        values: Iterable[float | None] = (),
+        noise: float | None = None,
+    ) -> list[Figure]:
         """No figure if it was not measured."""
-        return [] if value is None or not math.isfinite(value) else [Figure(self, value, stdev)]
+        if value is None or not math.isfinite(value):
+            return []
+        known = tuple(each for each in values if each is not None and math.isfinite(each))
+        return [Figure(self, value, stdev, known, noise)]
 
 
 class Figure(NamedTuple):
@@ -40,10 +60,28 @@ class Figure(NamedTuple):
     value: float
     stdev: float | None = None
     """Over the epochs or the checkpoints. None if there was only one, which shows no spread."""
+    values: tuple[float, ...] = ()
+    """Those of the epochs or the checkpoints."""
+    noise: float | None = None
+    """In place of the quantity's, where the run tells more."""
+    bound: Bound = ""
+    """Set if the true value was not found, and lies on this side of `value`."""
+    confirmed: bool = True
+    """False for a search's answer that passed only a short trial."""
+
+    @property
+    def is_exact(self) -> bool:
+        return self.confirmed and not self.bound
 
     def text(self) -> str:
         show = self.quantity.show
-        return show(self.value) + ("" if self.stdev is None else f" ± {show(self.stdev)}")
+        is_spread = self.stdev is not None and not self.bound
+        return self.qualified(show(self.value) + f" ± {show(self.stdev or 0)}" * is_spread)
+
+    def qualified(self, number: str) -> str:
+        if self.bound == "at least" and not self.value:
+            return "none found"
+        return f"{self.bound} {number}".lstrip() + ", not confirmed" * (not self.confirmed)
 
 
 def quantity_of(key: str) -> Quantity:
@@ -58,14 +96,21 @@ def _three_digits(value: float) -> str:
 PERCENT, RATE = ("%", 1.0), ("MiB/s", float(MIB))
 
 MAX_ACCELERATORS = Quantity(
-    "max_accelerators", "Most accelerators", lambda n: f"{round(n, 1):,g}", axis=("", 1), step=1
+    "max_accelerators",
+    "Most accelerators",
+    lambda count: f"{round(count, 1):,g}",
+    axis=("", 1),
+    step=1,
+    noise=0.12,
 )
 PEAK_RATE = Quantity("peak_read_bytes_per_s", "Peak throughput", format_rate, axis=RATE)
 """Of the trial of a search that read the fastest."""
-AU = Quantity("au_percent", "AU", "{:.2f}%".format, axis=PERCENT)
-BUSY = Quantity("busy_percent", "Busy", AU.show, axis=PERCENT)
+AU = Quantity("au_percent", "AU", "{:.2f}%".format, axis=PERCENT, noise=0.1, most=100)
+BUSY = Quantity("busy_percent", "Busy", AU.show, axis=PERCENT, noise=0.1, most=100)
 """Compute time over elapsed time, for the whole run."""
-HEADROOM = Quantity("headroom", "Headroom", lambda times: f"{_three_digits(times)}x")
+HEADROOM = Quantity(
+    "headroom", "Headroom", lambda times: f"{_three_digits(times)}x", is_secondary=True
+)
 """How many times as long the reads could take before the loader has none left to start."""
 SAMPLES = Quantity("samples_per_s", "Samples/s", "{:,.1f}".format)
 READ_RATE = Quantity("read_bytes_per_s", "Throughput", format_rate, axis=RATE)
@@ -73,15 +118,29 @@ READ_RATE = Quantity("read_bytes_per_s", "Throughput", format_rate, axis=RATE)
 THROUGHPUT = Quantity("bytes_per_s", "DLIO's throughput", format_rate, axis=RATE)
 """Samples a second times the configured size, which can exceed what any storage gave."""
 OPERATIONS = Quantity("operations_per_s", "Operations/s", _three_digits, better=None)
-EVAL_AU = Quantity("eval_au_percent", "Eval AU", AU.show)
+EVAL_AU = Quantity("eval_au_percent", "Eval AU", AU.show, noise=0.1, most=100)
 EVAL_SAMPLES = Quantity("eval_samples_per_s", "Eval samples/s", SAMPLES.show)
 SAVE_RATE = Quantity("save_bytes_per_s", "Checkpoint save", format_rate, axis=RATE)
 LOAD_RATE = Quantity("load_bytes_per_s", "Checkpoint load", format_rate, axis=RATE)
-READ_P50 = Quantity("read_p50_s", "Read latency p50", format_seconds, better=None)
-READ_P99 = Quantity("read_p99_s", "Read latency p99", format_seconds, better=None)
+READ_P50 = Quantity(
+    "read_p50_s", "Read latency p50", format_seconds, "lower", step=0.001, is_secondary=True
+)
+READ_P99 = Quantity(
+    "read_p99_s",
+    "Read latency p99",
+    format_seconds,
+    "lower",
+    step=0.02,
+    noise=TAIL_NOISE,
+    is_secondary=True,
+)
+HITS = Quantity(
+    "hit_percent", "Cache hits", "{:.1f}%".format, axis=PERCENT, step=1, noise=0.06, most=100
+)
+"""A miss spares the storage a read, so a side with fewer hits wins no other figure."""
 
 STANDARD = (
-    *(MAX_ACCELERATORS, AU, SAMPLES, THROUGHPUT, EVAL_AU, EVAL_SAMPLES),
-    *(SAVE_RATE, LOAD_RATE, READ_P50, READ_P99, READ_RATE, OPERATIONS),
+    *(MAX_ACCELERATORS, AU, BUSY, READ_RATE, SAMPLES, THROUGHPUT, EVAL_AU, EVAL_SAMPLES),
+    *(SAVE_RATE, LOAD_RATE, READ_P50, READ_P99, OPERATIONS),
 )
 """Every CSV has a column for these, whatever its results. A kind may define more."""

@@ -138,7 +138,7 @@ class View:
     shortfall: str = ""
     """What went wrong that the first figure does not show, for a trial's line and `--strict`."""
     more_figures: Sequence[Figure] = ()
-    """Figures that a scorecard shows, and that never fail a comparison of two runs."""
+    """Figures that only a scorecard and a comparison show."""
     summaries: Sequence[Summary] = ()
     """Set by a result that stands for several runs: one for each job that it ran."""
 
