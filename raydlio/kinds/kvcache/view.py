@@ -15,16 +15,21 @@ from raydlio.kinds.kvcache.result import KvCacheFigures, KvCacheResult
 from raydlio.metrics.intervals import Intervals, share_inside
 from raydlio.output.html import plotting as plot
 from raydlio.output.text import plan_text
-from raydlio.results.figures import PERCENT, RATE, READ_P50, READ_P99, Figure, Quantity
+from raydlio.results.figures import HITS, RATE, READ_P50, READ_P99, TAIL_NOISE, Figure, Quantity
 from raydlio.results.view import Chart, Row, Timeline, Verdict, View
 from raydlio.units import MIB, counted, format_bytes, format_rate, format_seconds
 
 _MS = ("ms", 1e-3)
-TTFT_P99 = Quantity("ttft_p99_s", "First token p99", format_seconds, better="lower", axis=_MS)
-TTFT_P50 = Quantity("ttft_p50_s", "First token p50", format_seconds, better="lower")
-REQUESTS = Quantity("requests_per_s", "Requests/s", "{:,.2f}".format, axis=("requests/s", 1))
-HITS = Quantity("hit_percent", "Cache hits", "{:.1f}%".format, axis=PERCENT)
-SPEEDUP = Quantity("reading_speedup", "Reading against recomputing", "{:,.2f}x".format)
+TTFT_P99 = Quantity(
+    "ttft_p99_s", "First token p99", format_seconds, "lower", _MS, step=0.02, noise=TAIL_NOISE
+)
+TTFT_P50 = Quantity("ttft_p50_s", "First token p50", format_seconds, "lower", step=0.005)
+REQUESTS = Quantity(
+    "requests_per_s", "Requests/s", "{:,.2f}".format, axis=("requests/s", 1), noise=0.06
+)
+SPEEDUP = Quantity(
+    "reading_speedup", "Reading against recomputing", "{:,.2f}x".format, is_secondary=True
+)
 CACHE_READS = Quantity("cache_read_bytes_per_s", "Cache reads", format_rate, None, RATE)
 CACHE_WRITES = Quantity("cache_write_bytes_per_s", "Cache writes", format_rate, None, RATE)
 _POINTS = 60
