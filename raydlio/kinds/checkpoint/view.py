@@ -68,10 +68,12 @@ def during(result: CheckpointResult, intervals: Intervals) -> list[Figure]:
 def checkpoint_figures(rates: CheckpointRates | None) -> list[Figure]:
     if not rates:
         return []
+    done = (rates.saves, rates.loads) if isinstance(rates, CheckpointFigures) else ((), ())
+    saves, loads = ([each.bytes_per_s for each in transfers] for transfers in done)
     # DLIO's summary does not count its checkpoints, but only a single one has a spread of 0.
     return [
-        *SAVE_RATE.of(rates.save_bytes_per_s, rates.save_bytes_per_s_stdev or None),
-        *LOAD_RATE.of(rates.load_bytes_per_s, rates.load_bytes_per_s_stdev or None),
+        *SAVE_RATE.of(rates.save_bytes_per_s, rates.save_bytes_per_s_stdev or None, values=saves),
+        *LOAD_RATE.of(rates.load_bytes_per_s, rates.load_bytes_per_s_stdev or None, values=loads),
     ]
 
 
