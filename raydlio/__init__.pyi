@@ -1,3 +1,4 @@
+from raydlio.analysis.comparison import Comparison as Comparison
 from raydlio.api.background import Handle as Handle
 from raydlio.api.background import start as start
 from raydlio.api.demo import demo as demo
@@ -57,7 +58,6 @@ from raydlio.mpi.driver.execute import mpiexec as mpiexec
 from raydlio.mpi.driver.execute import mpirun as mpirun
 from raydlio.mpi.driver.request import Execution as Execution
 from raydlio.mpi.driver.request import Program as Program
-from raydlio.output.comparison import Comparison as Comparison
 from raydlio.results.base import Outcome as Outcome
 from raydlio.results.base import ResultWarning as ResultWarning
 from raydlio.results.search import LoadSearch as LoadSearch
