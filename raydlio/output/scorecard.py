@@ -10,6 +10,7 @@ from typing import Literal
 from raydlio.output.html import plotting as plot
 from raydlio.results.figures import MAX_ACCELERATORS
 from raydlio.results.summary import Score, Summary
+from raydlio.results.troubles import troubles
 from raydlio.results.view import Chart, Row, Tone
 from raydlio.units import GIB, counted, format_bytes
 
@@ -19,6 +20,10 @@ _CAUSES = {
     "storage_latency": "The storage's latency",
     "storage_metadata": "The storage's file look-ups",
     "storage_errors": "The storage, which failed requests",
+    "storage_outage": "An outage of the storage",
+    "storage_slowdown": "The storage, which slowed down during the run",
+    "checkpoints": "The saves, for which training stands still",
+    "first_batch": "Epochs too short to hide the wait for their first batch",
     "client_cpu": "The clients' CPUs, not the storage",
     "barrier": "The clients' network, not the storage",
     "straggler": "One slow client",
@@ -30,15 +35,6 @@ _SEARCH_LIMITS = {
     "time": "The time budget, which ended the search",
     "clients": "The clients, not the storage",
 }
-_SEVERE = (
-    "page_cache",
-    "null_storage",
-    "metadata_warmed",
-    "unsynced",
-    "oversleep",
-    "fsync_ignored",
-    "no_reads",
-)
 _CAUTIONS = {
     "page_cache": "the clients' memory served reads",
     "cache_unknown": "the clients' cache could not be checked",
@@ -52,6 +48,12 @@ _CAUTIONS = {
     "few_requests": "there were few requests",
     "write_backlog": "the writes fell behind",
     "oversleep": "the clients overslept their compute time",
+    "client_busy": "other programs kept the clients busy",
+    "clients_paused": "the clients stood still",
+    "outage": "the storage stopped answering",
+    "slowdown": "the storage slowed down",
+    "failed_requests": "requests failed",
+    "failed_trial": "requests failed under a trial's load",
 }
 _AMPLE_BYTES = 1024 * GIB
 _AMPLE_RUNS = 3
@@ -95,14 +97,15 @@ def card_of(summary: Summary | None) -> Card:
     if summary.status != "completed":
         return Card(tone="broken", answer="Failed", detail=summary.answer.splitlines()[0])
     cautions = list(_cautions(summary))
-    is_severe = any(warning.code in _SEVERE for warning in summary.warnings)
-    cause = summary.diagnosis.bottleneck if summary.diagnosis else ""
+    is_severe = any(warning.flatters for warning in summary.warnings)
     reasons = "; ".join([counted(summary.runs, "run"), *cautions])
+    details = [summary.shortfall, *(w.message.rstrip(".") for w in troubles(summary.warnings))]
     return Card(
         tone="poor" if summary.tone == "poor" else "plain" if is_severe else "good",
         answer=summary.answer,
+        detail=" ".join(f"{text}." for text in details if text),
         figures=[(score.quantity.label, score.text()) for score in _headline_scores(summary)],
-        limit=_limit(summary.limited_by, cause),
+        limit=_limit(summary),
         trust="Low"
         if is_severe
         else "Medium"
@@ -119,7 +122,7 @@ def _headline_scores(summary: Summary) -> list[Score]:
         for score in summary.scores
         if score.quantity.axis
         and score.text() not in summary.answer
-        and (score.quantity is not MAX_ACCELERATORS or score.margin)
+        and (score.quantity is not MAX_ACCELERATORS or summary.runs > 1)
     ]
 
 
@@ -141,25 +144,51 @@ def score_charts(systems: Sequence[tuple[str, Sequence[Summary | None]]]) -> Ite
         for number, ((system, _), colour) in enumerate(zip(systems, cycle(plot.COLOURS))):
             scores = [by_name[key].get(number) for key in ordered]
             means = plot.numbers((s.mean if s else None for s in scores), one)
-            margins = plot.numbers((s.margin if s else None for s in scores), one)
-            errors = {"array": margins, "color": "var(--ink)", "thickness": 1.5, "width": 0}
-            rows = list(range(len(ordered)))
+            below, above = (
+                plot.numbers((_reach(s, up) for s in scores), one) for up in (False, True)
+            )
+            errors = {"array": above, "arrayminus": below, "symmetric": False}
+            style = {"color": "var(--ink)", "thickness": 1.5, "width": 0}
+            bar = plot.bars(plot.label(system), means, list(range(len(ordered))), colour)
             data.append(
-                plot.bars(plot.label(system), means, rows, colour, error_x=errors, orientation="h")
+                bar | _bound_marks(scores, colour) | {"error_x": errors | style, "orientation": "h"}
             )
         along = plot.rate_axis(unit or "Accelerators") | {"rangemode": "nonnegative"}
         down = plot.named_axis([name for _, name in ordered], autorange="reversed", showgrid=False)
         title, caption = (
             _CHART_TITLES.get(unit, unit),
-            "A line is the 95% interval of several runs.",
+            "A line is the 95% interval of several runs. A hatched bar is a bound or unconfirmed.",
         )
         yield plot.chart(title, caption, data, along, down, hovermode="closest")
 
 
-def _limit(limited_by: str | None, cause: str) -> str:
+def _bound_marks(scores: Sequence[Score | None], colour: str) -> plot.Spec:
+    """What hatches the bars that are no exact figures, and says on each what it is."""
+    figures = [score.figure() if score else None for score in scores]
+    texts = [plot.label(f.text()) if f and not f.is_exact else "" for f in figures]
+    if not any(texts):
+        return {}
+    marker = {"color": colour, "pattern": {"shape": ["/" * bool(text) for text in texts]}}
+    return {"text": texts, "textposition": "outside", "cliponaxis": False, "marker": marker}
+
+
+def _reach(score: Score | None, upwards: bool) -> float | None:
+    if not score or score.margin is None:
+        return None
+    return min(score.margin, score.quantity.most - score.mean if upwards else score.mean)
+
+
+def _limit(summary: Summary) -> str:
+    limited_by, diagnosis = summary.limited_by, summary.diagnosis
+    cause, also = (diagnosis.bottleneck, diagnosis.also) if diagnosis else ("", ())
     if limited_by in _SEARCH_LIMITS and not (limited_by == "clients" and cause in _CAUSES):
         return _SEARCH_LIMITS[limited_by]
-    return _CAUSES.get(cause, "Not shown to be the storage")
+    first, *others = (
+        _CAUSES.get(cause, "Not shown to be the storage"),
+        *(_CAUSES.get(each, each) for each in also),
+    )
+    text = "; also ".join([first, *(each[:1].lower() + each[1:] for each in others)])
+    return text.replace(", not the storage", "") if others else text
 
 
 def _cautions(summary: Summary) -> Iterator[str]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import csv
 import io
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from typing import Any
 
 from raydlio.output.text import printable
@@ -17,7 +17,8 @@ _FORMULA_STARTS = ("=", "+", "-", "@", "＝", "＋", "－", "＠")  # noqa: RUF0
 def csv_text(views: Sequence[View]) -> str:
     measured = (figure.quantity for view in views for figure in view.figures)
     quantities = list(dict.fromkeys((*STANDARD, *measured)))
-    rows = [_row(view, quantities) for view in views]
+    bounded = {MAX_ACCELERATORS, *(f.quantity for v in views for f in v.figures if not f.is_exact)}
+    rows = [_row(view, quantities, bounded) for view in views]
     columns = list(dict.fromkeys(key for row in rows for key in row))
     text = io.StringIO()
     # Unquoted, the text after a semicolon would begin a cell where that is the separator.
@@ -27,7 +28,9 @@ def csv_text(views: Sequence[View]) -> str:
     return text.getvalue()
 
 
-def _row(view: View, quantities: Sequence[Quantity]) -> dict[str, Any]:
+def _row(
+    view: View, quantities: Sequence[Quantity], bounded: Container[Quantity]
+) -> dict[str, Any]:
     result, found = view.result, view.figure_by_key
     row: dict[str, Any] = {
         "results_path": result.results_path,
@@ -37,7 +40,9 @@ def _row(view: View, quantities: Sequence[Quantity]) -> dict[str, Any]:
     }
     for quantity in quantities:
         figure = found.get(quantity.key)
-        row[quantity.key] = figure.value if figure else None
+        row[quantity.key] = figure.value if figure and figure.bound != "fewer than" else None
+        if quantity in bounded:
+            row[f"{quantity.key}_bound"] = figure.text() if figure and not figure.is_exact else None
         if quantity.better and quantity is not MAX_ACCELERATORS:
             row[f"{quantity.key}_stdev"] = figure.stdev if figure else None
     row["bottleneck"] = view.bottleneck

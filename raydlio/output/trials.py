@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from raydlio.output.text import table
-from raydlio.results.figures import Quantity
+from raydlio.results.figures import Bound, Figure, Quantity
 from raydlio.results.search import LimitSearch, Search
 from raydlio.results.view import Table, Verdict, View
 
@@ -35,16 +35,31 @@ def trials_view(
     )
 
 
-def with_answer(view: View, search: LimitSearch, quantity: Quantity, most: float | None) -> View:
-    """`most` is the highest load that the search found."""
+def with_answer(
+    view: View, search: LimitSearch, quantity: Quantity, most: float | None, loads: Iterable[float]
+) -> View:
+    """`most` is the highest load that the search found, and `loads` are those of its trials."""
     caveats = [_NOT_CONFIRMED] if most and not search.confirmed else []
     said = [f"Not confirmed. {caveat}" for caveat in caveats]
+    headline = search.summary_without_answer() if most == 0 else search.summary
     return replace(
         view,
-        verdict=Verdict("plain" if most else "poor", search.summary, said),
-        figures=quantity.of(most),
+        verdict=Verdict("plain" if most else "poor", headline, said),
+        figures=[] if most is None else [_answer(search, quantity, most, min(loads, default=1))],
         diagnosis=search.diagnosis,
         footer=[("Not confirmed", caveat) for caveat in caveats],
         limited_by=search.limited_by,
         is_lower_bound=search.is_lower_bound,
     )
+
+
+def unconfirmed(view: View) -> str:
+    """What ends the answer of a search that `with_answer` has described."""
+    return ", not confirmed" * any(not figure.confirmed for figure in view.figures)
+
+
+def _answer(search: LimitSearch, quantity: Quantity, most: float, smallest: float) -> Figure:
+    if not most and (smallest != 1 or search.limited_by == "time"):
+        return Figure(quantity, smallest, bound="fewer than")
+    bound: Bound = "at least" if search.is_lower_bound else ""
+    return Figure(quantity, most, bound=bound, confirmed=search.confirmed or not most)

@@ -13,6 +13,7 @@ from raydlio.errors import UsageError
 from raydlio.results.base import FORMAT_VERSION, Outcome, Record
 from raydlio.results.files import UNFINISHED_FILE, Saved
 from raydlio.results.kinds import Kind, find_kind, view_of
+from raydlio.results.migration import migrated
 from raydlio.results.step_journal import read_steps
 from raydlio.results.storage_process import StorageProcess
 
@@ -41,7 +42,7 @@ def load(saved: Saved, *, tables: bool = True) -> Outcome:
         return kind.read(saved, document, tables)
     result_type: type = kind.result_type
     try:
-        result: Record = _adapter(result_type).validate_python(document)
+        result: Record = _adapter(result_type).validate_python(migrated(document))
     except ValidationError as error:
         first = error.errors()[0]
         where = ".".join(map(str, first["loc"]))

@@ -62,6 +62,13 @@ class LimitSearch(Search):
         """Nothing shows that the storage ended the search."""
         return self.limited_by not in ("storage", None)
 
+    def summary_without_answer(self) -> str:
+        """Where no load held, a short trial may still have passed before a longer one failed."""
+        if not any(trial.passed for trial in self.trials):
+            return self.summary
+        lead = "What passed a short trial fell short in a longer one, so no load is shown to hold"
+        return f"{lead}; {self.summary.partition('; ')[2]}"
+
 
 @dataclass(frozen=True, kw_only=True)
 class FigureTrial(Trial):

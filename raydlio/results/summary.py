@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import statistics
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from raydlio.metrics.confidence import margin
 from raydlio.results.base import Diagnosis, ResultWarning, Status
-from raydlio.results.figures import Figure, Quantity, quantity_of
+from raydlio.results.figures import Bound, Figure, Quantity, quantity_of
 from raydlio.results.kinds import find_kind
+from raydlio.results.troubles import fell_short, warnings_of
 from raydlio.results.view import Tone, View
 
 
@@ -23,12 +24,33 @@ class Score:
     low: float | None
     """With `high`, the 95% interval of the mean. None after a single run."""
     high: float | None
+    within_run: tuple[float, ...] = ()
+    """Those of a single run's epochs or checkpoints."""
+    noise: float | None = None
+    bound: Bound = ""
+    confirmed: bool = True
+    """These three are as in a `Figure`."""
 
     @classmethod
     def of(cls, key: str, values: Sequence[float]) -> Score:
         mean, half = statistics.fmean(values), margin(values)
-        low, high = (None, None) if half is None else (mean - half, mean + half)
+        most = quantity_of(key).most
+        low, high = (None, None) if half is None else (mean - half, min(most, mean + half))
         return cls(key=key, values=tuple(values), mean=mean, low=low, high=high)
+
+    @classmethod
+    def of_runs(cls, figures: Sequence[Figure]) -> Score:
+        """The mean is a bound if any run's figure is."""
+        bounds = {figure.bound for figure in figures} - {""}
+        is_mixed = len(bounds) > 1
+        values = [_least(figure) if is_mixed else figure.value for figure in figures]
+        return replace(
+            cls.of(figures[0].quantity.key, values),
+            within_run=_within(figures[0]) if len(figures) == 1 else (),
+            noise=max((f.noise for f in figures if f.noise is not None), default=None),
+            bound="at least" if is_mixed else next(iter(bounds), ""),
+            confirmed=all(figure.confirmed for figure in figures),
+        )
 
     @property
     def quantity(self) -> Quantity:
@@ -36,21 +58,23 @@ class Score:
 
     @property
     def margin(self) -> float | None:
-        return None if self.high is None else self.high - self.mean
+        """None for a single run, and for a bound."""
+        return None if self.low is None or self.bound else self.mean - self.low
 
     def figure(self) -> Figure:
-        stdev = statistics.stdev(self.values) if len(self.values) > 1 else None
-        return Figure(self.quantity, self.mean, stdev)
+        stdev = statistics.pstdev(self.within_run) if self.within_run else None
+        stdev = statistics.stdev(self.values) if len(self.values) > 1 else stdev
+        return Figure(self.quantity, self.mean, stdev, bound=self.bound, confirmed=self.confirmed)
 
     def text(self) -> str:
-        """Shows the runs' range in place of an interval that reaches below zero."""
-        show = self.quantity.show
-        mean = show(float(f"{self.mean:.6g}"))
-        if self.margin is None:
-            return mean
-        if self.margin > abs(self.mean):
-            return f"{mean} (runs: {show(min(self.values))} to {show(max(self.values))})"
-        return f"{mean} ± {show(float(f'{self.margin:.3g}'))}"
+        """Shows the runs' range in place of an interval that reaches past what is possible."""
+        show, half = self.quantity.show, self.margin
+        text = show(float(f"{self.mean:.6g}"))
+        if half is not None and (half > abs(self.mean) or self.mean + half > self.quantity.most):
+            text += f" (runs: {show(min(self.values))} to {show(max(self.values))})"
+        elif half is not None:
+            text += f" ± {show(float(f'{half:.3g}'))}"
+        return self.figure().qualified(text)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -65,6 +89,8 @@ class Summary:
     tone: Tone = "broken"
     runs: int = 0
     """How many completed."""
+    short_runs: int = 0
+    """How many of those fell short."""
     scores: tuple[Score, ...] = ()
     diagnosis: Diagnosis | None = None
     limited_by: str | None = None
@@ -88,9 +114,21 @@ class Summary:
     def is_lower_bound(self) -> bool:
         return self.limited_by not in ("storage", None)
 
+    @property
+    def shortfall(self) -> str:
+        """Empty unless some of several runs fell short."""
+        if self.short_runs and self.runs > 1:
+            return f"{self.short_runs:,} of {self.runs:,} runs fell short"
+        return ""
+
+    def score(self, key: str) -> Score | None:
+        return next((score for score in self.scores if score.key == key), None)
+
 
 def summarize(views: Sequence[View], name: str = "") -> Summary:
-    """Summarizes one job's runs. The text is the median run's, or the worse of two medians."""
+    """Of one job's runs. The text is that of the worst run that fell short, or else the median
+    run's, or the worse of two medians."""
+    warnings = warnings_of([view.result for view in views])
     if failed := next((view for view in views if view.result.status != "completed"), None):
         result = failed.result
         return Summary(
@@ -99,38 +137,57 @@ def summarize(views: Sequence[View], name: str = "") -> Summary:
             title=_unlabelled(failed),
             status=result.status,
             answer=result.error.message if result.error else result.status,
+            warnings=warnings,
             series=failed.series,
         )
-    measured = [{f.quantity: f.value for f in (*v.figures, *v.more_figures)} for v in views]
-    shared = [quantity for quantity in measured[0] if all(quantity in each for each in measured)]
+    measured = [{f.quantity.key: f for f in (*v.figures, *v.more_figures)} for v in views]
+    shared = [key for key in measured[0] if all(key in each for each in measured)]
 
     def merit(run: int) -> list[float]:
-        return [measured[run][q] * (1 if q.better == "higher" else -1) for q in shared if q.better]
+        figures = (measured[run][key] for key in shared)
+        signs = {"higher": 1, "lower": -1, None: 0}
+        return [_least(figure) * signs[figure.quantity.better] for figure in figures]
 
-    middle = views[sorted(range(len(views)), key=merit)[(len(views) - 1) // 2]]
-    warnings = {warning.code: warning for view in views for warning in view.result.warnings}
+    ranked = [views[run] for run in sorted(range(len(views)), key=merit)]
+    short = [view for view in ranked if fell_short(view)]
+    shown = short[0] if short else ranked[(len(views) - 1) // 2]
+    limits = (view.limited_by for view in (shown, *ranked) if view.is_lower_bound)
     return Summary(
         name=name,
-        kind=middle.result.kind,
-        title=_unlabelled(middle),
+        kind=shown.result.kind,
+        title=_unlabelled(shown),
         status="completed",
-        answer=middle.answer,
-        tone=middle.verdict.tone,
+        answer=shown.answer,
+        tone="poor" if short else shown.verdict.tone,
         runs=len(views),
-        scores=tuple(Score.of(q.key, [each[q] for each in measured]) for q in shared),
-        diagnosis=middle.diagnosis,
-        limited_by=middle.limited_by,
-        warnings=tuple(warnings.values()),
-        series=middle.series,
-        method=middle.method,
-        ranks=middle.ranks,
-        num_hosts=middle.num_hosts,
-        settings=dict(middle.settings),
+        short_runs=len(short),
+        scores=tuple(Score.of_runs([each[key] for each in measured]) for key in shared),
+        diagnosis=shown.diagnosis,
+        limited_by=next(limits, shown.limited_by),
+        warnings=warnings,
+        series=shown.series,
+        method=shown.method,
+        ranks=shown.ranks,
+        num_hosts=shown.num_hosts,
+        settings=dict(shown.settings),
     )
 
 
 def summaries_of(view: View) -> Sequence[Summary]:
     return view.summaries or [summarize([view])]
+
+
+def _least(figure: Figure) -> float:
+    return 0.0 if figure.bound == "fewer than" else figure.value
+
+
+def _within(figure: Figure) -> tuple[float, ...]:
+    """A figure that has only a standard deviation counts as the two values that would give it."""
+    if len(figure.values) > 1:
+        return figure.values
+    if figure.stdev is None:
+        return ()
+    return figure.value - figure.stdev, figure.value + figure.stdev
 
 
 def _unlabelled(view: View) -> str:

@@ -14,6 +14,7 @@ from raydlio.results.base import Record, RecordFields, Status, below
 from raydlio.results.kinds import Kind, view_of
 from raydlio.results.outside import DataRead
 from raydlio.results.summary import Summary, summarize
+from raydlio.results.troubles import troubles
 from raydlio.results.view import Chart, Tile, Verdict, View
 from raydlio.runner.run import Work
 from raydlio.studies.runner import Step, Study, StudyRunner
@@ -98,11 +99,12 @@ def view(result: Repeated) -> View:
     if not (summary := result.summary) or result.status != "completed":
         return bare
     first = summary.scores[0] if summary.scores else None
-    bound = "at least " * summary.is_lower_bound
-    headline = (
-        f"{first.quantity.label} {bound}{first.text()} in {runs}" if first else summary.answer
-    )
-    meaning = "Each figure is a mean, with its 95% interval. The diagnosis is the middle run's."
+    measured = f"{first.quantity.label} {first.text()} in {runs}" if first else summary.answer
+    short = summary.shortfall and f"{summary.shortfall}; the worst: {summary.answer}"
+    happened = [warning.message for warning in troubles(summary.warnings)]
+    headline = ". ".join(text.rstrip(".") for text in (*happened, short, measured) if text)
+    whose = "worst" if summary.short_runs else "middle"
+    meaning = f"Each figure is a mean, with its 95% interval. The diagnosis is the {whose} run's."
     return replace(
         bare,
         title=f"{summary.title}, {runs}",
@@ -135,4 +137,5 @@ def _charts(summary: Summary) -> Iterator[Chart]:
                 plot.level("Mean", [0.5, x[-1] + 0.5], score.mean / axis[1]),
             ]
             along = plot.counting_axis("Run", x[-1])
-            yield plot.chart(score.quantity.label, "", data, along, plot.rate_axis(axis[0]))
+            caption = "" if score.figure().is_exact else f"The mean is {score.text()}."
+            yield plot.chart(score.quantity.label, caption, data, along, plot.rate_axis(axis[0]))

@@ -15,7 +15,7 @@ from raydlio.kinds.kvcache.plan import plan_kvcache
 from raydlio.kinds.kvcache.recipe import CacheRecipe
 from raydlio.kinds.kvcache.result import KvCacheResult
 from raydlio.kinds.kvcache.search import RequestRate
-from raydlio.kinds.kvcache.search_result import MaxRateSearch
+from raydlio.kinds.kvcache.search_result import SAME_REQUESTS, MaxRateSearch
 from raydlio.kinds.kvcache.settings import KvCacheSettings
 from raydlio.kinds.kvcache.view import during, plan_summary, view
 from raydlio.results.base import Record
@@ -49,19 +49,17 @@ def _recognises(given: Mapping[str, Any]) -> bool:
 class _CachePart(Part[KvCacheSettings]):
     """The cache may fill the space, and its chunks shrink until enough of them fit."""
 
-    unscored = (
-        "cache_read_bytes_per_s",
-        "cache_write_bytes_per_s",
-        "requests_per_s",
-        "hit_percent",
-    )
+    unscored = ("cache_read_bytes_per_s", "cache_write_bytes_per_s", "requests_per_s")
+    _planned_s: float | None = None
+    """The requests follow from this alone, and not from the time that earlier parts have left."""
 
     def fit(self, room: Room) -> None:
+        self._planned_s = seconds = self._planned_s or room.seconds
         written = self.written
         settings = replace(
             written,
             capacity=None,
-            duration=written.duration or (None if written.trace else max(2, room.seconds / 4)),
+            duration=written.duration or (None if written.trace else max(2, seconds / 4)),
             num_accelerators=written.ranks(written.num_accelerators, "", 1),
         )
         plan, _ = plan_kvcache(settings)
@@ -104,6 +102,7 @@ KVCACHE = Benchmark(
     part=_CachePart,
     recipes=[CacheRecipe],
     during=during,
+    same_requests=SAME_REQUESTS,
     recognises=_recognises,
 )
 

@@ -8,18 +8,24 @@ from typing import Literal
 
 from raydlio.kinds.kvcache.plan import KvCachePlan
 from raydlio.output.html import plotting as plot
-from raydlio.output.trials import trials_view, with_answer
-from raydlio.results.figures import Quantity
+from raydlio.output.trials import trials_view, unconfirmed, with_answer
+from raydlio.results.figures import HITS, Quantity
 from raydlio.results.kinds import Kind
 from raydlio.results.search import LimitSearch, Trial
 from raydlio.results.view import Chart, View
 from raydlio.units import counted, format_rate, format_seconds
 
 RateLimit = Literal["storage", "accelerators", "clients", "time", "requests", "max_load", "unknown"]
-MAX_RATE = Quantity("max_requests_per_s", "Most requests/s", "{:,.2f}".format, axis=("", 1))
+MAX_RATE = Quantity(
+    "max_requests_per_s", "Most requests/s", "{:,.2f}".format, axis=("", 1), noise=0.16
+)
+SAME_REQUESTS = (
+    *("model", "trace", "speedup", "seed", "requests", "requests_per_s", "duration_s"),
+    *("chunk_tokens", "chunk_bytes"),
+)
 _HEAD = ("Requests/s", "First token p99", "Hits", "Read", "Written")
 _SETTINGS = ("model", "ranks", "layout", "trace", "seed", "capacity_bytes", "memory_bytes")
-_MORE_SETTINGS = ("chunk_bytes", "concurrency", "prefill_tokens_per_s")
+_MORE_SETTINGS = ("duration_s", "chunk_bytes", "concurrency", "prefill_tokens_per_s")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,11 +62,15 @@ def view(search: MaxRateSearch) -> View:
     served = f"{'at least ' * search.is_lower_bound}{most or 0:,.1f} requests/s"
     settings = {name: getattr(plan, name) for name in (*_SETTINGS, *_MORE_SETTINGS)}
     trials = trials_view(search, title, _HEAD, map(_cells, search.trials))
+    loads = [trial.requests_per_s for trial in search.trials]
+    trials = with_answer(trials, search, MAX_RATE, most, loads)
+    answer = f"Serves {served} within {bar}{unconfirmed(trials)}"
+    missed = f"Cannot give a first token within {bar} at {min(loads, default=0):,.2f} requests/s"
     return replace(
-        with_answer(trials, search, MAX_RATE, most),
-        answer=f"Serves {served} within {bar}"
-        if most
-        else f"Cannot give a first token within {bar}",
+        trials,
+        answer=answer if most else missed,
+        # Only the first trial has the same requests on every storage.
+        more_figures=HITS.of(search.trials[0].hit_percent if search.trials else None),
         settings={"cache_dir": search.cache_dir, "ttft_s": search.ttft_s, **settings},
         place=search.cache_dir,
         charts=_charts(search),
@@ -78,7 +88,7 @@ def _cells(trial: RateTrial) -> tuple[str, ...]:
     )
 
 
-FIND_MAX_RATE = Kind("find-max-rate", MaxRateSearch, view)
+FIND_MAX_RATE = Kind("find-max-rate", MaxRateSearch, view, same_requests=SAME_REQUESTS)
 
 
 def _charts(search: MaxRateSearch) -> Iterator[Chart]:

@@ -13,7 +13,7 @@ Limit = Literal["storage", "clients", "dataset", "max_accelerators", "time", "un
 
 @dataclass(frozen=True, kw_only=True)
 class TrainingTrial(Trial):
-    """It passes if both AU and the sustained rate meet the bar. Sleeping too long earns nothing."""
+    """It passes if both AU and `busy_percent` meet the bar. Sleeping too long earns nothing."""
 
     accelerators: int
     settings: dict[str, Any]
@@ -21,7 +21,7 @@ class TrainingTrial(Trial):
     au_percent: float | None
     """None, like the other figures, if the storage failed the trial's requests."""
     sustained_percent: float | None
-    """See `Evidence.sustained_percent`."""
+    """Kept for scripts that read it. It is not shown."""
     samples_per_s: float | None
     bytes_per_s: float | None
     """DLIO's figure."""

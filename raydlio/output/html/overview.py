@@ -12,7 +12,7 @@ from raydlio.output.html.page import Section, started
 from raydlio.output.terminal import status_text
 from raydlio.results.figures import (
     AU,
-    MAX_ACCELERATORS,
+    BUSY,
     PERCENT,
     READ_RATE,
     STANDARD,
@@ -34,7 +34,7 @@ def overview_section(views: Sequence[View]) -> Section:
             point.name,
             view.title,
             status_text(view.result.status),
-            *(q.show(point.figures[q]) if q in point.figures else "" for q in quantities),
+            *(_cell(view, quantity) for quantity in quantities),
             f"limited by {view.limited_by}" if view.is_lower_bound else view.bottleneck or "",
             " ".join(warning.code for warning in view.result.warnings),
             started(view),
@@ -43,7 +43,7 @@ def overview_section(views: Sequence[View]) -> Section:
     ]
     labels = [quantity.label for quantity in quantities]
     head = ("", "Result", "Status", *labels, "Bottleneck", "Warnings", "Started")
-    runs = [point for point in points if point.ranks]
+    runs = [p for p, view in zip(points, views, strict=True) if p.ranks and not view.limited_by]
     bars = {view.au_bar_percent for view in views} - {None}
     return Section(
         title=counted(len(views), "result"),
@@ -51,6 +51,11 @@ def overview_section(views: Sequence[View]) -> Section:
         charts=list(scaling_charts(runs, bars.pop() if len(bars) == 1 else None, "Result")),
         tables=[Table("Results", head, rows, range(3, 3 + len(labels))), _differences(views)],
     )
+
+
+def _cell(view: View, quantity: Quantity) -> str:
+    figure = view.figure_by_key.get(quantity.key)
+    return figure.qualified(quantity.show(figure.value)) if figure else ""
 
 
 def _points(views: Sequence[View]) -> list[Point]:
@@ -109,7 +114,7 @@ def headline_quantities(points: Iterable[Point]) -> list[Quantity]:
         for quantity in point.figures
         if quantity.axis and not (quantity is THROUGHPUT and READ_RATE in point.figures)
     ]
-    order = dict.fromkeys((MAX_ACCELERATORS, AU, READ_RATE, *STANDARD, *found))
+    order = dict.fromkeys((*STANDARD, *found))
     return [quantity for quantity in order if quantity in found]
 
 
@@ -134,7 +139,7 @@ def scaling_charts(
             along = plot.named_axis([point.name for point in shown])
             along |= plot.axis(plot.label(named_by or ""))
             span = [-0.5, len(shown) - 0.5]
-        if quantity is AU and au_bar_percent is not None:
+        if quantity in (AU, BUSY) and au_bar_percent is not None:
             data.append(plot.level(f"Bar, {au_bar_percent:g}%", span, au_bar_percent))
         title = f"{name} by accelerators" if curve else name
         caption = "A point for each completed run." if curve else "A bar for each completed run."

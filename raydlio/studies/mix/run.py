@@ -158,7 +158,7 @@ class Mixing(Study[Mix]):
                 )
             found = (w for runs in (self._alone, self._together) for w in runs[job.name].warnings)
             for warning in {warning.code: warning for warning in found}.values():
-                yield ResultWarning(warning.code, f"In {job.name}: {warning.message}")
+                yield replace(warning, message=f"In {job.name}: {warning.message}")
 
     def _timeline(self) -> pa.Table:
         import pyarrow as pa

@@ -15,6 +15,7 @@ from raydlio.units import format_seconds
 
 _HEAD = ("Job", "Overlap", "Figure", "Alone", "Together", "Worse by")
 _NOTICEABLE_PERCENT = 5.0
+_KEPT_NOISE = 0.3  # It is the ratio of two runs.
 
 
 def view(result: Mix) -> View:
@@ -25,6 +26,11 @@ def view(result: Mix) -> View:
     ]
     verdict = _verdict(result)
     caption = "Together covers only the time in which another job ran too."
+    if any(AU.key in job.shown for job in result.jobs):
+        caption += (
+            " AU here weighs every step by its time, alone and together. A run's own AU is DLIO's "
+            "mean of its epochs, so the two can differ."
+        )
     return View(
         result=result,
         title=f"mix of {', '.join(job.name for job in result.jobs)}",
@@ -35,6 +41,7 @@ def view(result: Mix) -> View:
                     f"{job.name}.{key}_kept_percent",
                     f"{job.name}: {job.shown[key][0]} kept",
                     "{:.1f}%".format,
+                    noise=_KEPT_NOISE,
                 ),
                 _kept(job.alone[key], job.together[key], lost),
             )
@@ -44,6 +51,7 @@ def view(result: Mix) -> View:
         settings={"file": result.file}
         | {f"{job.name}.start_s": job.start_s for job in result.jobs},
         preface=f"{table([tuple(map(str.upper, _HEAD)), *rows], '  ')}\n" if rows else "",
+        footer=[("Note", caption)] if rows else [],
         tiles=(),
         charts=_charts(result),
         tables=[Table("Alone and together", _HEAD, rows, (1, 3, 4, 5), caption)],

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -10,6 +11,7 @@ from raydlio.errors import UsageError
 from raydlio.results.base import RecordFields
 from raydlio.results.outside import DataRead
 from raydlio.results.search import LimitSearch
+from raydlio.results.troubles import troubles, warnings_of
 from raydlio.runner.benchmark import Benchmark, Planned
 from raydlio.runner.run import Run
 from raydlio.runner.settings import SearchSettings
@@ -78,7 +80,15 @@ class FindMax(Study[LimitSearch]):
 
     def conclude(self, fields: RecordFields) -> LimitSearch:
         answer = self._answer() if fields["status"] == "completed" else None
-        return self._axis.record(fields, self._kind, self._done, answer)
+        search = self._axis.record(fields, self._kind, self._done, answer)
+        if answer and not answer.best:
+            search = replace(search, summary=search.summary_without_answer())
+        # Whichever trials a kind takes its warnings from, trouble in any of them is kept.
+        said = {warning.code for warning in search.warnings}
+        found = troubles(warnings_of([each.result for each in self._done], "trial"))
+        return replace(
+            search, warnings=(*search.warnings, *(w for w in found if w.code not in said))
+        )
 
     def _ceiling(self, runner: StudyRunner) -> float:
         ceiling = self._axis.ceiling(runner.session, self._done)

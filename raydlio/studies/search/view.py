@@ -6,13 +6,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from raydlio.output.html import plotting as plot
-from raydlio.output.trials import trials_view, with_answer
+from raydlio.output.trials import trials_view, unconfirmed, with_answer
 from raydlio.results.figures import Figure, Quantity, quantity_of
 from raydlio.results.kinds import Kind, find_kind
 from raydlio.results.search import FigureTrial, LoadSearch, SettingSweep
 from raydlio.results.view import Chart, View, setting_text
 
-MAX_LOAD = Quantity("max_load", "Highest load", "{:,.6g}".format, axis=("", 1))
+MAX_LOAD = Quantity("max_load", "Highest load", "{:,.6g}".format, axis=("", 1), noise=0.16)
 _MOST_COLUMNS = 3
 
 
@@ -20,9 +20,13 @@ def search_view(search: LoadSearch) -> View:
     view, most = _shared(search, [search.setting], "find-max"), search.max_load
     held = f"{search.setting}={most or 0:,.6g}{' or more' * search.is_lower_bound}"
     settings = {key: value for key, value in search.settings.items() if key != search.setting}
+    loads = [trial.settings[search.setting] for trial in search.trials]
+    view = with_answer(view, search, MAX_LOAD, most, loads)
+    least = f" with {search.setting}={min(loads, default=1):,.6g}"
+    answer = f"Holds {search.bar} with {held}" if most else f"Cannot hold {search.bar}{least}"
     return replace(
-        with_answer(view, search, MAX_LOAD, most),
-        answer=f"Holds {search.bar} with {held}" if most else f"Cannot hold {search.bar}",
+        view,
+        answer=answer + unconfirmed(view),
         settings={**settings, "bar": search.bar},
     )
 

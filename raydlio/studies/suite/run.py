@@ -20,6 +20,7 @@ from raydlio.results.base import Record, RecordFields, ResultWarning, RunResult,
 from raydlio.results.folder import ResultsFolder
 from raydlio.results.kinds import view_of
 from raydlio.results.summary import Summary, summarize
+from raydlio.results.troubles import troubles, warnings_of
 from raydlio.runner.ending import unexpected
 from raydlio.runner.fitting import Part, Room
 from raydlio.runner.session import Session
@@ -32,9 +33,12 @@ from raydlio.studies.suite.result import Suite
 from raydlio.studies.suite.resuming import command_line, digests_of, earlier_suite, parts_to_keep
 from raydlio.studies.suite.settings import SuiteSettings
 from raydlio.studies.suite.work_folder import WorkFolder
+from raydlio.units import format_seconds
 
 _MOST_RUNS = 30
 _OVERRUN = 0.05  # Of the whole budget, before a run is stopped.
+_FAR_SLOWER, _GRACE_S = 2.0, 3.0  # Than the slowest of a part's earlier runs.
+_SEARCH_SHARE = 0.7  # Of its time limit, so that a search ends by itself unless a trial hangs.
 _REMOVING_SHARE = 0.3  # Of the time that generating the data took.
 
 
@@ -180,23 +184,29 @@ class Evaluating(Study[Suite]):
         )
         room = Room(own_s, space_bytes, self._write_rate)
         self._kept += [folder_of(job.name)] * self.settings.keep_data
+        planned_s = next(each.seconds for each in self._plan.parts if each.name == job.name)
+        took_s = 0.0
         try:
             with runner.time_limit(most_s):
                 part.written = runner.attached(part.written, job.name)
                 part.prepare(room)
                 end = began + own_s - _REMOVING_SHARE * (time.monotonic() - began)
-                settings, took_s = _timed(job, part.settings, own_s, end), 0.0
-                while not results or (
-                    len(results) < _MOST_RUNS and time.monotonic() + took_s < end
-                ):
-                    start, work = time.monotonic(), planning.work_of(job, settings)
-                    step = Step(work=work, label=job.name, folder=folder_of(job.name))
-                    results.append(runner.run(step))
-                    took_s = max(took_s, time.monotonic() - start)
-                    runner.observer(job.name).note(view_of(results[-1]).answer)
+                search_s = end - time.monotonic()
+                took_s = _run_once(runner, job, _timed(job, part, planned_s, search_s), results)
+            while len(results) < _MOST_RUNS and time.monotonic() + took_s < end:
+                # The budget alone never stops a further run: only one that is far slower is cut.
+                limit_s = max(began + most_s - time.monotonic(), _FAR_SLOWER * took_s + _GRACE_S)
+                settings = _timed(job, part, planned_s, min(search_s, _SEARCH_SHARE * limit_s))
+                with runner.time_limit(limit_s):
+                    took_s = max(took_s, _run_once(runner, job, settings, results))
         except OutOfTimeError as error:
-            if not results:
-                failure = self._failed(runner, job, f"{error.message}. Raise --time-budget.", error)
+            text = f"{error.message}. Raise --time-budget."
+            if results:
+                text = (
+                    f"Run {len(results) + 1} hung, or was far slower than those before it, which "
+                    f"took at most {format_seconds(took_s)}. {error.message}."
+                )
+            failure = self._failed(runner, job, text, error)
         except RaydlioError as error:
             cause = error.message.partition("\nStacks of ")[0]  # The run's own result has them.
             failure = self._failed(runner, job, f"{cause}. {error.hint}".strip(), error)
@@ -212,7 +222,8 @@ class Evaluating(Study[Suite]):
         runner.session.observer.note(f"{job.name} failed: {text}")
         if result := getattr(error, "result", None):
             self._runs.append(listed(result, job.name))
-        return _unfinished(job, "failed", text)
+        warnings = troubles(warnings_of([result])) if result else ()
+        return replace(_unfinished(job, "failed", text), warnings=warnings)
 
     def _record(
         self, job: SuiteJob, part: Part[Any], results: Sequence[Record], failure: Summary | None
@@ -228,7 +239,9 @@ class Evaluating(Study[Suite]):
         )
         self._peak_bytes = max(self._peak_bytes, before_bytes + round(part.data_bytes))
         if failure or not results:
-            self._summaries[name] = failure or _unfinished(job, "interrupted", "Interrupted")
+            ended = failure or _unfinished(job, "interrupted", "Interrupted")
+            warnings = (*troubles(warnings_of(results)), *ended.warnings)
+            self._summaries[name] = replace(ended, runs=len(results), warnings=warnings)
             return
         summary = summarize(list(map(view_of, results)), name)
         self._summaries[name] = replace(
@@ -243,9 +256,17 @@ def _unfinished(job: SuiteJob, status: Status, text: str) -> Summary:
     return Summary(name=job.name, kind=job.kind, title=job.kind, status=status, answer=text)
 
 
-def _timed(job: SuiteJob, settings: Any, own_s: float, end: float) -> Any:
-    """A search ends with the part's time, and has trials that are short enough for that."""
+def _run_once(runner: StudyRunner, job: SuiteJob, settings: Any, results: list[Record]) -> float:
+    """Adds to `results`, and returns the seconds that the run took."""
+    start, work = time.monotonic(), planning.work_of(job, settings)
+    results.append(runner.run(Step(work=work, label=job.name, folder=folder_of(job.name))))
+    runner.observer(job.name).note(view_of(results[-1]).answer)
+    return time.monotonic() - start
+
+
+def _timed(job: SuiteJob, part: Part[Any], planned_s: float, search_s: float) -> Any:
+    """A search's trials follow from the plan alone, so that every system gets the same ones."""
     if not job.is_search:
-        return settings
-    trial_s = settings.trial_seconds or min(30, max(2, own_s / 50))
-    return replace(settings, trial_seconds=trial_s, max_seconds=max(1, end - time.monotonic()))
+        return part.settings
+    trial_s = part.settings.trial_seconds or min(30, max(2, planned_s / 50))
+    return replace(part.settings, trial_seconds=trial_s, max_seconds=max(1, search_s))

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from raydlio.output.scorecard import card_of, score_charts
 from raydlio.output.text import table
-from raydlio.results.figures import Figure, Quantity
+from raydlio.results.figures import Quantity
 from raydlio.results.kinds import Kind
-from raydlio.results.view import Row, Table, Verdict, View
+from raydlio.results.summary import Summary
+from raydlio.results.troubles import BREAKDOWNS, describe
+from raydlio.results.view import Row, Table, Tone, Verdict, View
 from raydlio.runner.fitting import UNSIZED
 from raydlio.studies.suite.result import Suite
 from raydlio.units import counted, format_bytes, format_seconds
@@ -32,7 +35,7 @@ def view(result: Suite) -> View:
         title="storage evaluation" if result.label else "Storage evaluation",
         verdict=_verdict(result),
         figures=[
-            Figure(_named(part.name, score.quantity), score.mean, score.figure().stdev)
+            score.figure()._replace(quantity=_named(part.name, score.quantity))
             for part in result.parts
             for score in part.scores
         ],
@@ -56,19 +59,30 @@ SUITE = Kind("suite", Suite, view)
 
 
 def _named(part: str, quantity: Quantity) -> Quantity:
-    return Quantity(
-        f"{part}.{quantity.key}", f"{part}: {quantity.label}", quantity.show, quantity.better
-    )
+    key, label = f"{part}.{quantity.key}", f"{part}: {quantity.label}"
+    return replace(quantity, key=key, label=label, axis=None)
 
 
 def _verdict(result: Suite) -> Verdict:
+    """A failure, an outage or a slowdown in any run comes first."""
+    verdict = _outcome(result)
+    said = [f"{part.name} failed" for part in result.parts if part.status == "failed"]
+    said += (
+        f"{part.name} had {named}" for part in result.parts if (named := describe(part.warnings))
+    )
+    tone: Tone = "plain" if said and verdict.tone == "good" else verdict.tone
+    return replace(verdict, tone=tone, headline=". ".join([*said, verdict.headline]))
+
+
+def _outcome(result: Suite) -> Verdict:
     done = [part for part in result.parts if part.status == "completed"]
     if result.status != "completed":
         headline = f"Unfinished: {len(done)} of {len(result.parts)} parts completed"
         return Verdict("broken", headline, ["Add --resume to the same command to run the rest."])
     if poor := [part for part in done if part.tone == "poor"]:
-        starved = [part.name for part in poor if part.diagnosis and part.diagnosis.blames_storage]
-        unclear = [part.name for part in poor if part.name not in starved]
+        names = {p.name: p.name + f" ({p.shortfall})" * bool(p.shortfall) for p in poor}
+        starved = [names[part.name] for part in poor if _blames_storage(part)]
+        unclear = [name for name in names.values() if name not in starved]
         said = [f"Too slow for: {', '.join(starved)}"] * bool(starved)
         said += [
             f"Fell short, but the storage was not shown to be the cause: {', '.join(unclear)}"
@@ -79,6 +93,12 @@ def _verdict(result: Suite) -> Verdict:
     if doubtful := [part.name for part in done if card_of(part).trust == "Low"]:
         return Verdict("plain", f"{headline}, but trust is low for: {', '.join(doubtful)}")
     return Verdict("good", headline)
+
+
+def _blames_storage(part: Summary) -> bool:
+    causes = (part.diagnosis.bottleneck, *part.diagnosis.also) if part.diagnosis else ()
+    is_named = any(cause.startswith("storage_") for cause in causes)
+    return is_named or any(warning.code in BREAKDOWNS for warning in part.warnings)
 
 
 def _used(result: Suite) -> str:

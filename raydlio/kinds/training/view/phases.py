@@ -19,6 +19,8 @@ from raydlio.results.view import Table, Tile, Verdict
 from raydlio.units import format_seconds
 
 _LISTED_EPOCHS = 100
+_LEAST_NOISE = 0.03
+_READ_NOISE = 0.03  # The rate of reading also counts the wait for each epoch's first batch.
 
 
 def au_verdict(train: DlioFigures) -> Verdict:
@@ -38,22 +40,40 @@ def headline_figures(train: DlioFigures | None, evaluation: DlioFigures | None) 
     for phase, au, samples in ((train, AU, SAMPLES), (evaluation, EVAL_AU, EVAL_SAMPLES)):
         if not phase:
             continue
-        several = len(phase.epochs) > 1
+        epochs, noise = phase.epochs, paced_noise(phase)
+        several, rates = len(epochs) > 1, [epoch.samples_per_s for epoch in epochs]
         rate, stdev = phase.samples_per_s, phase.samples_per_s_stdev if several else None
-        found += au.of(phase.au_percent, phase.au_stdev_percent if several else None)
+        au_stdev, shares = (
+            phase.au_stdev_percent if several else None,
+            [e.au_percent for e in epochs],
+        )
+        found += au.of(phase.au_percent, au_stdev, values=shares, noise=noise)
         if phase is train and isinstance(phase, Figures) and phase.bytes_read:
-            rates = [epoch.bytes_read / epoch.duration_s for epoch in phase.epochs]
-            found += READ_RATE.of(phase.read_bytes_per_s, pstdev(rates) if several else None)
-        found += samples.of(rate, stdev)
+            read = [epoch.bytes_read / epoch.duration_s for epoch in phase.epochs]
+            spread = pstdev(read) if several else None
+            found += READ_RATE.of(
+                phase.read_bytes_per_s, spread, values=read, noise=_READ_NOISE + noise
+            )
+        found += samples.of(rate, stdev, values=rates, noise=noise)
         if phase is train and rate and phase.bytes_per_s is not None:
-            found += THROUGHPUT.of(phase.bytes_per_s, stdev and stdev * phase.bytes_per_s / rate)
+            size = phase.bytes_per_s / rate
+            sized = (each and each * size for each in rates)
+            found += THROUGHPUT.of(
+                phase.bytes_per_s, stdev and stdev * size, values=sized, noise=noise
+            )
     return found
+
+
+def paced_noise(phase: DlioFigures) -> float:
+    """The compute time is the same in every run, so only the rest of the time is noisy."""
+    waiting = 1 - (phase.au_percent or 0) / 100
+    return _LEAST_NOISE + waiting * (READ_RATE.noise - _LEAST_NOISE)
 
 
 def phase_tiles(figures: Sequence[Figure]) -> Iterator[Tile]:
     was_read = any(figure.quantity is READ_RATE for figure in figures)
     for wanted in (AU, READ_RATE if was_read else THROUGHPUT, SAMPLES, EVAL_AU):
-        for quantity, value, stdev in figures:
+        for quantity, value, stdev, *_ in figures:
             if quantity is wanted:
                 note = "of one epoch" if stdev is None else f"± {quantity.show(stdev)} by epoch"
                 yield Tile(quantity.label, quantity.show(value), note)

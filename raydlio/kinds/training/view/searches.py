@@ -9,9 +9,10 @@ from raydlio.config.parsing.keys import flatten
 from raydlio.kinds.training.search_result import MaxSearch, Sweep, TrainingSearch, TrainingTrial
 from raydlio.kinds.training.view.summary import model_title
 from raydlio.output.html.overview import Point, scaling_charts
-from raydlio.output.trials import trials_view, with_answer
+from raydlio.output.trials import trials_view, unconfirmed, with_answer
 from raydlio.results.figures import (
     AU,
+    BUSY,
     MAX_ACCELERATORS,
     PEAK_RATE,
     READ_RATE,
@@ -27,12 +28,15 @@ ACCELERATORS = "num_accelerators"
 
 
 def find_max_view(search: MaxSearch) -> View:
-    rates = [trial.read_bytes_per_s for trial in search.trials]
-    return replace(
-        with_answer(_shared(search, "find-max"), search, MAX_ACCELERATORS, search.max_accelerators),
-        more_figures=PEAK_RATE.of(max(filter(None, rates), default=None)),
-        answer=_answer(search),
+    loads = [trial.accelerators for trial in search.trials]
+    view = _shared(search, "find-max")
+    view = with_answer(view, search, MAX_ACCELERATORS, search.max_accelerators, loads)
+    peak = PEAK_RATE.of(
+        max(filter(None, (t.read_bytes_per_s for t in search.trials)), default=None)
     )
+    if search.is_lower_bound:
+        peak = [figure._replace(bound="at least") for figure in peak]
+    return replace(view, more_figures=peak, answer=_answer(search) + unconfirmed(view))
 
 
 def _answer(search: MaxSearch) -> str:
@@ -71,7 +75,7 @@ def _shared(search: TrainingSearch, what: str, keys: Sequence[str] = ()) -> View
         list(filter(None, (model, accelerator, what))),
         [k for k in keys if k != ACCELERATORS],
     )
-    head = (*others, "Accelerators", "AU", "Sustained", "Throughput")
+    head = (*others, "Accelerators", "AU", "Busy", "Throughput")
     return replace(
         trials_view(search, ", ".join(words), head, (_cells(t, others) for t in search.trials)),
         settings={"accelerator_type": accelerator, "data_dir": search.data_dir}
@@ -89,7 +93,7 @@ def _cells(trial: TrainingTrial, keys: Sequence[str]) -> tuple[str, ...]:
         *(setting_text(trial.settings.get(key)) for key in keys),
         f"{trial.accelerators:,}",
         "-" if trial.au_percent is None else f"{trial.au_percent:.2f}%",
-        "-" if trial.sustained_percent is None else f"{trial.sustained_percent:.1f}%",
+        "-" if trial.busy_percent is None else BUSY.show(trial.busy_percent),
         _throughput(trial),
     )
 
@@ -102,7 +106,8 @@ def _throughput(trial: TrainingTrial) -> str:
 
 def _figures(trial: TrainingTrial) -> list[Figure]:
     rates = SAMPLES.of(trial.samples_per_s) + THROUGHPUT.of(trial.bytes_per_s)
-    return AU.of(trial.au_percent) + READ_RATE.of(trial.read_bytes_per_s or None) + rates
+    shares = AU.of(trial.au_percent) + BUSY.of(trial.busy_percent)
+    return shares + READ_RATE.of(trial.read_bytes_per_s or None) + rates
 
 
 def _point(trial: TrainingTrial) -> Point:
