@@ -97,7 +97,6 @@ def _report(arguments: Namespace) -> None:
 
 def _compare(arguments: Namespace) -> int:
     from raydlio.commands.compare import compare
-    from raydlio.output.comparison import comparison_summary
 
     comparison = compare(
         arguments.a,
@@ -109,7 +108,7 @@ def _compare(arguments: Namespace) -> int:
         env_file=arguments.env_file,
     )
     page = f"\n\nPage  {comparison.html_path}" if comparison.html_path else ""
-    show(comparison, comparison_summary(comparison) + page, arguments.json)
+    show(comparison, comparison.text + page, arguments.json)
     kinds = [system.kind for system in comparison.systems]
     is_gate = arguments.strict or (len(kinds) == 2 and "suite" not in kinds)
     return BELOW_THE_BAR if is_gate and comparison.regressed else 0

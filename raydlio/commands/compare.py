@@ -4,14 +4,13 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from raydlio.analysis.comparison import Comparison, compare_results
 from raydlio.commands.published import beside_published, published_table
 from raydlio.commands.report import only_result
 from raydlio.config.locations import PathLike
 from raydlio.errors import UsageError
-from raydlio.output import comparison, destination, side_by_side
-from raydlio.output.comparison import Comparison
+from raydlio.output import destination, side_by_side
 from raydlio.output.html import page
-from raydlio.output.pairing import pair
 from raydlio.results.base import Outcome
 from raydlio.results.kinds import view_of
 from raydlio.results.loading import Variables, load_to_show, open_store
@@ -50,15 +49,7 @@ def compare(
         ]
         inputs = [view.result.results_path for view in views]
         html_path = destination.checked({"--html": html}, inputs).get("--html")
-        has_parts = any(summary.name for view in views for summary in view.summaries)
-        is_pair = len(views) == 2 and not has_parts
-        pairings = pair(views, tolerance, anyhow=is_pair)
-        if is_pair and not any(view.summaries for view in views):
-            found = comparison.compare_views(views[0], views[1], tolerance)
-        else:
-            if is_pair:
-                comparison.require_comparable(*views)
-            found = comparison.compare_pairings(views, pairings, tolerance)
+        found = side_by_side.in_words(compare_results(views, tolerance), views)
         names, tables = side_by_side.system_names(views), []
         if published is not None:
             notes: list[str] = []
@@ -67,13 +58,14 @@ def compare(
             ]
             entries = beside_published(published, ours, notes)
             tables = [published_table(entries)]
-            parts = [comparison.comparison_summary(found), side_by_side.as_text(tables[0]), *notes]
+            parts = [found.text, side_by_side.as_text(tables[0]), *notes]
             text = "\n\n".join(filter(None, parts))
             found = replace(found, published=entries, notes=(*found.notes, *notes), text=text)
         if html_path:
-            summary = side_by_side.conclusion(pairings, names) or found.summary
-            first = side_by_side.side_by_side_section(views, pairings, summary, tolerance, tables)
+            first = side_by_side.side_by_side_section(
+                views, found.workloads, found.summary, tolerance, tables
+            )
             parts_of = [(n, page.section(view)) for n, view in enumerate(views, 1)]
             text = page.page(first, parts_of, found.notes, destination.subject_of(inputs))
             destination.write_text(html_path, text, store)
-    return replace(found, workloads=tuple(pairings), html_path=html_path)
+    return replace(found, html_path=html_path)

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from string import ascii_uppercase
 
+from raydlio.analysis.comparison import Comparison, is_pair
+from raydlio.analysis.pairing import Pairing, SystemRatio
+from raydlio.output import findings
 from raydlio.output.html.page import Section, started, system_rows
-from raydlio.output.pairing import Contrast, Pairing
 from raydlio.output.scorecard import Line, card_of, score_charts
 from raydlio.output.text import table
 from raydlio.results.view import Table, Verdict, View, setting_text
@@ -14,18 +17,31 @@ from raydlio.units import counted
 
 MAX_SYSTEMS = len(ascii_uppercase)
 METHOD = (
-    "A figure with ± is the mean of several runs, and its 95% interval. A difference is real "
-    "only if the intervals lie apart and it exceeds the tolerance of {:g}%. One run each shows no "
-    "noise, so no difference can then be called real: use --repeat, or a longer suite."
+    "A figure with ± is the mean of several runs, and its 95% interval. A ratio's interval comes "
+    "from each side's own runs, or a single run's epochs or checkpoints, with an allowance for the "
+    "noise that few runs cannot show. Two figures are the same if that interval lies inside the "
+    "tolerance of {:g}%, and differ if it lies outside. All else is inconclusive."
 )
-_FINDINGS = {
-    "better": "better, beyond the noise",
-    "worse": "worse, beyond the noise",
-    "within_noise": "within the noise",
-    "noise_unknown": "noise unknown",
-    "lower_bound": "inconclusive: something other than the storage limited the lower one",
-    "not_judged": "",
-}
+_LONGEST_VALUE = 60
+
+
+def in_words(found: Comparison, views: Sequence[View]) -> Comparison:
+    """With its summary, its notes and its text for the terminal."""
+    names, pairings = system_names(views), found.workloads
+    summary = findings.summary(found, views, names) or views[0].verdict.headline
+    notes = tuple(findings.notes(pairings, views, names))
+    listed = table([(n, v.title, v.result.results_path) for n, v in zip(names, views, strict=True)])
+    figures, settings = tables(pairings, names)
+    texts = [as_text(figures), as_text(settings)]
+    if is_pair(views):
+        rows = [(each.key, _short(each.a), _short(each.b)) for each in found.config]
+        texts = [
+            as_text(Table("", figures.head[1:], [row[1:] for row in figures.rows])),
+            as_text(Table("", ("Setting", *names), rows)) or "No setting differs.",
+        ]
+    noted = "\n".join(f"note: {text}" for text in notes)
+    text = "\n\n".join(filter(None, (summary, listed, *texts, noted)))
+    return replace(found, summary=summary, notes=notes, text=text)
 
 
 def system_names(views: Sequence[View]) -> list[str]:
@@ -38,37 +54,6 @@ def system_names(views: Sequence[View]) -> list[str]:
     ]
 
 
-def conclusion(pairings: Sequence[Pairing], names: Sequence[str]) -> str:
-    sentences = []
-    for system, name in list(enumerate(names))[1:]:
-        found: dict[str, list[str]] = {"better": [], "worse": [], "mixed": []}
-        own = [
-            (p, [c for c in p.contrasts if (c.baseline, c.system) == (0, system)]) for p in pairings
-        ]
-        for pairing, contrasts in own:
-            if real := {c.finding for c in contrasts} & {"better", "worse"}:
-                found["mixed" if len(real) > 1 else real.pop()].append(pairing.name)
-        if parts := [f"{word} at {', '.join(each)}" for word, each in found.items() if each]:
-            sentences.append(f"Against {names[0]}, {name} is {'; '.join(parts)}.")
-        elif any(contrasts for _, contrasts in own):
-            sentences.append(f"No difference between {names[0]} and {name} is shown to be real.")
-        else:
-            sentences.append(f"{names[0]} and {name} completed no workload in common.")
-    return " ".join(sentences)
-
-
-def notes(pairings: Sequence[Pairing], names: Sequence[str]) -> Iterator[str]:
-    for pairing in pairings:
-        if len({each.method for each in pairing.summaries if each and each.method}) > 1:
-            yield f"Warning: {pairing.name} was measured by different methods, which can move it."
-        for name, summary in zip(names, pairing.summaries, strict=True):
-            if summary and summary.status != "completed":
-                yield f"{name} did not complete {pairing.name}: {summary.answer.splitlines()[0]}"
-            elif summary and summary.warnings:
-                codes = ", ".join(warning.code for warning in summary.warnings)
-                yield f"{name} warns in {pairing.name}: {codes}."
-
-
 def tables(pairings: Sequence[Pairing], names: Sequence[str]) -> list[Table]:
     settings = [
         (pairing.name, key, *("-" if value is None else setting_text(value) for value in values))
@@ -77,7 +62,7 @@ def tables(pairings: Sequence[Pairing], names: Sequence[str]) -> list[Table]:
     ]
     figures = [row for pairing in pairings for row in _figure_rows(pairing, names)]
     return [
-        Table("Figures", ("Workload", "Figure", *names, "Difference"), figures),
+        Table("Figures", ("Workload", "Figure", *names, f"Ratio to {names[0]}"), figures),
         Table("Settings that differ", ("Workload", "Setting", *names), settings),
     ]
 
@@ -132,7 +117,7 @@ def _figure_rows(pairing: Pairing, names: Sequence[str]) -> Iterator[tuple[str, 
     for key, any_score in scores.items():
         own = (pairing.score(system, key) for system in range(len(names)))
         changes = (
-            f"{names[c.system]}: " * (len(names) > 2) + _change(c)
+            f"{names[c.system]}: " * (len(names) > 2) + findings.cell(c)
             for c in pairing.contrasts
             if c.figure == key
         )
@@ -140,18 +125,19 @@ def _figure_rows(pairing: Pairing, names: Sequence[str]) -> Iterator[tuple[str, 
         yield (pairing.name, any_score.quantity.label, *cells, "; ".join(changes))
 
 
-def _change(contrast: Contrast) -> str:
-    percent = contrast.change_percent
-    parts = ("" if percent is None else f"{percent:+,.0f}%", _FINDINGS[contrast.finding])
-    return ", ".join(filter(None, parts))
+def _is_headline(pairing: Pairing, ratio: SystemRatio) -> bool:
+    score = pairing.score(ratio.baseline, ratio.figure)
+    return bool(score and (score.quantity.axis or ratio.finding in ("better", "worse")))
 
 
-def _is_headline(pairing: Pairing, contrast: Contrast) -> bool:
-    score = pairing.score(contrast.baseline, contrast.figure)
-    return bool(score and score.quantity.axis and contrast.change_percent is not None)
-
-
-def _sentence(pairing: Pairing, contrast: Contrast, names: Sequence[str]) -> str:
-    score = pairing.score(contrast.baseline, contrast.figure)
+def _sentence(pairing: Pairing, ratio: SystemRatio, names: Sequence[str]) -> str:
+    score = pairing.score(ratio.baseline, ratio.figure)
     assert score
-    return f"{score.quantity.label} of {names[contrast.system]}: {_change(contrast)}."
+    return f"{score.quantity.label} of {names[ratio.system]}: {findings.cell(ratio)}."
+
+
+def _short(value: object) -> str:
+    text = "unset" if value is None else setting_text(value)
+    if len(text) <= _LONGEST_VALUE:
+        return text
+    return f"{text[: _LONGEST_VALUE // 2]}…{text[-_LONGEST_VALUE // 2 :]}"

@@ -9,8 +9,9 @@ from raydlio.results.base import ResultWarning
 from tests.support.results import saved, stored, unfinished, with_figures
 
 
-def training(au_percent, stdev=1.0):
-    return with_figures(stored(), au_percent=au_percent, au_stdev_percent=stdev)
+def training(au_percent):
+    epochs = tuple(replace(each, au_percent=au_percent) for each in stored().train.epochs)
+    return with_figures(stored(), au_percent=au_percent, epochs=epochs)
 
 
 def change(comparison, figure="au_percent"):
@@ -25,31 +26,17 @@ def test_a_result_does_not_differ_from_itself(kind):
 
 
 @pytest.mark.parametrize(
-    ("au_percent", "verdict", "within_spread"),
-    [
-        (89.0, "within_tolerance", True),
-        (85.5, "within_tolerance", False),
-        (85.4, "regressed", False),
-        (99.0, "improved", False),
-    ],
+    ("au_percent", "verdict"),
+    [(98.5, "within_tolerance"), (93.0, "inconclusive"), (80.0, "regressed")],
 )
-def test_the_tolerance_is_a_share_of_the_baseline(au_percent, verdict, within_spread):
-    comparison = compare(training(90), training(au_percent))
-    assert (change(comparison).verdict, change(comparison).within_spread) == (
-        verdict,
-        within_spread,
-    )
+def test_the_same_needs_an_interval_inside_the_tolerance(au_percent, verdict):
+    comparison = compare(training(99), training(au_percent))
+    assert change(comparison).verdict == verdict
     assert comparison.regressed == (verdict == "regressed")
 
 
-def test_noise_does_not_excuse_a_fall_but_is_pointed_out():
-    comparison = compare(training(90, stdev=8), training(80, stdev=8))
-    assert comparison.regressed
-    assert any("may be noise" in note for note in comparison.notes)
-
-
 def test_one_epoch_has_no_spread():
-    single = with_figures(training(90, stdev=0), epochs=stored().train.epochs[:1])
+    single = with_figures(training(90), epochs=stored().train.epochs[:1])
     assert change(compare(single, training(90))).within_spread is None
 
 
@@ -62,11 +49,14 @@ def test_slower_loads_and_fewer_accelerators_are_regressions():
     before = stored("checkpoint")
     rate = before.checkpoint.load_bytes_per_s / 2
     after = with_figures(before, "checkpoint", load_bytes_per_s=rate)
-    assert compare(before, after).summary == "REGRESSION: Checkpoint load fell by more than 5%."
-    search = stored("find-max")
-    assert compare(
-        replace(search, max_accelerators=9), replace(search, max_accelerators=8)
-    ).regressed
+    assert compare(before, after).summary.startswith(
+        "REGRESSION: A is 2.0 times faster than B in Checkpoint load (95% interval: "
+    )
+    many, fewer, few = (
+        replace(stored("find-max"), max_accelerators=count, limited_by="storage")
+        for count in (9, 8, 6)
+    )
+    assert (compare(many, fewer).regressed, compare(many, few).regressed) == (False, True)
 
 
 def test_an_answer_that_the_storage_did_not_limit_is_pointed_out():
@@ -75,11 +65,13 @@ def test_an_answer_that_the_storage_did_not_limit_is_pointed_out():
     assert notes == ["B was limited by dataset, so its storage may feed more."]
 
 
-def test_latency_is_shown_and_not_judged():
-    before = stored()
-    after = with_figures(before, "evidence", latency=replace(before.evidence.latency, p99_s=1e-9))
-    comparison = compare(before, after)
-    assert (change(comparison, "read_p99_s").verdict, comparison.regressed) == ("not_judged", False)
+@pytest.mark.parametrize(("p50_s", "regressed"), [(0.01, True), (0.0001, False)])
+def test_doubled_latency_fails_the_gate_unless_it_is_microseconds(p50_s, regressed):
+    a, b = (
+        with_figures(stored(), "evidence", latency=replace(stored().evidence.latency, p50_s=each))
+        for each in (p50_s, 2 * p50_s)
+    )
+    assert compare(a, b).regressed == regressed
 
 
 def test_changed_settings_and_new_doubts_are_listed():

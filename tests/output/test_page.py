@@ -159,7 +159,7 @@ def test_a_scorecard_comes_first_and_keeps_text_as_text(visit, tmp_path, width):
     first = "main > .section"
     assert tab.texts(f"{first} .score b") == ["Saves", "Saves", "Not measured", "Failed"]
     assert tab.texts(f"{first} .system")[:2] == [MARKUP[1], MARKUP[2]]
-    assert "-90%, worse, beyond the noise" in tab.texts(".findings")[0]
+    assert "0.10x (0.08 to 0.12), WORSE" in tab.texts(".findings")[0]
     assert tab.page.locator(".scorecard").first.bounding_box()["y"] < 400
     assert tab.page.evaluate("document.documentElement.scrollWidth") <= width
     assert tab.problems == []

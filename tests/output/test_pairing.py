@@ -1,15 +1,12 @@
-"""Comparing several systems: what is paired, and what counts as a real difference."""
+"""Comparing several systems: what is paired, and what is said."""
 
 import shutil
 from dataclasses import replace
 
-import numpy as np
 import pytest
 
 import raydlio
 from raydlio.cli.main import main
-from raydlio.metrics.confidence import margin
-from raydlio.output.pairing import judge
 from raydlio.output.scorecard import card_of
 from raydlio.output.side_by_side import system_names
 from raydlio.results.base import Diagnosis, ResultWarning
@@ -17,39 +14,6 @@ from raydlio.results.kinds import view_of
 from raydlio.results.summary import Score
 from raydlio.studies.repeat import Repeated
 from tests.support.results import saved, stored, suite_of, summary, with_figures
-
-
-@pytest.mark.parametrize(("runs", "t"), [(2, 12.706), (5, 2.776), (12, 2.201), (31, 2.042)])
-def test_the_margin_is_students(runs, t):
-    values = np.arange(runs, dtype=float)
-    assert margin(values.tolist()) == pytest.approx(t * values.std(ddof=1) / runs**0.5, rel=2e-3)
-
-
-@pytest.mark.parametrize(
-    ("key", "a", "b", "finding"),
-    [
-        ("save_bytes_per_s", [100, 101, 99], [80, 81, 79], "worse"),
-        ("save_bytes_per_s", [100, 130, 70], [80, 110, 50], "within_noise"),
-        ("save_bytes_per_s", [100, 100, 100], [103, 103, 103], "within_noise"),
-        ("save_bytes_per_s", [100], [20], "noise_unknown"),
-        ("save_bytes_per_s", [100, 101, 99], [150], "better"),
-        ("save_bytes_per_s", [100, 110, 90], [150], "within_noise"),
-        ("max_accelerators", [3, 3], [4, 4], "within_noise"),
-        ("max_accelerators", [3, 3], [5, 5], "better"),
-        ("read_p99_s", [1, 1], [9, 9], "not_judged"),
-    ],
-)
-def test_a_difference_is_real_only_beyond_the_noise(key, a, b, finding):
-    assert judge(Score.of(key, a), Score.of(key, b), 5) == finding
-
-
-def test_two_systems_that_are_the_same_are_seldom_told_apart():
-    noise, real = np.random.default_rng(1), 0
-    for _ in range(1000):
-        a, b = (noise.normal(100, 15, noise.integers(1, 6)).tolist() for _ in "ab")
-        finding = judge(Score.of("save_bytes_per_s", a), Score.of("save_bytes_per_s", b), 5)
-        real += finding in ("better", "worse")
-    assert real < 50
 
 
 def test_suites_are_paired_by_name_and_list_the_settings_that_differ():
@@ -66,20 +30,17 @@ def test_suites_are_paired_by_name_and_list_the_settings_that_differ():
     found = raydlio.compare(disk, s3, replace(disk, label="twin"))
     assert [pairing.name for pairing in found.workloads] == ["Saves", "Only here", "Only there"]
     assert found.workloads[0].settings == {"scale": (1, 0.5, 1)}
-    assert [contrast.finding for contrast in found.workloads[0].contrasts] == [
-        "worse",
-        "within_noise",
-    ]
-    assert found.summary == (
-        "Against disk, s3 is worse at Saves. "
-        "No difference between disk and twin is shown to be real."
-    )
+    assert found.workloads[0].standings == (None, "worse", "inconclusive")
+    assert found.summary.startswith("Saves: disk is 4.9 times faster than s3 in Checkpoint save (")
+    assert "s3 is worse at Saves. The loads differ at Saves (scale)." in found.summary
+    assert found.summary.endswith("Against disk, twin is inconclusive at Saves, Only here.")
 
 
 def test_a_lower_bound_is_not_called_worse():
     def search(count, limit):
         part = summary("a", [count] * 2, "max_accelerators", "find-max", limited_by=limit)
-        return suite_of(part)
+        score = replace(part.scores[0], bound="at least" if limit != "storage" else "")
+        return suite_of(replace(part, scores=(score,)))
 
     findings = [
         raydlio.compare(search(8, "dataset"), search(2, limit)).workloads[0].contrasts[0].finding
@@ -112,7 +73,7 @@ def test_a_missing_score_or_an_unfinished_side_does_not_pass():
     found = [raydlio.compare(*pair) for pair in pairs]
     assert [each.regressed for each in found] == [True, False, True, True]
     assert found[0].notes[-1].startswith("B has no ") and found[0].notes[-1].endswith(" in b.")
-    assert found[2].notes[-1] == "A did not complete (failed)."
+    assert found[2].summary.startswith("A did not complete (failed)")
 
 
 def test_repeated_runs_are_refused_where_single_ones_are():
@@ -133,9 +94,8 @@ def test_a_label_is_not_mistaken_for_anothers_letter():
     assert system_names([view_of(suite_of(label=each)) for each in ("B", None)]) == ["A B", "B"]
 
 
-@pytest.mark.parametrize("code", ["page_cache", "fsync_ignored", "no_reads"])
-def test_a_figure_that_flatters_the_storage_is_not_shown_as_good(code):
-    part = summary("Saves", [9, 9, 9], warnings=(ResultWarning(code, ""),))
+def test_a_figure_that_flatters_the_storage_is_not_shown_as_good():
+    part = summary("Saves", [9, 9, 9], warnings=(ResultWarning("any", "", flatters=True),))
     assert (card_of(part).trust, card_of(part).tone) == ("Low", "plain")
     verdict = view_of(suite_of(part)).verdict
     assert (verdict.tone, verdict.headline) == (

@@ -1,31 +1,24 @@
-"""Several systems' results, paired like with like, and whether a difference is more than noise."""
+"""Several systems' results, paired like with like."""
 
 from __future__ import annotations
 
-import math
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any, Literal
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field
+from typing import Any
 
+from raydlio.analysis.contrast import PLACES, Contrast, Standing, compare
+from raydlio.analysis.ratios import Ratio
 from raydlio.results.summary import Score, Summary, summaries_of
 from raydlio.results.view import View
 
-Finding = Literal["better", "worse", "within_noise", "noise_unknown", "lower_bound", "not_judged"]
-_WHERE = ("data_dir", "checkpoint_folder", "model_dir", "cache_dir", "output.folder")
-"""Settings that differ between any two systems."""
-
 
 @dataclass(frozen=True, kw_only=True)
-class Contrast:
+class SystemRatio(Ratio):
     """One figure of one system, against the same of the baseline."""
 
-    figure: str
     system: int
     baseline: int
     """Both are places in the list of systems. The baseline is the first that has the workload."""
-    change_percent: float | None
-    """None if the baseline's value is 0."""
-    finding: Finding
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,15 +28,17 @@ class Pairing:
     name: str
     summaries: tuple[Summary | None, ...]
     """One for each system. None if it did not run this workload."""
-    contrasts: tuple[Contrast, ...]
+    standings: tuple[Standing | None, ...]
+    """One for each system. None for the baseline, and for one that did not complete this."""
+    contrasts: tuple[SystemRatio, ...]
     settings: dict[str, tuple[Any, ...]]
     """Those that differ, with each system's value."""
+    against_first: dict[int, Contrast] = field(repr=False, metadata={"json": False})
+    """By system. Empty unless the first of all systems is the baseline."""
 
     def score(self, system: int, key: str) -> Score | None:
         summary = self.summaries[system]
-        return (
-            next((score for score in summary.scores if score.key == key), None) if summary else None
-        )
+        return summary.score(key) if summary else None
 
 
 def pair(views: Sequence[View], tolerance_percent: float, *, anyhow: bool = False) -> list[Pairing]:
@@ -57,28 +52,6 @@ def pair(views: Sequence[View], tolerance_percent: float, *, anyhow: bool = Fals
                 groups.append(group)
             group[system] = summary
     return [_pairing(group, len(views), tolerance_percent) for group in groups]
-
-
-def judge(base: Score, other: Score, tolerance_percent: float) -> Finding:
-    """A difference is real if the 95% intervals lie apart, and it exceeds the tolerance."""
-    quantity, gap = base.quantity, other.mean - base.mean
-    if not quantity.better:
-        return "not_judged"
-    if abs(gap) <= tolerance_percent / 100 * abs(base.mean):
-        return "within_noise"
-    margins = [_margin(base, other), _margin(other, base)]
-    if None in margins:
-        return "noise_unknown"
-    if abs(gap) <= max(sum(filter(None, margins)), quantity.step):
-        return "within_noise"
-    return "better" if (gap > 0) == (quantity.better == "higher") else "worse"
-
-
-def _margin(score: Score, other: Score) -> float | None:
-    """A single run is taken to vary as much as one of the other system's runs."""
-    if score.margin is None and other.margin is not None:
-        return other.margin * math.sqrt(len(other.values))
-    return score.margin
 
 
 def _alike(a: Summary, b: Summary) -> bool:
@@ -99,34 +72,26 @@ def _pairing(group: dict[int, Summary], systems: int, tolerance_percent: float) 
     keys = [
         key
         for key in dict.fromkeys(key for settings in known for key in settings)
-        if key not in _WHERE
+        if key not in PLACES
         and not (is_partial and any(key not in settings for settings in known))
         and any(settings.get(key) != known[0].get(key) for settings in known)
     ]
+    baseline = next(iter(done), 0)
+    found = {
+        n: compare(first, each, tolerance_percent) for n, each in done.items() if n != baseline
+    }
     return Pairing(
         name=next((each.name for each in group.values() if each.name), first.series or first.title),
         summaries=tuple(map(group.get, range(systems))),
-        contrasts=tuple(_contrasts(done, tolerance_percent)),
+        standings=tuple(found[n].standing if n in found else None for n in range(systems)),
+        contrasts=tuple(
+            SystemRatio(**asdict(ratio), system=system, baseline=baseline)
+            for system, contrast in found.items()
+            for ratio in contrast.ratios
+        ),
+        against_first={} if baseline else found,
         settings={
             key: tuple(done[n].settings.get(key) if n in done else None for n in range(systems))
             for key in keys
         },
     )
-
-
-def _contrasts(done: dict[int, Summary], tolerance_percent: float) -> Iterator[Contrast]:
-    for baseline, first in list(done.items())[:1]:
-        for base in first.scores:
-            for system, summary in list(done.items())[1:]:
-                for other in (score for score in summary.scores if score.key == base.key):
-                    finding = judge(base, other, tolerance_percent)
-                    behind = summary if finding == "worse" else first
-                    if finding in ("better", "worse") and behind.is_lower_bound:
-                        finding = "lower_bound"
-                    yield Contrast(
-                        figure=base.key,
-                        system=system,
-                        baseline=baseline,
-                        change_percent=100 * (other.mean / base.mean - 1) if base.mean else None,
-                        finding=finding,
-                    )
