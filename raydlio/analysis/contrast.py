@@ -28,6 +28,7 @@ _NOT_LOAD_SECTIONS = (
     ),
 )
 _SAME_HITS = 0.99  # Whether a chunk is written just before or after it is wanted is chance.
+_BUSY_STEPS, _BUSY_NOISE = 4.0, 4.0
 _HITS_BY_WAITING = 1.5  # A larger lead means that the other side lost or delayed its writes.
 
 
@@ -49,7 +50,7 @@ def compare(a: Summary, b: Summary, tolerance_percent: float) -> Contrast:
     if requests := tuple(key for key in load if kind and key in kind.same_requests):
         unjudged = (replace(each, finding="not_judged", runs_to_settle=None) for each in ratios)
         return Contrast(standing="not_comparable", ratios=tuple(unjudged), load=requests)
-    ratios = [_unless(each, _objection(each, a, b, load)) for each in ratios]
+    ratios = [_unless(each, _objection(each, a, b, load, tolerance_percent)) for each in ratios]
     # A side that does less of the work has an easier time with what it does.
     main = {each.finding for each in ratios if not _quantity(each).is_secondary}
     ratios = [
@@ -64,16 +65,19 @@ def compare(a: Summary, b: Summary, tolerance_percent: float) -> Contrast:
 
 
 def _load_differences(a: Summary, b: Summary) -> tuple[str, ...]:
+    place = getattr(find_kind(a.kind), "place", None)
     return tuple(
         key
         for key, value in a.settings.items()
         if b.settings.get(key, value) != value
-        and key not in _NOT_LOAD
+        and key not in (*_NOT_LOAD, place)
         and not key.startswith(_NOT_LOAD_SECTIONS)
     )
 
 
-def _objection(ratio: Ratio, a: Summary, b: Summary, load: Sequence[str]) -> str:
+def _objection(
+    ratio: Ratio, a: Summary, b: Summary, load: Sequence[str], tolerance_percent: float
+) -> str:
     """Why a difference that is beyond the noise still makes no winner."""
     if ratio.finding not in ("better", "worse"):
         return ""
@@ -88,6 +92,8 @@ def _objection(ratio: Ratio, a: Summary, b: Summary, load: Sequence[str]) -> str
         return "the side that is ahead read more slowly, which gave its writes time to finish"
     if others and others.bound == "fewer than" and not _blames_storage(loser):
         return "the storage was not shown to be what held the other side back"
+    if _may_be_the_clients(ratio, winner, loser, tolerance_percent):
+        return "other programs kept the clients busy, which can do as much"
     if not (quantity := _quantity(ratio)).is_secondary:
         return ""
     if own & {"outage", "slowdown"}:
@@ -99,13 +105,27 @@ def _objection(ratio: Ratio, a: Summary, b: Summary, load: Sequence[str]) -> str
     return ""
 
 
-def _is_quicker(winner: Summary, loser: Summary) -> bool:
+def _may_be_the_clients(
+    ratio: Ratio, winner: Summary, loser: Summary, tolerance_percent: float
+) -> bool:
+    """Busy clients add to every wait, and make every rate noisier."""
+    if "client_busy" not in _codes(loser) or (loser.diagnosis and loser.diagnosis.blames_storage):
+        return False
+    quantity = _quantity(ratio)
+    one, other = (score for side in (winner, loser) if (score := side.score(ratio.figure)))
+    if quantity.better == "lower" and quantity.step:
+        return other.mean - one.mean <= _BUSY_STEPS * quantity.step
+    if quantity.is_secondary:
+        return not _is_quicker(winner, loser, _BUSY_STEPS)
+    noisier = replace(other, noise=_BUSY_NOISE * (other.noise or quantity.noise))
+    return ratio_of(one, noisier, tolerance_percent).finding != "worse"
+
+
+def _is_quicker(winner: Summary, loser: Summary, steps: float = 1) -> bool:
     """A figure that follows from the reads' latency can double over a few microseconds."""
     pairs = ((winner.score(each.key), loser.score(each.key)) for each in (READ_P50, READ_P99))
-    known = [(one, other) for one, other in pairs if one and other]
-    return not known or any(
-        one.mean < other.mean and exceeds_step(one, other) for one, other in known
-    )
+    gaps = [(other.mean - one.mean) / one.quantity.step for one, other in pairs if one and other]
+    return not gaps or max(gaps) > steps
 
 
 def _hits_came_of_waiting(winner: Summary, loser: Summary) -> bool:

@@ -84,6 +84,7 @@ def side_by_side_section(
     ]
     facts = dict.fromkeys(key for each in described for key in each)
     is_broken = any(view.result.status != "completed" for view in views)
+    headline, stop, rest = summary.partition(". ")
     lines = [
         Line(
             pairing.name,
@@ -95,7 +96,7 @@ def side_by_side_section(
     ]
     return Section(
         title=" · ".join(names) if any(v.label for v in views) else counted(len(views), "result"),
-        verdict=Verdict("broken" if is_broken else "plain", summary),
+        verdict=Verdict("broken" if is_broken else "plain", headline + stop.strip(), [rest]),
         scorecard=lines,
         charts=list(
             score_charts([(n, [p.summaries[i] for p in pairings]) for i, n in enumerate(names)])

@@ -12,6 +12,7 @@ from raydlio.units import MIB, format_rate, format_seconds
 KNOWN: dict[str, Quantity] = {}
 """Every quantity that has been defined so far, by its key."""
 Bound = Literal["", "at least", "fewer than"]
+_BRIEF_S = 0.8
 TAIL_NOISE = 0.55
 """The `noise` of a high percentile, which a few requests decide."""
 
@@ -89,6 +90,11 @@ def quantity_of(key: str) -> Quantity:
     return KNOWN.get(key) or Quantity(key, key, "{:,.4g}".format, None)
 
 
+def transfer_noise(duration_s: float | None) -> float:
+    """The `noise` of a transfer's rate or time. A brief one is at the mercy of the scheduler."""
+    return Quantity.noise * min(3.0, max(1.0, _BRIEF_S / (duration_s or _BRIEF_S)))
+
+
 def _three_digits(value: float) -> str:
     return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
 
@@ -123,14 +129,14 @@ EVAL_SAMPLES = Quantity("eval_samples_per_s", "Eval samples/s", SAMPLES.show)
 SAVE_RATE = Quantity("save_bytes_per_s", "Checkpoint save", format_rate, axis=RATE)
 LOAD_RATE = Quantity("load_bytes_per_s", "Checkpoint load", format_rate, axis=RATE)
 READ_P50 = Quantity(
-    "read_p50_s", "Read latency p50", format_seconds, "lower", step=0.001, is_secondary=True
+    "read_p50_s", "Read latency p50", format_seconds, "lower", step=0.002, is_secondary=True
 )
 READ_P99 = Quantity(
     "read_p99_s",
     "Read latency p99",
     format_seconds,
     "lower",
-    step=0.02,
+    step=0.04,
     noise=TAIL_NOISE,
     is_secondary=True,
 )

@@ -117,6 +117,22 @@ def test_lost_headroom_is_said_and_fails_the_gate_unless_it_is_microseconds():
     assert not compared(light(0.00002, 8000), light(0.00006, 2500)).regressed
 
 
+@pytest.mark.parametrize(
+    ("key", "a", "b", "finding"),
+    [
+        (SAVE, 500, 220, "inconclusive"),
+        (SAVE, 500, 100, "worse"),
+        ("read_p50_s", 0.002, 0.006, "inconclusive"),
+        ("read_p50_s", 0.02, 0.04, "worse"),
+    ],
+)
+def test_busy_clients_must_fall_further_behind(key, a, b, finding):
+    assert findings(side(**{key: [a]}), side(**{key: [b]})) == {key: "worse"}
+    assert (
+        findings(side(**{key: [a]}), side(warnings=["client_busy"], **{key: [b]}))[key] == finding
+    )
+
+
 def test_a_side_that_does_less_work_does_not_win_on_latency():
     fast = side("training", au_percent=[99], read_p50_s=[0.02])
     starved = side("training", au_percent=[30], read_p50_s=[0.005])

@@ -227,7 +227,7 @@ def test_it_is_saved_loaded_reported_and_compared():
     assert sum(event["name"] == "look-up" for event in events) == 300
 
     worse, better = raydlio.compare(result.results_path, slower), raydlio.compare(slower, loaded)
-    assert worse.regressed and worse.summary.startswith("REGRESSION: Look-up worsened")
+    assert worse.regressed and "times faster than B in Look-up" in worse.summary
     assert [each.key for each in worse.config] == ["location"]
     assert not better.regressed and better.figures[0].verdict == "improved"
 

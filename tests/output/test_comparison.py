@@ -47,10 +47,10 @@ def test_a_baseline_of_zero_has_no_percentage():
 
 def test_slower_loads_and_fewer_accelerators_are_regressions():
     before = stored("checkpoint")
-    rate = before.checkpoint.load_bytes_per_s / 2
+    rate = before.checkpoint.load_bytes_per_s / 4
     after = with_figures(before, "checkpoint", load_bytes_per_s=rate)
     assert compare(before, after).summary.startswith(
-        "REGRESSION: A is 2.0 times faster than B in Checkpoint load (95% interval: "
+        "REGRESSION: A is 4.0 times faster than B in Checkpoint load (95% interval: "
     )
     many, fewer, few = (
         replace(stored("find-max"), max_accelerators=count, limited_by="storage")
