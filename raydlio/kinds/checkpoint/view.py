@@ -20,7 +20,7 @@ from raydlio.kinds.checkpoint.result import CheckpointResult
 from raydlio.metrics.intervals import Intervals, busy_rate
 from raydlio.output.html import plotting as plot
 from raydlio.output.text import plan_text
-from raydlio.results.figures import LOAD_RATE, SAVE_RATE, Figure
+from raydlio.results.figures import LOAD_RATE, SAVE_RATE, Figure, transfer_noise
 from raydlio.results.view import Chart, Row, Table, Tile, Timeline, Verdict, View
 from raydlio.units import MIB, counted, format_bytes, format_rate, format_seconds
 
@@ -70,10 +70,18 @@ def checkpoint_figures(rates: CheckpointRates | None) -> list[Figure]:
         return []
     done = (rates.saves, rates.loads) if isinstance(rates, CheckpointFigures) else ((), ())
     saves, loads = ([each.bytes_per_s for each in transfers] for transfers in done)
+    saving, loading = map(transfer_noise, (rates.save_duration_s, rates.load_duration_s))
     # DLIO's summary does not count its checkpoints, but only a single one has a spread of 0.
     return [
-        *SAVE_RATE.of(rates.save_bytes_per_s, rates.save_bytes_per_s_stdev or None, values=saves),
-        *LOAD_RATE.of(rates.load_bytes_per_s, rates.load_bytes_per_s_stdev or None, values=loads),
+        *SAVE_RATE.of(
+            rates.save_bytes_per_s, rates.save_bytes_per_s_stdev or None, values=saves, noise=saving
+        ),
+        *LOAD_RATE.of(
+            rates.load_bytes_per_s,
+            rates.load_bytes_per_s_stdev or None,
+            values=loads,
+            noise=loading,
+        ),
     ]
 
 

@@ -10,7 +10,7 @@ from raydlio.kinds.model_load.result import ModelLoadResult
 from raydlio.metrics.intervals import Intervals, share_inside
 from raydlio.output.html import plotting as plot
 from raydlio.output.text import plan_text
-from raydlio.results.figures import READ_P50, READ_P99, READ_RATE, Figure, Quantity
+from raydlio.results.figures import READ_P50, READ_P99, READ_RATE, Figure, Quantity, transfer_noise
 from raydlio.results.view import Chart, Row, Timeline, Verdict, View
 from raydlio.units import counted, format_bytes, format_rate, format_seconds
 
@@ -21,7 +21,8 @@ _READS = {"slices": "its slice of each tensor", "files": "its own files", "all":
 def view(result: ModelLoadResult) -> View:
     plan, found = result.plan, result.model_load
     replicas, latency = counted(plan.replicas, "replica"), found.latency
-    figures = READY.of(found.ready_s) + READ_RATE.of(found.bytes_per_s)
+    noise = transfer_noise(found.ready_s)
+    figures = READY.of(found.ready_s, noise=noise) + READ_RATE.of(found.bytes_per_s, noise=noise)
     if latency:
         figures += READ_P50.of(latency.p50_s) + READ_P99.of(latency.p99_s)
     settings = {key: value for key, value in asdict(plan).items() if key not in ("ranks", "hosts")}
