@@ -49,6 +49,8 @@ class Kind(Generic[ResultT]):
     view: Callable[[ResultT], View]
     read: Callable[[Saved, dict[str, Any], bool], ResultT] | None = None
     """For another tool's files: reads a result from its main document, with or without tables."""
+    same_requests: tuple[str, ...] = ()
+    """Settings that decide the requests. Where two results differ in one, neither wins."""
 
 
 _registered: dict[str, Kind[Any]] = {}
@@ -138,7 +140,7 @@ def _with_workload(view: View, result: WorkloadResult) -> View:
     title, reasons = f"MLPerf rules: {rules.category}", [(reason,) for reason in rules.reasons]
     table = Table(title, ("Reason",), reasons, caption=f"{rules.disclaimer}.", folded=True)
     view = replace(view, settings={**chosen, **view.settings, **flatten(result.workload)})
-    if not rules.is_of_mlperf:
+    if not (rules.is_of_mlperf and view.is_as_published):
         return view
     footer = [*view.footer, ("MLPerf rules", str(rules))]
     return replace(view, footer=footer, tables=chain(view.tables, [table]))

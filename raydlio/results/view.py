@@ -92,6 +92,8 @@ class View:
     """Whether a key that `settings` lacks is unknown, rather than unset."""
     settings_caption: str = ""
     diagnosis: Diagnosis | None = None
+    is_as_published: bool = True
+    """False of a renamed or modified preset, for which MLPerf's rules are not shown."""
     label: str | None = None
     meta: Mapping[str, str] = field(default_factory=dict)
     place: str = ""
@@ -138,7 +140,7 @@ class View:
     shortfall: str = ""
     """What went wrong that the first figure does not show, for a trial's line and `--strict`."""
     more_figures: Sequence[Figure] = ()
-    """Figures that a scorecard shows, and that never fail a comparison of two runs."""
+    """Figures that only a scorecard and a comparison show."""
     summaries: Sequence[Summary] = ()
     """Set by a result that stands for several runs: one for each job that it ran."""
 

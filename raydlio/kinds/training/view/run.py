@@ -7,6 +7,7 @@ from itertools import chain
 
 import numpy as np
 
+from raydlio.config.presets import is_preset
 from raydlio.kinds.checkpoint import view as checkpoints
 from raydlio.kinds.training.figures import rows_of
 from raydlio.kinds.training.plan import describe_method
@@ -39,7 +40,7 @@ def view(result: Result) -> View:
         saves
     )
     is_lower = (result.train.busy_percent or 0) <= (result.train.au_percent or 0)
-    for busy in BUSY.of(result.train.busy_percent):
+    for busy in BUSY.of(result.train.busy_percent, noise=phases.paced_noise(result.train)):
         figures.insert(0 if is_lower else 1, busy)
     figures += HEADROOM.of(_headroom(result))
     if latency := result.evidence and result.evidence.latency:
@@ -71,6 +72,7 @@ def view(result: Result) -> View:
         series=" ".join(filter(None, (model, result.accelerator_type))),
         au_bar_percent=result.train.au_bar_percent,
         method=describe_method(plan),
+        is_as_published=is_preset(model),
     )
 
 
