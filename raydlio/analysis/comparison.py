@@ -72,6 +72,8 @@ class Comparison(Document):
     regressed: bool
     """Whether a system is worse than the first in a figure, broke down where the first did not,
     lacks one of its scores, or did not complete."""
+    may_have_regressed: bool = False
+    """Whether a main figure is worse by more than the tolerance, if perhaps only by chance."""
     summary: str = ""
     figures: tuple[Change, ...]
     config: tuple[Difference, ...]
@@ -99,6 +101,9 @@ def compare_results(views: Sequence[View], tolerance_percent: float) -> Comparis
         regressed=any(view.result.status != "completed" for view in views)
         or any(each in ("worse", "mixed") for p in pairings for each in p.standings)
         or any(lacking(p.summaries[0], each) for p in pairings for each in p.summaries),
+        may_have_regressed=any(
+            _fell(ratio, tolerance_percent) for pairing in pairings for ratio in pairing.contrasts
+        ),
         figures=tuple(
             _change(f"{pairing.name}." * several, pairing, ratio)
             for pairing in pairings
@@ -116,6 +121,15 @@ def compare_results(views: Sequence[View], tolerance_percent: float) -> Comparis
         systems=tuple(map(_side, views)),
         workloads=tuple(pairings),
     )
+
+
+def _fell(ratio: Ratio, tolerance_percent: float) -> bool:
+    quantity = quantity_of(ratio.figure)
+    if quantity.is_secondary or ratio.finding not in ("worse", "inconclusive"):
+        return False
+    return (ratio.change_percent or 0) * (
+        -1 if quantity.better == "higher" else 1
+    ) > tolerance_percent
 
 
 def is_pair(views: Sequence[View]) -> bool:

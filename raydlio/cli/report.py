@@ -43,7 +43,9 @@ def _build_compare(parser: Parser) -> Handler:
         "--published", metavar="DIR", help="a folder of MLPerf Storage results to set beside them"
     )
     parser.add_argument(
-        "--strict", action="store_true", help="let suites, or over two results, exit 3 as well"
+        "--strict",
+        action="store_true",
+        help="also exit 3 for suites, over two results, or a fall that may be noise",
     )
     parser.add_argument(
         "--tolerance",
@@ -111,4 +113,7 @@ def _compare(arguments: Namespace) -> int:
     show(comparison, comparison.text + page, arguments.json)
     kinds = [system.kind for system in comparison.systems]
     is_gate = arguments.strict or (len(kinds) == 2 and "suite" not in kinds)
+    if arguments.strict and comparison.may_have_regressed and not comparison.regressed:
+        note("--strict fails this: a figure fell by more than the tolerance, if perhaps by chance")
+        return BELOW_THE_BAR
     return BELOW_THE_BAR if is_gate and comparison.regressed else 0
