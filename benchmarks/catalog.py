@@ -42,6 +42,7 @@ BENCHMARKS = {
     "s3_cpu": "s3_cpu:measure",
     "s3_read": "s3_read:measure",
     "user_loader": "user_loader:measure",
+    "verdicts": "verdicts.run:measure",
 }
 
 

@@ -1,18 +1,29 @@
 """Scripted storage behaviour, shared by the slow filesystem and the slow S3 proxy.
 
-Faults belong to places in files, not to the clock or to a count of requests. So they hit any two
-programs alike, however each splits its reads and whatever it reads beforehand.
+Faults that belong to places in files hit any two programs alike, however each splits its reads
+and whatever it reads beforehand. A `Spell` belongs to the clock, which `behave` starts anew.
 """
 
 import contextlib
+import errno
+import math
 import multiprocessing
+import os
 import threading
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from tests.support.damage import Damage, Damager
+
 _ANSWER_S = 60
+
+
+class Spell(NamedTuple):
+    at_s: float
+    """Since the behaviour was set."""
+    for_s: float = math.inf
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -20,7 +31,7 @@ class Behaviour:
     only: str = ""
     """Files whose key does not start with this are neither delayed nor logged."""
     latency_s: float = 0.0
-    """Of each read. Any number of reads wait side by side."""
+    """Of each read and write. Any number of them wait side by side."""
     slow_places: Mapping[str, Sequence[int]] = field(default_factory=dict)
     """Byte offsets, by key. A read that covers one takes `slow_s`."""
     slow_s: float = 0.0
@@ -32,39 +43,84 @@ class Behaviour:
     open_s: float = 0.0
     """Added to every open, as where a filesystem checks with its server each time."""
     bytes_per_s: float | None = None
-    """Of all reads together."""
+    """Of all reads and writes together."""
     slow_client_s: float = 0.0
     """The latency of the one client that reads first, in place of `latency_s`."""
+    metadata_s: float = 0.0
+    """Added to every look-up and open, and to every request for an object."""
+    tail_every: int = 0
+    """One in so many reads and writes takes `tail_s` longer, and holds up no other."""
+    tail_s: float = 0.0
+    slow_host_pid: int | None = None
+    """This process and its descendants share a link of `slow_host_bytes_per_s`."""
+    slow_host_bytes_per_s: float | None = None
+    outage: Spell | None = None
+    """Nothing is answered, and no bytes move."""
+    slowdown: Spell | None = None
+    """The cap is `slowdown_bytes_per_s`."""
+    slowdown_bytes_per_s: float | None = None
+    errors: Spell | None = None
+    """Reads and writes fail, with EIO or 503."""
+    damage: Damage | None = None
 
 
 class Request(NamedTuple):
     at: float
     """When it arrived, by `time.time`."""
     operation: str
-    """`stat`, `open` or `read`."""
+    """`stat`, `open`, `read` or `write`."""
     key: str
     offset: int = 0
     size_bytes: int = 0
 
 
+class Harm(NamedTuple):
+    damaged: list[str]
+    """The keys of the files that were lost, or read with wrong bytes."""
+    failed_requests: int
+
+
 class Delays:
-    """The serving threads call `look_up` and `read`, which sleep as the behaviour says."""
+    """The serving threads call `look_up`, `read` and `write`, which sleep as the behaviour says.
+
+    The last two raise OSError during a spell of errors.
+    """
 
     def __init__(self, behaviour):
-        self.behaviour = behaviour
         self._lock = threading.Lock()
         self._requests, self._known = [], set()
         self._slow_client = None
-        self._link_free_at = self._thaws_at = self._busy_until = 0.0
+        self._thaws_at = self._busy_until = 0.0
+        self._transfers = self._failed = 0
+        self.damager = Damager()
+        self.behave(behaviour)
+
+    def behave(self, behaviour):
+        """Returns the `time.time` from which its spells count."""
+        with self._lock:
+            self.behaviour, self._origin = behaviour, time.monotonic()
+            self.damager.damage = behaviour.damage
+            self._link_free_at = self._host_link_free_at = 0.0
+            return time.time()
 
     def look_up(self, operation, key):
-        if key.startswith(self.behaviour.only):
+        behaviour = self.behaviour
+        if key.startswith(behaviour.only):
             with self._lock:
                 self._requests.append(Request(time.time(), operation, key))
-                due = time.monotonic() + self._lookup_s(key)
-            self._wait(due + (self.behaviour.open_s if operation == "open" else 0.0))
+                due = time.monotonic() + self._lookup_s(key) + behaviour.metadata_s
+            self._wait(due + (behaviour.open_s if operation == "open" else 0.0))
 
-    def read(self, key, offset, size_bytes, client):
+    def read(self, key, offset, size_bytes, client, on_slow_host=False):
+        self._transfer("read", key, offset, size_bytes, client, on_slow_host)
+
+    def write(self, key, offset, size_bytes, client, on_slow_host=False):
+        self._transfer("write", key, offset, size_bytes, client, on_slow_host)
+
+    def harm(self):
+        return Harm(self.damager.keys(), self._failed)
+
+    def _transfer(self, operation, key, offset, size_bytes, client, on_slow_host):
         behaviour = self.behaviour
         if not key.startswith(behaviour.only):
             return
@@ -74,7 +130,10 @@ class Delays:
 
         with self._lock:
             now = time.monotonic()
-            self._requests.append(Request(time.time(), "read", key, offset, size_bytes))
+            self._requests.append(Request(time.time(), operation, key, offset, size_bytes))
+            if self._left_of(behaviour.errors, now):
+                self._failed += 1
+                raise OSError(errno.EIO, os.strerror(errno.EIO))
             if self._slow_client is None:
                 self._slow_client = client
             latency_s = behaviour.latency_s
@@ -85,10 +144,39 @@ class Delays:
             if covers(behaviour.freezing_places):
                 self._thaws_at = now + behaviour.freeze_s
             due = now + self._lookup_s(key) + latency_s
-            if behaviour.bytes_per_s:
-                due = max(due, self._link_free_at) + size_bytes / behaviour.bytes_per_s
-                self._link_free_at = due
+            if behaviour.bytes_per_s or behaviour.slowdown:
+                due = self._link_free_at = self._moved_at(max(due, self._link_free_at), size_bytes)
+            if on_slow_host and (rate := behaviour.slow_host_bytes_per_s):
+                due = self._host_link_free_at = (
+                    max(due, self._host_link_free_at) + size_bytes / rate
+                )
+            self._transfers += 1
+            if behaviour.tail_every and self._transfers % behaviour.tail_every == 0:
+                due += behaviour.tail_s
         self._wait(due)
+
+    def _moved_at(self, at, size_bytes):
+        """When bytes that start to move at this time have moved, through any change of rate."""
+        behaviour = self.behaviour
+        spells = [spell for spell in (behaviour.outage, behaviour.slowdown) if spell]
+        changes = sorted(edge for spell in spells for edge in self._edges(spell) if edge > at)
+        for change in (*changes, math.inf):
+            if not self._left_of(behaviour.outage, at):
+                is_slow = self._left_of(behaviour.slowdown, at)
+                rate = behaviour.slowdown_bytes_per_s if is_slow else behaviour.bytes_per_s
+                if (done := at + size_bytes / (rate or math.inf)) <= change:
+                    return done
+                size_bytes -= (change - at) * rate
+            at = change
+        return at
+
+    def _edges(self, spell):
+        return self._origin + spell.at_s, self._origin + spell.at_s + spell.for_s
+
+    def _left_of(self, spell, at):
+        """0 unless the spell is on at that time."""
+        start, end = self._edges(spell) if spell else (0.0, 0.0)
+        return end - at if start <= at < end else 0.0
 
     def requests(self):
         with self._lock:
@@ -112,25 +200,38 @@ class Delays:
             self._busy_until = max(self._busy_until, due)
         while (left_s := max(due, self._thaws_at) - time.monotonic()) > 0:
             time.sleep(left_s)
+        while left_s := self._left_of(self.behaviour.outage, time.monotonic()):
+            time.sleep(min(left_s, 0.1))  # Another behaviour may end it early.
 
 
 class Remote:
     """A storage that is served by a process of its own, so that it shares no interpreter lock."""
 
     def __init__(self, pipe):
-        self._pipe = pipe
+        self._pipe, self._lock = pipe, threading.Lock()
         self.addresses = self._answer()
         """The mount point, or the endpoints."""
 
     def requests(self):
         """Every `Request` so far, in order of arrival."""
-        self._pipe.send("requests")
-        return self._answer()
+        return self._ask("requests")
 
     def forget(self):
         """What dropping a client's caches would do, for this storage alone."""
-        self._pipe.send("forget")
-        self._answer()
+        self._ask("forget")
+
+    def behave(self, behaviour):
+        """Switch to these faults. Returns the `time.time` from which their spells count."""
+        return self._ask("behave", behaviour)
+
+    def harm(self):
+        """The `Harm` done so far."""
+        return self._ask("harm")
+
+    def _ask(self, *call):
+        with self._lock:
+            self._pipe.send(call)
+            return self._answer()
 
     def _answer(self):
         if not self._pipe.poll(_ANSWER_S):
@@ -159,4 +260,5 @@ def answer(pipe, addresses, storage):
     with contextlib.suppress(EOFError, OSError, KeyboardInterrupt):
         pipe.send(addresses)
         while True:
-            pipe.send(getattr(storage, pipe.recv())())
+            name, *arguments = pipe.recv()
+            pipe.send(getattr(storage, name)(*arguments))

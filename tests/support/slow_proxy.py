@@ -5,6 +5,8 @@ with slow_proxy(s3_server, sizes, Behaviour(latency_s=0.01), clients=2) as stora
 
 The endpoints share one storage, and each counts as one client. `sizes` has each object's size by
 its key in the bucket; requests for anything else pass at once.
+
+For faults that hit every object, and writes too, see `remote_proxy.py`.
 """
 
 import contextlib
