@@ -87,7 +87,9 @@ def expected(scenario):
         slowdown=behaviour.slowdown,
         # A stop shows only between requests, and a checkpoint's take most of a second.
         within_s=1.5 if scenario.busy or scenario.kind == "checkpoint" else 1.0,
-        may_fail=fault == "errors" and not scenario.continues,
+        # A suite stops a run that outlasts its time.
+        may_fail=(fault == "errors" and not scenario.continues)
+        or (fault, scenario.mode) == ("outage", "suite"),
         counts_failures=scenario.continues and scenario.storage == "fuse",
         answer=_answer(scenario),
     )

@@ -121,22 +121,34 @@ def search_of(scenario, inputs):
                 "max_load": most,
             }
     del settings["duration"]
-    bounds = {"ttft": 1.0, "max_load": 1, "trial_seconds": 2.5, "max_seconds": 12}
+    bounds = {
+        "ttft": 1.0,
+        "max_load": loads.REQUESTS_PER_S,
+        "trial_seconds": 2.5,
+        "max_seconds": 12,
+    }
     return raydlio.find_max_rate, settings | bounds
 
 
-def suite_of(scenario, inputs, file):
+def suite_of(scenario, inputs, file, stretch=1):
     """One part, with time for two runs. Returns the suite's keywords, without the place."""
     job = {"kind": scenario.kind, "name": "part", **settings_of(scenario, inputs)}
     job |= {
-        "training": {"params": {**job.get("params", {}), "dataset.num_files_train": 300}},
+        "training": {"params": {**job.get("params", {}), "dataset.num_files_train": 200}},
         "checkpoint": {"params": {"checkpoint.scale": 1}},
         "model-load": MODEL,
         "kvcache": {},
     }[scenario.kind]
+    if scenario.fault in ("healthy", "outage"):
+        job = unprobed(scenario, job)
     file.write_text(yaml.safe_dump({"jobs": [job]}))
-    seconds = (20 if scenario.fault == "outage" else 12) * (2 if scenario.busy else 1)
+    seconds = (18 if scenario.fault == "outage" else 12) * (2 if scenario.busy else stretch)
     return {"file": file, "time_budget": seconds, "space_budget": "2GiB"}
+
+
+def unprobed(scenario, settings):
+    """For a run whose limit nobody asks for. A probe takes as long as the run."""
+    return settings if scenario.kind == "kvcache" else settings | {"probe": False}
 
 
 def advised(settings, advice):

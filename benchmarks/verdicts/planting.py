@@ -9,26 +9,27 @@ from tests.support.delays import Behaviour, Spell
 _HEALTHY_LATENCY_S = 0.01
 _SHORTFALL = {
     "training": (2, 3, 5),
-    "kvcache": (2, 2.5, 3),
+    "kvcache": (1.8, 2.3, 3),
     "checkpoint": (1.5, 2, 3),
-    "model-load": (1.5, 2, 2.5),
+    "model-load": (1.3, 1.6, 2.1),
 }
 _LATENCY_S = {
     "training": (0.16, 0.24, 0.4),
     "kvcache": (0.2, 0.28, 0.4),
-    "checkpoint": (0.08, 0.12, 0.2),
-    "model-load": (0.06, 0.1, 0.15),
+    "checkpoint": (0.07, 0.1, 0.15),
+    "model-load": (0.04, 0.06, 0.09),
 }
 _METADATA_S = {
     "training": (0.16, 0.2, 0.3),
-    "kvcache": (0.1, 0.13, 0.16),
-    "checkpoint": (0.15, 0.2, 0.3),
-    "model-load": (0.3, 0.4, 0.6),
+    "kvcache": (0.05, 0.06, 0.07),
+    "checkpoint": (0.08, 0.11, 0.15),
+    "model-load": (0.25, 0.35, 0.5),
 }
-_S3_MODEL_METADATA_S = (0.06, 0.1, 0.15)  # Each of its 300 requests pays.
-_TAIL_EVERY = {"training": 20, "kvcache": 6, "checkpoint": 12, "model-load": 12}
-_TAIL_S = (0.7, 0.9, 1.2)
-"""Longer than training's read-ahead of 160 to 320 ms, and too short to be an outage."""
+_S3_METADATA_S = _METADATA_S | {"kvcache": (0.1, 0.13, 0.16), "model-load": (0.04, 0.06, 0.09)}
+"""A mount asks several times for each new chunk, and a model's every slice is a request."""
+_TAIL_EVERY = {"training": 17, "kvcache": 7, "checkpoint": 7, "model-load": 13}
+_TAIL_S = {True: (0.7, 0.9, 1.2), False: (0.25, 0.35, 0.5)}
+"""By whether there is a bar. Training reads 160 to 320 ms ahead, and an outage takes 2 s."""
 _SLOW_HOST_FACTOR = (3, 3.5, 4)
 _OUTAGE_S = (3, 4, 5)
 _SLOWDOWN_FACTOR = (3, 3.5, 4)
@@ -64,14 +65,14 @@ def planted(scenario, slow_host_pid=1):
         case "latency":
             return Behaviour(latency_s=_LATENCY_S[kind][level])
         case "tail":
-            return replace(uncapped, tail_every=_TAIL_EVERY[kind], tail_s=_TAIL_S[level])
+            tail_s = _TAIL_S[scenario.has_bar][level]
+            return replace(uncapped, tail_every=_TAIL_EVERY[kind], tail_s=tail_s)
         case "metadata":
-            is_s3_model = (kind, scenario.storage) == ("model-load", "s3")
-            times = _S3_MODEL_METADATA_S if is_s3_model else _METADATA_S[kind]
-            return Behaviour(metadata_s=times[level])
+            times = _S3_METADATA_S if scenario.storage == "s3" else _METADATA_S
+            return Behaviour(metadata_s=times[kind][level])
         case "slow_host":
             share = rate / len(loads.HOSTS) / _SLOW_HOST_FACTOR[level]
-            link = share if scenario.has_bar else 1.5 * share
+            link = share if scenario.has_bar else 2.5 * share
             return replace(uncapped, slow_host_pid=slow_host_pid, slow_host_bytes_per_s=link)
         case "outage":
             return replace(usual, outage=Spell(_start_s(scenario), _OUTAGE_S[level]))
@@ -106,7 +107,7 @@ def slowness(scenario):
 def described(behaviour):
     usual = vars(Behaviour())
     return ", ".join(
-        f"{name}={value:.3g}" if isinstance(value, float) else f"{name}={value}"
+        f"{name}={round(value):,}" if name.endswith("bytes_per_s") else f"{name}={value}"
         for name, value in vars(behaviour).items()
         if value != usual[name] and name != "slow_host_pid"
     )

@@ -66,6 +66,8 @@ class _Playing:
         scenario, right = self._scenario, expected(self._scenario)
         function, settings = self._job()
         result, error, planted_at = self._call(function, settings, self._fault)
+        if scenario.mode == "suite" and not planted_at:  # Its time ran out before that run.
+            result, error, planted_at = self._call(*self._job(stretch=2), self._fault)
         said = said_by(result, error).since(planted_at or 0)
         damaged = self._require_planted(planted_at, said)
         if scenario.fault == "healthy":
@@ -74,7 +76,7 @@ class _Playing:
             score = scoring.of_fault(right, said, damaged)
         if not said.settings or error or scenario.mode != "alone":
             return score, str(said)
-        advised = jobs.advised(self._job()[1], said.settings)
+        advised = jobs.advised(jobs.unprobed(scenario, self._job()[1]), said.settings)
         after, error, _ = self._call(function, advised, self._fault)
         if error:
             return replace(score, advice_helped=False), f"{said}; {said.settings}: {error.message}"
@@ -96,17 +98,20 @@ class _Playing:
         score = scoring.of_twins if scenario.fault == "healthy" else scoring.of_unequals
         return score(there, back), f"{there}; swapped: {back}"
 
-    def _job(self):
+    def _job(self, stretch=1):
         """The function and its keywords, with a new folder for whatever it writes."""
         scenario, inputs, kind = self._scenario, self._stage.folder, self._scenario.kind
         self._calls += 1
         place = f"{self._root}/{scenario.number}/{self._calls}"
         if scenario.mode == "suite":
             file = inputs / f"suite-{scenario.number}.yaml"
-            return raydlio.suite, {**jobs.suite_of(scenario, inputs, file), "data_dir": place}
+            settings = jobs.suite_of(scenario, inputs, file, stretch)
+            return raydlio.suite, settings | {"data_dir": place}
         function, settings = jobs.FUNCTIONS[kind], jobs.settings_of(scenario, inputs)
         if scenario.mode == "search":
             function, settings = jobs.search_of(scenario, inputs)
+        elif scenario.mode == "compared":
+            settings = jobs.unprobed(scenario, settings)
         if kind in ("training", "model-load") and scenario.fault != "lost_writes":
             place = f"{self._root}/{kind}"
         return function, {**settings, jobs.PLACES[kind]: place}

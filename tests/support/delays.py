@@ -83,10 +83,12 @@ class Harm(NamedTuple):
 class Delays:
     """The serving threads call `look_up`, `read` and `write`, which sleep as the behaviour says.
 
-    The last two raise OSError during a spell of errors.
+    The last two raise OSError during a spell of errors. Requests share a cap in turns of
+    `piece_bytes`, as connections share a link.
     """
 
-    def __init__(self, behaviour):
+    def __init__(self, behaviour, piece_bytes=math.inf):
+        self._piece_bytes = piece_bytes
         self._lock = threading.Lock()
         self._requests, self._known = [], set()
         self._slow_client = None
@@ -143,17 +145,25 @@ class Delays:
                 latency_s = behaviour.slow_s
             if covers(behaviour.freezing_places):
                 self._thaws_at = now + behaviour.freeze_s
-            due = now + self._lookup_s(key) + latency_s
-            if behaviour.bytes_per_s or behaviour.slowdown:
-                due = self._link_free_at = self._moved_at(max(due, self._link_free_at), size_bytes)
-            if on_slow_host and (rate := behaviour.slow_host_bytes_per_s):
-                due = self._host_link_free_at = (
-                    max(due, self._host_link_free_at) + size_bytes / rate
-                )
             self._transfers += 1
-            if behaviour.tail_every and self._transfers % behaviour.tail_every == 0:
-                due += behaviour.tail_s
-        self._wait(due)
+            is_tail = behaviour.tail_every and self._transfers % behaviour.tail_every == 0
+            piece_bytes = min(size_bytes, self._piece_bytes)
+            due = self._reserve(now + self._lookup_s(key) + latency_s, piece_bytes, on_slow_host)
+        while size_bytes := size_bytes - piece_bytes:
+            self._wait(due)
+            piece_bytes = min(size_bytes, self._piece_bytes)
+            with self._lock:
+                due = self._reserve(due, piece_bytes, on_slow_host)
+        self._wait(due + (behaviour.tail_s if is_tail else 0.0))
+
+    def _reserve(self, due, size_bytes, on_slow_host):
+        """The links' next free time for these bytes. Returns when they will have moved."""
+        behaviour = self.behaviour
+        if behaviour.bytes_per_s or behaviour.slowdown:
+            due = self._link_free_at = self._moved_at(max(due, self._link_free_at), size_bytes)
+        if on_slow_host and (rate := behaviour.slow_host_bytes_per_s):
+            due = self._host_link_free_at = max(due, self._host_link_free_at) + size_bytes / rate
+        return due
 
     def _moved_at(self, at, size_bytes):
         """When bytes that start to move at this time have moved, through any change of rate."""

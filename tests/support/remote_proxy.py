@@ -16,6 +16,7 @@ from tests.support.delays import Delays, answer, served
 from tests.support.faulty_proxy import FaultyProxy, _Handler
 from tests.support.processes import holds_connection, raise_priority
 
+_PIECE_BYTES = 128 << 10
 _DROPPED_HEADERS = ("transfer-encoding", "connection", "content-length", "x-amz-checksum")
 
 
@@ -26,7 +27,7 @@ def remote_proxy(server, behaviour):
 def _serve(pipe, server, behaviour):
     raise_priority()
     with FaultyProxy(server) as proxy:
-        proxy.delays = Delays(behaviour)
+        proxy.delays = Delays(behaviour, _PIECE_BYTES)
         proxy._listener.RequestHandlerClass = _Relay
         answer(pipe, [proxy.endpoint], proxy.delays)
 
