@@ -48,6 +48,8 @@ _CHECKPOINT = {  # 8 MB a checkpoint, in four files.
     "checkpoint": {"fsync": True, "time_between_checkpoints": 0},
     "reader": {"read_threads": 2, "transfer_size": 256 << 10},
 }
+_SUITE_S = {"healthy": 13, "wrong_bytes": 25}
+"""A suite repeats its part until the time is up, or a run fails."""
 _SECOND_TURN_AFTER = 7
 """Requests. By then a first turn's chunks are long written."""
 
@@ -142,7 +144,7 @@ def suite_of(scenario, inputs, file, stretch=1):
     if scenario.fault in ("healthy", "outage"):
         job = unprobed(scenario, job)
     file.write_text(yaml.safe_dump({"jobs": [job]}))
-    seconds = (18 if scenario.fault == "outage" else 12) * (2 if scenario.busy else stretch)
+    seconds = _SUITE_S.get(scenario.fault, 17) * (1.5 if scenario.busy else 1) * stretch
     return {"file": file, "time_budget": seconds, "space_budget": "2GiB"}
 
 

@@ -1,4 +1,4 @@
-"""Turns a fault on as a run's timing begins, and off while data is generated or removed."""
+"""Turns a fault on as a run's timing begins, and off again for what is only set-up."""
 
 import re
 from dataclasses import replace
@@ -7,7 +7,7 @@ import raydlio
 from tests.support.delays import Behaviour
 
 _TIMED = re.compile(r"(epoch 1/\d+|saving checkpoint 1/\d+|loading \d+ replicas?|serving)$")
-_UNTIMED = re.compile(r"removing|generating")
+_UNTIMED = re.compile(r"starting ranks|generating|removing")
 
 
 class Planter(raydlio.Observer):

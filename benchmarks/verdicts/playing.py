@@ -66,7 +66,8 @@ class _Playing:
         scenario, right = self._scenario, expected(self._scenario)
         function, settings = self._job()
         result, error, planted_at = self._call(function, settings, self._fault)
-        if scenario.mode == "suite" and not planted_at:  # Its time ran out before that run.
+        is_late = error and "--time-budget" in error.message and scenario.fault != "outage"
+        if scenario.mode == "suite" and (is_late or not planted_at):  # It needs more time.
             result, error, planted_at = self._call(*self._job(stretch=2), self._fault)
         said = said_by(result, error).since(planted_at or 0)
         damaged = self._require_planted(planted_at, said)
