@@ -10,7 +10,16 @@ from raydlio.analysis.pairing import Pairing, pair
 from raydlio.analysis.ratios import Ratio
 from raydlio.errors import UsageError
 from raydlio.results.base import Document
-from raydlio.results.figures import BUSY, HITS, PEAK_RATE, READ_RATE, THROUGHPUT, Figure, Quantity
+from raydlio.results.figures import (
+    BUSY,
+    HITS,
+    PEAK_RATE,
+    READ_RATE,
+    THROUGHPUT,
+    Figure,
+    Quantity,
+    quantity_of,
+)
 from raydlio.results.summary import Summary
 from raydlio.results.view import View
 

@@ -33,6 +33,7 @@ def test_the_same_needs_an_interval_inside_the_tolerance(au_percent, verdict):
     comparison = compare(training(99), training(au_percent))
     assert change(comparison).verdict == verdict
     assert comparison.regressed == (verdict == "regressed")
+    assert comparison.may_have_regressed == (verdict != "within_tolerance")
 
 
 def test_one_epoch_has_no_spread():
@@ -48,7 +49,11 @@ def test_a_baseline_of_zero_has_no_percentage():
 def test_slower_loads_and_fewer_accelerators_are_regressions():
     before = stored("checkpoint")
     rate = before.checkpoint.load_bytes_per_s / 4
-    after = with_figures(before, "checkpoint", load_bytes_per_s=rate)
+    loads = tuple(
+        replace(each, duration_s=4 * each.duration_s, bytes_per_s=each.bytes_per_s / 4)
+        for each in before.checkpoint.loads
+    )
+    after = with_figures(before, "checkpoint", load_bytes_per_s=rate, loads=loads)
     assert compare(before, after).summary.startswith(
         "REGRESSION: A is 4.0 times faster than B in Checkpoint load (95% interval: "
     )
