@@ -43,6 +43,10 @@ class DatasetError(UsageError):
     """A file of the dataset is missing, short, or not what the workload describes."""
 
 
+class WrongBytesError(DatasetError):
+    """A file that raydlio wrote came back with other bytes."""
+
+
 class StorageError(UsageError):
     """The storage refused or failed an operation."""
 

@@ -16,6 +16,7 @@ from raydlio.config.workload import Workload
 from raydlio.dataset import writer as tasks
 from raydlio.dataset.files import default_processes, require_dataset, require_known
 from raydlio.dataset.manifest import COMPLETE_KEY, KEY, Manifest
+from raydlio.dataset.originals import encoders_of
 from raydlio.dataset.own.read_only import require_writable
 from raydlio.dataset.recipe import DatasetRecipe
 from raydlio.dataset.settings import DatasetSettings
@@ -150,7 +151,7 @@ class _Generation:
         if others:
             self._remove(records)
             old, records = None, []
-        recipe = tasks.recipe_of(workload)
+        recipe = self._recipe(records if survey.files_to_write < self._files else [])
         records += self._workspace.declare(group, location, recipe, survey.found_files)
         identity = old.id if old else secrets.token_hex(8)
         manifest = Manifest(id=identity, complete=not survey.files_to_write, dataset=recipe.dataset)
@@ -170,6 +171,14 @@ class _Generation:
             again = _RESTART if self._overwrite else _RESUME
             raise RunError(error.message, f"{error.hint} {again}".strip()) from None
         return self._generated(survey, sum(written), duration_s)
+
+    def _recipe(self, of_kept_files: list[LeaseRecord]) -> DatasetRecipe:
+        """It names this host's libraries only if they will have encoded every file."""
+        recipe, encoders = tasks.recipe_of(self._workload), encoders_of(self._workload.dataset)
+        last = max(of_kept_files, key=lambda record: record.began_at or 0, default=None)
+        if last and DatasetRecipe(**last.recipe or {}).encoders != encoders:
+            return recipe
+        return replace(recipe, encoders=encoders)
 
     def _claim(self, take: Callable[..., list[LeaseRecord]]) -> list[LeaseRecord]:
         return take(self._group, self._location, DatasetRecipe, clues=[KEY])

@@ -24,6 +24,7 @@ from raydlio.runner.storage import hosts_apart
 from raydlio.runner.workspace import Workspace
 from raydlio.storage.base import StorageOptions
 from raydlio.storage.registry import storage_class
+from raydlio.workspace.record import LeaseRecord
 
 if TYPE_CHECKING:
     from raydlio.launch.ranks.group import RankGroup
@@ -61,18 +62,18 @@ def default_processes(launch: Launch) -> int:
 
 def share_dataset(
     group: RankGroup, workspace: Workspace, workload: Workload, location: str
-) -> bool:
+) -> list[LeaseRecord]:
     """Takes a read lease, so that no job replaces or removes a generated dataset in use.
 
-    Returns whether `location` is such a dataset, with no file of the user's in it.
+    Returns its records, if `location` is such a dataset with no file of the user's in it.
     """
     if not reads_files(workload, location):
-        return False
+        return []
     records = workspace.share(group, location, DatasetRecipe, [KEY])
     if not records and (above := _IN_A_SPLIT.sub("", location)) != location:
         workspace.share(group, above, DatasetRecipe, [KEY])
     is_own = workload.dataset.read_only or any(record.found_files for record in records)
-    return bool(records) and not is_own
+    return [] if is_own else records
 
 
 def find_files(group: RankGroup, workload: Workload, location: str, split: Split) -> Files:

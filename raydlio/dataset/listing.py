@@ -78,6 +78,7 @@ def find_files(
             _require_match(
                 replace(manifest, complete=True) if gaps else manifest, workload, split, storage
             )
+            context.state[Manifest] = manifest
             names = manifest.names(split)
             files = names.count if wanted is None else wanted
             return Found(PatternFiles(names, files, each), names.count)
@@ -88,6 +89,12 @@ def find_files(
         if may_be_generated and (found := _generated(context, storage, workload, split, gaps)):
             return found
     return _listed(context, storage, workload, split)
+
+
+def manifest_found(context: RankContext) -> Manifest | None:
+    """The manifest that `find_files` went by on this rank, if any."""
+    manifest: Manifest | None = context.state.pop(Manifest, None)
+    return manifest
 
 
 def _generated(

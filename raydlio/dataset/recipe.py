@@ -7,7 +7,7 @@ import re
 import threading
 import zlib
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -20,7 +20,7 @@ from raydlio.formats.base import Format, Shape
 from raydlio.formats.common.shapes import ShapeFinder, mean_shape
 from raydlio.formats.noise import Noise
 from raydlio.formats.registry import open_format
-from raydlio.storage.base import Storage
+from raydlio.storage.base import Chunk, Storage
 from raydlio.units import GIB
 from raydlio.workspace.file_list import clue_named
 from raydlio.workspace.recipe import File, Match, Recipe, telling_head
@@ -37,6 +37,8 @@ class DatasetRecipe(Recipe):
     what = "dataset"
     dataset: dict[str, Any]
     """As in the manifest."""
+    encoders: str = field(default="", compare=False)
+    """The libraries that encoded all its files, if any did and they are known."""
 
     def __post_init__(self) -> None:
         self._splits  # noqa: B018
@@ -44,6 +46,13 @@ class DatasetRecipe(Recipe):
     def noise(self, position: int) -> Noise:
         """The same workload always gives the same bytes, and no other workload shares them."""
         return Noise(self._salt, position)
+
+    def content(self, key: str) -> Iterator[Chunk] | None:
+        """The bytes of the data file at this key, or None if the dataset has no such file."""
+        position, data_key = self._locate(key) or (0, None)
+        if key != data_key:
+            return None
+        return self._format.encode(self._shapes.shape(position), self.noise(position))
 
     def keys(self, first: int, step: int) -> Iterator[str]:
         """The keys of every `step`-th data file, each after those of its index files."""

@@ -71,7 +71,7 @@ def verify(settings: VerifySettings) -> Verified:
         Workspace("verify").releasing(group) as workspace,
         no_advice_to_write(workload.dataset.read_only),
     ):
-        is_generated = share_dataset(group, workspace, workload, location)
+        is_generated = bool(share_dataset(group, workspace, workload, location))
         done = [_verify(group, workload, location, direct, split) for split in splits]
     shares = [share for _, each in done for share in each]
     problems = sorted(problem for found, _ in shares for problem in found)

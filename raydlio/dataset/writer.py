@@ -291,7 +291,8 @@ def remove_old(
     context: RankContext, location: str, records: Sequence[LeaseRecord], what_if: bool
 ) -> int:
     """Removes this rank's share of these datasets' files, and returns their bytes."""
-    recipes = {json.dumps(each.recipe): DatasetRecipe(**each.recipe or {}) for each in records}
+    found = (DatasetRecipe(**each.recipe or {}) for each in records)
+    recipes = {json.dumps(each.dataset): each for each in found}
     keys = (key for each in recipes.values() for key in each.keys(context.rank, context.ranks))
     return remove_files(context, location, DatasetRecipe, records, keys, what_if).removed_bytes
 

@@ -11,6 +11,7 @@ from time import perf_counter
 from typing import NamedTuple
 
 from raydlio.metrics.transfers import RankTransfer
+from raydlio.rank.byte_samples import ByteSampler, sampler_of
 from raydlio.rank.context import RankContext
 from raydlio.rank.kernel import StorageMeter
 from raydlio.rank.pool import for_each
@@ -62,6 +63,7 @@ def read_ranges(
     for lane in lanes:
         lane.reset(log)
     context.activity.begin(order.name or "reading", 0, lanes, order.location)
+    sampler = sampler_of(context)
     runs: Sequence[Iterable[ByteRange]]
     if order.shares_requests:  # Threads may share a list's iterator, but not a generator.
         runs = [iter(list(_requests(ranges, order.request_bytes)))] * order.threads
@@ -71,7 +73,7 @@ def read_ranges(
     def read_all() -> None:
         until = perf_counter() + order.seconds
         for stage in filter(None, (first, runs)):
-            for_each(stage, partial(_read_run, storage, until), context.activity)
+            for_each(stage, partial(_read_run, storage, sampler, until), context.activity)
 
     return timed_load(context, storage, order.name, read_all)
 
@@ -128,10 +130,18 @@ def _runs(
         yield run
 
 
-def _read_run(storage: Storage, until: float, run: Iterable[ByteRange], lane: Lane) -> None:
+def _read_run(
+    storage: Storage,
+    sampler: ByteSampler | None,
+    until: float,
+    run: Iterable[ByteRange],
+    lane: Lane,
+) -> None:
     for key, ranges in groupby(run, lambda each: each.key):
         lane.opened_at = perf_counter()
         with storage.open(key, lane) as source:
+            if sampler:
+                source.witness = sampler.witness(key)
             for _, start, stop in ranges:
                 for _ in source.chunks(start, stop):
                     if perf_counter() > until:

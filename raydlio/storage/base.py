@@ -11,7 +11,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from time import perf_counter
-from typing import Literal, NamedTuple, Self
+from typing import Literal, NamedTuple, Protocol, Self
 
 from raydlio.errors import DatasetError, NotFoundError, StorageError
 
@@ -196,15 +196,28 @@ class Lane:
         self.busy_since = 0.0
 
 
+class Witness(Protocol):
+    """Is shown the bytes of each request, once the request has been timed."""
+
+    needs_whole_reads: bool
+    """If not, a filesystem may keep only a few pages of a large read."""
+
+    def see(self, key: str, offset: int, view: memoryview) -> None: ...
+
+    def see_pages(self, key: str, offset: int, pages: memoryview, step_bytes: int) -> None:
+        """Of a read from `offset`, only these pages were kept: one every `step_bytes`."""
+
+
 class Source(ABC):
     """An open file. A view that it returns is valid until its lane's next read."""
 
-    __slots__ = ("key", "lane", "storage")
+    __slots__ = ("key", "lane", "storage", "witness")
 
     def __init__(self, storage: Storage, key: str, lane: Lane) -> None:
         self.storage = storage
         self.key = lane.key = key
         self.lane = lane
+        self.witness: Witness | None = None
 
     @property
     def uri(self) -> str:
@@ -230,6 +243,8 @@ class Source(ABC):
         lane.finish(len(view))
         if len(view) != length:
             raise self.damaged(f"read {len(view):,} of {length:,} bytes at offset {offset:,}")
+        if self.witness:
+            self.witness.see(self.key, offset, view)
         return view
 
     def chunks(self, start: int = 0, stop: int | None = None) -> Iterator[memoryview]:

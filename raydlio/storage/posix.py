@@ -30,6 +30,7 @@ from raydlio.storage.base import (
     Source,
     Storage,
     StorageOptions,
+    Witness,
     WriteRaceError,
     byte_view,
     is_partial,
@@ -67,13 +68,13 @@ _probing = threading.Lock()
 
 
 class PosixSource(Source):
-    __slots__ = ("_block_bytes", "_fd", "_size", "_skims")
+    __slots__ = ("_block_bytes", "_fd", "_folded_bytes", "_size", "_skims")
     storage: PosixStorage
 
     def __init__(self, storage: PosixStorage, key: str, lane: Lane) -> None:
         self.storage, self.lane = storage, lane
         self.key = lane.key = key
-        self._skims, self._block_bytes = False, 0
+        self._skims, self._block_bytes, self.witness = False, 0, None
         lane.lookups += 1
         lane.busy_since = perf_counter()
         try:
@@ -100,15 +101,32 @@ class PosixSource(Source):
         size = self._size
         if not start and 0 < size <= _FOLD_FROM_BYTES and size <= self.lane.request_bytes:
             return iter((self.read(0, size),))  # Spares each small file a generator.
+        if self.witness and self.witness.needs_whole_reads:
+            return self.chunks(start)
         folds = self.storage.copies(self._fd, self.key)
         return self._folded_chunks(start) if folds else self.chunks(start)
 
     def _folded_chunks(self, start: int) -> Iterator[memoryview]:
-        self._skims = True
+        witness, self.witness = self.witness, None
+        self._skims, self._folded_bytes = True, 0
         try:
-            yield from self.chunks(start)
+            for view in self.chunks(start):
+                if witness:
+                    self._show_kept(witness, start, view)
+                start += len(view)
+                yield view
         finally:
-            self._skims = False
+            self.witness, self._skims = witness, False
+
+    def _show_kept(self, witness: Witness, offset: int, view: memoryview) -> None:
+        folded_bytes, self._folded_bytes = self._folded_bytes, 0
+        if not folded_bytes:
+            witness.see(self.key, offset, view)
+        elif folded_bytes == len(view):  # The rest of a short read may land on the pages kept.
+            part = _part_bytes(len(view))
+            parts, rest = divmod(len(view) - ALIGNMENT, part)
+            pages = view[: (parts + (rest >= ALIGNMENT)) * ALIGNMENT]
+            witness.see_pages(self.key, offset, pages, part)
 
     def _fetch(self, offset: int, length: int) -> memoryview:
         skip, span = 0, length
@@ -117,19 +135,26 @@ class PosixSource(Source):
             span = -(-(skip + length) // ALIGNMENT) * ALIGNMENT
             offset -= skip
         view = self.lane.buffer(span)[:span]
-        into = _folded(view) if self._skims and span > _FOLD_FROM_BYTES else (view,)
         try:
             if self._block_bytes:
                 return self._fetch_blocks(view, offset)
             got = more = self._fetch_cached(view, offset) if self.lane.tells_of_waits else 0
             if not got and offset < self._size:
-                got = more = os.preadv(self._fd, into, offset)
+                if self._skims and span > _FOLD_FROM_BYTES:
+                    got = more = self._fetch_folded(view, offset)
+                else:
+                    got = more = os.preadv(self._fd, (view,), offset)
             # Linux moves under 2 GiB in one call, and some filesystems less.
             while got < skip + length and more and offset + got < self._size:
                 got += (more := os.preadv(self._fd, (view[got:],), offset + got))
         except OSError as error:
             raise self.storage.explain(error, self.key, "read") from None
         return view if got == span == length else view[skip : min(got, skip + length)]
+
+    def _fetch_folded(self, view: memoryview, offset: int) -> int:
+        """Returns how many bytes were read."""
+        self._folded_bytes = os.preadv(self._fd, _folded(view), offset)
+        return self._folded_bytes
 
     def _fetch_cached(self, view: memoryview, offset: int) -> int:
         """Read the leading bytes that are cached, without blocking. Returns how many."""
@@ -171,6 +196,9 @@ class PosixSource(Source):
                     with memoryview(mapping)[at:stop] as view:
                         at += os.pwrite(scratch.fileno(), view, 0)
                 self.lane.finish(stop - start)
+                if self.witness:
+                    with memoryview(mapping)[start:stop] as view:
+                        self.witness.see(self.key, start, view)
                 yield
 
     def read_in_blocks(self) -> None:
@@ -451,14 +479,20 @@ class PosixStorage(Storage):
 
 
 def _folded(view: memoryview) -> list[memoryview]:
-    """Buffers for one `preadv` that keep both ends, and reuse one small buffer for the middle.
+    """Buffers for one `preadv` that keep the read's last page, and the first page of each part.
 
-    The kernel still copies each byte, but into the CPU's cache, which takes a third less time.
+    Each part lands one page after the one before it, and so overwrites the rest of that. The kernel
+    still copies each byte, but into the CPU's cache, which takes a third less time.
     """
-    part = max(_FOLD_BYTES, -(-len(view) // _MAX_PARTS))
-    middle, rest = divmod(len(view) - 2 * ALIGNMENT, part)
-    spot = view[ALIGNMENT : ALIGNMENT + part]
-    return [view[:ALIGNMENT], *[spot] * middle, spot[:rest], view[-ALIGNMENT:]]
+    part = _part_bytes(len(view))
+    parts, rest = divmod(len(view) - ALIGNMENT, part)
+    last = parts * ALIGNMENT
+    whole_parts = [view[at : at + part] for at in range(0, last, ALIGNMENT)]
+    return [*whole_parts, view[last : last + rest], view[-ALIGNMENT:]]
+
+
+def _part_bytes(read_bytes: int) -> int:
+    return max(_FOLD_BYTES, -(-read_bytes // _MAX_PARTS))
 
 
 def _lost_race(path: str) -> WriteRaceError:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import secrets
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from typing import TYPE_CHECKING
@@ -11,11 +11,12 @@ from typing import TYPE_CHECKING
 import raydlio
 from raydlio.config.locations import NULL, Location
 from raydlio.config.workload import Workload
-from raydlio.errors import DatasetError, UsageError
+from raydlio.errors import DatasetError, UsageError, WrongBytesError
 from raydlio.kinds.checkpoint import folder_tasks as tasks
 from raydlio.kinds.checkpoint import warnings
 from raydlio.kinds.checkpoint.plan import CheckpointPlan, Layout
 from raydlio.kinds.checkpoint.rank import set_up_saves
+from raydlio.kinds.checkpoint.read_back import LOST_WRITE, read_back
 from raydlio.kinds.checkpoint.recipe import MARKER_NAME, CheckpointRecipe, Marker, describe
 from raydlio.metrics.progress import Progress
 from raydlio.rank.workspace import remove_files
@@ -41,6 +42,15 @@ class Loadable:
     sizes_by_rank: list[dict[str, int]]
 
 
+@dataclass(frozen=True)
+class _Saving:
+    """What this run saves."""
+
+    checkpoints: Sequence[str]
+    marker: Marker
+    site_leaders: Sequence[int]
+
+
 class CheckpointFolder:
     def __init__(
         self, workload: Workload, ranks: int, location: Location, workspace: Workspace
@@ -51,6 +61,8 @@ class CheckpointFolder:
         self._direct_writes = location.direct_writes
         storage_class(self.location)
         self.traits = tasks.Traits(has_cache=False, caching="unknown")
+        self._saving: _Saving | None = None
+        self._loaded: set[str] = set()
 
     def open(self, group: RankGroup, plan: CheckpointPlan, *, writing: bool, loading: bool) -> None:
         if plan.subset:
@@ -122,6 +134,7 @@ class CheckpointFolder:
             fsync=plan.fsync,
             layout=describe(self.layout),
         )
+        self._saving = _Saving(checkpoints, marker, site_leaders)
         group.all(set_up_saves, self.layout, marker, per_rank_args=lambda r: [r in site_leaders])
 
     def find(self, group: RankGroup, checkpoints: Sequence[str], rank_shift: int) -> list[Loadable]:
@@ -136,7 +149,23 @@ class CheckpointFolder:
                 "Mount the same storage on every host, or load on the hosts that saved it.",
             )
         markers = group.first(tasks.read_markers, checkpoints, stage=finding.label)
+        self._require_own(markers)
+        self._loaded.update(checkpoints)
         return [self._find(group, name, markers[name], rank_shift, finding) for name in checkpoints]
+
+    def check_saves(self, group: RankGroup) -> None:
+        """After the timing: read back a sample of each checkpoint that was saved and not loaded."""
+        saving = self._saving
+        if not saving or self.location == NULL:
+            return
+        if not (names := [name for name in saving.checkpoints if name not in self._loaded]):
+            return
+        stage = Progress("reading back the checkpoints")
+        if self.traits.has_cache and not saving.marker.fsync:  # Dirty pages cannot be evicted.
+            group.all(tasks.flush, ranks=group.leaders, stage=stage)
+        group.all(read_back, self.layout, saving.marker.seed, names, stage=stage)
+        for markers in group.all(tasks.read_markers, names, ranks=saving.site_leaders, stage=stage):
+            self._require_own(markers)
 
     def save_warnings(self, plan: CheckpointPlan) -> Iterator[ResultWarning]:
         if self.location == NULL:
@@ -147,6 +176,14 @@ class CheckpointFolder:
             yield warnings.UNSYNCED
         elif not self.traits.syncs:
             yield warnings.FSYNC_IGNORED
+
+    def _require_own(self, markers: Mapping[str, Marker | None]) -> None:
+        """An earlier run's files would pass for this run's, if its marker came back with them."""
+        for name, marker in markers.items():
+            if self._saving and not (marker and marker.seed == self._saving.marker.seed):
+                state = "is an earlier run's" if marker else "is missing"
+                uri = self._uri(f"{name}/{MARKER_NAME}")
+                raise WrongBytesError(f"{uri} {state}, though this run saved it", LOST_WRITE)
 
     def _sites(self, group: RankGroup, shared: bool) -> list[list[int]]:
         """The ranks that see rank 0's folder, and then those of each host that does not."""

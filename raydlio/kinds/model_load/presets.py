@@ -110,7 +110,7 @@ def write_shards(
     proof, lane = Proof(context.open_storage(location, options), records, [ModelRecipe]), Lane(0)
     context.activity.begin("generating the model", 0, [lane], location)
     for shard in shards[context.rank :: context.ranks]:
-        chunks = _shard_chunks(*shard.header)
+        chunks = shard_chunks(*shard.header)
         proof.write(shard.key, watched(chunks, lane), lane)
         context.activity.done += 1
 
@@ -137,7 +137,7 @@ def flush(context: RankContext, location: str) -> None:
     flush_storage(context, context.open_storage(location))
 
 
-def _shard_chunks(header: bytes, data_bytes: int) -> Iterator[Chunk]:
+def shard_chunks(header: bytes, data_bytes: int) -> Iterator[Chunk]:
     return chain([header], Noise(zlib.crc32(header), data_bytes).chunks(data_bytes))
 
 
@@ -171,7 +171,7 @@ class ModelRecipe(Recipe):
         if not header or zlib.crc32(header) != self.shards[file.key]:
             return Match.FOREIGN
         size_bytes, head_bytes = len(header) + data_bytes, len(header) + min(data_bytes, HEAD_BYTES)
-        return file.compare(_shard_chunks(header, data_bytes), size_bytes, head_bytes)
+        return file.compare(shard_chunks(header, data_bytes), size_bytes, head_bytes)
 
     def is_part_of(self, other: Recipe) -> bool:
         return isinstance(other, ModelRecipe) and self.shards.keys() <= other.shards.keys()

@@ -65,6 +65,8 @@ class ObjectSource(Source):
                     raise self.damaged(f"read {start:,} of {self._size:,} bytes")
                 self._size = start
             if start:
+                if self.witness:
+                    self.witness.see(self.key, 0, view)
                 yield view
             del view
         if start != self._size or stop is not None:

@@ -21,6 +21,7 @@ from raydlio.dataset.shards import Permutation, Piece
 from raydlio.formats.base import Format
 from raydlio.formats.registry import open_format
 from raydlio.kinds.training.read_plan import maps_files
+from raydlio.rank.byte_samples import sampler_of
 from raydlio.rank.context import RankContext
 from raydlio.storage.base import Lane, Source, Storage
 
@@ -39,6 +40,7 @@ class PieceReader:
         self._group_rows = workload.dataset.parquet.row_group_size
         self._evicts = workload.reader.evict and storage.evicts
         self._activity = context.activity
+        self._sampler = sampler_of(context)
         self._preprocess_time = workload.reader.preprocess_time
         self._read_raw = self.fetch if self.reads_files else self._simulate_reads
         self.read = self._preprocessed if self._preprocess_time.mean_s > 0 else self._read_raw
@@ -85,6 +87,8 @@ class PieceReader:
         source = self.storage.open(key, lane)
         try:
             self.cache.opened(source, piece)
+            if self._sampler:
+                source.witness = self._sampler.witness(key)
             if self.in_blocks:
                 source.read_in_blocks()
             if self._is_mapped:
