@@ -100,6 +100,7 @@ class Checkpointing(Job[CheckpointResult]):
         self._load(group)
 
     def follow_up(self, group: RankGroup) -> None:
+        self._folder.check_saves(group)
         loads = self._parts("load")
         if self._probes and transfer_diagnosis.wants_probe(loads, group.facts):
             sizes = self._found[-1].sizes_by_rank

@@ -10,6 +10,7 @@ from raydlio.config.locations import NULL, is_object_location, normalize_locatio
 from raydlio.dataset.own.read_only import no_advice_to_write
 from raydlio.errors import DatasetError, UsageError
 from raydlio.kinds.model_load import presets
+from raydlio.kinds.model_load.originals import originals_of
 from raydlio.kinds.model_load.plan import (
     ModelLoadPlan,
     headers_of,
@@ -32,6 +33,7 @@ from raydlio.runner import transfer_diagnosis
 from raydlio.runner.hosts import planned_hosts
 from raydlio.runner.job import Claim, Job
 from raydlio.runner.storage import hosts_apart, require_room
+from raydlio.runner.wrong_bytes import require_right_bytes, sample_bytes
 from raydlio.storage.mounts import WHERE_DIRECT_IS_UNCACHED
 from raydlio.storage.registry import storage_class
 from raydlio.units import MIB, counted, format_bytes, format_rate, format_seconds
@@ -88,7 +90,7 @@ class ModelLoad(Job[ModelLoadResult]):
         location, plan = self.location, self.plan
         if self._shards:
             self._generate(group)
-        self.workspace.share(group, location, ModelRecipe, [FILE_LIST])
+        records = self.workspace.share(group, location, ModelRecipe, [FILE_LIST])
         with no_advice_to_write(instead="Check --model-dir, and that every host can read it."):
             found = self._files = group.first(find_model, location, stage="checking the model")
         if apart := hosts_apart(group, location, [found[0].key, found[-1].key]):
@@ -96,6 +98,8 @@ class ModelLoad(Job[ModelLoadResult]):
                 f"{apart[0]} and {group.host_of(0)} do not see the same model in {location}",
                 "Mount the same storage at that path on every host.",
             )
+        self._originals = originals_of(location, self._shards, records, found)
+        sample_bytes(group, self._originals)
         size = plan.tensor_parallel
         self._ranges = [
             ranges_of(found, plan.strategy, place, size, plan.request_bytes)
@@ -121,6 +125,7 @@ class ModelLoad(Job[ModelLoadResult]):
         for replicas in smaller_counts(self.plan.replicas) if self._settings.scaling else ():
             self._evict(group)
             self._round(group, replicas)
+        require_right_bytes(group, self._originals)
         if self._settings.probe and transfer_diagnosis.wants_probe(self._parts, group.facts):
             self._probe = transfer_diagnosis.probe_depths(group, self._order(""), self._ranges_of)
 

@@ -71,6 +71,9 @@ class TrainingCheckpoints:
             waiting = Progress("waiting for the last checkpoint")
             self._last_wait_s = self._take(group.all(tasks.finish, stage=waiting))
 
+    def check_saves(self, group: RankGroup) -> None:
+        self._folder.check_saves(group)
+
     def figures(self, steps: pa.Table, train: Figures) -> TrainingCheckpointFigures:
         cost: dict[str, Any] = {}
         if train.au_percent is not None:

@@ -16,6 +16,7 @@ from raydlio.config.workload import Workload
 from raydlio.dataset.datagen import generate
 from raydlio.dataset.files import check_hosts_see, find_files, require_known, share_dataset
 from raydlio.dataset.listing import stated_samples, wanted_files
+from raydlio.dataset.originals import originals_of
 from raydlio.dataset.own.read_only import advice_to_repair, data_read, no_advice_to_write
 from raydlio.dataset.shards import Files, ListedFiles, Shard
 from raydlio.errors import ConfigError
@@ -45,6 +46,7 @@ from raydlio.results.storage_process import StorageProcess
 from raydlio.runner.ending import timestamp
 from raydlio.runner.hosts import stated_memory_bytes
 from raydlio.runner.job import Claim, Job
+from raydlio.runner.wrong_bytes import require_right_bytes, sample_bytes
 from raydlio.storage.base import StorageOptions
 
 if TYPE_CHECKING:
@@ -122,7 +124,8 @@ class Training(Job[Result]):
         workload, location = self.workload, self.data.uri
         if workload.workflow.generate_data:
             generate(group, workload, location, self.workspace)
-        self._is_generated = share_dataset(group, self.workspace, workload, location)
+        records = share_dataset(group, self.workspace, workload, location)
+        self._is_generated = bool(records)
         with no_advice_to_write(workload.dataset.read_only):
             train = find_files(group, workload, location, "train")
             evaluates = workload.workflow.evaluation
@@ -141,6 +144,8 @@ class Training(Job[Result]):
         splits = [train, valid] if valid else [train]
         with no_advice_to_write(self._listed is not None), advice_to_repair(self._is_generated):
             check_hosts_see(group, workload, location, options, splits)
+        self._originals = originals_of(group, location, records)
+        sample_bytes(group, self._originals)
         group.all(tasks.set_up, workload, location, options)
         if self._checkpoints:
             self._checkpoints.set_up(group, plan)
@@ -168,6 +173,9 @@ class Training(Job[Result]):
                     self._run_epoch(group, "eval", number)
 
     def follow_up(self, group: RankGroup) -> None:
+        require_right_bytes(group, self._originals)
+        if self._checkpoints:
+            self._checkpoints.check_saves(group)
         assert self._checks
         if self._probes and (
             self.is_trial or self._lowest_au_percent < au_bar_percent(self.workload)
