@@ -14,6 +14,7 @@ BENCHMARKS = {
     "barrier": "barrier:measure",
     "barrier_hosts": "barrier_hosts:measure",
     "barrier_scale": "barrier_scale:measure",
+    "byte_check_cost": "byte_check_cost:measure",
     "chaos": "chaos:measure",
     "checkpoint_memory": "checkpoint_write:memory",
     "checkpoint_rate": "checkpoint_write:rate",

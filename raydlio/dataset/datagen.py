@@ -133,7 +133,7 @@ class _Generation:
         return None if survey.files_to_write else self._generated(survey)
 
     def write(self) -> Generated:
-        group, location, workload = self._group, self._location, self._workload
+        group, location = self._group, self._location
         records = self._claim(self._workspace.claim)
         target = self._inspect(records)
         old = target.manifest

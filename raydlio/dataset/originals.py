@@ -17,6 +17,7 @@ from raydlio.formats.registry import BUILT_IN
 from raydlio.rank.byte_check import Originals
 from raydlio.rank.byte_samples import ByteSampler
 from raydlio.storage.base import Chunk
+from raydlio.units import KIB
 from raydlio.workspace.record import LeaseRecord
 
 if TYPE_CHECKING:
@@ -26,8 +27,10 @@ if TYPE_CHECKING:
 _LIBRARIES = {"arrow": ("pyarrow",), "hdf5": ("h5py",), "parquet": ("pyarrow",)}
 _COMPRESSORS = ("zlib-ng", "backports.zstd")
 # How many times longer than plain noise a sample's bytes take to generate.
-_SLOWNESS = {"arrow": 4, "csv": 64, "jsonl": 8, "parquet": 2, "png": 2, "tfrecord": 2}
-_PYARROW_SLOWNESS, _COMPRESSING_SLOWNESS = 32, 64
+_SLOWNESS = {"arrow": 2, "csv": 8, "jsonl": 4, "png": 2}
+_COMPRESSING_SLOWNESS = {"none": 1, "bz2": 256, "xz": 1024}
+_LIBRARY_SLOWNESS = 64  # Of the other methods, and of pyarrow's Parquet encoder.
+_SAMPLE_COST_BYTES = {"jsonl": 4 * KIB, "tfrecord": 2 * KIB, "webdataset": 128 * KIB}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,14 +47,10 @@ class DatasetOriginals(Originals):
 
     def sampler(self) -> ByteSampler:
         dataset = self._dataset
-        slowness = _SLOWNESS.get(dataset.format, 1)
-        columns = dataset.parquet.columns if dataset.format == "parquet" else ()
-        if any(column.dtype in ("string", "binary", "bool") for column in columns):
-            slowness = _PYARROW_SLOWNESS
-        if dataset.compression != "none":
-            slowness += _COMPRESSING_SLOWNESS
         file_bytes = round(dataset.num_samples_per_file * dataset.sample_bytes)
-        return ByteSampler(file_bytes, slowness, has_cheap_heads=slowness <= 2)
+        slowness = _slowness(dataset)
+        # An Arrow stream begins with a whole record batch.
+        return ByteSampler(file_bytes, slowness, slowness <= 2 and dataset.format != "arrow")
 
     def is_exact(self) -> bool:
         """Another package's format need not give the same bytes twice."""
@@ -93,6 +92,15 @@ def encoders_of(dataset: Dataset) -> str:
         found += [f"Python {platform.python_version()}", f"zlib {zlib.ZLIB_RUNTIME_VERSION}"]
         found += [f"level {dataset.compression_level}"]
     return ", ".join(found)
+
+
+def _slowness(dataset: Dataset) -> int:
+    columns = dataset.parquet.columns if dataset.format == "parquet" else ()
+    if any(column.dtype in ("string", "binary", "bool") for column in columns):
+        return _LIBRARY_SLOWNESS
+    framing = int(_SAMPLE_COST_BYTES.get(dataset.format, 0) / max(1, dataset.sample_bytes))
+    compressing = _COMPRESSING_SLOWNESS.get(dataset.compression, _LIBRARY_SLOWNESS)
+    return _SLOWNESS.get(dataset.format, 1) * compressing + framing
 
 
 def _version(package: str) -> str:

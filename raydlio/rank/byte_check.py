@@ -15,6 +15,7 @@ from raydlio.formats.noise import CHUNK_BYTES
 from raydlio.rank.byte_samples import FIRST_BYTES, WORD_BYTES, ByteSampler, Words, sampler_of
 from raydlio.rank.context import RankContext
 from raydlio.storage.base import Chunk, byte_view
+from raydlio.storage.heap import reuse_large_buffers
 
 _PATIENCE = 10  # In stall timeouts: a library may encode a whole file before it yields a byte.
 _LEAST_SUSPECTS = 2
@@ -70,6 +71,7 @@ def check(context: RankContext, originals: Originals) -> Findings:
     sampler = sampler_of(context)
     assert sampler
     context.activity.begin("checking the bytes read", root=originals.location)
+    reuse_large_buffers()
     is_exact = originals.is_exact()
     suspects = sampler.suspects()[: max(_LEAST_SUSPECTS, FIRST_BYTES // sampler.file_cost)]
     compared, wrong = 0, []

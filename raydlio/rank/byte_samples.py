@@ -7,6 +7,7 @@ file again costs more than reading it, so those are the first files, and then a 
 from __future__ import annotations
 
 import threading
+from collections import Counter
 from typing import NamedTuple
 
 import numpy as np
@@ -28,7 +29,7 @@ _SHORTEST_RUN_BYTES = 32
 _REQUEST_COST_BYTES = 64 * KIB  # What a request costs besides its bytes.
 _HEAD_BYTES = MIB  # Formats generate this much at once.
 _FIRST_HEADS = 256
-_WHOLE_ONE_IN, _HEAD_ONE_IN = 256, 128  # Of the cost of all reads.
+_WHOLE_ONE_IN, _HEAD_ONE_IN = 512, 256  # Of the cost of all reads.
 _HALVING_BYTES = GIB  # The share halves after each, which bounds the memory and the final wait.
 _MOST_SUSPECTS, _MOST_RUNS = 2048, 64
 _ANY_DEPTH = 1 << 62
@@ -61,15 +62,16 @@ class ByteSampler:
         self._first_bytes, self._first_heads = FIRST_BYTES, _FIRST_HEADS * self._takes_heads
         self._read_cost = self._spent = self._due = 0
         self._whole_due = _WHOLE_ONE_IN * self.file_cost
-        self._head_due = _HEAD_ONE_IN * _HEAD_BYTES if self._takes_heads else _ANY_DEPTH
+        self._head_cost = slowness * _HEAD_BYTES
+        self._head_due = _HEAD_ONE_IN * self._head_cost if self._takes_heads else _ANY_DEPTH
 
     def witness(self, key: str) -> Witness:
         """For a file that has just been opened."""
         if self._read_cost < self._due:
             return self._unfinished.get(key, self)
         with self._lock:
-            if key not in self._unfinished and (depth_bytes := self._next_depth(key)):
-                left_bytes = min(depth_bytes, self._file_bytes)
+            if key not in self._unfinished and (depth_bytes := self._next_depth()):
+                left_bytes = 2 * self._file_bytes  # Sizes vary, and formats add their framing.
                 words = self.words.setdefault(key, set())
                 self._unfinished[key] = _SampledFile(self, words, depth_bytes, left_bytes)
             return self._unfinished.get(key, self)
@@ -80,8 +82,7 @@ class ByteSampler:
         at = size // 2 % _PROBE_STEP_BYTES
         while at < size:
             if not view[at]:
-                # Only a file that is this short as a whole may have a shorter run.
-                length = ZERO_RUN_BYTES if offset else min(ZERO_RUN_BYTES, size // 8)
+                length = min(ZERO_RUN_BYTES, size // 8)
                 self._probe(key, offset + at, view[at : at + length], length)
             at += _PROBE_STEP_BYTES
 
@@ -94,7 +95,7 @@ class ByteSampler:
             self._probe(key, offset + page * step_bytes, run, ZERO_RUN_BYTES)
 
     def finish(self, key: str) -> None:
-        """The file has been sampled once through."""
+        """Enough of the file has been read. Its next reader keeps no words."""
         self._unfinished.pop(key, None)
 
     def _probe(self, key: str, offset: int, run: memoryview, length: int) -> None:
@@ -109,11 +110,12 @@ class ByteSampler:
                 }
 
     def suspects(self) -> list[str]:
-        """The files with zeros, those with the most first."""
-        return sorted(self.zeros, key=lambda key: -len(self.zeros[key]))
+        """The files with zeros, those with the most first. A place that many share counts less."""
+        files = Counter(offset for runs in self.zeros.values() for offset in runs)
+        return sorted(self.zeros, key=lambda key: -sum(1 / files[at] for at in self.zeros[key]))
 
-    def _next_depth(self, key: str) -> int:
-        """How far into this file to sample, if at all."""
+    def _next_depth(self) -> int:
+        """How far into the next file to sample, if at all."""
         now, halvings = self._read_cost, self._spent // _HALVING_BYTES
         depth_bytes = 0
         if self._first_bytes > 0:
@@ -129,10 +131,10 @@ class ByteSampler:
         elif self._first_heads:
             depth_bytes = _HEAD_BYTES
             self._first_heads -= 1
-        elif now >= self._head_due and key not in self.words:
+        elif now >= self._head_due:
             depth_bytes = _HEAD_BYTES
-            self._head_due += _HEAD_ONE_IN * _HEAD_BYTES << halvings
-            self._spent += _HEAD_BYTES
+            self._head_due += _HEAD_ONE_IN * self._head_cost << halvings
+            self._spent += self._head_cost
         if self._first_bytes <= 0 and not self._first_heads:
             self._due = min(self._whole_due, self._head_due)
         return depth_bytes
@@ -152,13 +154,13 @@ class _SampledFile:
         self._sampler.see(key, offset, view)
         if offset < self._depth_bytes:
             self._keep(offset, view[: self._depth_bytes - offset])
-            self._count(key, len(view))
+        self._count(key, len(view))
 
     def see_pages(self, key: str, offset: int, pages: memoryview, step_bytes: int) -> None:
         self._sampler.see_pages(key, offset, pages, step_bytes)
-        for page, at in enumerate(range(offset, self._depth_bytes, step_bytes)):
+        for page, at in enumerate(range(offset, min(self._depth_bytes, _HEAD_BYTES), step_bytes)):
             self._keep(at, pages[page * ALIGNMENT :][:ALIGNMENT])
-            self._count(key, step_bytes)
+        self._count(key, len(pages) // ALIGNMENT * step_bytes)
 
     def _keep(self, offset: int, view: memoryview) -> None:
         """The middle word of each page, or of a short read a few words."""
