@@ -27,9 +27,10 @@ _PAGE_BYTES = 4 * KIB
 _PROBE_STEP_BYTES = 128 * KIB
 _SHORTEST_RUN_BYTES = 32
 _REQUEST_COST_BYTES = 64 * KIB  # What a request costs besides its bytes.
-_HEAD_BYTES = MIB  # Formats generate this much at once.
+_HEAD_BYTES = 512 * KIB
+_HEAD_COST_BYTES = MIB  # Formats generate this much at once.
 _FIRST_HEADS = 256
-_WHOLE_ONE_IN, _HEAD_ONE_IN = 512, 256  # Of the cost of all reads.
+_WHOLE_ONE_IN, _HEAD_ONE_IN = 1024, 512  # Of the cost of all reads.
 _HALVING_BYTES = GIB  # The share halves after each, which bounds the memory and the final wait.
 _MOST_SUSPECTS, _MOST_RUNS = 2048, 64
 _ANY_DEPTH = 1 << 62
@@ -56,13 +57,13 @@ class ByteSampler:
         """For each file, the offsets and lengths of the runs of zeros that probes hit."""
         self._file_bytes, self._slowness = file_bytes, slowness
         self.file_cost = slowness * file_bytes + FILE_COST_BYTES
-        self._takes_heads = has_cheap_heads and file_bytes > _HEAD_BYTES
+        self._takes_heads = has_cheap_heads and file_bytes > _HEAD_COST_BYTES
         self._lock = threading.Lock()
         self._unfinished: dict[str, _SampledFile] = {}
         self._first_bytes, self._first_heads = FIRST_BYTES, _FIRST_HEADS * self._takes_heads
         self._read_cost = self._spent = self._due = 0
         self._whole_due = _WHOLE_ONE_IN * self.file_cost
-        self._head_cost = slowness * _HEAD_BYTES
+        self._head_cost = slowness * _HEAD_COST_BYTES
         self._head_due = _HEAD_ONE_IN * self._head_cost if self._takes_heads else _ANY_DEPTH
 
     def witness(self, key: str) -> Witness:
@@ -79,6 +80,8 @@ class ByteSampler:
     def see(self, key: str, offset: int, view: memoryview) -> None:
         size = len(view)
         self._read_cost += size + _REQUEST_COST_BYTES
+        if 0 < size <= _PROBE_STEP_BYTES and view[size >> 1]:  # A fast path for small files.
+            return
         at = size // 2 % _PROBE_STEP_BYTES
         while at < size:
             if not view[at]:

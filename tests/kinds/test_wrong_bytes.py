@@ -201,8 +201,8 @@ def test_later_files_are_sampled_at_a_bounded_cost():
         sampler.witness(key).see(key, 0, view)
     first = byte_samples.FIRST_BYTES // sampler.file_cost
     assert all(str(number) in sampler.words for number in range(first))
-    assert 50 < len(sampler.words) - first < 200
-    assert max(map(int, sampler.words)) > 98_000
+    assert 25 < len(sampler.words) - first < 100
+    assert max(map(int, sampler.words)) > 95_000
 
 
 def test_the_check_adds_no_read(tmp_path, monkeypatch):
