@@ -13,7 +13,7 @@ from raydlio.config.workload import Workload
 from raydlio.dataset.files import share_dataset
 from raydlio.dataset.own.inspection import inspect_on
 from raydlio.dataset.own.read_only import data_read
-from raydlio.errors import ConfigError, UsageError
+from raydlio.errors import ConfigError, UsageError, WrongBytesError
 from raydlio.kinds.training.diagnosis.bottleneck import INCOMPLETE
 from raydlio.kinds.training.driver import Training
 from raydlio.kinds.training.epochs import figures_of, run_steps
@@ -132,6 +132,8 @@ class LoaderTraining(Job[Result]):
             own.measure(group)
             own.follow_up(group)
             self._own = own, group.step_rows
+        except WrongBytesError:
+            raise
         except UsageError as error:
             cause = error.message.splitlines()[0]
             text = f"raydlio's own readers could not read the data: {cause}."
