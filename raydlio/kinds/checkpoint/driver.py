@@ -115,6 +115,7 @@ class Checkpointing(Job[CheckpointResult]):
             self._requests[operation] = group.all(tasks.requests_of, operation)
 
     def follow_up(self, group: RankGroup) -> None:
+        self._folder.check_saves(group)
         if not self._probes or self.location == NULL:
             return
         for place, (operation, case) in enumerate(self._cases(group)):

@@ -14,6 +14,7 @@ from raydlio.config.locations import NULL, is_object_location, normalize_locatio
 from raydlio.dataset.own.read_only import no_advice_to_write
 from raydlio.errors import DatasetError, UsageError
 from raydlio.kinds.model_load import presets
+from raydlio.kinds.model_load.originals import originals_of
 from raydlio.kinds.model_load.plan import (
     ModelLoadPlan,
     headers_of,
@@ -37,6 +38,7 @@ from raydlio.runner.job import Claim, Job
 from raydlio.runner.probe import Checks, at_ranges
 from raydlio.runner.storage import hosts_apart, require_room
 from raydlio.runner.transfers import deeper_by, transfer_case
+from raydlio.runner.wrong_bytes import require_right_bytes, sample_bytes
 from raydlio.storage.mounts import WHERE_DIRECT_IS_UNCACHED
 from raydlio.storage.registry import storage_class
 from raydlio.units import MIB, counted, format_bytes, format_rate, format_seconds
@@ -95,7 +97,7 @@ class ModelLoad(Job[ModelLoadResult]):
         location, plan = self.location, self.plan
         if self._shards:
             self._generate(group)
-        self.workspace.share(group, location, ModelRecipe, [FILE_LIST])
+        records = self.workspace.share(group, location, ModelRecipe, [FILE_LIST])
         with no_advice_to_write(instead="Check --model-dir, and that every host can read it."):
             found = self._files = group.first(find_model, location, stage="checking the model")
         if apart := hosts_apart(group, location, [found[0].key, found[-1].key]):
@@ -103,6 +105,8 @@ class ModelLoad(Job[ModelLoadResult]):
                 f"{apart[0]} and {group.host_of(0)} do not see the same model in {location}",
                 "Mount the same storage at that path on every host.",
             )
+        self._originals = originals_of(location, self._shards, records, found)
+        sample_bytes(group, self._originals)
         size = plan.tensor_parallel
         self._ranges = [
             ranges_of(found, plan.strategy, place, size, plan.request_bytes)
@@ -128,6 +132,7 @@ class ModelLoad(Job[ModelLoadResult]):
         for replicas in smaller_counts(self.plan.replicas) if self._settings.scaling else ():
             self._evict(group)
             self._round(group, replicas)
+        require_right_bytes(group, self._originals)
         if self._settings.probe:
             aim = at_ranges(self.location, self.plan.direct, self._ranges_of)
             self._probe = self._checks.probe(group, self._case(group), aim)
