@@ -20,13 +20,18 @@ _LATENCY_S = {
     "model-load": (0.04, 0.06, 0.09),
 }
 _METADATA_S = {
-    "training": (0.16, 0.2, 0.3),
+    "training": (0.08, 0.09, 0.11),
     "kvcache": (0.05, 0.06, 0.07),
     "checkpoint": (0.08, 0.11, 0.15),
     "model-load": (0.25, 0.35, 0.5),
 }
-_S3_METADATA_S = _METADATA_S | {"kvcache": (0.1, 0.13, 0.16), "model-load": (0.04, 0.06, 0.09)}
-"""A mount asks several times for each new chunk, and a model's every slice is a request."""
+"""On a mount, a file costs at least a look-up and an open, and a folder's look-ups take turns."""
+_S3_METADATA_S = {
+    "training": (0.16, 0.2, 0.3),
+    "kvcache": (0.1, 0.13, 0.16),
+    "checkpoint": (0.08, 0.11, 0.15),
+    "model-load": (0.04, 0.06, 0.09),
+}
 _TAIL_EVERY = {"training": 17, "kvcache": 7, "checkpoint": 7, "model-load": 13}
 _TAIL_S = {True: (0.7, 0.9, 1.2), False: (0.25, 0.35, 0.5)}
 """By whether there is a bar. Training reads 160 to 320 ms ahead, and an outage takes 2 s."""
@@ -96,9 +101,10 @@ def slowness(scenario):
     """About how many times as long as it should a step of training takes."""
     behaviour, allowed_s = planted(scenario), loads.READERS * loads.STEP_S
     rate = loads.BYTES_PER_S["training"]
+    look_ups = 4 if scenario.storage == "fuse" else 1
     return max(
         2.5 if behaviour.tail_every else 1,
-        (behaviour.latency_s + behaviour.metadata_s) / allowed_s,
+        (behaviour.latency_s + look_ups * behaviour.metadata_s) / allowed_s,
         rate / (behaviour.bytes_per_s or rate),
         loads.ACCELERATOR_BYTES_PER_S / (behaviour.slow_host_bytes_per_s or rate),
     )
