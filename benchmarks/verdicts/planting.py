@@ -93,8 +93,13 @@ def planted(scenario, slow_host_pid=1):
 
 
 def better_side(scenario):
-    """Of a comparison."""
-    return planted(replace(scenario, strength=0)) if scenario.against_mild else healthy(scenario)
+    """Of a comparison. It is nowhere slower than the other, so it has a cap only if that has."""
+    if scenario.against_mild:
+        return planted(replace(scenario, strength=0))
+    worse = planted(scenario)
+    if scenario.has_bar or worse.bytes_per_s:
+        return healthy(scenario)
+    return Behaviour(latency_s=min(worse.latency_s, _HEALTHY_LATENCY_S))
 
 
 def slowness(scenario):

@@ -104,6 +104,10 @@ class Case:
         return sum(host.bytes for host in self.hosts) / self.elapsed_s if self.elapsed_s else 0.0
 
     @property
+    def mean_in_flight(self) -> float:
+        return self.histogram.total_s / (self.elapsed_s * self.ranks) if self.elapsed_s else 0.0
+
+    @property
     def open_share(self) -> float:
         total_s = self.histogram.total_s
         return max(self.lookup_share, self.opens.total_s / total_s if total_s else 0.0)

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from raydlio.analysis.contrast import fell
 from raydlio.analysis.pairing import Pairing, pair
 from raydlio.analysis.ratios import Ratio
 from raydlio.errors import UsageError
@@ -18,7 +19,6 @@ from raydlio.results.figures import (
     THROUGHPUT,
     Figure,
     Quantity,
-    quantity_of,
 )
 from raydlio.results.summary import Summary
 from raydlio.results.view import View
@@ -111,7 +111,7 @@ def compare_results(views: Sequence[View], tolerance_percent: float) -> Comparis
         or any(each in ("worse", "mixed") for p in pairings for each in p.standings)
         or any(lacking(p.summaries[0], each) for p in pairings for each in p.summaries),
         may_have_regressed=any(
-            _fell(ratio, tolerance_percent) for pairing in pairings for ratio in pairing.contrasts
+            fell(ratio, tolerance_percent) for pairing in pairings for ratio in pairing.contrasts
         ),
         figures=tuple(
             _change(f"{pairing.name}." * several, pairing, ratio)
@@ -130,15 +130,6 @@ def compare_results(views: Sequence[View], tolerance_percent: float) -> Comparis
         systems=tuple(map(_side, views)),
         workloads=tuple(pairings),
     )
-
-
-def _fell(ratio: Ratio, tolerance_percent: float) -> bool:
-    quantity = quantity_of(ratio.figure)
-    if quantity.is_secondary or ratio.finding not in ("worse", "inconclusive"):
-        return False
-    return (ratio.change_percent or 0) * (
-        -1 if quantity.better == "higher" else 1
-    ) > tolerance_percent
 
 
 def is_pair(views: Sequence[View]) -> bool:

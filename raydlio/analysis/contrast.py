@@ -51,14 +51,6 @@ def compare(a: Summary, b: Summary, tolerance_percent: float) -> Contrast:
         unjudged = (replace(each, finding="not_judged", runs_to_settle=None) for each in ratios)
         return Contrast(standing="not_comparable", ratios=tuple(unjudged), load=requests)
     ratios = [_unless(each, _objection(each, a, b, load, tolerance_percent)) for each in ratios]
-    # A side that does less of the work has an easier time with what it does.
-    main = {each.finding for each in ratios if not _quantity(each).is_secondary}
-    ratios = [
-        _unless(each, "the side that is ahead in this is behind in the work done")
-        if _quantity(each).is_secondary and {"better", "worse"} - main == {each.finding}
-        else each
-        for each in ratios
-    ]
     return Contrast(
         standing=_standing(ratios, a, b, tolerance_percent), ratios=tuple(ratios), load=load
     )
@@ -98,11 +90,29 @@ def _objection(
         return ""
     if own & {"outage", "slowdown"}:
         return "the side that is ahead had an outage or a slowdown"
+    # A side that does less of the work has an easier time with what it does.
+    if _is_behind(winner, loser, tolerance_percent):
+        return "the side that is ahead in this may be behind in the work done"
     if load:
         return "the loads differ"
     if not quantity.step and not _is_quicker(winner, loser):
         return "the reads took about as long"
     return ""
+
+
+def _is_behind(one: Summary, other: Summary, tolerance_percent: float) -> bool:
+    """In any main figure, by more than the tolerance, if perhaps only by chance."""
+    pairs = ((other.score(score.key), score) for score in one.scores)
+    return any(fell(ratio_of(a, b, tolerance_percent), tolerance_percent) for a, b in pairs if a)
+
+
+def fell(ratio: Ratio, tolerance_percent: float) -> bool:
+    """Whether B is behind in a main figure by more than the tolerance, whatever the noise."""
+    quantity = _quantity(ratio)
+    if quantity.is_secondary or ratio.finding not in ("worse", "inconclusive"):
+        return False
+    sign = -1 if quantity.better == "higher" else 1
+    return sign * (ratio.change_percent or 0) > tolerance_percent
 
 
 def _may_be_the_clients(

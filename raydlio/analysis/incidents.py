@@ -26,6 +26,7 @@ _MOST_OUTAGES = 1000
 _MOST_SLOWDOWNS = 10  # Of each phase.
 _FALL = 2.0
 _SLOWER_REQUESTS = 1.5
+_SMALLER_REQUESTS = 3  # A job that reads headers for a while gets fewer bytes from any storage.
 _WAITING_SHARE = 0.8
 _FEWEST_REQUESTS = 8
 _LEAST_USUAL_S = 1.0
@@ -103,13 +104,13 @@ def _is_unusual(stops: Sequence[Stop], intervals: Floats, width_s: float) -> boo
         return False
     usual_s = other_s / other_requests
     first, last = int(longest.start_s / width_s), int(longest.end_s / width_s)
-    reach = math.ceil(2 * duration_s / width_s)
-    for nearby in (intervals[max(0, first - reach) : first], intervals[last + 1 :][:reach]):
-        _, requests, waited_s = nearby.sum(axis=0)  # The pace may have changed during the run.
-        usual_s = max(usual_s, waited_s / requests if requests > longest.requests else 0.0)
-    if longest.bytes:
-        each_bytes = longest.bytes / longest.requests
+    reach, each_bytes = math.ceil(duration_s / width_s), longest.bytes / longest.requests
+    if each_bytes:
         usual_s = max(usual_s, each_bytes * other_s / other_bytes if other_bytes > 0 else math.inf)
+    for nearby in (intervals[max(0, first - reach) : first], intervals[last + 1 :][:reach]):
+        size, requests, waited_s = nearby.sum(axis=0)  # The pace may have changed during the run.
+        if requests > longest.requests and size:
+            usual_s = max(usual_s, waited_s / requests, waited_s * min(1, each_bytes / size))
     return bool(duration_s >= _TIMES_A_REQUEST * usual_s)
 
 
@@ -205,6 +206,7 @@ def _slowest_stretch(intervals: Floats, width_s: float) -> slice | None:
             (size > 0)
             & (usual >= _FALL * rate)
             & (waited_s / size >= _SLOWER_REQUESTS * (all_waited_s - waited_s) / other_size)
+            & (size / requests >= other_size / (all_requests - requests) / _SMALLER_REQUESTS)
             & (waiting_s >= _WAITING_SHARE * length_s)
             & (length_s >= 3 * waited_s / requests)
             & (np.minimum(requests, all_requests - requests) >= _FEWEST_REQUESTS)
@@ -224,9 +226,10 @@ def _slowest_stretch(intervals: Floats, width_s: float) -> slice | None:
 
 def _is_steady(intervals: Floats, width_s: float, usual_bytes_per_s: float) -> bool:
     """A few slow requests among quick ones halve the rate too, but in fits and starts."""
-    request_s = intervals[:, _WAITED].sum() / intervals[:, _REQUESTS].sum()
-    count = math.ceil(request_s / width_s)
-    rates = np.convolve(intervals[:, _BYTES], np.ones(count), "valid") / (count * width_s)
+    size, requests, waited_s = intervals.T
+    request_s = (size / requests.clip(1)).max() * waited_s.sum() / size.sum()  # Of the largest.
+    count = min(len(intervals), math.ceil(request_s / width_s))
+    rates = np.convolve(size, np.ones(count), "valid") / (count * width_s)
     return bool(np.mean(rates < 0.7 * usual_bytes_per_s) >= 0.85 and np.mean(rates > 0) >= 0.7)
 
 

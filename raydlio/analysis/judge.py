@@ -19,7 +19,6 @@ from raydlio.units import counted, format_seconds
 INCOMPLETE = Diagnosis("unknown", (), "The run did not complete.")
 SLOW_FACTOR = 1.5
 """Ranks that share one saturated storage see nearly equal latencies."""
-SLOW_MEDIAN = 1.25
 HELD_UP_PERCENT = 70
 """The share of the idle time that slow hosts must have caused."""
 _LEAST_S = 0.5  # Less is noise, and not worth adding requests to the storage's own logs.
@@ -170,7 +169,7 @@ def _straggler(case: Case) -> Diagnosis | None:
     ]
     if case.requests_are_alike:  # A tail may fall on one host by chance, but leaves its median.
         usual_s = median_low(host.histogram.median_s() for host in known)
-        slow = [host for host in slow if host.histogram.median_s() > SLOW_MEDIAN * usual_s]
+        slow = [host for host in slow if host.histogram.median_s() > SLOW_FACTOR * usual_s]
     share = sum(host.held_up_percent or 0 for host in slow)
     if not slow or (goes_in_step and share < HELD_UP_PERCENT):
         return None

@@ -53,11 +53,14 @@ def storage_limit(case: Case) -> Diagnosis:
     was_slow_too = (
         own.bytes_per_s < probing.AMPLE * needed if needed else got >= _NEAR * own.bytes_per_s
     )
-    if not was_slow_too and crowded(case.cpu):
+    fills_its_depth = case.mean_in_flight >= case.depth.in_flight / 2
+    if not was_slow_too and crowded(case.cpu) and (needed or fills_its_depth):
         fact = "The probe does less work for each byte than the job, and was faster."
         return _with_facts(client_cpu(fact, case.cpu), facts)
     gains = best >= probing.HELPFUL_GAIN * own.bytes_per_s or not is_level
-    if (was_slow_too and (gains or needed)) or (gains and _took_as_long(case, probe)):
+    if (was_slow_too and (gains or needed)) or (
+        (gains or not (needed or fills_its_depth)) and _took_as_long(case, probe)
+    ):
         return _latency(case, probe, facts)
     summary = f"The ranks waited for {case.requests}, yet just afterwards the storage was faster."
     step = "Look for other users of the storage, and for dips in the charts of `raydlio report`."
@@ -199,8 +202,8 @@ def _outliers(case: Case, tail: Tail, facts: Facts) -> Diagnosis:
 def _took_as_long(case: Case, probe: Probe) -> bool:
     """Whether the run's requests were no slower than the probe's, and it waited for them."""
     latency, own = case.histogram.latency(), probing.own_point(case, probe)
-    in_flight = case.histogram.total_s / (case.elapsed_s * case.ranks)
-    return bool(latency and in_flight >= 0.5 and latency.p50_s < _COLD_FACTOR * (own.median_s or 0))
+    waited = case.mean_in_flight >= 0.5 or not case.needed_bytes_per_s
+    return bool(latency and waited and latency.p50_s < _COLD_FACTOR * (own.median_s or 0))
 
 
 def _cold_reads(case: Case, probe: Probe, facts: Facts) -> Diagnosis | None:

@@ -15,8 +15,6 @@ from raydlio.storage.base import Lane, join_key
 WAITING_FOR_DATA = "waiting for data"
 COMPUTING = "computing"
 AT_BARRIER = "at the barrier"
-SAVING = "checkpoint save"
-"""The phase of the side lanes."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,6 +61,8 @@ class Activity:
     def begin(self, phase: str, epoch: int = 0, lanes: Sequence[Lane] = (), root: str = "") -> None:
         self.phase, self.epoch, self.step, self.state = phase, epoch, 0, ""
         self.lanes, self.root = lanes, root
+        self.writers: Sequence[Lane] = ()
+        """Those of the lanes that write while the others read. Their pace is judged apart."""
         self.done = 0
         self.compute_s = self.steps_s = 0.0
         self.rest_until = self._sleep_until = 0.0

@@ -12,7 +12,7 @@ from time import perf_counter, process_time, sleep
 from typing import NamedTuple
 
 from raydlio.metrics.operations import INTERVAL_S, Failures, Recorded, Row, Stop
-from raydlio.rank.activity import SAVING, WAITING_FOR_DATA, Activity
+from raydlio.rank.activity import WAITING_FOR_DATA, Activity
 from raydlio.storage.base import Lane
 
 _LEAST_STOP_S = 1.0
@@ -93,7 +93,7 @@ class OperationRecorder:
         self._recorded, self._read_s, self.is_on = Recorded(), 0.0, True
         self._phases_begun = activity.phases_begun
         self._own: Follower | None = None
-        self._side = Follower(rank, SAVING, 0.0)
+        self._side = Follower(rank, "writing", 0.0)
         work = (weakref.ref(self), self._origin)
         threading.Thread(target=_follow, args=work, name="operations", daemon=True).start()
 
@@ -135,7 +135,7 @@ class OperationRecorder:
                     self._own.end((last_s + at_s) / 2, recorded)
                 self._phases_begun = activity.phases_begun
                 self._own = Follower(self._rank, activity.phase, last_s)
-            side_lanes = [lane for _, lane in activity.side_lanes]
+            side_lanes = [*activity.writers, *(lane for _, lane in activity.side_lanes)]
             for follower, counts in (
                 (self._own, self._own_counts(now)),
                 (self._side, Counts.of(side_lanes, now)),
@@ -150,7 +150,8 @@ class OperationRecorder:
     def _own_counts(self, now: float) -> Counts:
         activity = self._activity
         if activity.lanes:
-            return Counts.of(activity.lanes, now)
+            writers = set(activity.writers)
+            return Counts.of([lane for lane in activity.lanes if lane not in writers], now)
         # A user's loader shows only its batches. The first also waits for its workers to start.
         waits = activity.state == WAITING_FOR_DATA and activity.step > 1
         return Counts(requests=activity.step, waiting=int(waits), oldest=now - INTERVAL_S / 2)

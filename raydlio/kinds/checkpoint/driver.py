@@ -118,12 +118,14 @@ class Checkpointing(Job[CheckpointResult]):
         self._folder.check_saves(group)
         if not self._probes or self.location == NULL:
             return
-        for place, (operation, case) in enumerate(self._cases(group)):
+        is_open = True
+        for operation, case in self._cases(group):
             aim = at_writes(self.location, checkpoint_name(1, 1), self._direct_writes)
             if operation == "load":
                 aim = at_ranges(self.location, self._direct, self._ranges_of)
-            if not place or case.elapsed_s >= _WORTH_A_PROBE_S:
-                self._probed[operation] = self._checks.probe(group, case, aim)
+            if is_open or case.elapsed_s >= _WORTH_A_PROBE_S:
+                probe = self._probed[operation] = self._checks.probe(group, case, aim)
+                is_open = judge(replace(case, probe=probe)).bottleneck == "unknown"
 
     def result(self, group: RankGroup | None, common: Common) -> CheckpointResult:
         completed, plan = common["status"] == "completed", self.plan
@@ -227,20 +229,19 @@ class Checkpointing(Job[CheckpointResult]):
         return Depth(*deeper, Advice.params(keys))
 
     def _diagnosis(self, group: RankGroup) -> Diagnosis:
-        """Of the saves or of the loads, whichever took longer. The other's is in the evidence."""
+        """Of the saves or of the loads, whichever took longer, unless only the other shows a cause."""
         if self.location == NULL:
             return Diagnosis("client_cpu", (), "null:// measures the clients.", "Use real storage.")
-        (operation, case), *others = self._cases(group)
-        found = judge(case)
-        facts = [
-            f"{_DOING[other]}: {second.summary}"
-            for other, each in others
-            if (second := judge(replace(each, incidents=Incidents()))).bottleneck != "unknown"
-        ]
-        summary = f"{_DOING[operation]}: {found.summary}"
-        if incident_cause(case):  # It may have befallen either.
+        cases = self._cases(group)
+        if found := incident_cause(cases[0][1]):  # It may have befallen either.
             return found
-        return replace(found, summary=summary, evidence=(*found.evidence, *facts))
+        judged = [(_DOING[op], judge(replace(case, incidents=Incidents()))) for op, case in cases]
+        first, *others = sorted(
+            (replace(each, summary=f"{doing}: {each.summary}") for doing, each in judged),
+            key=lambda each: each.bottleneck == "unknown",
+        )
+        facts = (each.summary for each in others if each.bottleneck != "unknown")
+        return replace(first, evidence=(*first.evidence, *facts))
 
     def _warnings(self) -> Iterator[ResultWarning]:
         yield from warnings.of_plan(self.plan)

@@ -20,7 +20,6 @@ from raydlio.kinds.checkpoint.saver import FinishedSaves as FinishedSaves
 from raydlio.kinds.checkpoint.saver import Saver
 from raydlio.metrics.reads import ReadCounters, ReadLog
 from raydlio.metrics.transfers import Operation, RankTransfer
-from raydlio.rank.activity import SAVING
 from raydlio.rank.bulk_reading import timed_load
 from raydlio.rank.context import RankContext
 from raydlio.rank.pool import for_each
@@ -39,7 +38,7 @@ def save(context: RankContext, number: int, after_s: float) -> FinishedSaves:
     """One checkpoint of a run without training."""
     saver: Saver = context.state[Saver]
     saver.lane.reset()
-    _begin(context, SAVING, number, [saver.lane], after_s)
+    _begin(context, "checkpoint save", number, [saver.lane], after_s)
     _save_and_wait(context, 1, number)
     return saver.take_finished()
 

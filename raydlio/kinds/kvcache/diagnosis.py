@@ -53,7 +53,10 @@ def case_of(
         spans = [(at := r.start_s + r.queue_s, at + r.lookup_s + r.read_s) for r in rows]
     lookup_s = stages["lookup_s"] / (1 if plan.direct else _LOOKUPS_OF_AN_OBJECT)
     depth = Depth(plan.write_concurrency if is_write else plan.concurrency, plan.request_bytes)
-    can_deepen = depth.in_flight == plan.concurrency
+    # More lanes than a request has chunks to read would stay idle.
+    loads = sum(row.hit_tokens > row.memory_tokens for r in records for row in r.requests)
+    has_more = is_write or figures.bytes_read > loads * plan.concurrency * plan.chunk_bytes
+    can_deepen = depth.in_flight == plan.concurrency and has_more
     record = group.operations
     full = [host for host in record.cpu if host.ranks_cores >= BUSY_SHARE * host.cpus]
     return Case(

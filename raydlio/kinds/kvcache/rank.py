@@ -80,6 +80,7 @@ def serve(
         store = ChunkStore(storage, plan, workers, (reads, writes))
         server = _Server(context, plan, workers, store)
         context.activity.begin("serving", 0, workers.lanes, folder)
+        context.activity.writers = store.writer_lanes
         meter, retries = StorageMeter(storage), storage.retries
         context.meet()
         origin, cpu_s = perf_counter(), time.process_time()

@@ -55,6 +55,7 @@ class ChunkStore:
         self._finders = workers.pool("look-up", plan.concurrency)
         self._readers = workers.pool("reader", plan.concurrency, plan.request_bytes)
         self._writers = workers.pool("writer", writers, plan.request_bytes)
+        self.writer_lanes = workers.lanes[-writers:]
         self._changed = threading.Condition()
         self._own: OrderedDict[int, None] = OrderedDict()  # Least recently used first.
         self._pending: set[int] = set()

@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from raydlio.analysis.case import HostRequests
-from raydlio.analysis.judge import SLOW_FACTOR, SLOW_MEDIAN
+from raydlio.analysis.judge import SLOW_FACTOR
 from raydlio.config.host_plan import HostPlan
 from raydlio.kinds.training.diagnosis.evidence import (
     Evidence,
@@ -202,7 +202,7 @@ class RunTotals:
         median_s = median_low(typical_s.values() or [0.0])
         slow = [rank for rank, seconds in typical_s.items() if seconds > SLOW_FACTOR * median_s]
         usual_s = median_low(self._median_s.values() or [0.0])
-        if not (slow := [rank for rank in slow if self._median_s[rank] > SLOW_MEDIAN * usual_s]):
+        if not (slow := [rank for rank in slow if self._median_s[rank] > SLOW_FACTOR * usual_s]):
             return None
         worst = max(slow, key=lambda rank: idle.held_up_percent[rank])
         return SlowRank(
