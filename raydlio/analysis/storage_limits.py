@@ -194,7 +194,8 @@ def _tail(case: Case) -> Tail | None:
 def _outliers(case: Case, tail: Tail, facts: Facts) -> Diagnosis:
     summary = f"Most {case.requests} are fast enough, but a few slow outliers hold the run back."
     step, advice = tail.next_step, tail.advice
-    if not advice and (advice := _deeper(case, case.probe)):
+    has_work_queued = case.mean_in_flight >= 0.75 * case.depth.in_flight
+    if not advice and has_work_queued and (advice := _deeper(case, case.probe)):
         step = f"Let others go on meanwhile, with {advice.flags}. {step}"
     return _advised("storage_latency", (tail.fact, *facts), summary, step, advice)
 

@@ -15,6 +15,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 INTERVAL_S = 0.25
+BYTES, REQUESTS, WAITED, SERVED = range(4)
+"""The places of a row's counts in a series."""
 _MOST_INTERVALS = 1024
 _MOST_STOPS = 10_000
 _MOST_MESSAGES = 3
@@ -30,6 +32,8 @@ class Row(NamedTuple):
     """Those that were answered."""
     waited_s: float
     """Summed over the requests, those still under way too."""
+    served_s: float = 0.0
+    """The whole time of those that were answered."""
 
 
 class Stop(NamedTuple):
@@ -77,6 +81,15 @@ class Recorded:
     failures: Failures = field(default_factory=Failures)
 
 
+class Round(NamedTuple):
+    """One of several equal pieces of work by all ranks, such as a checkpoint's save."""
+
+    phase: str
+    start_s: float
+    end_s: float
+    bytes: int
+
+
 class HostCpu(NamedTuple):
     """How a host's CPUs were used during the timing, in cores."""
 
@@ -95,9 +108,11 @@ class OperationRecord:
         self.hosts = list(dict.fromkeys(host_of_rank))
         self.interval_s = INTERVAL_S
         self.series: dict[str, NDArray[np.float64]] = {}
-        """By phase, an array by host and interval of the bytes, requests and seconds waited."""
+        """By phase, an array by host and interval of the last four fields of the rows."""
         self.failures: dict[str, Failures] = {}
         """By host."""
+        self.rounds: list[Round] = []
+        """A kind adds these, if it has any."""
         self.cpu: Sequence[HostCpu] = ()
         self._places = {name: place for place, name in enumerate(self.hosts)}
         self._stops: list[Stop] = []
@@ -117,7 +132,7 @@ class OperationRecord:
             while at_s >= _MOST_INTERVALS * self.interval_s:
                 self._halve()
             if phase not in self.series:
-                self.series[phase] = np.zeros((len(self.hosts), _MOST_INTERVALS, 3))
+                self.series[phase] = np.zeros((len(self.hosts), _MOST_INTERVALS, 4))
             self.series[phase][self._places[host], int(at_s / self.interval_s)] += counts
         self._ongoing[rank] = recorded.ongoing
         self._stops += recorded.stops

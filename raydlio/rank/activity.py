@@ -6,7 +6,8 @@ import sys
 import threading
 import traceback
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from time import perf_counter
 
@@ -53,22 +54,24 @@ class Heartbeat:
 
 class Activity:
     def __init__(self) -> None:
-        self.ticks = self.phases_begun = 0
+        self.ticks = 0
+        self.changing_phase: Callable[[], AbstractContextManager[None]] = nullcontext
         self.side_lanes: Sequence[tuple[str, Lane]] = ()
         """Lanes of background work, such as a checkpoint, each with its storage's root."""
         self.begin("start-up")
 
     def begin(self, phase: str, epoch: int = 0, lanes: Sequence[Lane] = (), root: str = "") -> None:
-        self.phase, self.epoch, self.step, self.state = phase, epoch, 0, ""
-        self.lanes, self.root = lanes, root
-        self.writers: Sequence[Lane] = ()
-        """Those of the lanes that write while the others read. Their pace is judged apart."""
+        """Lanes that the last phase used too are to be reset after this, not before."""
+        with self.changing_phase():
+            self.phase, self.epoch, self.step, self.state = phase, epoch, 0, ""
+            self.lanes, self.root = lanes, root
+            self.writers: Sequence[Lane] = ()
+            """Those of the lanes that write while the others read. Their pace is judged apart."""
         self.done = 0
         self.compute_s = self.steps_s = 0.0
         self.rest_until = self._sleep_until = 0.0
         self.failed_key = ""
         self.ticks += 1
-        self.phases_begun += 1
 
     def rest(self, seconds: float) -> None:
         """Allow this long for work that shows no progress. The user is told if it drags on."""

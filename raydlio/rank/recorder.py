@@ -5,9 +5,10 @@ So any kind whose tasks show their lanes to the watchdog has its outages and slo
 
 from __future__ import annotations
 
+import contextlib
 import threading
 import weakref
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from time import perf_counter, process_time, sleep
 from typing import NamedTuple
 
@@ -28,39 +29,44 @@ class Counts(NamedTuple):
     oldest: float = 0.0
     """When the oldest of the waiting requests began."""
     unsynced_bytes: int = 0
+    served_s: float = 0.0
 
     @classmethod
     def of(cls, lanes: Sequence[Lane], now: float) -> Counts:
         size_bytes = requests = unsynced_bytes = 0
-        waited_s, began = 0.0, []
+        served_s, began = 0.0, []
         for lane in lanes:
             size_bytes += lane.bytes_read
             requests += lane.requests
-            waited_s += lane.busy_s
+            served_s += lane.busy_s
             if since := lane.busy_since:
                 began.append(min(now, lane.opened_at or since))
                 unsynced_bytes += lane.unsynced_bytes
-        waited_s += len(began) * now - sum(began)
+        waited_s = served_s + len(began) * now - sum(began)
         oldest = min(began, default=now)
-        return cls(size_bytes, requests, waited_s, len(began), oldest, unsynced_bytes)
+        return cls(size_bytes, requests, waited_s, len(began), oldest, unsynced_bytes, served_s)
+
+
+_NOTHING = Counts()
 
 
 class Follower:
     """Turns readings of one phase's counts into rows and stops. It has no clock of its own."""
 
-    def __init__(self, rank: int, phase: str, at_s: float) -> None:
+    def __init__(self, rank: int, phase: str, at_s: float, counts: Counts = _NOTHING) -> None:
         self._rank, self._phase = rank, phase
-        self._last, self._last_s, self._answered_s = Counts(), at_s, at_s
+        self._last, self._last_s, self._answered_s = counts, at_s, at_s
         self.stop: Stop | None = None
         """The one under way, however short."""
 
     def read(self, counts: Counts, at_s: float, into: Recorded) -> None:
         """`counts.oldest` is on the same clock as `at_s`."""
-        last = self._last if counts.requests >= self._last.requests else Counts()
+        last = self._last if counts.requests >= self._last.requests else _NOTHING
         size_bytes, requests = counts.bytes - last.bytes, counts.requests - last.requests
         waited_s, middle_s = max(0.0, counts.waited_s - last.waited_s), (self._last_s + at_s) / 2
         if requests or waited_s:
-            into.rows.append(Row(self._phase, middle_s, size_bytes, requests, waited_s))
+            served_s = counts.served_s - last.served_s
+            into.rows.append(Row(self._phase, middle_s, size_bytes, requests, waited_s, served_s))
         if requests or not counts.waiting:
             self.end(middle_s, into, size_bytes)
             self._answered_s = middle_s
@@ -89,11 +95,11 @@ class OperationRecorder:
     def __init__(self, rank: int, activity: Activity) -> None:
         self._rank, self._activity = rank, activity
         self._origin, self._cpu_s = perf_counter(), process_time()
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
         self._recorded, self._read_s, self.is_on = Recorded(), 0.0, True
-        self._phases_begun = activity.phases_begun
         self._own: Follower | None = None
         self._side = Follower(rank, "writing", 0.0)
+        activity.changing_phase = self._changing_phase
         work = (weakref.ref(self), self._origin)
         threading.Thread(target=_follow, args=work, name="operations", daemon=True).start()
 
@@ -130,11 +136,6 @@ class OperationRecorder:
             if at_s - last_s >= _LEAST_STOP_S and activity.lanes:
                 paused = Stop(self._rank, "", last_s, at_s, 0, 0.0, 0, is_pause=True)
                 recorded.stops.append(paused)
-            if self._phases_begun != activity.phases_begun:
-                if self._own:
-                    self._own.end((last_s + at_s) / 2, recorded)
-                self._phases_begun = activity.phases_begun
-                self._own = Follower(self._rank, activity.phase, last_s)
             side_lanes = [*activity.writers, *(lane for _, lane in activity.side_lanes)]
             for follower, counts in (
                 (self._own, self._own_counts(now)),
@@ -146,6 +147,16 @@ class OperationRecorder:
                     )
             self._read_s = at_s
         return True
+
+    @contextlib.contextmanager
+    def _changing_phase(self) -> Iterator[None]:
+        """The last phase's lanes are read once more, so that none of its requests is lost."""
+        with self._lock:
+            if self.read() and self._own:
+                self._own.end(self._read_s, self._recorded)
+            yield
+            counts = self._own_counts(perf_counter())
+            self._own = Follower(self._rank, self._activity.phase, self._read_s, counts)
 
     def _own_counts(self, now: float) -> Counts:
         activity = self._activity

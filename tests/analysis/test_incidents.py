@@ -2,11 +2,12 @@
 
 import random
 from datetime import datetime
+from itertools import accumulate, pairwise
 
 import pytest
 
 from raydlio.analysis.incidents import find_incidents
-from raydlio.metrics.operations import OperationRecord, Recorded, Row, Stop
+from raydlio.metrics.operations import OperationRecord, Recorded, Round, Row, Stop
 from tests.support.made_up import NOON, Model, Request, record_of
 
 
@@ -101,3 +102,13 @@ def test_eight_hours_take_the_memory_of_four_minutes_and_keep_a_short_outage():
     assert record.series["train"].nbytes == before
     assert record.series["train"][0, :, 1].sum() == 1 + 10 * len(rows)
     assert [(o.start_s, o.duration_s) for o in find_incidents(record).outages] == [(9000, 3)]
+
+
+@pytest.mark.parametrize(
+    ("took_s", "listed"), [([3, 4, 3], []), ([1, 2.1, 3.3, 1, 1], [(1, 5.4)]), ([0.2, 1], [])]
+)
+def test_a_save_at_half_the_rate_of_the_others_is_a_slowdown(took_s, listed):
+    record, edges_s = OperationRecord(["h"], NOON), [0, *accumulate(took_s)]
+    record.rounds += [Round("save", *span, 10**7) for span in pairwise(edges_s)]
+    found = find_incidents(record).slowdowns
+    assert [(each.start_s, round(each.duration_s, 1)) for each in found] == listed

@@ -83,6 +83,7 @@ def record_of(requests, hosts=None):
                 float((np.minimum(end_s, at_s) - start_s).clip(0).sum()),
                 int(waiting.sum()),
                 float(start_s[waiting].min(initial=at_s)),
+                served_s=float((end_s - start_s)[done].sum()),
             )
             follower.read(counts, at_s, recorded)
         record.enter(rank, recorded)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
@@ -27,6 +28,7 @@ from raydlio.kinds.checkpoint.folder_tasks import flush
 from raydlio.kinds.checkpoint.plan import checkpoint_name, plan_checkpoint, plan_loading
 from raydlio.kinds.checkpoint.result import CheckpointResult
 from raydlio.kinds.checkpoint.rules import judge_checkpoint
+from raydlio.metrics.operations import Round
 from raydlio.metrics.probe import Probe
 from raydlio.metrics.progress import Progress
 from raydlio.metrics.reads import ReadCounters
@@ -118,14 +120,12 @@ class Checkpointing(Job[CheckpointResult]):
         self._folder.check_saves(group)
         if not self._probes or self.location == NULL:
             return
-        is_open = True
-        for operation, case in self._cases(group):
+        for place, (operation, case) in enumerate(self._cases(group)):
             aim = at_writes(self.location, checkpoint_name(1, 1), self._direct_writes)
             if operation == "load":
                 aim = at_ranges(self.location, self._direct, self._ranges_of)
-            if is_open or case.elapsed_s >= _WORTH_A_PROBE_S:
-                probe = self._probed[operation] = self._checks.probe(group, case, aim)
-                is_open = judge(replace(case, probe=probe)).bottleneck == "unknown"
+            if not place or case.elapsed_s >= _WORTH_A_PROBE_S:
+                self._probed[operation] = self._checks.probe(group, case, aim)
 
     def result(self, group: RankGroup | None, common: Common) -> CheckpointResult:
         completed, plan = common["status"] == "completed", self.plan
@@ -195,7 +195,9 @@ class Checkpointing(Job[CheckpointResult]):
 
     def _record(self, group: RankGroup, stage: Progress, parts: Sequence[RankTransfer]) -> None:
         self._records += parts
-        done = transfer(0, parts)
+        done, record = transfer(0, parts), group.operations
+        end_s, phase = time.time() - record.began_at, f"checkpoint {parts[0].operation}"
+        record.rounds.append(Round(phase, end_s - done.duration_s, end_s, done.bytes))
         group.observer.note(
             f"{stage.label}: {format_bytes(done.bytes)} in {format_seconds(done.duration_s)}, "
             f"{format_rate(done.bytes_per_s)}"
@@ -229,17 +231,14 @@ class Checkpointing(Job[CheckpointResult]):
         return Depth(*deeper, Advice.params(keys))
 
     def _diagnosis(self, group: RankGroup) -> Diagnosis:
-        """Of the saves or of the loads, whichever took longer, unless only the other shows a cause."""
+        """Of the saves or of the loads, whichever took longer. The other's is in the evidence."""
         if self.location == NULL:
             return Diagnosis("client_cpu", (), "null:// measures the clients.", "Use real storage.")
         cases = self._cases(group)
         if found := incident_cause(cases[0][1]):  # It may have befallen either.
             return found
         judged = [(_DOING[op], judge(replace(case, incidents=Incidents()))) for op, case in cases]
-        first, *others = sorted(
-            (replace(each, summary=f"{doing}: {each.summary}") for doing, each in judged),
-            key=lambda each: each.bottleneck == "unknown",
-        )
+        first, *others = (replace(d, summary=f"{doing}: {d.summary}") for doing, d in judged)
         facts = (each.summary for each in others if each.bottleneck != "unknown")
         return replace(first, evidence=(*first.evidence, *facts))
 

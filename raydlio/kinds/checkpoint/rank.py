@@ -37,8 +37,8 @@ def set_up_saves(
 def save(context: RankContext, number: int, after_s: float) -> FinishedSaves:
     """One checkpoint of a run without training."""
     saver: Saver = context.state[Saver]
-    saver.lane.reset()
     _begin(context, "checkpoint save", number, [saver.lane], after_s)
+    saver.lane.reset()
     _save_and_wait(context, 1, number)
     return saver.take_finished()
 

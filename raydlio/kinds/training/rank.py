@@ -117,7 +117,7 @@ def _begin_phase(
     reading = trainer.epoch.reading
     if len(trainer.lanes) != reading.reads_in_flight:
         trainer.lanes = [Lane(reading.request_bytes, i) for i in range(reading.reads_in_flight)]
+    context.activity.begin(phase, trainer.epoch.number, trainer.lanes, trainer.storage.root)
     for lane in trainer.lanes:
         lane.reset(reads.append if reads else None)
-    context.activity.begin(phase, trainer.epoch.number, trainer.lanes, trainer.storage.root)
     return trainer.lanes
