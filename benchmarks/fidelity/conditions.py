@@ -19,6 +19,7 @@ class Condition:
     cause: str
     cause_on_s3: str | None = None
     """Also right there."""
+    also_right: tuple[str, ...] = ()
     ranks: int = 1
 
     def behaviour(self, loader, sizes):
@@ -31,7 +32,8 @@ class Condition:
         return usual // 4 if is_slow else usual
 
     def causes(self, loader):
-        return [self.cause, *([self.cause_on_s3] if loader.on_s3 and self.cause_on_s3 else [])]
+        on_s3 = [self.cause_on_s3] if loader.on_s3 and self.cause_on_s3 else []
+        return [self.cause, *on_s3, *self.also_right]
 
 
 def _places(loader, sizes, every):
@@ -71,7 +73,8 @@ CONDITIONS = (
             "freezing_places": _places(loader, sizes, every=250),
             "freeze_s": 2.0,
         },
-        cause="storage_latency",
+        cause="storage_outage",
+        also_right=("storage_latency",),  # Two seconds is just the length from which it is one.
     ),
     Condition(
         name="cold-metadata",

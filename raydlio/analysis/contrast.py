@@ -57,12 +57,13 @@ def compare(a: Summary, b: Summary, tolerance_percent: float) -> Contrast:
 
 
 def _load_differences(a: Summary, b: Summary) -> tuple[str, ...]:
-    place = getattr(find_kind(a.kind), "place", None)
+    kind = find_kind(a.kind)
+    names = (getattr(kind, "place", None), *(kind.mere_names if kind else ()))
     return tuple(
         key
         for key, value in a.settings.items()
         if b.settings.get(key, value) != value
-        and key not in (*_NOT_LOAD, place)
+        and key not in (*_NOT_LOAD, *names)
         and not key.startswith(_NOT_LOAD_SECTIONS)
     )
 

@@ -67,33 +67,42 @@ def ratio_of(a: Score, b: Score, tolerance_percent: float) -> Ratio:
         finding = "within_noise"
     elif max(-low, high) <= negligible:
         finding, reason = "not_judged", f"they are within {quantity.show(quantity.step)}"
-    has_ratio, gap = a.mean > 0 and b.mean > 0, abs(_log(b.mean) - _log(a.mean))
+    one, other = _nearest(a), _nearest(b)
+    # Two bounds that are open to the same side leave the ratio open to both.
+    has_ratio = one > 0 and other > 0 and not (a.bound and a.bound == b.bound)
+    gap = abs(_log(b.mean) - _log(a.mean))
     is_beyond = gap > tolerance and exceeds_step(a, b)
     room = gap - tolerance if is_beyond else max(tolerance, negligible) - gap
-    if finding == "inconclusive" and gap > tolerance and room < 0:
+    is_clear = low > tolerance or high < -tolerance
+    if (finding == "inconclusive" and gap > tolerance and room < 0) or (
+        finding == "lower_bound" and is_clear
+    ):
         reason = f"a difference of {quantity.show(quantity.step)} or less never counts"
     return Ratio(
         figure=a.key,
         finding=finding,
-        ratio=b.mean / a.mean if has_ratio else None,
+        ratio=other / one if has_ratio else None,
         low=_end(low) if has_ratio else None,
         high=_end(high) if has_ratio else None,
-        change_percent=100 * (b.mean / a.mean - 1) if a.mean else None,
+        change_percent=100 * (other / one - 1) if one else None,
         runs_to_settle=_runs_to_settle(a, b, room) if finding == "inconclusive" else None,
         reason=reason,
     )
 
 
 def exceeds_step(a: Score, b: Score) -> bool:
+    return abs(_nearest(a) - _nearest(b)) > a.quantity.step
+
+
+def _nearest(score: Score) -> float:
     """A count that is fewer than 2 is 1 at the most."""
-    step = a.quantity.step
-    one, other = (each.mean - step * (each.bound == "fewer than") for each in (a, b))
-    return abs(one - other) > step
+    return score.mean - score.quantity.step * (score.bound == "fewer than")
 
 
 def _interval(score: Score) -> tuple[float, float]:
     """In logarithms."""
-    logs, mean = _logs(score), _log(score.mean)
+    mean = _log(_nearest(score))
+    logs = [mean] * len(score.values) if score.bound == "fewer than" else _logs(score)
     if len(score.values) > 1:
         count, assumed = len(logs), _assumed(score, len(logs))
     else:

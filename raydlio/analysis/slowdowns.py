@@ -113,9 +113,11 @@ def _slowest_stretch(intervals: Floats, width_s: float) -> slice | None:
     length_s, other_size = (stops - starts) * width_s, all_size - size
     with np.errstate(divide="ignore", invalid="ignore"):
         rate, usual = size / waiting_s, other_size / (all_waiting_s - waiting_s)
+        # Bytes count when they arrive, so those in flight at its ends flatter the other times.
+        carried = waited_s / length_s * size / requests
         fits = (
             (size > 0)
-            & (usual >= _FALL * rate)
+            & (usual * (1 - carried / other_size) >= _FALL * rate)
             & (waited_s / size >= _SLOWER_REQUESTS * (all_waited_s - waited_s) / other_size)
             & (size / requests >= other_size / (all_requests - requests) / _SMALLER_REQUESTS)
             & (waiting_s >= _WAITING_SHARE * length_s)

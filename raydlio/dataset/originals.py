@@ -38,8 +38,9 @@ class DatasetOriginals(Originals):
     record: LeaseRecord
 
     advice = (
-        "To repair it, move the file away and run `raydlio datagen` with the same workload. "
-        "If the file is your own, add --params dataset.read_only=true."
+        "`raydlio verify` lists all such files. Move them away, and `raydlio datagen` with the "
+        "same workload writes them again. If they are your own, add "
+        "--params dataset.read_only=true."
     )
 
     def content(self, key: str) -> Iterable[Chunk] | None:

@@ -5,13 +5,17 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+import numpy as np
+
 from raydlio.config.locations import is_object_location
 from raydlio.config.workload import Workload
 from raydlio.errors import DatasetError, NotFoundError, StorageError
+from raydlio.formats.common.reading import ChunkStream
 from raydlio.formats.registry import open_format
+from raydlio.rank.byte_check import Originals
 from raydlio.rank.context import RankContext
 from raydlio.rank.pool import for_each
-from raydlio.storage.base import Lane, StorageOptions
+from raydlio.storage.base import Chunk, Lane, Source, StorageOptions, byte_view
 from raydlio.units import MIB
 
 _REQUEST_BYTES = 4 * MIB
@@ -32,6 +36,7 @@ def verify_files(
     workload: Workload,
     location: str,
     options: StorageOptions,
+    originals: Originals | None,
     keys: Iterable[str],
     samples_per_file: int | None,
 ) -> tuple[list[Problem], int]:
@@ -39,18 +44,23 @@ def verify_files(
     storage, file_format = context.open_storage(location, options), open_format(workload)
     lanes = [Lane(_REQUEST_BYTES) for _ in range(_THREADS)]
     context.activity.begin("verify", 0, lanes, location)
-    problems = []
+    problems, is_exact = [], bool(originals and originals.is_exact())
 
     def verify(key: str, lane: Lane) -> None:
         try:
             storage.evict(key, lane)  # Check the storage's copy, not the page cache's.
             with storage.open(key, lane) as source:
+                content = originals.content(key) if originals and is_exact else None
+                differs_at = None if content is None else _first_difference(source, content)
                 samples = samples_per_file or file_format.count_samples(source)
                 if not samples:  # An empty shard is valid, and a run skips it.
                     return
-                for _ in file_format.read(source, 0, samples, samples):
-                    pass
+                if content is None or differs_at is not None:  # The format may say more.
+                    for _ in file_format.read(source, 0, samples, samples):
+                        pass
                 file_format.check_sidecars(source, samples)
+                if differs_at is not None:
+                    raise source.damaged(f"is not what raydlio wrote, from offset {differs_at:,}")
         except (DatasetError, StorageError) as error:
             of_this_file = isinstance(error, DatasetError | NotFoundError)
             # A store that fails would take a whole deadline for each of the remaining files.
@@ -63,3 +73,15 @@ def verify_files(
 
     for_each(keys, verify, context.activity)
     return problems, sum(lane.bytes_read for lane in lanes)
+
+
+def _first_difference(source: Source, content: Iterable[Chunk]) -> int | None:
+    """A checksum inside the file cannot tell it from another whole file."""
+    written, offset = ChunkStream(map(byte_view, content)), 0
+    for chunk in source.chunks():
+        wanted = np.frombuffer(written.read(len(chunk)) or b"", np.uint8)
+        differs = np.frombuffer(chunk, np.uint8)[: len(wanted)] != wanted
+        if differs.any() or len(wanted) < len(chunk):
+            return offset + (int(differs.argmax()) if differs.any() else len(wanted))
+        offset += len(chunk)
+    return offset if written.read(1) else None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
@@ -18,6 +19,7 @@ from raydlio.dataset.files import (
     share_dataset,
 )
 from raydlio.dataset.names import SPLITS, EveryNth, Names, Split
+from raydlio.dataset.originals import originals_of
 from raydlio.dataset.own.inspection import with_glob
 from raydlio.dataset.own.read_only import REPAIR, no_advice_to_write
 from raydlio.dataset.settings import DatasetSettings
@@ -30,6 +32,7 @@ from raydlio.runner.session import session
 from raydlio.runner.workspace import Workspace
 from raydlio.storage.base import StorageOptions
 from raydlio.units import counted, format_bytes
+from raydlio.workspace.record import LeaseRecord
 
 if TYPE_CHECKING:
     from raydlio.launch.ranks.group import RankGroup
@@ -71,8 +74,8 @@ def verify(settings: VerifySettings) -> Verified:
         Workspace("verify").releasing(group) as workspace,
         no_advice_to_write(workload.dataset.read_only),
     ):
-        is_generated = bool(share_dataset(group, workspace, workload, location))
-        done = [_verify(group, workload, location, direct, split) for split in splits]
+        records = share_dataset(group, workspace, workload, location)
+        done = [_verify(group, workload, location, direct, records, split) for split in splits]
     shares = [share for _, each in done for share in each]
     problems = sorted(problem for found, _ in shares for problem in found)
     return Verified(
@@ -81,12 +84,17 @@ def verify(settings: VerifySettings) -> Verified:
         files=sum(files for files, _ in done),
         bytes_read=sum(bytes_read for _, bytes_read in shares),
         problems=tuple(problems),
-        is_generated=is_generated,
+        is_generated=bool(records),
     )
 
 
 def _verify(
-    group: RankGroup, workload: Workload, location: str, options: StorageOptions, split: Split
+    group: RankGroup,
+    workload: Workload,
+    location: str,
+    options: StorageOptions,
+    records: Sequence[LeaseRecord],
+    split: Split,
 ) -> tuple[int, list[tuple[list[Problem], int]]]:
     """The number of files, and each rank's problems and bytes."""
     found = group.first(listing.find_files, workload, location, split, True, stage="listing")
@@ -100,9 +108,9 @@ def _verify(
         return files[rank :: group.ranks].to_pylist(), None
 
     stage = Progress(f"verifying {split}", total=found.used, unit="files")
-    thorough = _with_full_checks(workload)
+    thorough, originals = _with_full_checks(workload), originals_of(group, location, records)
     return found.used, group.all(
-        verify_files, thorough, location, options, per_rank_args=share, stage=stage
+        verify_files, thorough, location, options, originals, per_rank_args=share, stage=stage
     )
 
 

@@ -42,7 +42,9 @@ def summary(found: Comparison, views: Sequence[View], names: Sequence[str]) -> s
 def cell(ratio: Ratio) -> str:
     """For a table: the second side over the first."""
     number = "" if ratio.ratio is None else f"{ratio.ratio:,.2f}x"
-    if number and ratio.finding != "not_judged" and (span := _span(ratio.low, ratio.high)):
+    if number and ratio.finding != "not_judged" and (ratio.low is None) != (ratio.high is None):
+        number = f"{'at most' if ratio.high else 'at least'} {number}"
+    elif number and ratio.finding != "not_judged" and (span := _span(ratio.low, ratio.high)):
         number += f" ({span})"
     finding = ": ".join(filter(None, (_CELLS.get(ratio.finding), ratio.reason)))
     runs = f", needs about {ratio.runs_to_settle} runs" if ratio.runs_to_settle else ""
@@ -77,7 +79,9 @@ def _remarks(name: str, side: Summary, where: str) -> Iterator[str]:
         yield f"{name} did not complete{where}: {side.answer.splitlines()[0]}"
     if side.shortfall:
         yield f"{name}{where}: {side.shortfall}."
-    if side.is_lower_bound:
+    if any(score.bound == "fewer than" for score in side.scores):
+        yield f"{name}{where} ended before it found a load that passes."
+    elif side.is_lower_bound:
         limit = "an unknown cause" if side.limited_by == "unknown" else side.limited_by
         yield f"{name} was limited by {limit}{where}, so its storage may feed more."
     if not where:

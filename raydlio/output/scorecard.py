@@ -100,6 +100,8 @@ def card_of(summary: Summary | None) -> Card:
     is_severe = any(warning.flatters for warning in summary.warnings)
     reasons = "; ".join([counted(summary.runs, "run"), *cautions])
     details = [summary.shortfall, *(w.message.rstrip(".") for w in troubles(summary.warnings))]
+    if summary.runs > 1 and not summary.short_runs and summary.limited_by is None:
+        details.append(f"That is one of {summary.runs} runs, and the figures below are their means")
     return Card(
         tone="poor" if summary.tone == "poor" else "plain" if is_severe else "good",
         answer=summary.answer,

@@ -49,6 +49,8 @@ class Kind(Generic[ResultT]):
     view: Callable[[ResultT], View]
     read: Callable[[Saved, dict[str, Any], bool], ResultT] | None = None
     """For another tool's files: reads a result from its main document, with or without tables."""
+    mere_names: tuple[str, ...] = ()
+    """Settings that only name a thing, and so may differ under the same load."""
     same_requests: tuple[str, ...] = ()
     """Settings that decide the requests. Where two results differ in one, neither wins."""
 

@@ -60,6 +60,9 @@ class Job(ABC, Generic[ResultT]):
     def measure(self, group: RankGroup) -> None:
         """The timed work. Any error from here on makes a failed result."""
 
+    def verify(self, group: RankGroup) -> None:
+        """Untimed checks without which the figures do not count, such as of the bytes read."""
+
     def follow_up(self, group: RankGroup) -> None:
         """Untimed checks after a complete measurement. Ctrl-C here leaves the result complete."""
 

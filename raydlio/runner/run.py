@@ -155,10 +155,11 @@ class _Attempt(Generic[ResultT]):
             self._session.gate.enter()
             self._measure(group, ending)
             self._has_measured = True
+            self._session.gate.leave()
+            job.verify(group)
         except KeyboardInterrupt:
             raise Interrupted(_last_seen(self._group)) from None
         try:
-            self._session.gate.leave()
             job.follow_up(group)
         except KeyboardInterrupt:
             ending.error = Interrupted("interrupted after the run had completed")

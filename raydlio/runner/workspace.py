@@ -127,7 +127,9 @@ def sites_of(group: RankGroup, location: str) -> list[list[int]]:
 
 def spared_text(tally: Tally) -> str:
     example = f"{tally.spared[0]}{' and others' * (tally.spared_files > 1)}"
-    return f"spared {counted(tally.spared_files, 'file')} that raydlio did not write: {example}"
+    return (
+        f"spared {counted(tally.spared_files, 'file')} whose bytes raydlio did not write: {example}"
+    )
 
 
 def _leaders_first(group: RankGroup) -> list[int]:

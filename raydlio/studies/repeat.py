@@ -91,7 +91,7 @@ def view(result: Repeated) -> View:
     runs = counted(len(result.runs), "run")
     bare = View(
         result=result,
-        title=runs,
+        title=f"{result.summary.title}, {runs}" if result.summary else runs,
         verdict=Verdict("plain", runs),
         place=result.place,
         parts=[run.results_path for run in result.runs],

@@ -111,6 +111,7 @@ def run_on(group, job):
                 recording(group),
             ):
                 job.measure(group)
+            job.verify(group)
             job.follow_up(group)
         finally:
             job.clean_up(group)

@@ -116,8 +116,10 @@ class Checkpointing(Job[CheckpointResult]):
         for operation in dict.fromkeys(record.operation for record in self._records):
             self._requests[operation] = group.all(tasks.requests_of, operation)
 
-    def follow_up(self, group: RankGroup) -> None:
+    def verify(self, group: RankGroup) -> None:
         self._folder.check_saves(group)
+
+    def follow_up(self, group: RankGroup) -> None:
         if not self._probes or self.location == NULL:
             return
         for place, (operation, case) in enumerate(self._cases(group)):

@@ -69,10 +69,13 @@ class KvCache(Job[KvCacheResult]):
             stage=Progress("serving", total=len(requests), unit="requests"),
         )
 
+    def verify(self, group: RankGroup) -> None:
+        assert self._folder
+        require_all_kept(group, self._folder.path, self.plan, self._records)
+
     def follow_up(self, group: RankGroup) -> None:
         assert self._folder
         plan, records, folder = self.plan, self._records, self._folder.path
-        require_all_kept(group, folder, plan, records)
         figures = figures_of(plan, self._schedule, records)
         case = case_of(group, plan, figures, records, None)
         if not self._probes or settled(plan, figures, case):

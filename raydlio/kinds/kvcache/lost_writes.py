@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 from raydlio.errors import StorageError
 from raydlio.kinds.kvcache.plan import KvCachePlan
 from raydlio.kinds.kvcache.rank import RankRecord
+from raydlio.kinds.kvcache.recipe import CacheContent
 from raydlio.metrics.progress import Progress
 from raydlio.rank.context import RankContext
 from raydlio.rank.pool import for_each
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
     from raydlio.launch.ranks.group import RankGroup
 
 _THREADS = 16
+_READ_BACK = 64  # Chunks of each rank.
 
 
 def kept_chunks(records: Sequence[RankRecord]) -> list[Counter[int]]:
@@ -54,12 +56,16 @@ def _missing(
     context: RankContext, folder: str, plan: KvCachePlan, chunks: Sequence[int]
 ) -> list[int]:
     storage, missing = context.open_storage(folder), []
+    content = CacheContent(storage, plan.request_bytes)
+    sampled = set(chunks[:: -(-len(chunks) // _READ_BACK) or 1])
     context.activity.begin("checking the chunks", 0, [Lane(0) for _ in range(_THREADS)], folder)
 
     def check(chunk: int, lane: Lane) -> None:
         lane.key, lane.busy_since = plan.key(chunk), perf_counter()
         if storage.size(lane.key) != plan.chunk_bytes:
             missing.append(chunk)
+        elif chunk in sampled:  # A run may read none of what it wrote.
+            content.check_end(lane.key, plan.chunk_bytes, lane)
         lane.finish(0)
 
     for_each(chunks, check, context.activity)

@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 
 from raydlio.errors import StorageError
 from raydlio.formats.noise import Noise
-from raydlio.storage.base import ALIGNMENT, Lane, Storage
+from raydlio.storage.base import ALIGNMENT, Lane, Source, Storage
 from raydlio.units import MIB
 from raydlio.workspace.file_list import NAME, clue_named, listed_names
 from raydlio.workspace.recipe import HEAD_BYTES, File, Match, Recipe
@@ -61,12 +61,18 @@ class CacheContent:
                 starts = words[::_BLOCK_WORDS] ^ mask
                 is_right = np.array_equal(starts, self._block_starts[: len(starts)])
                 if not is_right or words[-1] ^ mask != self._noise[len(words) - 1]:
-                    raise WrongBytesError(
-                        f"{source.uri}: the {len(piece):,} bytes at offset {offset:,} are not "
-                        "those that were written",
-                        "Check the storage, and any cache before it, for lost or mixed-up writes.",
-                    )
+                    raise _wrong_bytes(source, len(piece), offset)
             source.release()
+
+    def check_end(self, key: str, size_bytes: int, lane: Lane) -> None:
+        """Of the file's last block, from the storage."""
+        at = size_bytes - ALIGNMENT
+        start = at % self._piece_bytes // 8
+        wanted = self._noise[start:][:_BLOCK_WORDS] ^ self._mask(key, at - 8 * start)
+        with self._storage.open(key, lane) as source:
+            source.evict()
+            if source.read(at, ALIGNMENT) != wanted.tobytes():
+                raise _wrong_bytes(source, ALIGNMENT, at)
 
     def _pieces(self, key: str, size_bytes: int, lane: Lane) -> Iterator[memoryview]:
         for offset in range(0, size_bytes, self._piece_bytes):
@@ -80,6 +86,14 @@ class CacheContent:
 
     def _mask(self, key: str, offset: int) -> np.uint64:
         return _mask_of(self._storage.root.rpartition("/")[2], key, offset)
+
+
+def _wrong_bytes(source: Source, size_bytes: int, offset: int) -> WrongBytesError:
+    return WrongBytesError(
+        f"{source.uri}: the {size_bytes:,} bytes at offset {offset:,} are not those that were "
+        "written",
+        "Check the storage, and any cache before it, for lost or mixed-up writes.",
+    )
 
 
 def _mask_of(run: str, key: str, offset: int) -> np.uint64:

@@ -12,7 +12,7 @@ from raydlio.analysis.judge import judge
 from raydlio.analysis.warnings import cache_unknown, cached_share, page_cache
 from raydlio.config.locations import NULL, is_object_location, normalize_location
 from raydlio.dataset.own.read_only import no_advice_to_write
-from raydlio.errors import DatasetError, UsageError
+from raydlio.errors import DatasetError, RunError, UsageError
 from raydlio.kinds.model_load import presets
 from raydlio.kinds.model_load.originals import originals_of
 from raydlio.kinds.model_load.plan import (
@@ -99,7 +99,7 @@ class ModelLoad(Job[ModelLoadResult]):
             self._generate(group)
         records = self.workspace.share(group, location, ModelRecipe, [FILE_LIST])
         with no_advice_to_write(instead="Check --model-dir, and that every host can read it."):
-            found = self._files = group.first(find_model, location, stage="checking the model")
+            found = self._files = self._find(group)
         if apart := hosts_apart(group, location, [found[0].key, found[-1].key]):
             raise DatasetError(
                 f"{apart[0]} and {group.host_of(0)} do not see the same model in {location}",
@@ -127,12 +127,14 @@ class ModelLoad(Job[ModelLoadResult]):
     def measure(self, group: RankGroup) -> None:
         self._reads = self._round(group, self.plan.replicas)
 
+    def verify(self, group: RankGroup) -> None:
+        require_right_bytes(group, self._originals)
+
     def follow_up(self, group: RankGroup) -> None:
         """Fewer replicas come after all of them, so that the main figure meets no warm cache."""
         for replicas in smaller_counts(self.plan.replicas) if self._settings.scaling else ():
             self._evict(group)
             self._round(group, replicas)
-        require_right_bytes(group, self._originals)
         if self._settings.probe:
             aim = at_ranges(self.location, self.plan.direct, self._ranges_of)
             self._probe = self._checks.probe(group, self._case(group), aim)
@@ -184,6 +186,15 @@ class ModelLoad(Job[ModelLoadResult]):
         depth = Depth(self.plan.concurrency, self.plan.request_bytes)
         deeper = deeper_by(depth, partial(Advice.flag, "concurrency"), _PROBE_BUFFERS_BYTES)
         return transfer_case(group, self._parts, self._reads, depth, deeper, self._probe)
+
+    def _find(self, group: RankGroup) -> list[ModelFile]:
+        try:
+            return group.first(find_model, self.location, stage="checking the model")
+        except DatasetError as error:
+            if not self._shards:
+                raise
+            hint = "raydlio has just written this model, so the storage lost or changed its bytes."
+            raise RunError(error.message, hint) from None
 
     def _generate(self, group: RankGroup) -> None:
         location, shards = self.location, self._shards

@@ -77,6 +77,7 @@ MODEL_LOAD = Benchmark(
     part=_ModelPart,
     recipes=[ModelRecipe],
     during=during,
+    mere_names=("model",),
 )
 
 

@@ -185,10 +185,12 @@ class Training(Job[Result]):
         evaluated = tuple(number for number in plan.eval_epochs if number <= epochs.number)
         self.plan = replace(plan, epochs=epochs.number, eval_epochs=evaluated)
 
-    def follow_up(self, group: RankGroup) -> None:
+    def verify(self, group: RankGroup) -> None:
         require_right_bytes(group, self._originals)
         if self._checkpoints:
             self._checkpoints.check_saves(group)
+
+    def follow_up(self, group: RankGroup) -> None:
         assert self._checks
         if self._probes and (case := self._case(group, steps_table(group.step_rows), True)):
             self._checks.probe(group, case, self._files["train"])

@@ -114,7 +114,7 @@ class Evaluating(Study[Suite]):
         if failed := [name for name, part in self._summaries.items() if part.status != "completed"]:
             raise RunError(
                 f"{', '.join(failed)} did not complete: {self._summaries[failed[0]].answer}",
-                "The other parts are saved. Run the same command with --resume to try these again.",
+                "Parts that completed are saved. Add --resume to the same command for the rest.",
             )
 
     def clean_up(self, runner: StudyRunner) -> None:
@@ -162,6 +162,12 @@ class Evaluating(Study[Suite]):
             kept = parts_to_keep(earlier, self._digests, self._command, current.observer)
             self._summaries = {part.name: part for part in kept}
             self._runs = [run for run in self._runs if run.name in self._summaries]
+            self._warnings += (each for each in earlier.warnings if each.code == "failed_before")
+            self._warnings += (
+                ResultWarning("failed_before", f"Before --resume, {part.name} failed: {cause}")
+                for part in earlier.parts
+                if part.status == "failed" and (cause := part.answer.partition("\n")[0])
+            )
             self._kept = [folder_of(part.name) for part in kept if settings.keep_data]
         free_bytes = self._folder.open([folder_of(job.name) for job in self._jobs])
         free_bytes = None if settings.skip_space_check else free_bytes
@@ -201,6 +207,10 @@ class Evaluating(Study[Suite]):
                     took_s = max(took_s, _run_once(runner, job, settings, results))
         except OutOfTimeError as error:
             text = f"{error.message}. Raise --time-budget."
+            if own_s < planned_s / 2 and any(
+                s.status == "failed" for s in self._summaries.values()
+            ):
+                text = f"{error.message}, since a part that failed had taken its time."
             if results:
                 text = (
                     f"Run {len(results) + 1} hung, or was far slower than those before it, which "

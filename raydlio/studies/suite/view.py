@@ -30,10 +30,15 @@ def view(result: Suite) -> View:
             *(("", text) for text in (card.detail, card.limit_line, card.trust_line) if text),
         )
     ]
+    verdict = _verdict(result)
+    if any(warning.code == "failed_before" for warning in result.warnings):
+        tone = "plain" if verdict.tone == "good" else verdict.tone
+        headline = f"Resumed after a failure. {verdict.headline}"
+        verdict = replace(verdict, tone=tone, headline=headline)
     return View(
         result=result,
         title="storage evaluation" if result.label else "Storage evaluation",
-        verdict=_verdict(result),
+        verdict=verdict,
         figures=[
             score.figure()._replace(quantity=_named(part.name, score.quantity))
             for part in result.parts

@@ -7,6 +7,7 @@ import os
 import threading
 import time
 import zlib
+from pathlib import Path
 
 import pytest
 
@@ -127,6 +128,12 @@ def test_storage_that_loses_what_it_acknowledged_fails_the_run(tmp_path, monkeyp
     after_each_write(monkeypatch, lambda path: next(writes) % every or loses(path))
     with pytest.raises(RaydlioError, match=r"the storage lost \d of 6 chunks .*half\.pt"):
         serve(tmp_path, TWICE, ranks=1)
+
+
+def test_zeroed_writes_fail_a_run_that_reads_nothing(tmp_path, monkeypatch):
+    after_each_write(monkeypatch, lambda path: Path(path).write_bytes(bytes(CHUNK_BYTES)))
+    with pytest.raises(RaydlioError, match=r"half\.pt: .* not those that were written"):
+        serve(tmp_path, TWICE[:1])
 
 
 def test_misses_of_storage_whose_writes_lag_are_no_gain(tmp_path, monkeypatch):

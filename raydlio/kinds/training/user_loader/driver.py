@@ -149,6 +149,7 @@ class LoaderTraining(Job[Result]):
             own.prepare(group)
             with recording(group):
                 own.measure(group)
+            own.verify(group)
             own.follow_up(group)
             self._own = own, group.step_rows, group.operations
         except WrongBytesError:
