@@ -18,14 +18,16 @@ from raydlio.kinds.training.result import Result
 from raydlio.runner.settings import RunSettings
 from raydlio.units import MIB
 
-# unet3d with samples of 2 MiB in place of 140, and a shorter step: 336 MiB and a few seconds.
+# unet3d with samples of 512 KiB in place of 140 MiB, and a shorter step: 336 MiB and a few seconds.
+# It is one epoch, since several short ones would each wait for their first batch.
 _SHRUNK = {
     "model.name": "unet3d-demo",
     "workflow.generate_data": True,
-    "dataset.record_length_bytes": 2 * MIB,
-    "dataset.record_length_bytes_stdev": MIB // 2,
+    "dataset.num_files_train": 672,
+    "dataset.record_length_bytes": MIB // 2,
+    "dataset.record_length_bytes_stdev": MIB // 8,
     "train.computation_time": 0.1,
-    "train.epochs": 3,
+    "train.epochs": 1,
 }
 
 

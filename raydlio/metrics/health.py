@@ -32,8 +32,6 @@ class HostCheck:
     """How far its clock is ahead of the driver's."""
     clock_error_s: float = 0.0
     """The true offset is within this of `clock_offset_s`."""
-    busy_share: float = 0.0
-    """Of its CPU time, what other programs take just before the run."""
     s3_proxy: str = ""
     """The HTTP proxy that its requests to S3 would pass through."""
 
@@ -108,12 +106,6 @@ def _resources(hosts: Sequence[HostCheck]) -> Iterator[Finding]:
             if host.available_memory_bytes < _LITTLE_MEMORY_BYTES
         },
         "Run fewer ranks there, or end what else holds it.",
-    )
-    yield from note(
-        "busy",
-        "other programs keep the CPUs busy",
-        {host.name: f"{host.busy_share:.0%}" for host in hosts if host.busy_share >= BUSY_SHARE},
-        "The figures may then show the clients, not the storage. Stop them, or use idle hosts.",
     )
     yield from note(
         "clock",

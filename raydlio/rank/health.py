@@ -41,13 +41,12 @@ def examine(context: RankContext) -> HostCheck:
         memory_bytes=limits.memory_bytes(),
         available_memory_bytes=min(memory.available, limits.memory_bytes()),
         open_files_limit=resource.getrlimit(resource.RLIMIT_NOFILE)[0],
-        busy_share=_busy_share(),
         s3_proxy=s3_proxy(context.rank),
     )
 
 
-def _busy_share() -> float:
-    """A glance settles it for an idle host. Ranks that have just started are busy for longer."""
+def busy_share(context: RankContext) -> float:
+    """Of the host's CPU time. A glance settles it for an idle host, and a burst does not count."""
     for seconds in _LOOKS_S:
         meter = MachineMeter()
         time.sleep(seconds)

@@ -167,13 +167,15 @@ def _with_run(view: View, result: RunResult) -> View:
 
 def _with_incidents(view: View, result: RunResult) -> View:
     """Only a bar that the run met in spite of them lets a run with an outage pass."""
-    outages, failed = result.outages, result.failed_requests
+    outages = [outage for outage in result.outages if not outage.clients_paused]
+    failed, pauses = result.failed_requests, len(result.outages) - len(outages)
     said = [counted(failed.count, "failed request")] if failed else []
     if outages:
         total = format_seconds(sum(outage.duration_s for outage in outages))
         said.append(
             f"{'an outage' if len(outages) == 1 else counted(len(outages), 'outage')} of {total}"
         )
+    said += [f"{counted(pauses, 'pause')} of the clients"] * bool(pauses)
     said += [counted(len(result.slowdowns), "slowdown")] * bool(result.slowdowns)
     if not said:
         return view
@@ -183,7 +185,10 @@ def _with_incidents(view: View, result: RunResult) -> View:
         (each.at, f"{each.start_s:,.1f}", format_seconds(each.duration_s), what, named(each.hosts))
         for each, what in sorted(
             [
-                *((outage, "No data") for outage in outages),
+                *(
+                    (o, "The clients paused" if o.clients_paused else "No data")
+                    for o in result.outages
+                ),
                 *((slow, f"Only {format_rate(slow.bytes_per_s)}") for slow in result.slowdowns),
             ],
             key=lambda pair: pair[0].start_s,

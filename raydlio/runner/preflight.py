@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import raydlio
 from raydlio.errors import ClusterError
-from raydlio.metrics.health import HostCheck, findings, named
+from raydlio.metrics.health import BUSY_SHARE, HostCheck, findings, named
 from raydlio.rank import health
 
 if TYPE_CHECKING:
@@ -24,6 +24,22 @@ def preflight(group: RankGroup, noted: set[tuple[str, str]]) -> None:
         if new := {(finding.code, host) for host in finding.hosts} - noted:
             noted |= new
             group.observer.note(f"note: {finding.message}. {finding.hint}")
+
+
+def note_busy_hosts(group: RankGroup, noted: set[tuple[str, str]]) -> None:
+    """Before a run that is timed. Each host is named once in `noted`."""
+    if not (leaders := [r for r in group.leaders if ("busy", group.host_of(r)) not in noted]):
+        return
+    shares = zip(
+        map(group.host_of, leaders), group.all(health.busy_share, ranks=leaders), strict=True
+    )
+    if busy := {host: share for host, share in shares if share >= BUSY_SHARE}:
+        noted |= {("busy", host) for host in busy}
+        hosts = named([f"{host} ({share:.0%})" for host, share in busy.items()])
+        group.observer.note(
+            f"note: other programs keep the CPUs busy on {hosts}. The figures may then show the "
+            "clients, not the storage. Stop them, or use idle hosts."
+        )
 
 
 def require_same_raydlio(group: RankGroup) -> None:

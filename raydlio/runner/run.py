@@ -146,7 +146,9 @@ class _Attempt(Generic[ResultT]):
     def _work(self, stack: contextlib.ExitStack, ending: Ending) -> None:
         job = self._job
         try:
-            ranks = self._session.start_ranks(job.ranks, meanwhile=_load_what_saving_needs)
+            ranks = self._session.start_ranks(
+                job.ranks, timed=True, meanwhile=_load_what_saving_needs
+            )
             group = self._group = stack.enter_context(ranks)
             stack.callback(self._clean_up, group, ending)  # After the result is saved.
             job.prepare(group)

@@ -70,17 +70,20 @@ class Session:
         *,
         checked: bool = True,
         with_barrier: bool = True,
+        timed: bool = False,
         meanwhile: Callable[[], object] = lambda: None,
     ) -> Iterator[RankGroup]:
         self.connect()
         from raydlio.launch.ranks.startup import start_ranks
-        from raydlio.runner.preflight import preflight
+        from raydlio.runner.preflight import note_busy_hosts, preflight
 
         with start_ranks(
             self.launch, ranks, self.environment, self.observer, with_barrier, meanwhile
         ) as group:
             if checked:
                 preflight(group, self._noted)
+            if timed:
+                note_busy_hosts(group, self._noted)
             yield group
 
 

@@ -86,7 +86,7 @@ def test_training_saves_on_schedule_and_reports_the_cost(cluster, tmp_path, sche
         assert figures.steps_beside_saves is not None
     else:
         assert figures.pause_s > 0.5 * sum(save.duration_s for save in figures.saves)
-    assert "AU with pauses" in summary(result)
+    assert "Pauses" in summary(result) and result.train.busy_percent < result.train.au_percent
 
 
 def test_a_checkpoint_folder_that_training_would_not_use_says_so(raydlio_cli):

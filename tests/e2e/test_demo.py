@@ -30,5 +30,6 @@ def test_the_demo_shows_bars_on_a_terminal_and_leaves_only_its_result(tmp_path):
     assert process.returncode == 0, screen.decode()
     assert "━" in screen.decode()
     assert all(words in summary for words in ("completed", "AU", "samples/s", "MiB/s"))
+    assert "MLPerf" not in summary
     assert os.listdir(tmp_path) == ["results"]
     assert len(list(tmp_path.glob("results/*/result.json"))) == 1

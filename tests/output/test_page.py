@@ -74,7 +74,7 @@ def test_a_real_run_loads_back_and_is_drawn(cluster, show, tmp_path):
     tab = show(result.results_path)
     assert tab.drawn() == TRAINING_CHARTS
     assert tab.texts("h1") == ["<script>, 2 accelerators"]
-    assert tab.texts(".headline")[0].startswith(f"AU {result.train.au_percent:.2f}%")
+    assert f"AU {result.train.au_percent:.2f}%" in tab.texts(".headline")[0]
     assert result.diagnosis.summary in tab.texts(".verdict p")
     assert "<script>" in result.evidence.slowest_reads[0].file
     assert result.evidence.slowest_reads[0].file in tab.texts("td")
