@@ -42,6 +42,7 @@ BENCHMARKS = {
     "refusal_time": "refusal_time:measure",
     "s3_cpu": "s3_cpu:measure",
     "s3_read": "s3_read:measure",
+    "soak_memory": "soak_memory:measure",
     "user_loader": "user_loader:measure",
     "verdicts": "verdicts.run:measure",
 }
