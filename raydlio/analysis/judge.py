@@ -74,7 +74,9 @@ def together(first: Diagnosis, second: Diagnosis) -> Diagnosis:
 
 def of_failures(failed: FailedRequests) -> Diagnosis:
     summary = f"The storage failed {counted(failed.count, 'request')}, so this run cannot pass."
-    return Diagnosis("storage_errors", (f"{failed}",), summary, _LOOK_IN_THE_LOGS)
+    files = "`raydlio verify` lists the files that are missing or unreadable. "
+    step = files * bool(failed.skipped_samples) + _LOOK_IN_THE_LOGS
+    return Diagnosis("storage_errors", (f"{failed}",), summary, step)
 
 
 def of_outages(outages: Sequence[Outage]) -> Diagnosis:

@@ -10,6 +10,7 @@ from statistics import median_high
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from raydlio.metrics.intervals import Floats, seconds_inside, union
 from raydlio.metrics.operations import BYTES, SERVED, WAITED, OperationRecord, Round
@@ -19,6 +20,7 @@ from raydlio.units import MIB
 LEAST_S = 2.0
 """Of any incident. Anything shorter shows in the latencies."""
 _MOST_SLOWDOWNS = 10  # Of each phase.
+_MOST_EDGES = 256  # Every pair is tried, so a long run is first searched coarsely.
 _FALL = 2.0
 _SLOWER_REQUESTS = 1.5
 _SMALLER_REQUESTS = 3  # A job that reads headers for a while gets fewer bytes from any storage.
@@ -66,6 +68,7 @@ def _slowdowns(
 ) -> Iterator[Slowdown]:
     series, width_s = record.series[phase], record.interval_s
     total = series.sum(axis=0)
+    all_bytes = sum(each[:, :, BYTES].sum(axis=0) for each in record.series.values())
     edges_s: Floats = np.arange(len(total) + 1, dtype=np.float64) * width_s
     out = seconds_inside(edges_s[:-1], edges_s[1:], [(o.start_s, o.end_s) for o in outages])
     left = np.flatnonzero(total.any(axis=1) & (out == 0))
@@ -75,6 +78,15 @@ def _slowdowns(
             return
         slow, left = left[span], np.delete(left, span)
         usual, during = _rate(total[left], width_s), _rate(total[slow], width_s)
+        before = left[left < slow[0]]
+        # A slow start is a cache that warms up. And the job's own writes may take the reads' share.
+        if (
+            len(before) * width_s < _LEAST_USUAL_S
+            or _rate(total[before], width_s) < _SLOWER_REQUESTS * during
+        ):
+            continue
+        if _FALL * np.asarray(all_bytes)[slow].mean() / width_s > usual:
+            continue
         sync_s = seconds_inside(edges_s[slow], edges_s[slow + 1], syncs).sum()
         if sync_s > len(slow) * width_s / 2:
             return
@@ -83,8 +95,8 @@ def _slowdowns(
         ):
             return
         with np.errstate(divide="ignore", invalid="ignore"):
-            now, before = (series[:, each].sum(axis=1) for each in (slow, left))
-            slower = now[:, WAITED] / now[:, BYTES] * before[:, BYTES] / before[:, WAITED]
+            now, other = (series[:, each].sum(axis=1) for each in (slow, left))
+            slower = now[:, WAITED] / now[:, BYTES] * other[:, BYTES] / other[:, WAITED]
         if not (
             hosts := {h for h, x in zip(record.hosts, slower, strict=True) if x >= _SLOWER_REQUESTS}
         ):
@@ -105,9 +117,18 @@ def _rate(intervals: Floats, width_s: float) -> float:
 
 def _slowest_stretch(intervals: Floats, width_s: float) -> slice | None:
     """The intervals in a row whose rate differs most from the rest, if it is under half of it."""
+    stride = math.ceil((len(intervals) + 1) / _MOST_EDGES)
+    edges = np.union1d(np.arange(0, len(intervals), stride), [len(intervals)])
+    if (span := _slowest_between(edges, intervals, width_s)) and stride > 1:
+        near = np.add.outer([span.start, span.stop], np.arange(-stride, stride + 1))
+        return _slowest_between(np.unique(near.clip(0, len(intervals))), intervals, width_s)
+    return span
+
+
+def _slowest_between(edges: NDArray[np.intp], intervals: Floats, width_s: float) -> slice | None:
     columns = (*intervals.T[:SERVED], np.minimum(intervals[:, WAITED], width_s))
     sums = [np.concatenate([[0], np.cumsum(column)]) for column in columns]
-    starts, stops = np.triu_indices(len(intervals) + 1, math.ceil(LEAST_S / width_s))
+    starts, stops = edges[np.array(np.triu_indices(len(edges), 1))]
     size, requests, waited_s, waiting_s = (each[stops] - each[starts] for each in sums)
     all_size, all_requests, all_waited_s, all_waiting_s = (each[-1] for each in sums)
     length_s, other_size = (stops - starts) * width_s, all_size - size
@@ -117,6 +138,7 @@ def _slowest_stretch(intervals: Floats, width_s: float) -> slice | None:
         carried = waited_s / length_s * size / requests
         fits = (
             (size > 0)
+            & (length_s >= LEAST_S)
             & (usual * (1 - carried / other_size) >= _FALL * rate)
             & (waited_s / size >= _SLOWER_REQUESTS * (all_waited_s - waited_s) / other_size)
             & (size / requests >= other_size / (all_requests - requests) / _SMALLER_REQUESTS)

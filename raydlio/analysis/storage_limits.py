@@ -105,6 +105,8 @@ def _deeper(case: Case, probe: Probe | None) -> Advice | None:
     if not probe:
         return None
     own = probing.own_point(case, probe)
+    if case.requests_are_alike and (own.median_s or 0) < _NEAR * case.histogram.median_s():
+        return None  # The probe met a warmer storage than the run, so its gain may not carry over.
     better = [p for p in probe.points if p.reads_in_flight > own.reads_in_flight]
     enough = probing.sufficient(case, probe)
     for point in (p for p in better if p.reads_in_flight >= enough.reads_in_flight):
@@ -226,7 +228,7 @@ def _cold_reads(case: Case, probe: Probe, facts: Facts) -> Diagnosis | None:
 
 def _latency(case: Case, probe: Probe, facts: Facts) -> Diagnosis:
     own, advice = probing.own_point(case, probe), _deeper(case, probe)
-    step = "Spread the work over more ranks, or use storage that answers sooner."
+    step = "Use storage that answers sooner, or larger files and requests."
     if advice:
         step = f"Keep more {case.requests} in flight, with {advice.flags}."
     if shortage := cpu_shortage(own.cpu, own.reads_in_flight):

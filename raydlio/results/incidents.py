@@ -57,8 +57,8 @@ class Slowdown(Incident):
 
     def __str__(self) -> str:
         return (
-            f"The rate was {format_rate(self.bytes_per_s)}, against "
-            f"{format_rate(self.usual_bytes_per_s)} at other times, {self.when_and_where()}"
+            f"The storage gave only {format_rate(self.bytes_per_s)} {self.when_and_where()}; at "
+            f"other times it answered at {format_rate(self.usual_bytes_per_s)} when asked"
         )
 
 

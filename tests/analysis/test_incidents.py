@@ -112,3 +112,20 @@ def test_a_save_at_half_the_rate_of_the_others_is_a_slowdown(took_s, listed):
     record.rounds += [Round("save", *span, 10**7) for span in pairwise(edges_s)]
     found = find_incidents(record).slowdowns
     assert [(each.start_s, round(each.duration_s, 1)) for each in found] == listed
+
+
+def test_a_slow_start_is_no_slowdown():
+    assert not incidents(Model(bytes_per_s=2e7, slowdown=(0, 6, 4e6))).slowdowns
+
+
+def test_reads_that_give_way_to_the_jobs_own_writes_have_not_slowed_down():
+    record = record_of(Model(bytes_per_s=2e7, slowdown=(4, 9, 5e6)).requests(12))
+    assert find_incidents(record).slowdowns
+    rows = [Row("writing", quarter / 4, 1.5e7 / 4, 4, 0.25) for quarter in range(16, 36)]
+    record.enter(0, Recorded(rows))
+    assert not find_incidents(record).slowdowns
+
+
+def test_a_long_runs_slowdown_is_timed_as_finely_as_a_short_ones():
+    (slowdown,) = incidents(Model(bytes_per_s=4e6, slowdown=(131, 170, 1e6)), 240).slowdowns
+    assert (slowdown.start_s, slowdown.end_s) == pytest.approx((131, 170), abs=1)

@@ -103,3 +103,10 @@ def test_without_a_probe_it_does_not_guess():
 def test_what_the_page_cache_served_says_nothing_of_the_storage():
     found = judge(case_of(Model(bytes_per_s=2e6), cached_share=0.5))
     assert found.bottleneck == "unknown" and "untested" in found.summary
+
+
+def test_no_depth_is_advised_on_a_probe_that_found_the_storage_warmer():
+    cold, warm = case_of(Model(open_s=0.3), needed=2e7), case_of(Model(open_s=0.1), needed=2e7)
+    assert judge(cold).settings
+    found = judge(replace(cold, probe=warm.probe))
+    assert (found.bottleneck, found.settings) == ("storage_metadata", {})

@@ -21,13 +21,14 @@ from raydlio.kinds.training.plan import plan_training, require_metric_window
 from raydlio.kinds.training.result import Result
 from raydlio.kinds.training.search import Accelerators, TrainingSweeper
 from raydlio.kinds.training.settings import TrainingSettings
-from raydlio.kinds.training.soak import for_duration
+from raydlio.kinds.training.soak import PATIENCE, for_duration
 from raydlio.kinds.training.user_loader.driver import LoaderTraining
 from raydlio.kinds.training.view.run import during, view
 from raydlio.kinds.training.view.summary import plan_summary
 from raydlio.runner.benchmark import Benchmark, Planned
 from raydlio.runner.hosts import local_memory_bytes, stated_memory_bytes
 from raydlio.runner.job import Job
+from raydlio.units import format_seconds
 
 
 def _job(settings: TrainingSettings) -> Job[Result]:
@@ -81,6 +82,12 @@ def _plan(settings: TrainingSettings) -> Planned:
     if not workload.dataset.read_only and reads_files(workload, data.uri):
         plan = replace(plan, generated_bytes=generated_bytes(workload))
     notes = list(workload.notes)
+    if settings.duration:
+        length = format_seconds(settings.duration)
+        notes.append(f"--duration ends it after about {length}, in fewer epochs on slow storage.")
+    if settings.on_error == "continue":
+        longest = format_seconds(PATIENCE * settings.stall_timeout)
+        notes.append(f"It would go on past failed reads, and past stalls of up to {longest}.")
     try:
         require_metric_window(workload, plan)
     except ConfigError as error:

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Generator, Sequence
 from time import perf_counter, sleep
 
 from raydlio.config.workload import Workload
 from raydlio.dataset.shards import Piece
-from raydlio.errors import StorageError
+from raydlio.errors import NotFoundError, StorageError
 from raydlio.kinds.training.loaders.reader import PieceReader
 from raydlio.rank.context import RankContext
 from raydlio.storage.base import Lane, Storage
@@ -24,6 +25,7 @@ class PatientReader(PieceReader):
         super().__init__(context, workload, storage)
         self._context = context
         self._failing_since: float | None = None
+        self._good_key = ""
 
     def fetch(self, piece: Piece, lane: Lane) -> Generator[int]:
         given, skip_at = 0, None
@@ -31,14 +33,14 @@ class PatientReader(PieceReader):
             try:
                 read = 0
                 for samples in super().fetch(piece, lane):
-                    self._failing_since = None
+                    self._failing_since, self._good_key = None, piece.key
                     if (read := read + samples) > given:
                         new, given = read - given, read
                         yield new
                 return
             except StorageError as error:
                 skip_at = skip_at or perf_counter() + _TRYING_S
-                is_skipped = perf_counter() >= skip_at
+                is_skipped = perf_counter() >= skip_at or self._is_deleted(error)
                 self._go_past(error, lane, (piece.samples - given) * is_skipped)
                 if is_skipped:
                     yield from [piece.samples - given] * (given < piece.samples)
@@ -53,6 +55,13 @@ class PatientReader(PieceReader):
                 self._go_past(error, lane, 0)
         return (0,)
 
+    def _is_deleted(self, error: StorageError) -> bool:
+        """A mount that has gone lacks every file. One missing file will not come back."""
+        with contextlib.suppress(StorageError):
+            is_missing = isinstance(error, NotFoundError) and bool(self._good_key)
+            return is_missing and self.storage.exists(self._good_key)
+        return False
+
     def _go_past(self, error: StorageError, lane: Lane, skipped_samples: int) -> None:
         """Raises it once no read at all has worked for as long as a stall may last."""
         context, now = self._context, perf_counter()
@@ -62,7 +71,8 @@ class PatientReader(PieceReader):
         ):
             raise error
         context.recorder.failed(error.message.splitlines()[0], skipped_samples)
-        lane.busy_since = lane.busy_since or now  # It still waits for the storage.
-        sleep(_PAUSE_S)
         if skipped_samples:
             lane.busy_since = lane.opened_at = 0.0
+        else:
+            lane.busy_since = lane.busy_since or now  # It still waits for the storage.
+            sleep(_PAUSE_S)

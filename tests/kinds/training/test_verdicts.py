@@ -128,6 +128,15 @@ def test_one_bad_file_is_skipped_but_a_dead_storage_ends_the_run(run):
         run(workload, During(2, 1e9, eio), on_error="continue", duration="2h")
 
 
+def test_a_deleted_file_is_no_outage(run, tmp_path):
+    def delete(key):
+        (tmp_path / "data/train/img_07_of_20.npz").unlink(missing_ok=True)
+
+    result = run(TWELVE_EPOCHS, During(8, 1, delete), on_error="continue")
+    assert result.failed_requests.skipped_samples >= 9 and not result.outages
+    assert "raydlio verify" in result.diagnosis.next_step
+
+
 @pytest.mark.parametrize(("duration_s", "slow_s"), [(3, 0), (12, 0), (100, 0), (100, 0.5)])
 def test_a_run_lasts_about_its_duration(run, duration_s, slow_s):
     result = run(TWELVE_EPOCHS, Queue(slow_s + 0.001), duration=duration_s, probe=False)

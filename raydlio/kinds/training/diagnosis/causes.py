@@ -239,7 +239,7 @@ def _background(case: TrainingCase) -> list[str]:
             f"{format_seconds(latency.p50_s)} at the median and {format_seconds(latency.p99_s)} "
             f"at p99, with {evidence.mean_reads_in_flight:.1f} in flight on each rank."
         )
-    if (evidence.open_percent or 0) >= 100 * MOSTLY_OPENING:
+    if (evidence.open_percent or 0) >= 100 * MOSTLY_OPENING and not case.reads.incidents.outages:
         facts.append(f"Opening files took {evidence.open_percent:.0f}% of the reads' time.")
     if operations := evidence.operations:
         facts.append(f"The storage served {operations.per_s:,.0f} operations a second.")

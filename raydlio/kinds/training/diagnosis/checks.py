@@ -158,12 +158,10 @@ class PostRunChecks:
     def _lighter(self, needed_bytes_per_s: float, bytes_per_s: float) -> tuple[str, Advice | None]:
         plan = self._plan
         fed = plan.ranks * bytes_per_s / needed_bytes_per_s
-        text = (
-            f"That would keep {fed:.2g} accelerators"
-            if fed < 1
-            else f"That would keep {fed:.1f} accelerators"
-        )
-        count = min(int(fed), plan.ranks - 1)
+        text = f"That would keep {fed:.1f} accelerators"
+        if fed < 1:
+            return f"That is {fed:.0%} of what one accelerator needs.", None
+        count = min(int(fed / self._workload.metric.au), plan.ranks - 1)
         if count < len(plan.hosts) or self._is_trial:
             return f"{text} fully busy.", None
         advice = Advice.flag("num_accelerators", count)

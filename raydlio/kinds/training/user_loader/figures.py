@@ -13,6 +13,7 @@ from raydlio.results.incidents import Outage
 from raydlio.units import counted, format_rate, format_seconds
 
 _BUSY_SHARE = 0.6
+_LONG_START_S = 1.0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,6 +63,12 @@ def diagnose(
         evidence.append(
             f"A batch takes {format_seconds(needed * step_s)} of CPU, and a step "
             f"{format_seconds(step_s)}."
+        )
+    if (loader.first_batch_s or 0) >= _LONG_START_S:
+        evidence.append(
+            f"An epoch's first batch took {format_seconds(loader.first_batch_s or 0)}, with "
+            f"{format_seconds(loader.first_batch_cpu_s or 0)} of CPU. Busy counts that; AU and "
+            "the cores above do not."
         )
     if own:
         evidence.append(
