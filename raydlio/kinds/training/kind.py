@@ -86,7 +86,7 @@ def _plan(settings: TrainingSettings) -> Planned:
         length = format_seconds(settings.duration)
         notes.append(f"--duration ends it after about {length}, in fewer epochs on slow storage.")
     if settings.on_error == "continue":
-        longest = format_seconds(PATIENCE * settings.stall_timeout)
+        longest = format_seconds(PATIENCE * float(settings.stall_timeout))
         notes.append(f"It would go on past failed reads, and past stalls of up to {longest}.")
     try:
         require_metric_window(workload, plan)

@@ -158,11 +158,11 @@ class PostRunChecks:
     def _lighter(self, needed_bytes_per_s: float, bytes_per_s: float) -> tuple[str, Advice | None]:
         plan = self._plan
         fed = plan.ranks * bytes_per_s / needed_bytes_per_s
-        text = f"That would keep {fed:.1f} accelerators"
+        text = f"That would keep {fed:.1f} accelerators fully busy"
         if fed < 1:
-            return f"That is {fed:.0%} of what one accelerator needs.", None
+            text = f"That is {fed:.0%} of what one accelerator needs"
         count = min(int(fed / self._workload.metric.au), plan.ranks - 1)
         if count < len(plan.hosts) or self._is_trial:
-            return f"{text} fully busy.", None
+            return f"{text}.", None
         advice = Advice.flag("num_accelerators", count)
-        return f"{text} fully busy: try {advice.flags}.", advice
+        return f"{text}: try {advice.flags}.", advice
