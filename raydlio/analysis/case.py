@@ -85,6 +85,8 @@ class Case:
     cached_share: float | None = None
     shortage: str | None = None
     """The kind's evidence that its own threads lacked CPU during the run."""
+    running_cores: float = 0.0
+    """What a rank itself computed meanwhile."""
     tail: Tail | None = None
     """The kind's own finding of one, with its remedy. By default the histogram decides."""
     deeper: Callable[[int], Depth | None] = lambda factor: None

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from raydlio.analysis import probing
 from raydlio.analysis.case import Advice, Case, Tail
-from raydlio.analysis.clients import client_cpu, cpu_shortage, crowded
+from raydlio.analysis.clients import client_cpu, cpu_remedy, cpu_shortage, crowded, others_fact
 from raydlio.metrics.probe import Probe
 from raydlio.results.base import Diagnosis
 from raydlio.units import KIB, counted, format_rate, format_seconds
@@ -17,6 +17,7 @@ _FEW = 0.25  # Of the requests.
 _TAIL_SHARE = 0.4  # Of the requests' time.
 _NEAR = 0.6  # A run that got less of the probe's rate was held back by something else.
 _AT_THE_CEILING = 0.8
+_WORKING_CORES = 0.1  # A rank that computes less can hardly have lacked CPU for it.
 _COLD_FACTOR = 2
 _SMALL_REQUEST_BYTES = 256 * KIB  # Up to here a request's time is hardly that of its bytes.
 _REREAD = "The probe read some files more than once, so a cache in the storage may have served it."
@@ -55,6 +56,9 @@ def storage_limit(case: Case) -> Diagnosis:
     )
     fills_its_depth = case.mean_in_flight >= case.depth.in_flight / 2
     if not was_slow_too and crowded(case.cpu) and (needed or fills_its_depth):
+        if case.running_cores < _WORKING_CORES:
+            reason = "the probe was faster, on clients that other programs kept busy"
+            return undecided(case, (*facts, *others_fact(case.cpu)), reason, cpu_remedy(case.cpu))
         fact = "The probe does less work for each byte than the job, and was faster."
         return _with_facts(client_cpu(fact, case.cpu), facts)
     gains = best >= probing.HELPFUL_GAIN * own.bytes_per_s or not is_level

@@ -72,13 +72,14 @@ def at_ranges(location: str, direct: bool, ranges_of: Callable[[int], Sequence[B
 def at_writes(
     location: str, folder: str, direct: bool, file_bytes: int = 0, room_bytes: int | None = None
 ) -> Aim:
-    """By default the files are sized by the run's rate, since a sync cannot be cut short.
+    """By default the files are like the run's, but brief, since a sync cannot be cut short.
 
     Together they stay within `room_bytes`.
     """
 
     def aim(group: RankGroup, case: Case) -> bool:
-        fitting = round(_FILE_S * case.bytes_per_s / case.ranks)
+        mean_file_bytes = case.bytes_per_s * case.elapsed_s / int(case.histogram.counts.sum())
+        fitting = round(min(_FILE_S * case.bytes_per_s / case.ranks, mean_file_bytes))
         size_bytes = file_bytes or min(max(_FILE_BYTES[0], fitting), _FILE_BYTES[1])
         files = _MOST_FILES if room_bytes is None else room_bytes // (case.ranks * size_bytes)
         if files < 2 * probing.FACTOR * case.depth.in_flight:

@@ -50,6 +50,7 @@ def transfer_case(
         requests_are_alike=is_load,
         cached_share=cached_share((part.bytes, part.bytes_from_storage) for part in parts),
         shortage=_shortage(of_host, cpus),
+        running_cores=sum(part.cpu_s for part in parts) / sum(part.own_s for part in parts),
         deeper=deeper,
         incidents=find_incidents(group.operations),
         cpu=group.operations.cpu,

@@ -110,3 +110,10 @@ def test_no_depth_is_advised_on_a_probe_that_found_the_storage_warmer():
     assert judge(cold).settings
     found = judge(replace(cold, probe=warm.probe))
     assert (found.bottleneck, found.settings) == ("storage_metadata", {})
+
+
+@pytest.mark.parametrize(("cores", "bottleneck"), [(0.3, "client_cpu"), (0.02, "unknown")])
+def test_a_crowded_host_is_blamed_only_by_ranks_that_had_work_to_do(cores, bottleneck):
+    slow, quick = (case_of(Model(0.001, rate), 1, cpu=CROWDED) for rate in (2e7, 6e7))
+    case = replace(slow, probe=quick.probe, running_cores=cores, operation="write")
+    assert judge(case).bottleneck == bottleneck

@@ -71,6 +71,7 @@ def case_of(
         other_bytes_per_s=(figures.bytes_read if is_write else figures.bytes_written) / duration_s,
         cached_share=None if figures.cached_percent is None else figures.cached_percent / 100,
         shortage=f"The ranks used all the CPUs of {full[0].host}." if full else None,
+        running_cores=sum(r.cpu_s for r in records) / (plan.ranks * duration_s),
         deeper=deeper_by(
             depth,
             lambda count: Advice.flag("concurrency", count) if can_deepen else None,

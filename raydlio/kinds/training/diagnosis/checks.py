@@ -114,6 +114,7 @@ class PostRunChecks:
             lost_s=spent.lost_s,
             is_trial=self._is_trial,
             shortage=cpu_shortage(evidence.worst_hosts[0].cpu, evidence.mean_reads_in_flight),
+            running_cores=evidence.cpu.running_cores,
             tail=tail_of(outliers, evidence.latency),
             deeper=self._deeper,
             lighter=partial(self._lighter, needed or math.inf),
@@ -161,7 +162,7 @@ class PostRunChecks:
         text = f"That would keep {fed:.1f} accelerators fully busy"
         if fed < 1:
             text = f"That is {fed:.0%} of what one accelerator needs"
-        count = min(int(fed / self._workload.metric.au), plan.ranks - 1)
+        count = min(int(fed / (self._workload.metric.au or 1)), plan.ranks - 1)
         if count < len(plan.hosts) or self._is_trial:
             return f"{text}.", None
         advice = Advice.flag("num_accelerators", count)
