@@ -9,7 +9,7 @@ from statistics import median_low
 from raydlio.analysis import probing
 from raydlio.analysis.case import Case, HostRequests
 from raydlio.analysis.clients import client_cpu, crowded, others_fact
-from raydlio.analysis.storage_limits import storage_limit, undecided
+from raydlio.analysis.storage_limits import has_few_outliers, storage_limit, undecided
 from raydlio.metrics.health import named
 from raydlio.metrics.usage import MAX_CACHED_SHARE
 from raydlio.results.base import Diagnosis
@@ -171,7 +171,12 @@ def _straggler(case: Case) -> Diagnosis | None:
     ]
     if case.requests_are_alike:  # A tail may fall on one host by chance, but leaves its median.
         usual_s = median_low(host.histogram.median_s() for host in known)
-        slow = [host for host in slow if host.histogram.median_s() > SLOW_FACTOR * usual_s]
+        slow = [
+            host
+            for host in slow
+            if host.histogram.median_s() > SLOW_FACTOR * usual_s
+            or not has_few_outliers(host.histogram)
+        ]
     share = sum(host.held_up_percent or 0 for host in slow)
     if not slow or (goes_in_step and share < HELD_UP_PERCENT):
         return None

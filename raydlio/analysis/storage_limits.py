@@ -7,6 +7,7 @@ from dataclasses import replace
 from raydlio.analysis import probing
 from raydlio.analysis.case import Advice, Case, Tail
 from raydlio.analysis.clients import client_cpu, cpu_remedy, cpu_shortage, crowded, others_fact
+from raydlio.metrics.latency import Histogram
 from raydlio.metrics.probe import Probe
 from raydlio.results.base import Diagnosis
 from raydlio.units import KIB, counted, format_rate, format_seconds
@@ -15,6 +16,8 @@ TIMES_THE_MEDIAN = 5
 """A request that takes longer is an outlier."""
 _FEW = 0.25  # Of the requests.
 _TAIL_SHARE = 0.4  # Of the requests' time.
+_BY_CHANCE = 50  # More outliers than this do not fall on one rank by chance.
+_FROM_MEMORY_S = 100e-6
 _NEAR = 0.6  # A run that got less of the probe's rate was held back by something else.
 _AT_THE_CEILING = 0.8
 _WORKING_CORES = 0.1  # A rank that computes less can hardly have lacked CPU for it.
@@ -37,7 +40,9 @@ def storage_limit(case: Case) -> Diagnosis:
         return undecided(case, facts, reason, "Run for longer, and without --no-probe.")
     needed, best = case.needed_bytes_per_s, probe.best_bytes_per_s
     own, got = probing.own_point(case, probe), case.bytes_per_s + case.other_bytes_per_s
-    is_level = probing.levels_off(case, probe) and (probing.queues(probe) or not tail)
+    # Where read-ahead serves the usual request, the slow ones are just those that it missed.
+    has_tail = bool(tail) and case.histogram.median_s() >= _FROM_MEMORY_S
+    is_level = probing.levels_off(case, probe) and (probing.queues(probe) or not has_tail)
     is_short = best < probing.AMPLE * needed if needed else got >= _NEAR * best
     # A tail also keeps a run well below a ceiling that would have been high enough.
     is_tail = bool(tail) and got < _AT_THE_CEILING * best and (not needed or best >= 0.9 * needed)
@@ -195,6 +200,12 @@ def _tail(case: Case) -> Tail | None:
         f"{format_seconds(from_s)}, and up to {format_seconds(latency.max_s)}."
     )
     return Tail(fact, "Look for requests that slow in the storage's own logs.")
+
+
+def has_few_outliers(histogram: Histogram) -> bool:
+    """They may have fallen on this rank or host by chance, so only its median tells of it."""
+    count, _ = histogram.beyond(TIMES_THE_MEDIAN * histogram.median_s())
+    return 0 < count < _BY_CHANCE
 
 
 def _outliers(case: Case, tail: Tail, facts: Facts) -> Diagnosis:

@@ -8,7 +8,7 @@ import pytest
 from raydlio.analysis.judge import judge
 from raydlio.metrics.operations import HostCpu
 from raydlio.results.base import Diagnosis
-from tests.support.made_up import IDLE, Model, case_of
+from tests.support.made_up import IDLE, Model, case_of, histogram_of
 
 CROWDED = [HostCpu("h0", 1, 2, ranks_cores=0.1, others_share=0.95)]
 STARVED = replace(IDLE, running_cores=0.4, queued_cores=3)
@@ -117,3 +117,26 @@ def test_a_crowded_host_is_blamed_only_by_ranks_that_had_work_to_do(cores, bottl
     slow, quick = (case_of(Model(0.001, rate), 1, cpu=CROWDED) for rate in (2e7, 6e7))
     case = replace(slow, probe=quick.probe, running_cores=cores, operation="write")
     assert judge(case).bottleneck == bottleneck
+
+
+def _with_hosts(case, *durations_s):
+    hosts = zip(case.hosts, durations_s, strict=True)
+    return replace(case, hosts=[replace(host, histogram=histogram_of(s)) for host, s in hosts])
+
+
+def test_a_slow_host_is_named_though_read_ahead_serves_most_of_its_reads():
+    case, ahead = case_of(Model(bytes_per_s=6e7)), [1e-5] * 800
+    found = judge(_with_hosts(case, ahead + [0.01] * 200, ahead + [0.1] * 200))
+    assert (found.bottleneck, found.host) == ("straggler", "h1")
+
+
+def test_a_few_outliers_on_one_host_do_not_make_it_a_straggler():
+    case, usual = case_of(Model(bytes_per_s=6e7)), [0.025] * 40
+    assert judge(_with_hosts(case, usual, usual + [1.0] * 6)).bottleneck != "straggler"
+
+
+def test_the_reads_that_read_ahead_missed_are_no_tail_at_a_cap():
+    case, reads_s = case_of(Model(bytes_per_s=2e6), needed=3e7), [1e-5] * 800 + [0.15] * 200
+    narrow, wide = (replace(p, median_s=1e-5) for p in (case.probe.narrow, case.probe.wide))
+    case = replace(case, probe=replace(case.probe, narrow=narrow, wide=wide))
+    assert judge(_with_hosts(case, reads_s, reads_s)).bottleneck == "storage_bandwidth"

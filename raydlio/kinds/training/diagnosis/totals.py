@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 
 from raydlio.analysis.case import HostRequests
 from raydlio.analysis.judge import SLOW_FACTOR
+from raydlio.analysis.storage_limits import has_few_outliers
 from raydlio.config.host_plan import HostPlan
 from raydlio.kinds.training.diagnosis.evidence import (
     Evidence,
@@ -87,6 +88,8 @@ class RunTotals:
         self._typical_s: dict[int, float] = defaultdict(float)
         """Each rank's typical read, summed over the epochs. The next is of its median read."""
         self._median_s: dict[int, float] = defaultdict(float)
+        self._maybe_unlucky: set[int] = set()
+        """The ranks that had a few outliers in some epoch."""
         self._slowest: list[SlowRead] = []
         self._sample: list[tuple[int, Read]] = []
 
@@ -202,7 +205,12 @@ class RunTotals:
         median_s = median_low(typical_s.values() or [0.0])
         slow = [rank for rank, seconds in typical_s.items() if seconds > SLOW_FACTOR * median_s]
         usual_s = median_low(self._median_s.values() or [0.0])
-        if not (slow := [rank for rank in slow if self._median_s[rank] > SLOW_FACTOR * usual_s]):
+        slow = [
+            rank
+            for rank in slow
+            if self._median_s[rank] > SLOW_FACTOR * usual_s or rank not in self._maybe_unlucky
+        ]
+        if not slow:
             return None
         worst = max(slow, key=lambda rank: idle.held_up_percent[rank])
         return SlowRank(
@@ -220,6 +228,8 @@ class RunTotals:
         if (typical_s := reads.histogram.typical_s()) is not None:
             self._typical_s[rank] += typical_s
             self._median_s[rank] += reads.histogram.median_s()
+            if has_few_outliers(reads.histogram):
+                self._maybe_unlucky.add(rank)
         self._sample += [(rank, read) for read in reads.sample]
         self._slowest += [
             SlowRead(
