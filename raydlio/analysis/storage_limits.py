@@ -60,13 +60,15 @@ def storage_limit(case: Case) -> Diagnosis:
         own.bytes_per_s < probing.AMPLE * needed if needed else got >= _NEAR * own.bytes_per_s
     )
     fills_its_depth = case.mean_in_flight >= case.depth.in_flight / 2
+    gains = best >= probing.HELPFUL_GAIN * own.bytes_per_s or not is_level
     if not was_slow_too and crowded(case.cpu) and (needed or fills_its_depth):
         if case.running_cores < _WORKING_CORES:
+            if gains and not needed and _took_as_long(case, probe):
+                return _latency(case, probe, facts)
             reason = "the probe was faster, on clients that other programs kept busy"
             return undecided(case, (*facts, *others_fact(case.cpu)), reason, cpu_remedy(case.cpu))
         fact = "The probe does less work for each byte than the job, and was faster."
         return _with_facts(client_cpu(fact, case.cpu), facts)
-    gains = best >= probing.HELPFUL_GAIN * own.bytes_per_s or not is_level
     if (was_slow_too and (gains or needed)) or (
         (gains or not (needed or fills_its_depth)) and _took_as_long(case, probe)
     ):

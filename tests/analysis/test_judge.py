@@ -140,3 +140,9 @@ def test_the_reads_that_read_ahead_missed_are_no_tail_at_a_cap():
     narrow, wide = (replace(p, median_s=1e-5) for p in (case.probe.narrow, case.probe.wide))
     case = replace(case, probe=replace(case.probe, narrow=narrow, wide=wide))
     assert judge(_with_hosts(case, reads_s, reads_s)).bottleneck == "storage_bandwidth"
+
+
+def test_latency_is_named_on_busy_clients_though_the_probe_moved_more_with_each_request():
+    case = case_of(Model(latency_s=0.1, bytes_per_s=6e8), cpu=CROWDED)
+    case = replace(case, hosts=[replace(host, bytes=host.bytes // 2) for host in case.hosts])
+    assert judge(case).bottleneck == "storage_latency"

@@ -82,7 +82,7 @@ def test_parquet_files_that_pyarrow_encoded_are_kept_at_a_resume_and_verify(tmp_
     assert b"raydlio version" in lost.read_bytes()
     assert b"parquet-cpp-arrow" in before[0]
     files, ((problems, _),) = _verify(
-        ThreadGroup(1), workload, str(tmp_path), StorageOptions(), "train"
+        ThreadGroup(1), workload, str(tmp_path), StorageOptions(), [], "train"
     )
     assert (files, problems) == (24, [])
 
@@ -96,7 +96,7 @@ def test_verify_also_checks_the_columns_that_training_skips(tmp_path):
     content[2000] ^= 1
     damaged.write_bytes(content)
     _, ((problems, _),) = _verify(
-        ThreadGroup(1), workload, str(tmp_path), StorageOptions(), "train"
+        ThreadGroup(1), workload, str(tmp_path), StorageOptions(), [], "train"
     )
     assert [(each.file, each.kind) for each in problems] == [(str(damaged), "damaged")]
 
@@ -117,7 +117,7 @@ def test_verify_finds_a_tfrecord_index_that_does_not_fit_its_file(tmp_path, inde
     (tmp_path / "index/train/img_04_of_24.tfrecord.idx").unlink()  # Only DLIO needs one.
     (tmp_path / "index/train/img_05_of_24.tfrecord.idx").write_bytes(index)
     _, ((problems, _),) = _verify(
-        ThreadGroup(1), workload, str(tmp_path), StorageOptions(), "train"
+        ThreadGroup(1), workload, str(tmp_path), StorageOptions(), [], "train"
     )
     (problem,) = problems
     assert "index/train/img_05_of_24.tfrecord.idx does not describe it" in problem.message

@@ -239,7 +239,7 @@ def test_the_advice_works(tmp_path):
         train(workload, tmp_path)
     assert "dataset.read_only=true" in raised.value.hint
     train(workload.override({"dataset.read_only": True}), tmp_path)
-    assert "move the file away and run `raydlio datagen`" in raised.value.hint
+    assert "Move them away, and `raydlio datagen`" in raised.value.hint
     path.unlink()
     generated(workload, tmp_path)
     train(workload, tmp_path)
