@@ -9,7 +9,12 @@ from statistics import median_low
 from raydlio.analysis import probing
 from raydlio.analysis.case import Case, HostRequests
 from raydlio.analysis.clients import client_cpu, crowded, others_fact
-from raydlio.analysis.storage_limits import has_few_outliers, storage_limit, undecided
+from raydlio.analysis.storage_limits import (
+    AT_THE_CEILING,
+    has_few_outliers,
+    storage_limit,
+    undecided,
+)
 from raydlio.metrics.health import named
 from raydlio.metrics.usage import MAX_CACHED_SHARE
 from raydlio.results.base import Diagnosis
@@ -26,7 +31,6 @@ _FEWEST_REQUESTS = 4
 _EXPLAINED = 0.5  # Of the time lost.
 _EXPLAINED_WITHOUT_BAR = 0.2  # Of the whole time.
 _ALL_EXPLAINED = 0.85
-_AT_THE_CEILING = 0.8
 _LOOK_IN_THE_LOGS = "Look for that time in the logs of the storage and of the network."
 
 
@@ -123,7 +127,7 @@ def _lasting_limit(case: Case, own: Diagnosis | None) -> Diagnosis:
         return storage
     # The probe does none of the job's own work, so it shows what the storage alone would allow.
     allowed, needed = probing.own_point(case, probe).bytes_per_s, case.needed_bytes_per_s
-    got_it = case.bytes_per_s >= _AT_THE_CEILING * allowed
+    got_it = case.bytes_per_s >= AT_THE_CEILING * allowed
     if needed is None:
         return storage if got_it else _clients_first(case, clients, storage)
     if allowed >= 0.9 * needed:

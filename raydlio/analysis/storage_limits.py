@@ -14,12 +14,12 @@ from raydlio.units import KIB, counted, format_rate, format_seconds
 
 TIMES_THE_MEDIAN = 5
 """A request that takes longer is an outlier."""
-_FEW = 0.25  # Of the requests.
+OUTLIERS_SHARE = 0.25  # Of the requests, at most.
 _TAIL_SHARE = 0.4  # Of the requests' time.
 _BY_CHANCE = 50  # More outliers than this do not fall on one rank by chance.
 _FROM_MEMORY_S = 100e-6
 _NEAR = 0.6  # A run that got less of the probe's rate was held back by something else.
-_AT_THE_CEILING = 0.8
+AT_THE_CEILING = 0.8
 _WORKING_CORES = 0.1  # A rank that computes less can hardly have lacked CPU for it.
 _COLD_FACTOR = 2
 _SMALL_REQUEST_BYTES = 256 * KIB  # Up to here a request's time is hardly that of its bytes.
@@ -45,7 +45,7 @@ def storage_limit(case: Case) -> Diagnosis:
     is_level = probing.levels_off(case, probe) and (probing.queues(probe) or not has_tail)
     is_short = best < probing.AMPLE * needed if needed else got >= _NEAR * best
     # A tail also keeps a run well below a ceiling that would have been high enough.
-    is_tail = bool(tail) and got < _AT_THE_CEILING * best and (not needed or best >= 0.9 * needed)
+    is_tail = bool(tail) and got < AT_THE_CEILING * best and (not needed or best >= 0.9 * needed)
     if is_level and is_short and not is_tail:
         if shortage := probing.clients_ceiling(probe):
             return _with_facts(client_cpu(shortage, case.cpu), facts)
@@ -192,7 +192,10 @@ def _tail(case: Case) -> Tail | None:
         return None
     from_s = TIMES_THE_MEDIAN * latency.p50_s
     count, slow_s = case.histogram.beyond(from_s)
-    if not 0 < count <= _FEW * latency.reads or slow_s < _TAIL_SHARE * case.histogram.total_s:
+    if (
+        not 0 < count <= OUTLIERS_SHARE * latency.reads
+        or slow_s < _TAIL_SHARE * case.histogram.total_s
+    ):
         return None
     # Unless they took a good part of the time lost, they are only the larger or unlucky ones.
     if latency.max_s < 0.02 * min(case.time_lost_s, 5.0) or (case.shortage and crowded(case.cpu)):

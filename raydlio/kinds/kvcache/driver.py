@@ -75,22 +75,19 @@ class KvCache(Job[KvCacheResult]):
 
     def follow_up(self, group: RankGroup) -> None:
         assert self._folder
+        if not self._probes:
+            return
         plan, records, folder = self.plan, self._records, self._folder.path
         figures = figures_of(plan, self._schedule, records)
         case = case_of(group, plan, figures, records, None)
-        if not self._probes or settled(plan, figures, case):
+        if settled(plan, figures, case):
             return
+        kept = kept_chunks(records)
         # The probe's files must not take the cache past its capacity.
-        free_bytes = (plan.capacity_bytes or 0) - sum(
-            map(len, kept_chunks(records))
-        ) * plan.chunk_bytes
+        free_bytes = (plan.capacity_bytes or 0) - sum(map(len, kept)) * plan.chunk_bytes
         aim = at_writes(folder, "", bool(plan.direct), plan.chunk_bytes, free_bytes)
         if case.operation == "read":
-            chunks = list(
-                islice(
-                    {c for own in kept_chunks(records) for c in own}, _PROBED_CHUNKS * self.ranks
-                )
-            )
+            chunks = islice({c for own in kept for c in own}, _PROBED_CHUNKS * self.ranks)
             ranges = [ByteRange(plan.key(chunk), 0, plan.chunk_bytes) for chunk in chunks]
             aim = at_ranges(folder, bool(plan.direct), lambda rank: ranges[rank :: self.ranks])
         self._probe = self._checks.probe(group, case, aim)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from raydlio.analysis.case import Advice, Tail
-from raydlio.analysis.storage_limits import TIMES_THE_MEDIAN
+from raydlio.analysis.storage_limits import OUTLIERS_SHARE, TIMES_THE_MEDIAN
 from raydlio.config.workload import Workload
 from raydlio.errors import ConfigError
 from raydlio.kinds.training.diagnosis.evidence import Loss, Outliers
@@ -16,7 +16,6 @@ from raydlio.metrics.latency import Histogram, Latency
 from raydlio.units import counted, format_seconds
 
 _EXPLAINED_SHARE = 0.7
-_FEW = 0.25  # Of the reads.
 _MARGIN = 1.5  # One outlier may follow another before the loader has caught up.
 _MOST_BUSY = 0.6  # Readers that are busier than this catch up too slowly.
 
@@ -40,7 +39,7 @@ def find_outliers(
     keeps_up = (histogram.total_s - slow_s) * workload.metric.au <= available_s
     # Where headers and data are read in turn, all the data is slower than the median read.
     if (
-        not 0 < reads <= _FEW * latency.reads
+        not 0 < reads <= OUTLIERS_SHARE * latency.reads
         or slow_s < _EXPLAINED_SHARE * waited_s
         or not keeps_up
     ):
