@@ -32,6 +32,7 @@ class Keywords(TypedDict, total=False):
     concurrency: int | None
     config: str | PathLike[str] | None
     data_dir: str | PathLike[str] | None
+    detach: bool | None
     duration: float | str | None
     env: Sequence[str] | Mapping[str, str] | None
     env_file: str | PathLike[str] | None
@@ -69,6 +70,7 @@ class Keywords(TypedDict, total=False):
     scale: float | None
     scaling: bool | None
     seed: int | None
+    share_hosts: bool | None
     skip_space_check: bool | None
     speedup: float | None
     stall_timeout: float | str | None
@@ -81,6 +83,7 @@ class Keywords(TypedDict, total=False):
     trace: str | PathLike[str] | None
     trial_seconds: float | str | None
     ttft: float | str | None
+    wheels: str | PathLike[str] | None
 
 
 class VerbKeywords(Keywords, total=False):

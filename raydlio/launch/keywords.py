@@ -19,6 +19,7 @@ class LaunchKeywords(TypedDict, total=False):
     address: str | None
     bind_to: Literal["none", "core", "numa"] | None
     cancel: Event | None
+    detach: bool | None
     env: Sequence[str] | Mapping[str, str] | None
     env_file: str | PathLike[str] | None
     hostfile: str | PathLike[str] | None
@@ -30,6 +31,8 @@ class LaunchKeywords(TypedDict, total=False):
     num_client_hosts: int | None
     progress: bool | Observer | None
     retries: int | None
+    share_hosts: bool | None
     skip_space_check: bool | None
     stall_timeout: float | str | None
     startup_timeout: float | str | None
+    wheels: str | PathLike[str] | None

@@ -28,7 +28,26 @@ Binding = Literal["none", "core", "numa"]
 
 class Launch(Settings, group="cluster"):
     address: str | None = option(
-        "a running Ray cluster (default: RAY_ADDRESS, or else start one)", default=None, shared=True
+        "a running Ray cluster: its dashboard, as http://HEAD:8265, or on one of its nodes `auto` "
+        "(default: RAY_ADDRESS, or else start one)",
+        default=None,
+        shared=True,
+    )
+    detach: bool = option(
+        "with a dashboard's address, leave the job to run; `raydlio fetch` brings its results",
+        default=False,
+        shared=True,
+    )
+    wheels: PathLike | None = option(
+        "a folder of wheels here, for Ray nodes that lack a library and reach no package index",
+        default=None,
+        shared=True,
+        metavar="DIR",
+    )
+    share_hosts: bool = option(
+        "use hosts on which another driver's run is going on, and let later ones do so",
+        default=False,
+        shared=True,
     )
     hosts: str | Sequence[str] | None = option(
         "the hosts, by name, address or label: a,b or, with their ranks, a:5,b:4",

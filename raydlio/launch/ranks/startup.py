@@ -23,6 +23,7 @@ from raydlio.launch.cluster.placement import Placement, placed
 from raydlio.launch.options import Launch
 from raydlio.launch.ranks import actor
 from raydlio.launch.ranks.group import RankGroup
+from raydlio.launch.supply.hosts import supply_hosts
 from raydlio.launch.waits import WaitLines, driver_wait
 from raydlio.metrics.health import named
 from raydlio.metrics.progress import Observer, Progress
@@ -89,12 +90,14 @@ def _start_actors(group: RankGroup, placement: Placement, meanwhile: Callable[[]
     # A restarted rank would falsify the result. One thread works, and the others answer the driver.
     remote_rank: Any = ray.remote(actor.Rank)
     settings = {"num_cpus": 0, "max_restarts": 0, "max_concurrency": 3}
+    runtime_envs = supply_hosts(placement.nodes, group.launch, group.observer)
     on_host = [
         remote_rank.options(
             scheduling_strategy=PlacementGroupSchedulingStrategy(placement.group, bundle),
+            runtime_env=runtime_env,
             **settings,
         )
-        for bundle in placement.bundles
+        for bundle, runtime_env in zip(placement.bundles, runtime_envs, strict=True)
     ]
 
     def start(rank: int) -> Any:

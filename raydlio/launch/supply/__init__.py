@@ -1,0 +1,1 @@
+"""Bringing this raydlio, and the libraries that it needs, to Ray nodes that lack them."""
