@@ -28,9 +28,9 @@ def __getattr__(name: str) -> Any:
         found = getattr(import_module(_homes()[name]), name)
         return import_module("raydlio.api.checking").checked(found) if name.islower() else found
     if name.islower() and not name.startswith("_") and not find_spec(f"raydlio.{name}"):
-        kind = import_module("raydlio.runner.benchmark").find_benchmark(name)
-        if kind and kind.command == name.replace("_", "-"):  # That of another package.
-            return kind.function()
+        verb = import_module("raydlio.api.checking").verb_of_plug_in(name)
+        if verb:
+            return verb
     raise AttributeError(f"module 'raydlio' has no attribute {name!r}")
 
 

@@ -16,6 +16,7 @@ from raydlio.commands.cluster import cluster_up as cluster_up
 from raydlio.commands.compare import compare as compare
 from raydlio.commands.doctor.checks import Health as Health
 from raydlio.commands.doctor.checks import doctor as doctor
+from raydlio.commands.fetch import fetch as fetch
 from raydlio.commands.report import Report as Report
 from raydlio.commands.report import load_result as load_result
 from raydlio.commands.report import report as report
@@ -62,6 +63,7 @@ from raydlio.results.base import Outcome as Outcome
 from raydlio.results.base import ResultWarning as ResultWarning
 from raydlio.results.search import LoadSearch as LoadSearch
 from raydlio.results.search import SettingSweep as SettingSweep
+from raydlio.runner.remote import Submitted as Submitted
 from raydlio.studies.mix.result import Mix as Mix
 from raydlio.studies.mix.run import mix as mix
 from raydlio.studies.repeat import Repeated as Repeated

@@ -8,23 +8,40 @@ import inspect
 from collections.abc import Callable, Collection
 from typing import Any
 
+from raydlio.api.submitting import call_anywhere
 from raydlio.errors import UsageError
 from raydlio.launch.keywords import LaunchKeywords
+
+_plug_ins: dict[str, tuple[object, Callable[..., Any]]] = {}
+"""Each one's kind and function. pickle needs the same function each time."""
 
 
 @functools.cache
 def checked(verb: Callable[..., Any]) -> Callable[..., Any]:
     """The verb, with a wrong call refused in its own name and before it starts anything."""
-    if "__signature__" in vars(verb):  # Its settings do that.
-        return verb
+    has_settings = "__signature__" in vars(verb)  # They do that.
 
     @functools.wraps(verb)
     def call(*arguments: Any, **keywords: Any) -> Any:
-        _check(verb, arguments, keywords)
-        return verb(*arguments, **keywords)
+        if not has_settings:
+            _check(verb, arguments, keywords)
+        return call_anywhere(call, verb, arguments, keywords)
 
-    call.__module__ = "raydlio"  # Where pickle finds this very function, as for a process pool.
+    # Where pickle finds this very function, as for a process pool or a Ray job.
+    call.__module__, call.__qualname__ = "raydlio", verb.__name__
     return call
+
+
+def verb_of_plug_in(name: str) -> Callable[..., Any] | None:
+    from raydlio.runner.benchmark import find_benchmark
+
+    kind = find_benchmark(name)
+    if not kind or kind.command != name.replace("_", "-"):
+        return None
+    known = _plug_ins.get(name)
+    if not known or known[0] is not kind:
+        known = _plug_ins[name] = kind, checked(kind.function())
+    return known[1]
 
 
 def require_function(verb: object, caller: str) -> None:

@@ -7,6 +7,7 @@ import os
 import tempfile
 
 from raydlio.commands.clean import clean
+from raydlio.config import origin
 from raydlio.config.locations import PathLike
 from raydlio.config.settings import option, verb
 from raydlio.config.value_types import HowMany
@@ -51,7 +52,9 @@ def demo(settings: DemoSettings) -> Result:
     keywords["results_dir"] = settings.results_dir or os.path.join(here, "results")
     with contextlib.ExitStack() as stack:
         if settings.data_dir is None:
-            keywords["data_dir"] = tempfile.mkdtemp(prefix="raydlio-demo-", dir=here)
+            keywords["data_dir"] = tempfile.mkdtemp(
+                prefix="raydlio-demo-", dir=None if origin.mirror else here
+            )
             stack.callback(_remove, keywords["data_dir"])
             if not settings.hosts and not settings.hostfile:
                 keywords["hosts"] = "localhost"

@@ -9,10 +9,13 @@ import signal
 import sys
 from collections.abc import Iterator, Sequence
 
+from raydlio.cli import jobs
 from raydlio.cli.parser import build_parser
+from raydlio.config import origin
 from raydlio.config.parser import verb_first
 from raydlio.errors import Interrupted, RaydlioError
 from raydlio.launch.cluster import monitor
+from raydlio.launch.jobs.needed import JobNeeded
 from raydlio.output import printing
 from raydlio.output.printing import print_ending
 
@@ -42,7 +45,12 @@ def _run(argv: Sequence[str] | None) -> int:
             if as_json and argv is None:
                 printing.reserve_stdout()
             arguments.owns_process = argv is None
-            return int(arguments.handler(arguments) or 0)
+            with origin.noting() as used:
+                try:
+                    return int(arguments.handler(arguments) or 0)
+                except JobNeeded as raised:
+                    needed = raised
+            return jobs.submit(_in_job, words, needed, used, as_json)
     except (RaydlioError, Interrupted) as error:
         print_ending(error, as_json)
         return error.exit_status
@@ -51,6 +59,12 @@ def _run(argv: Sequence[str] | None) -> int:
         return Interrupted.exit_status
     except BrokenPipeError:  # As in `raydlio presets | head`.
         return 128 + signal.SIGPIPE
+
+
+def _in_job(words: Sequence[str]) -> int:
+    arguments = build_parser(verb_first(words)[0]).parse_words(words)
+    arguments.owns_process = False
+    return int(arguments.handler(arguments) or 0)
 
 
 @contextlib.contextmanager

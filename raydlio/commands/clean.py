@@ -68,7 +68,10 @@ def clean(settings: CleanSettings) -> Cleaned:
     what_if, location = settings.what_if, normalize_location(settings.data_dir)
     storage_class(location)
     by_rank, left = bool(settings.named_hosts or settings.address), "Nothing was removed."
-    with session(settings) as current, Housekeeper(current, location, by_rank=by_rank) as keeper:
+    with (
+        session(settings, uses_cluster=by_rank) as current,
+        Housekeeper(current, location, by_rank=by_rank) as keeper,
+    ):
         try:
             keeper.run(_check, location, stage=LOOKING)
             keeper.run(cleaning.find, location, all_recipes(), stage=LOOKING)

@@ -14,6 +14,7 @@ from raydlio.compat.mlpstorage.rules import Edition
 from raydlio.config.environment import collect_environment
 from raydlio.config.host_plan import HostPlan
 from raydlio.config.locations import Location, checkpoint_location, data_location
+from raydlio.config.origin import output_path
 from raydlio.config.workload import Workload
 from raydlio.dataset.datagen import Generated, generate_in
 from raydlio.dataset.files import require_dataset, require_known
@@ -140,7 +141,7 @@ def measure(request: ToolRequest) -> Result | CheckpointResult:
     """Raises as `run` does."""
     workload, launch = request.workload, request.launch
     run = Run(launch, lambda: _job(request))
-    with session(launch, workload) as current:
+    with session(launch, workload, results=request.results) as current:
         # Training generates its own data, but would not replace any.
         if workload.workflow.generate_data and (request.overwrite or not workload.workflow.train):
             _generate(request, current)
@@ -150,7 +151,7 @@ def measure(request: ToolRequest) -> Result | CheckpointResult:
 
 def generate_only(request: ToolRequest) -> Generated:
     workload = request.workload
-    with session(request.launch, workload) as current:
+    with session(request.launch, workload, results=request.results) as current:
         folder, done = _claim_folder(request, current), []
         ending = Ending(folder, current.launch)
         try:
@@ -291,7 +292,7 @@ def _claim_folder(request: ToolRequest, current: Session) -> DlioFolder:
     flow = request.workload.workflow
     read = data_read(request.workload, request.data.uri) if flow.train or flow.generate_data else []
     folder = DlioFolder(layout, request.workload, current.environment, read)
-    if layout.exact and folder.path != (wanted := request.results):
+    if layout.exact and folder.path != (wanted := output_path(request.results)):
         current.observer.note(
             f"warning: {wanted} belongs to another run, and two runs never share a folder. "
             f"This run's files go to {folder.path}."

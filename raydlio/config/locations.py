@@ -5,6 +5,7 @@ import re
 from dataclasses import dataclass, field
 
 from raydlio.config.masking import has_userinfo
+from raydlio.config.origin import at_origin
 from raydlio.config.schema import StorageSection
 from raydlio.config.workload import Workload
 from raydlio.errors import ConfigError
@@ -143,7 +144,7 @@ def _absolute(path: str) -> str:
     expanded = os.path.expanduser(path)
     if expanded.startswith("~"):
         raise ConfigError(f"{path}: no such home folder", "Give the absolute path.")
-    return "/" + os.path.abspath(expanded).lstrip("/")
+    return "/" + at_origin(path).lstrip("/")
 
 
 def _root(storage: StorageSection) -> str:

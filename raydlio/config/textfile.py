@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator
 from typing import TextIO
 
+from raydlio.config.origin import at_origin, input_file
 from raydlio.errors import ConfigError
 
 _MOST_CHARACTERS = 1_000_000
@@ -43,12 +44,12 @@ def read_lines(path: str | os.PathLike[str], what: str) -> Iterator[str]:
 def _open(path: str | os.PathLike[str], what: str) -> Iterator[TextIO]:
     try:
         # Bad bytes are escaped only so that `_checked` can name their line.
-        with open(os.path.expanduser(path), encoding="utf-8-sig", errors="surrogateescape") as file:
+        with open(input_file(path), encoding="utf-8-sig", errors="surrogateescape") as file:
             yield file
     except (OSError, ValueError) as error:
         raise ConfigError(
             f"Cannot read the {what} {path}: {getattr(error, 'strerror', None) or error}",
-            f"Check the path; a relative one starts at {os.getcwd()}.",
+            f"Check the path; a relative one starts at {at_origin('.')}.",
         ) from None
 
 

@@ -26,6 +26,10 @@ HostCount = Annotated[int, Range(ge=1, le=_MOST_OF_HOSTS)]
 Binding = Literal["none", "core", "numa"]
 
 
+def is_dashboard(address: str | None) -> bool:
+    return (address or "").strip().lower().startswith(("http://", "https://"))
+
+
 class Launch(Settings, group="cluster"):
     address: str | None = option(
         "a running Ray cluster: its dashboard, as http://HEAD:8265, or on one of its nodes `auto` "
@@ -164,6 +168,11 @@ class Launch(Settings, group="cluster"):
                 "a --meta is not KEY=VALUE", 'Write, for example, --meta "drives=24 NVMe".'
             )
         return {word.partition("=")[0].strip(): word.partition("=")[2].strip() for word in words}
+
+    @property
+    def ray_address(self) -> str | None:
+        """What a driver connects to. In the job that a dashboard's address led to, Ray says it."""
+        return None if is_dashboard(self.address) else self.address
 
     def folder_name(self, job: str) -> str:
         return f"{self.label[:28]}_{job}" if self.label else job

@@ -44,8 +44,8 @@ def deferred() -> Iterator[list[float]]:
         yield times
 
 
-def interruptible() -> contextlib.AbstractContextManager[None]:
-    return _handled_by(_raising(lambda number: KeyboardInterrupt()))
+def interruptible(endings: Sequence[int] = _ENDINGS) -> contextlib.AbstractContextManager[None]:
+    return _handled_by(_raising(lambda number: KeyboardInterrupt()), endings)
 
 
 @contextlib.contextmanager

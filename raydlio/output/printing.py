@@ -25,6 +25,7 @@ BELOW_THE_BAR = 3
 """The exit status of a job that finished, but missed its target."""
 
 _reserved: list[TextIO] = []
+_diverted: list[Callable[[Any, str], None]] = []
 
 
 def _print_document(value: Any) -> None:
@@ -34,9 +35,17 @@ def _print_document(value: Any) -> None:
 
 
 def show(value: Any, text: str, as_json: bool) -> None:
+    if _diverted:
+        return _diverted[0](value, text)
     _print(text, sys.stderr if as_json else sys.stdout)
     if as_json:
         _print_document(value)
+    return None
+
+
+def divert(keep: Callable[[Any, str], None]) -> None:
+    """In a Ray job, whose answers are shown on the machine that follows it."""
+    _diverted[:] = [keep]
 
 
 def note(text: str) -> None:

@@ -8,6 +8,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Iterator
+from typing import TextIO
 
 from raydlio.metrics.progress import Observer, Progress
 from raydlio.output.text import printable
@@ -16,6 +17,8 @@ from raydlio.units import format_rate, format_seconds
 _LINE_INTERVAL_S = 10.0
 _RECENT_S = 5.0
 _SILENT_S = 2.0
+
+_diverted: list[Observer] = []
 
 
 class _Stage:
@@ -48,7 +51,8 @@ class _Stage:
 
 
 class Lines(Observer):
-    def __init__(self) -> None:
+    def __init__(self, stream: TextIO | None = None) -> None:
+        self._stream = stream
         self._began = self._printed_at = time.monotonic()
         self._stage, self._was_silent = _Stage(""), False
 
@@ -67,7 +71,7 @@ class Lines(Observer):
         self._printed_at = time.monotonic()
         with contextlib.suppress(OSError):  # A closed log must not cost the run its result.
             line = f"[{self._printed_at - self._began:6.1f} s] {printable(text)}"
-            print(line, file=sys.stderr, flush=True)
+            print(line, file=self._stream or sys.stderr, flush=True)
 
 
 class Bars(Observer):
@@ -102,12 +106,19 @@ class Bars(Observer):
         self.bars.console.print(printable(text), markup=False, highlight=False, emoji=False)
 
 
+def divert(observer: Observer) -> None:
+    """In a Ray job, whose progress is shown on the machine that follows it."""
+    _diverted[:] = [observer]
+
+
 @contextlib.contextmanager
 def showing(progress: bool | Observer) -> Iterator[Observer]:
     if isinstance(progress, Observer):
         yield progress
     elif not progress:
         yield Observer()
+    elif _diverted:
+        yield _diverted[0]
     # Jobs side by side would draw over each other's bars.
     elif sys.stderr.isatty() and threading.current_thread() is threading.main_thread():
         observer = Bars()

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import io
 import re
 import textwrap
 from collections.abc import Iterable, Sequence
+from typing import IO, Any
 
 from raydlio.config.host_plan import HostPlan
 
@@ -47,3 +49,15 @@ def plan_text(title: str, hosts: Sequence[HostPlan], rows: Iterable[Sequence[str
 def host_list(hosts: Sequence[HostPlan]) -> str:
     shown = ", ".join(f"{host.name}:{host.ranks}" for host in hosts[:_MAX_HOSTS])
     return shown + (f" and {len(hosts) - _MAX_HOSTS:,} more" if len(hosts) > _MAX_HOSTS else "")
+
+
+def write_bytes(stream: IO[Any], data: bytes) -> None:
+    stream.flush()
+    target = getattr(stream, "buffer", stream)
+    if isinstance(target, io.TextIOBase):  # As in a notebook, which takes only text.
+        target.write(data.decode(errors="replace"))
+    else:
+        left = memoryview(data)
+        while left:  # Under `python -u` the stream is raw, and may take only a part.
+            left = left[target.write(left) or 0 :]
+    target.flush()

@@ -14,6 +14,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
+from raydlio.config import origin
 from raydlio.config.environment import Environment, collect_environment
 from raydlio.config.locations import NULL, PathLike, is_object_location, normalize_location
 from raydlio.errors import InUseError, StorageError, UsageError
@@ -33,6 +34,8 @@ _TIMEOUT_S = 15.0
 _SLOWEST_BYTES_PER_S = 5 * MIB
 
 _leases: dict[str, Lease] = {}
+watchers: list[Callable[[str, str, bytes | None], None]] = []
+"""Each gets a local file that was written, or with None deleted, after its folder's parent."""
 
 
 def results_location(results_dir: PathLike) -> str:
@@ -68,13 +71,19 @@ class ResultsFolder:
         parent = results_location(results_dir)
         self._store = StorageProcess(environment or Environment())
         require_outside(parent, read, self._store)
+        is_unseen = is_object_location(parent) or origin.mirror  # A name there may be taken.
+        parent = (
+            parent
+            if is_object_location(parent) or not origin.mirror
+            else origin.output_path(parent)
+        )
         self._has_environment = environment is not None
         self._made: list[str] = []
         self.failure: StorageError | None = None
         """Once a write has failed or hung, no other is tried."""
         stem = f"{re.sub(r'[^A-Za-z0-9-]+', '_', name)[:60]}_{datetime.now():%Y%m%d_%H%M%S}"
         stem = stem.lstrip("_-")
-        if is_object_location(parent):  # A store cannot say that a name is taken.
+        if is_unseen and (name or is_object_location(parent)):
             stem += f"_{secrets.token_hex(3)}"
         self._parent, self._stem = parent, stem
         self._is_exact = (
@@ -113,6 +122,7 @@ class ResultsFolder:
     def write(self, name: str, content: Chunk) -> None:
         data = bytes(content)
         self._call("write", name, [data], timeout_s=_TIMEOUT_S + len(data) / _SLOWEST_BYTES_PER_S)
+        self._tell_watchers(name, data)
 
     def can_replace(self) -> bool:
         """Whether a file can be written again. Some mounts of object stores do not allow it."""
@@ -121,6 +131,7 @@ class ResultsFolder:
 
     def delete(self, name: str) -> None:
         self._call("delete", name, timeout_s=_TIMEOUT_S)
+        self._tell_watchers(name, None)
 
     def save(self, result: Record) -> None:
         for name, content in files_of(result):
@@ -152,6 +163,10 @@ class ResultsFolder:
         except StorageError as error:
             self.failure = None if method == "delete" else error
             raise
+
+    def _tell_watchers(self, name: str, content: bytes | None) -> None:
+        for watcher in () if is_object_location(self.path) else watchers:
+            watcher(os.path.dirname(self.path), f"{self.path}/{name}", content)
 
     def _release(self) -> None:
         if self._is_exact:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 
+from raydlio.config import origin
 from raydlio.results.base import ResultWarning
 from raydlio.storage.mounts import filesystem_of
 
@@ -11,16 +12,14 @@ _RAYS_CACHE = "/runtime_resources/working_dir_files/"
 
 
 def ephemeral_results(location: str) -> ResultWarning | None:
-    if _in_rays_cache(location):
-        place = "Ray's copy of the job's working directory"
-    elif _in_job_on_kubernetes() and _on_containers_own_disk(location):
-        place = "this pod's own filesystem"
-    else:
+    """`raydlio fetch` gets a job's results from the head, unless that goes with the job too."""
+    if not (_in_job_on_kubernetes() and _on_containers_own_disk(location)) or origin.mirror:
         return None
     return ResultWarning(
         "fleeting_results",
-        f"The results go to {location}, in {place}, and will be deleted with it. Give "
-        "--results-dir an object URI, such as s3://bucket/results, or a shared mount.",
+        f"The results go to {location}, in this pod's own filesystem. `raydlio fetch` gets them "
+        "only while the cluster's head lives. To keep them, give --results-dir an object URI, such "
+        "as s3://bucket/results, or a shared mount.",
     )
 
 

@@ -58,7 +58,7 @@ class Work(ABC, Generic[RecordT]):
         Work that fails raises `RunError`, and Ctrl-C raises `Interrupted`; each holds the saved
         `result`. A `UsageError` means that no timing began.
         """
-        with session(self.settings, self.workload) as current:
+        with session(self.settings, self.workload, results=self.results_root) as current:
             name = self.settings.folder_name(self.name)
             return self.run_below(current, self.results_root, name)
 

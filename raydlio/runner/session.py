@@ -8,13 +8,18 @@ from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
 from raydlio.config.environment import collect_environment
+from raydlio.config.locations import PathLike
+from raydlio.config.origin import output_path
 from raydlio.config.workload import Workload
 from raydlio.errors import Interrupted
 from raydlio.launch.cluster.discovery import cluster
+from raydlio.launch.jobs.needed import require_cluster_here
+from raydlio.launch.jobs.plain import attended
 from raydlio.launch.options import Launch
 from raydlio.launch.signals import interruptible
 from raydlio.metrics.progress import Observer
 from raydlio.output.progress import showing
+from raydlio.results.folder import results_location
 
 if TYPE_CHECKING:
     from raydlio.launch.ranks.group import RankGroup
@@ -88,12 +93,25 @@ class Session:
 
 
 @contextlib.contextmanager
-def session(launch: Launch, workload: Workload | None = None) -> Iterator[Session]:
+def session(
+    launch: Launch,
+    workload: Workload | None = None,
+    *,
+    results: PathLike | None = None,
+    uses_cluster: bool = True,
+) -> Iterator[Session]:
+    """With a dashboard's address it raises `JobNeeded`, and the verb starts again in a Ray job.
+    So the user's files are to be read before this, and the folder for `results` named here."""
+    if uses_cluster:
+        launch.named_hosts  # noqa: B018
+        if results and "://" not in (place := results_location(results)):
+            output_path(place)
+        require_cluster_here(launch, workload)
     try:
         with interruptible(), showing(launch.progress) as observer:
             current = Session(launch, workload, observer)
             current.note_workload(workload)
-            with current._cluster:
+            with current._cluster, attended(current.environment, observer):
                 yield current
     except KeyboardInterrupt as interrupt:
         raise interrupt if isinstance(interrupt, Interrupted) else Interrupted() from None

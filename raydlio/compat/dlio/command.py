@@ -16,6 +16,7 @@ from raydlio.compat.dlio.folder import FolderLayout
 from raydlio.compat.execution import execute, preview
 from raydlio.compat.request import ToolRequest
 from raydlio.config.flags import given_flags
+from raydlio.config.origin import input_file, variable
 from raydlio.config.overrides import parse_params
 from raydlio.config.parser import Parser
 from raydlio.config.parsing.layers import apply
@@ -115,8 +116,8 @@ def _interpolated(text: str, workload: Workload) -> str:
         kind, _, rest = match[1].partition(":")
         if kind == "now":
             return now.strftime(rest)
-        if kind == "oc.env" and rest in os.environ:
-            return os.environ[rest]
+        if kind == "oc.env" and (value := variable(rest)) is not None:
+            return value
         if kind in ("workload.model", "workload.model.name"):
             return workload.model.name
         raise ConfigError(
@@ -144,7 +145,7 @@ def _named_workload(name: str, config_dir: str | None, ranks: int) -> Workload:
     name = re.sub(r"\.ya?ml$", "", name)
     stem = os.path.join(os.path.expanduser(config_dir or ""), "workload", name)
     for path in (f"{stem}.yaml", f"{stem}.yml") if config_dir else ():
-        if os.path.exists(path):
+        if os.path.exists(input_file(path)):
             # DLIO takes relative folders from the working directory, not from the file's.
             return replace(Workload.from_file(path), base_dir=None)
     text = (files(__package__) / "workloads.yaml").read_text("utf-8")

@@ -101,7 +101,7 @@ def main(mode: str, words: Sequence[str]) -> int:
 
     def run() -> MlperfKvCacheResult:
         recorded = settings.as_keywords() | {"systemname": arguments.systemname, "mode": mode}
-        with session(launch) as current:
+        with session(launch, results=parent) as current:
             folder = KvCacheFolder(parent, current.environment, recorded)
             return Run(launch, job).run_in(current, folder)
 

@@ -14,6 +14,7 @@ import raydlio
 from raydlio.config.environment import collect_environment
 from raydlio.config.flags import add_json
 from raydlio.config.locations import NULL, normalize_location
+from raydlio.config.origin import input_file
 from raydlio.config.parser import Parser
 from raydlio.config.presets import presets
 from raydlio.config.textfile import read_text
@@ -87,7 +88,7 @@ def results_parent(
 
 
 def organization_of(root: str) -> str | None:
-    if not os.path.isfile(path := os.path.join(root, ORGANIZATION_FILE)):
+    if not os.path.isfile(input_file(path := os.path.join(root, ORGANIZATION_FILE))):
         return None
     document = parse_yaml(read_text(path, "results folder's settings"), path)
     if not isinstance(document, Mapping) or not isinstance(document.get("orgname"), str):

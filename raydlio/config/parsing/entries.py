@@ -1,6 +1,5 @@
 """Flattens one layer of settings (a file, a preset, a set of overrides) into checked keys."""
 
-import os
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -8,6 +7,7 @@ from typing import Any
 
 from raydlio.config.distribution import Distribution
 from raydlio.config.environment import OPTION_VARIABLES
+from raydlio.config.origin import variable
 from raydlio.config.parsing import keys
 from raydlio.config.parsing.scalars import shown
 from raydlio.config.parsing.values import BadValue, convert, is_secret
@@ -128,8 +128,8 @@ def _with_variables(key: str, value: Any) -> Any:
 
 def _lookup(reference: re.Match[str]) -> str:
     name, default = reference[1] or reference[3], reference[2]
-    if name in os.environ:
-        return os.environ[name]
+    if (value := variable(name)) is not None:
+        return value
     if default is None:
         raise BadValue(f"needs the variable {name}, which is not set")
     return default.strip().strip("'\"")

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 from raydlio.config.distribution import PARAMETERS, Distribution
 from raydlio.config.masking import MASK
+from raydlio.config.origin import at_origin
 from raydlio.config.parsing import keys
 from raydlio.config.parsing.entries import Entry, read_entries
 from raydlio.config.parsing.values import is_secret
@@ -29,7 +30,7 @@ def from_file(base: WorkloadT, path: str | os.PathLike[str]) -> WorkloadT:
             f"{path} holds no workload",
             "A workload file is YAML with sections such as `dataset:`, `reader:` and `train:`.",
         )
-    base_dir = os.path.dirname(os.path.abspath(os.path.expanduser(path)))
+    base_dir = os.path.dirname(at_origin(path))
     return apply(replace(base, base_dir=base_dir), document)
 
 

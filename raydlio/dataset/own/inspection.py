@@ -11,6 +11,7 @@ from pathlib import Path
 from statistics import fmean, median, pstdev
 from typing import TYPE_CHECKING, Any
 
+from raydlio.config import origin
 from raydlio.config.locations import NULL, PathLike, data_location
 from raydlio.config.masking import MASK
 from raydlio.config.parsing.keys import flatten
@@ -64,8 +65,9 @@ def inspect(settings: InspectSettings) -> Inspection:
     `params` win over what is found.
     """
     given = with_glob(settings.changed(Workload()), settings.data_dir)
-    if saved := Path(settings.save).expanduser() if settings.save else None:
+    if saved := Path(origin.output_path(settings.save)).expanduser() if settings.save else None:
         _require_savable(saved)
+        origin.used().continued += [origin.at_origin(saved)] if saved.is_file() else []
     found = _inspect(given, settings.data_dir, settings, settings.num_accelerators)
     if saved:
         _save(found, saved)

@@ -55,7 +55,7 @@ def connection(
             raise ClusterError(
                 f"cannot connect to Ray at {address}: {error}",
                 "This machine must be a node of that cluster, with the same versions of Ray and "
-                "Python, and have its token. From elsewhere, use `ray job submit`.",
+                "Python, and have its token. From elsewhere, use --address http://HEAD:8265.",
             ) from None
         yield
 

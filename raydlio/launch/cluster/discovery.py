@@ -52,10 +52,10 @@ def cluster(launch: Launch, observer: Observer) -> Iterator[None]:
         with waiting_for(observer, "Ray to close its last connection"):
             monitor.await_disconnection(launch.startup_timeout)
         if "ray" in sys.modules and sys.modules["ray"].is_initialized():
-            _require_same_cluster(launch.address)
+            _require_same_cluster(launch.ray_address)
         else:
             _find_or_start(launch, observer, stack)
-            _Shared.address = launch.address
+            _Shared.address = launch.ray_address
         if not monitor.is_watching() and not is_ray_client():  # `auto`, or the script's own.
             stack.enter_context(monitor.watching(_gcs_address()))
         _Shared.owned.push(stack.pop_all())
@@ -124,7 +124,7 @@ def start_over_ssh(launch: Launch, observer: Observer) -> SshCluster:
 
 
 def _find_or_start(launch: Launch, observer: Observer, stack: contextlib.ExitStack) -> None:
-    address = launch.address or os.environ.get("RAY_ADDRESS")
+    address = launch.ray_address or os.environ.get("RAY_ADDRESS")
     names = [host.name for host in launch.named_hosts]
     only_here = all(map(is_this_machine, names))
     token = None
@@ -218,11 +218,11 @@ def _answering(address: str, timeout_s: float) -> str:
     if address == "auto":
         return address
     host, _, port = address.removeprefix("ray://").rpartition(":")
-    if not host or not port.isdecimal() or "/" in host or int(port) > 65535:
+    if not host or not port.isdecimal() or "/" in host or int(port) > 65535 or port == "8265":
         raise UsageError(
             f"{address} is not the address of a Ray head",
-            "Use HOST:PORT (6379 by default), ray://HOST:10001 or `auto`. "
-            "An http:// address is for `ray job submit`.",
+            "From anywhere, use its dashboard: http://HEAD:8265. On one of its nodes, use `auto` "
+            "or HOST:6379.",
         )
     hosts = [host]
     if host in ("localhost", LOOPBACK):  # Ray also takes these for this machine's outer address.

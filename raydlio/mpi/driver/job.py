@@ -11,11 +11,14 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from raydlio.config import origin
 from raydlio.config.environment import Environment, collect_environment
 from raydlio.errors import ClusterError, RaydlioError, UsageError
+from raydlio.launch.jobs.needed import require_cluster_here
 from raydlio.launch.options import Launch
 from raydlio.metrics.health import named
 from raydlio.metrics.progress import Observer
+from raydlio.mpi.driver import carried
 from raydlio.mpi.driver.hosts import HostChoice, RankLayout
 from raydlio.mpi.driver.mapping import overloaded_hosts
 from raydlio.mpi.driver.monitor import Monitor, status_requests
@@ -41,13 +44,16 @@ _SEARCH_PATHS = ("PATH", "LD_LIBRARY_PATH", "PYTHONPATH")
 
 def run_job(request: ProgramRequest, launch: Launch) -> Execution:
     notes = launch.progress if isinstance(launch.progress, Observer) else NotesOnly()
+    carried.note_use(request)
+    require_cluster_here(launch)
     for text in request.placement.notes:
         notes.note(text)
     exports = resolved_exports(launch.env, launch.env_file, notes.note)
     choice = HostChoice(request, replace(launch, env=exports))
     with status_requests() as status_is_wanted, session(choice.launch) as current:
         try:
-            with current.start_ranks(choice.count(current), with_barrier=False) as group:
+            actors = current.start_ranks(choice.count(current), with_barrier=False)
+            with actors as group, carried.on_hosts(group):
                 return _Job(request, choice, group).start().follow(status_is_wanted)
         except RaydlioError as error:
             raise _reworded_for_hosts(error) from None
@@ -124,13 +130,13 @@ class _Job:
                 ProgramCommand(
                     words=program.words,
                     variables=sent | {name: str(value) for name, value in program.env.items()},
-                    folder=os.path.abspath(program.working_dir) if program.working_dir else "",
+                    folder=origin.at_origin(program.working_dir) if program.working_dir else "",
                 )
                 for program in request.programs
             ],
             folder=_working_directory(),
             search_paths=_search_paths() if request.mpi else {},
-            prefix=os.path.abspath(request.prefix) if request.prefix else None,
+            prefix=origin.at_origin(request.prefix) if request.prefix else None,
             mpi=request.mpi,
             interface=self._group.launch.interface,
             checks_network=len({survey.network for survey in self._surveys}) > 1,
@@ -210,7 +216,7 @@ def _unique_short_names(hostnames: Sequence[str]) -> list[str]:
 
 def _working_directory() -> str:
     try:
-        return os.getcwd()
+        return os.getcwd() if origin.mirror and origin.mirror.programs else origin.at_origin(".")
     except FileNotFoundError:
         return ""
 
@@ -227,7 +233,8 @@ def _mpi_settings() -> dict[str, str]:
 
 def _search_paths() -> dict[str, list[str]]:
     """So that `python` is the one of the environment in which the user typed the command."""
-    return {name: os.environ[name].split(":") for name in _SEARCH_PATHS if name in os.environ}
+    names = () if origin.mirror else _SEARCH_PATHS  # That environment is on another machine.
+    return {name: os.environ[name].split(":") for name in names if name in os.environ}
 
 
 def resolved_exports(

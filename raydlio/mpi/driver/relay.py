@@ -11,10 +11,11 @@ import time
 from pathlib import Path
 from typing import IO, Any
 
+from raydlio.config.origin import output_path
 from raydlio.errors import RunError, UsageError
 from raydlio.metrics.progress import Observer
 from raydlio.mpi.driver.request import Streams
-from raydlio.output.text import printable
+from raydlio.output.text import printable, write_bytes
 from raydlio.units import MIB
 
 
@@ -35,7 +36,7 @@ class Relay:
         self._folders: list[Path] = []
         if streams.folder is not None:
             digits = len(str(ranks))  # The layout is Open MPI 4's.
-            root = Path(streams.folder, "1").absolute()
+            root = Path(output_path(streams.folder), "1").absolute()
             self._folders = [root / f"rank.{rank:0{digits}}" for rank in range(ranks)]
         try:
             for folder in self._folders:
@@ -57,7 +58,7 @@ class Relay:
             if self._folders:
                 _append(self._folders[rank] / target, lines)
             if not self._streams.only_to_folder:
-                _write(self._targets[target], lines)
+                write_bytes(self._targets[target], lines)
 
 
 class InputFeed:
@@ -105,15 +106,3 @@ def _append(path: Path, data: bytes) -> None:
             file.write(data)
     except OSError as error:
         raise RunError(f"cannot write {path}: {error.strerror}", "Check the disk.") from None
-
-
-def _write(stream: IO[Any], data: bytes) -> None:
-    stream.flush()
-    target = getattr(stream, "buffer", stream)
-    if isinstance(target, io.TextIOBase):  # As in a notebook, which takes only text.
-        target.write(data.decode(errors="replace"))
-    else:
-        left = memoryview(data)
-        while left:  # Under `python -u` the stream is raw, and may take only a part.
-            left = left[target.write(left) or 0 :]
-    target.flush()

@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from raydlio.launch.supply import SUPPLY_FOLDER
 from raydlio.mpi.host.messages import HostJob
 
 # Ray's token, and what Ray sets for its workers. An explicit -x still sets any of them.
@@ -33,7 +34,10 @@ def host_variables() -> dict[str, str]:
     began = os.fsdecode(Path("/proc/self/environ").read_bytes()).split("\0")
     devices = {k: v for k, _, v in (x.partition("=") for x in began) if _DEVICE_LIST.fullmatch(k)}
     kept = (name for name in os.environ if not (is_private(name) or _DEVICE_LIST.fullmatch(name)))
-    return {name: os.environ[name] for name in kept} | devices
+    variables = {name: os.environ[name] for name in kept} | devices
+    if SUPPLY_FOLDER in (path := variables.get("PYTHONPATH", "")):  # Those are for raydlio alone.
+        variables["PYTHONPATH"] = ":".join(p for p in path.split(":") if SUPPLY_FOLDER not in p)
+    return variables
 
 
 def with_folders_first(

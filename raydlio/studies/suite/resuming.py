@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import glob
 import hashlib
 import json
 import os
@@ -9,7 +10,8 @@ import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from raydlio.config.locations import PathLike
+from raydlio.config import origin
+from raydlio.config.locations import PathLike, normalize_location
 from raydlio.config.workload_settings import WorkloadSettings
 from raydlio.errors import UsageError
 from raydlio.launch.selector import describe, parse_selector
@@ -28,6 +30,8 @@ _PLACEMENT = ("hostfile", "num_client_hosts", "accelerators_per_host", "interfac
 def earlier_suite(settings: SuiteSettings, root: PathLike, jobs: Sequence[SuiteJob]) -> Suite:
     resume, data_dir = settings.resume, settings.location()
     where = root if isinstance(resume, bool) else resume
+    if "://" not in (where := normalize_location(where)):
+        where = origin.output_path(where)
     with open_store(settings.env, settings.env_file) as store:
         found = (
             load(saved, tables=False)
@@ -43,6 +47,8 @@ def earlier_suite(settings: SuiteSettings, root: PathLike, jobs: Sequence[SuiteJ
     latest = max(unfinished, key=lambda each: each.started_at)
     if [(p.name, p.kind) for p in latest.plan.parts] != [(job.name, job.kind) for job in jobs]:
         raise UsageError(f"{latest.results_path} has other parts", "Give the same --file again.")
+    if "://" not in where:
+        origin.used().continued += glob.glob(f"{glob.escape(latest.results_path)}/*.*")
     return latest
 
 

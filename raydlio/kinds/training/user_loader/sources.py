@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from raydlio.config.origin import at_origin, input_file
 from raydlio.errors import UsageError
 from raydlio.units import MIB, format_bytes
 
@@ -42,7 +43,7 @@ def find_sources(loader: str | LoaderFunction) -> Sources:
         module, function = inner.__module__, getattr(inner, "__name__", type(inner).__name__)
     roots = [os.getcwd(), *sys.path]
     if module.endswith(".py") or "/" in module:
-        if not (path := Path(module).expanduser().absolute()).is_file():
+        if not (path := Path(input_file(module)).absolute()).is_file():
             raise UsageError(f"--loader: there is no file {module}", _FORM)
         module, roots = path.stem, [str(path.parent)]
     if isinstance(loader, str) and not (module and function.isidentifier()):
@@ -53,7 +54,7 @@ def find_sources(loader: str | LoaderFunction) -> Sources:
         root, top = Path(script).absolute().parent, Path(script).stem
     installed = (*site.getsitepackages(), site.getusersitepackages(), sysconfig.get_path("stdlib"))
     files = _with_imports(root, top) if root and str(root) not in installed else {}
-    return Sources(f"{module}:{function}", module, function, files, os.getcwd())
+    return Sources(f"{module}:{function}", module, function, files, at_origin("."))
 
 
 def _with_imports(root: Path, top: str) -> dict[str, bytes]:
@@ -66,7 +67,7 @@ def _with_imports(root: Path, top: str) -> dict[str, bytes]:
                     f"the loader and its imports from {root} exceed {format_bytes(_MOST_BYTES)}",
                     "Install that code on every host, and run from another folder.",
                 )
-            files[str(path.relative_to(root))] = source = path.read_bytes()
+            files[str(path.relative_to(root))] = source = Path(input_file(path)).read_bytes()
             waiting += (new := set(_imported(source)) - seen)
             seen |= new
     return files

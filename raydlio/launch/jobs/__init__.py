@@ -1,0 +1,1 @@
+"""Ray jobs: submitting a command through a dashboard, and bringing back what it did."""

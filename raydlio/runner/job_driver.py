@@ -1,0 +1,211 @@
+"""The driver of a Ray job that raydlio submitted. It carries out the order that came with it."""
+
+from __future__ import annotations
+
+import contextlib
+import io
+import os
+import pickle
+import shutil
+import sys
+import tempfile
+import time
+import traceback
+import zlib
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, TextIO
+
+from raydlio.config import origin
+from raydlio.config.environment import Environment, is_storage_variable
+from raydlio.errors import ClusterError, Interrupted, RaydlioError, RunError, UsageError
+from raydlio.launch.jobs import parcel
+from raydlio.launch.jobs.order import ORDER_FILE, SEALED_FILE, Call, Order, python_release
+from raydlio.launch.jobs.outbox import KEY, Outbox
+from raydlio.launch.jobs.parcel import Ended
+from raydlio.launch.signals import deferred, interruptible
+from raydlio.metrics.progress import Observer, Progress
+from raydlio.output import printing, progress
+
+_KEY_S = 120.0
+_ALIKE = ("ENDPOINT", "REGION")  # Several variables say each, so all come from one machine.
+
+
+def main() -> int:
+    outbox = Outbox.of_this_job()
+    assert outbox
+    root, shown = os.path.realpath(tempfile.mkdtemp(prefix="raydlio-job-")), []
+    relay = _Relay(outbox)
+    value, error, is_command = None, None, False
+    try:
+        with interruptible():
+            order = _received(outbox)
+            relay.begin(order, _mirror(order, outbox, root))
+            call = _opened(order)
+            is_command = call.is_command
+            printing.divert(lambda value, text: shown.append((value, text)))
+            value = call.function(*call.arguments, **call.keywords)
+    except (Exception, KeyboardInterrupt) as ending:
+        error = _reportable(ending, relay.redact)
+    with deferred():
+        shutil.rmtree(root, ignore_errors=True)
+        for text in (*(text for _, text in shown), *([f"error: {error}"] if error else [])):
+            relay.log(f"{text}\n")
+        ended = Ended(value=value, error=error, shown=tuple(shown), is_command=is_command)
+        outbox.end(parcel.pack(ended, [root, str(outbox.folder)]))
+    return error.exit_status if error else int(value or 0) if is_command else 0
+
+
+def _received(outbox: Outbox) -> Order:
+    if os.path.exists(SEALED_FILE):
+        content = _unsealed(Path(SEALED_FILE).read_bytes(), outbox)
+    else:
+        content = Path(ORDER_FILE).read_bytes()
+    order: Order = pickle.loads(zlib.decompress(content))
+    return order
+
+
+def _unsealed(sealed: bytes, outbox: Outbox) -> bytes:
+    from raydlio.launch.jobs.sealing import Recipient
+
+    recipient, path = Recipient(), outbox.folder / KEY
+    outbox.tell(key_wanted={"recipient": recipient.public, "path": str(path)})
+    deadline = time.monotonic() + _KEY_S
+    while not (path.exists() and (key := path.read_text()).endswith("\n")):
+        if time.monotonic() > deadline:
+            raise ClusterError(
+                f"the job's order is sealed, and its key has not come in {_KEY_S:g} s",
+                "Submit it again, and let the command run until the job has begun.",
+            )
+        time.sleep(0.05)
+    path.unlink()
+    return recipient.open(sealed, key)
+
+
+def _mirror(order: Order, outbox: Outbox, root: str) -> origin.Mirror:
+    """Lays out the order's files, and makes this process see them as the user's did."""
+    for path, file in order.files.items():
+        _write(copy := Path(root + path), file.content)
+        copy.chmod(0o700 if file.is_program else 0o600)
+    os.makedirs(root + order.working_dir, exist_ok=True)
+    os.chdir(root + order.working_dir)
+    sys.path += filter(os.path.isdir, (root + folder for folder in order.import_path))
+    outputs = {path: str(outbox.new_output(os.path.basename(path))) for path in order.outputs}
+    origin.mirror = origin.Mirror(root, order.home, outputs, order.programs)
+    for path, content in order.continued.items():
+        _write(Path(origin.output_path(path)), content)
+    if order.stdin:
+        sys.stdin = io.TextIOWrapper(io.BytesIO(order.stdin))
+    return origin.mirror
+
+
+def _write(path: Path, content: bytes) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(content)
+
+
+def _opened(order: Order) -> Call:
+    if order.python not in (None, python_release()):
+        raise UsageError(
+            f"a function of Python {order.python} cannot run on the cluster's {python_release()}",
+            'Put the loader in a file, and give it as "FILE.py:FUNCTION".',
+        )
+    try:
+        call: Call = pickle.loads(order.call)
+    except ImportError as error:
+        raise UsageError(
+            f"the head cannot import what the call refers to: {error}",
+            'Give a loader as "FILE.py:FUNCTION", which only the ranks import.',
+        ) from None
+    return call
+
+
+def _reportable(ending: BaseException, redact: Callable[[str], str]) -> RaydlioError | Interrupted:
+    if isinstance(ending, RaydlioError | Interrupted):
+        return ending
+    if isinstance(ending, KeyboardInterrupt):
+        return Interrupted()
+    hint = f"This is a fault in raydlio or in a plug-in:\n{traceback.format_exc()}".rstrip()
+    error = RunError(f"unexpected error in the job's driver: {type(ending).__name__}", redact(hint))
+    error.result = getattr(ending, "result", None)
+    return error
+
+
+def take_variables(variables: Mapping[str, str], defaults: Mapping[str, str]) -> list[str]:
+    """Returns the names of those `defaults` that the head's own settings contradict."""
+    own = {name: text for name, text in os.environ.items() if is_storage_variable(name) and text}
+    overruled = []
+    for name, value in defaults.items():
+        word = next((word for word in _ALIKE if word in name), name)
+        rivals = [own[each] for each in own if word in each and "METADATA" not in each]
+        if not rivals:
+            os.environ[name] = value
+        elif value not in rivals and name not in variables:
+            overruled.append(name)
+    if "AWS_ACCESS_KEY_ID" in variables:  # These would belong to the head's key.
+        for name in ("AWS_SESSION_TOKEN", "AWS_PROFILE"):
+            os.environ.pop(name, None)
+    os.environ.update(variables)
+    return overruled
+
+
+class _Relay(Observer):
+    """Passes all that the driver says to the outbox, and to the job's log. Ray keeps both."""
+
+    def __init__(self, outbox: Outbox) -> None:
+        self._outbox, self._log = outbox, sys.stderr
+        self._lines = progress.Lines(self._log)
+        self._order_variables: Mapping[str, str] = {}
+
+    def begin(self, order: Order, mirror: origin.Mirror) -> None:
+        self._order_variables = order.variables | order.secrets
+        self._outbox.tell(began={"inputs": mirror.root, "outputs": list(mirror.outputs.values())})
+        if overruled := take_variables(order.variables, order.defaults):
+            flags = " ".join(f"-x {name}" for name in overruled)
+            self.note(
+                f"note: the head's own storage settings hold. For this machine's, add {flags}"
+            )
+        progress.divert(self)
+        sys.stdout, sys.stderr = self._stream("stdout"), self._stream("stderr")
+
+    def redact(self, text: str) -> str:
+        own = {name: value for name, value in os.environ.items() if is_storage_variable(name)}
+        return Environment({**own, **self._order_variables}).redact(text)
+
+    def progress(self, progress: Progress) -> None:
+        self._outbox.progress(progress)
+        self._lines.progress(progress)
+
+    def note(self, text: str) -> None:
+        self._outbox.note(text := self.redact(text))
+        self._lines.note(text)
+
+    def log(self, text: str) -> None:
+        with contextlib.suppress(OSError):
+            # Ray cannot serve a log that is not UTF-8.
+            self._log.write(self.redact(text).encode(errors="replace").decode())
+            self._log.flush()
+
+    def _stream(self, name: str) -> TextIO:
+        relay = self
+
+        class Stream(io.RawIOBase):
+            def writable(self) -> bool:
+                return True
+
+            def fileno(self) -> int:
+                return relay._log.fileno()
+
+            def write(self, data: Any) -> int:
+                text = relay.redact(bytes(data).decode(errors="surrogateescape"))
+                relay._outbox.tell(**{name: text})
+                relay.log(text)
+                return len(data)
+
+        return io.TextIOWrapper(
+            io.BufferedWriter(Stream()), "utf-8", "backslashreplace", line_buffering=True
+        )
+
+
+if __name__ == "__main__":
+    os._exit(main())  # Ray's own farewells would only keep the user waiting.
