@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import contextlib
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import IO, Any, TypeVar
@@ -44,6 +44,9 @@ class Mirror:
 
 
 mirror: Mirror | None = None
+result_watchers: list[Callable[[str, str, bytes | None], None]] = []
+"""For a job with no mirror. Each gets the parent of a result's local folder, the path of a file
+in it, and that file's new content, or None if it was deleted."""
 _used: ContextVar[Used | None] = ContextVar("used", default=None)
 
 

@@ -34,8 +34,6 @@ _TIMEOUT_S = 15.0
 _SLOWEST_BYTES_PER_S = 5 * MIB
 
 _leases: dict[str, Lease] = {}
-watchers: list[Callable[[str, str, bytes | None], None]] = []
-"""Each gets a local file that was written, or with None deleted, after its folder's parent."""
 
 
 def results_location(results_dir: PathLike) -> str:
@@ -165,7 +163,7 @@ class ResultsFolder:
             raise
 
     def _tell_watchers(self, name: str, content: bytes | None) -> None:
-        for watcher in () if is_object_location(self.path) else watchers:
+        for watcher in () if is_object_location(self.path) else origin.result_watchers:
             watcher(os.path.dirname(self.path), f"{self.path}/{name}", content)
 
     def _release(self) -> None:

@@ -21,7 +21,7 @@ from raydlio.config.environment import Environment, is_storage_variable
 from raydlio.errors import ClusterError, Interrupted, RaydlioError, RunError, UsageError
 from raydlio.launch.jobs import parcel
 from raydlio.launch.jobs.order import ORDER_FILE, SEALED_FILE, Call, Order, python_release
-from raydlio.launch.jobs.outbox import KEY, Outbox
+from raydlio.launch.jobs.outbox import KEY, OUTPUTS, Outbox
 from raydlio.launch.jobs.parcel import Ended
 from raydlio.launch.signals import deferred, interruptible
 from raydlio.metrics.progress import Observer, Progress
@@ -49,6 +49,8 @@ def main() -> int:
         error = _reportable(ending, relay.redact)
     with deferred():
         shutil.rmtree(root, ignore_errors=True)
+        for path in outbox.folder.glob(f"{OUTPUTS}/**/rank.*/std*"):  # A program's own output.
+            path.write_bytes(os.fsencode(relay.redact(os.fsdecode(path.read_bytes()))))
         for text in (*(text for _, text in shown), *([f"error: {error}"] if error else [])):
             relay.log(f"{text}\n")
         ended = Ended(value=value, error=error, shown=tuple(shown), is_command=is_command)

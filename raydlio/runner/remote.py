@@ -28,14 +28,13 @@ from raydlio.launch.supply import bundle
 from raydlio.metrics.progress import Observer, Progress
 from raydlio.output.progress import showing
 from raydlio.output.text import write_bytes
-from raydlio.results.base import Document
 
 _DRIVER = "raydlio.runner.job_driver"
 _RECORD_S = 5.0
 
 
 @dataclass(frozen=True, kw_only=True)
-class Submitted(Document):
+class Submitted:
     """What a verb returns with `detach`: a Ray job that goes on by itself."""
 
     status: str = "submitted"

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
 from raydlio.config.environment import collect_environment
-from raydlio.config.locations import PathLike
+from raydlio.config.locations import PathLike, normalize_location
 from raydlio.config.origin import output_path
 from raydlio.config.workload import Workload
 from raydlio.errors import Interrupted
@@ -19,7 +19,6 @@ from raydlio.launch.options import Launch
 from raydlio.launch.signals import interruptible
 from raydlio.metrics.progress import Observer
 from raydlio.output.progress import showing
-from raydlio.results.folder import results_location
 
 if TYPE_CHECKING:
     from raydlio.launch.ranks.group import RankGroup
@@ -104,7 +103,7 @@ def session(
     So the user's files are to be read before this, and the folder for `results` named here."""
     if uses_cluster:
         launch.named_hosts  # noqa: B018
-        if results and "://" not in (place := results_location(results)):
+        if results and "://" not in (place := normalize_location(results)):
             output_path(place)
         require_cluster_here(launch, workload)
     try:

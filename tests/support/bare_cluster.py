@@ -121,6 +121,7 @@ def bare_cluster(head_env, *, workers=2, venv=TOOLS / "venv"):
         def is_ready():
             said = (folder / "head.log").read_text()
             assert head.poll() is None, said
+            assert not (folder / f"w{workers + 2}.log").exists(), (folder / "w1.log").read_text()
             return "--block" in said and len(cluster.workers()) == workers
 
         eventually(is_ready, 200)

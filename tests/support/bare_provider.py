@@ -10,6 +10,14 @@ from pathlib import Path
 from ray.autoscaler.node_provider import NodeProvider
 
 _HEAD = {"ray-node-type": "head", "ray-user-node-type": "head", "ray-node-status": "up-to-date"}
+# The switch that keeps Ray on loopback also makes the command refuse to start a worker.
+_RAY_ON_LOOPBACK = """
+import types
+from ray.scripts import scripts
+constants = vars(scripts.ray_constants) | {"ENABLE_RAY_CLUSTER": True}
+scripts.ray_constants = types.SimpleNamespace(**constants)
+scripts.main()
+"""
 
 
 class BareProvider(NodeProvider):
@@ -46,7 +54,7 @@ class BareProvider(NodeProvider):
 
     def _start(self, name, node_type):
         config = self.provider_config
-        command = [Path(sys.executable).with_name("ray"), "start", *config["flags"]]
+        command = [sys.executable, "-c", _RAY_ON_LOOPBACK, "start", *config["flags"]]
         command += [f"--node-name={name}", "--num-cpus=1", "--dashboard-agent-listen-port=0"]
         if (
             name in config["own_disks"]

@@ -28,6 +28,7 @@ _OLDEST_RAY = (2, 56)
 _CONNECT_S, _ANSWER_S = 10.0, 30.0
 _TOKEN_FILE = "~/.ray/auth_token"
 _NO_SUCH_FILE = re.compile(r"file is not found|Could not find", re.I)
+_EMPTY_FILE = "Server got itself in trouble"  # Ray 2.56 fails so on that, and names other causes.
 
 
 class UnreachableError(ClusterError):
@@ -133,6 +134,8 @@ class Dashboard:
     def read_file(self, node_id: str, name: str) -> bytes | None:
         query = {"node_id": node_id, "filename": name, "lines": "-1"}
         answer = self._request("GET", "/api/v0/logs/file", params=query, accept=(200, 500))
+        if not answer.ok and _EMPTY_FILE in answer.text:
+            return b""
         if not answer.ok and not _NO_SUCH_FILE.search(answer.text):
             raise self._failure(answer)
         return answer.content if answer.ok else None

@@ -30,6 +30,7 @@ class Follower:
         self.record = JobRecord(id=job, status="PENDING")
         self.is_cancellable = True
         self._began, self._recorded_at = time.monotonic(), 0.0
+        self._lines = WaitLines()
         self._part = self._seen = 0
         self._waiting: deque[dict[str, Any]] = deque()
 
@@ -39,7 +40,6 @@ class Follower:
 
     def events(self) -> Iterator[dict[str, Any]]:
         """Until the job has ended. The log of a job that raydlio did not submit is its `stderr`."""
-        lines = WaitLines()
         while True:
             while self._waiting:
                 yield self._waiting.popleft()
@@ -52,7 +52,8 @@ class Follower:
                 return
             if self.record.status == "PENDING":
                 self._observer.progress(Progress("waiting for Ray to start the job"))
-                lines.tell(self._observer, driver_wait(self._began, "Ray to start the job"))
+                starting = driver_wait(self._began, "Ray to start the job")
+                self._lines.tell(self._observer, starting)
             is_eager = MARK in self.record.metadata and time.monotonic() - self._began < _EAGER_S
             self._pause(_EAGER_POLL_S if is_eager else _POLL_S)
 
@@ -63,7 +64,7 @@ class Follower:
 
     def patiently(self, request: Callable[[], Value]) -> Value:
         """Repeats a request for as long as the stall timeout."""
-        began, lines = time.monotonic(), WaitLines()
+        began = time.monotonic()
         while True:
             try:
                 return request()
@@ -71,7 +72,7 @@ class Follower:
                 if time.monotonic() - began > self._launch.stall_timeout:
                     raise UnreachableError(error.message) from None
             awaited = f"the dashboard at {self.dashboard.address}"
-            lines.tell(self._observer, driver_wait(began, awaited))
+            self._lines.tell(self._observer, driver_wait(began, awaited))
             self._pause(_POLL_S)
 
     def _pause(self, seconds: float) -> None:

@@ -69,7 +69,7 @@ class Outbox(Observer):
             with (self.folder / events_file(self._part)).open("a") as file:
                 file.write(json.dumps(event) + "\n")
                 if file.tell() >= _PART_BYTES:
-                    (self.folder / events_file(self._part + 1)).touch()
+                    (self.folder / events_file(self._part + 1)).write_text("{}\n")
                     file.write('{"next": true}\n')
                     self._part += 1
 

@@ -16,7 +16,6 @@ from raydlio.config.environment import Environment
 from raydlio.errors import ClusterError
 from raydlio.launch.jobs.outbox import Outbox, job_config
 from raydlio.metrics.progress import Observer
-from raydlio.results import folder as results_folder
 
 _HEAD = "node:__internal_head__"
 _COPY_S = 60.0
@@ -109,5 +108,5 @@ def attended(environment: Environment, observer: Observer) -> Iterator[None]:
 def plain_job() -> PlainJob | None:
     if origin.mirror or not (outbox := Outbox.of_this_job()):
         return None
-    results_folder.watchers.append((job := PlainJob(outbox)).keep)
+    origin.result_watchers.append((job := PlainJob(outbox)).keep)
     return job
