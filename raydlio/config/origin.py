@@ -40,7 +40,9 @@ class Mirror:
     home: str
     outputs: dict[str, str]
     """The place here of each of that machine's outputs."""
+    inputs: tuple[str, ...] = ()
     programs: tuple[str, ...] = ()
+    """Those of the inputs that the ranks' own command names."""
 
 
 mirror: Mirror | None = None

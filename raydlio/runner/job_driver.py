@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import io
 import os
 import pickle
@@ -14,18 +13,22 @@ import traceback
 import zlib
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any, TextIO
+from typing import TYPE_CHECKING
 
 from raydlio.config import origin
-from raydlio.config.environment import Environment, is_storage_variable
+from raydlio.config.environment import is_storage_variable
 from raydlio.errors import ClusterError, Interrupted, RaydlioError, RunError, UsageError
 from raydlio.launch.jobs import parcel
 from raydlio.launch.jobs.order import ORDER_FILE, SEALED_FILE, Call, Order, python_release
-from raydlio.launch.jobs.outbox import KEY, OUTPUTS, Outbox
+from raydlio.launch.jobs.outbox import KEY, Outbox
 from raydlio.launch.jobs.parcel import Ended
 from raydlio.launch.signals import deferred, interruptible
-from raydlio.metrics.progress import Observer, Progress
-from raydlio.output import printing, progress
+from raydlio.output import printing
+from raydlio.results.folder import remove_if_empty
+from raydlio.runner.job_relay import JobRelay
+
+if TYPE_CHECKING:
+    from raydlio.launch.jobs.sealing import Seal
 
 _KEY_S = 120.0
 _ALIKE = ("ENDPOINT", "REGION")  # Several variables say each, so all come from one machine.
@@ -34,13 +37,18 @@ _ALIKE = ("ENDPOINT", "REGION")  # Several variables say each, so all come from 
 def main() -> int:
     outbox = Outbox.of_this_job()
     assert outbox
-    root, shown = os.path.realpath(tempfile.mkdtemp(prefix="raydlio-job-")), []
-    relay = _Relay(outbox)
+    relay, shown = JobRelay(outbox), []
+    root = os.path.realpath(tempfile.mkdtemp(prefix="raydlio-job-"))
     value, error, is_command = None, None, False
     try:
         with interruptible():
-            order = _received(outbox)
-            relay.begin(order, _mirror(order, outbox, root))
+            order, seal = _received(outbox)
+            outputs = _mirror(order, outbox, root).outputs.values()
+            overruled = take_variables(order.variables, order.defaults)
+            relay.take_over(order.variables | order.secrets, seal)
+            outbox.tell(began={"inputs": root, "outputs": list(outputs)})
+            if flags := " ".join(f"-x {name}" for name in overruled):
+                relay.note(f"note: the head's storage settings hold. For this machine's: {flags}")
             call = _opened(order)
             is_command = call.is_command
             printing.divert(lambda value, text: shown.append((value, text)))
@@ -48,26 +56,26 @@ def main() -> int:
     except (Exception, KeyboardInterrupt) as ending:
         error = _reportable(ending, relay.redact)
     with deferred():
-        shutil.rmtree(root, ignore_errors=True)
-        for path in outbox.folder.glob(f"{OUTPUTS}/**/rank.*/std*"):  # A program's own output.
-            path.write_bytes(os.fsencode(relay.redact(os.fsdecode(path.read_bytes()))))
-        for text in (*(text for _, text in shown), *([f"error: {error}"] if error else [])):
+        _remove_inputs(root)
+        relay.mask_saved_output()
+        for text in (*(text for _, text in shown), *([_last_words(error)] if error else [])):
             relay.log(f"{text}\n")
         ended = Ended(value=value, error=error, shown=tuple(shown), is_command=is_command)
         outbox.end(parcel.pack(ended, [root, str(outbox.folder)]))
     return error.exit_status if error else int(value or 0) if is_command else 0
 
 
-def _received(outbox: Outbox) -> Order:
-    if os.path.exists(SEALED_FILE):
-        content = _unsealed(Path(SEALED_FILE).read_bytes(), outbox)
-    else:
-        content = Path(ORDER_FILE).read_bytes()
-    order: Order = pickle.loads(zlib.decompress(content))
-    return order
+def _last_words(error: RaydlioError | Interrupted) -> str:
+    return f"error: {error}" if isinstance(error, RaydlioError) else str(error) or "interrupted"
 
 
-def _unsealed(sealed: bytes, outbox: Outbox) -> bytes:
+def _received(outbox: Outbox) -> tuple[Order, Seal | None]:
+    seal = _await_key(outbox) if os.path.exists(SEALED_FILE) else None
+    content = seal.open(Path(SEALED_FILE).read_bytes()) if seal else Path(ORDER_FILE).read_bytes()
+    return pickle.loads(zlib.decompress(content)), seal
+
+
+def _await_key(outbox: Outbox) -> Seal:
     from raydlio.launch.jobs.sealing import Recipient
 
     recipient, path = Recipient(), outbox.folder / KEY
@@ -81,7 +89,17 @@ def _unsealed(sealed: bytes, outbox: Outbox) -> bytes:
             )
         time.sleep(0.05)
     path.unlink()
-    return recipient.open(sealed, key)
+    return recipient.seal_of(key)
+
+
+def _remove_inputs(root: str) -> None:
+    """A program may have run in this folder, and what it wrote there stays."""
+    if not (mirror := origin.mirror) or not mirror.programs:
+        shutil.rmtree(root, ignore_errors=True)
+        return
+    for path in mirror.inputs:
+        Path(root + path).unlink(missing_ok=True)
+    remove_if_empty([folder for folder, _, _ in os.walk(root, topdown=False)])
 
 
 def _mirror(order: Order, outbox: Outbox, root: str) -> origin.Mirror:
@@ -93,7 +111,7 @@ def _mirror(order: Order, outbox: Outbox, root: str) -> origin.Mirror:
     os.chdir(root + order.working_dir)
     sys.path += filter(os.path.isdir, (root + folder for folder in order.import_path))
     outputs = {path: str(outbox.new_output(os.path.basename(path))) for path in order.outputs}
-    origin.mirror = origin.Mirror(root, order.home, outputs, order.programs)
+    origin.mirror = origin.Mirror(root, order.home, outputs, tuple(order.files), order.programs)
     for path, content in order.continued.items():
         _write(Path(origin.output_path(path)), content)
     if order.stdin:
@@ -149,64 +167,6 @@ def take_variables(variables: Mapping[str, str], defaults: Mapping[str, str]) ->
             os.environ.pop(name, None)
     os.environ.update(variables)
     return overruled
-
-
-class _Relay(Observer):
-    """Passes all that the driver says to the outbox, and to the job's log. Ray keeps both."""
-
-    def __init__(self, outbox: Outbox) -> None:
-        self._outbox, self._log = outbox, sys.stderr
-        self._lines = progress.Lines(self._log)
-        self._order_variables: Mapping[str, str] = {}
-
-    def begin(self, order: Order, mirror: origin.Mirror) -> None:
-        self._order_variables = order.variables | order.secrets
-        self._outbox.tell(began={"inputs": mirror.root, "outputs": list(mirror.outputs.values())})
-        if overruled := take_variables(order.variables, order.defaults):
-            flags = " ".join(f"-x {name}" for name in overruled)
-            self.note(
-                f"note: the head's own storage settings hold. For this machine's, add {flags}"
-            )
-        progress.divert(self)
-        sys.stdout, sys.stderr = self._stream("stdout"), self._stream("stderr")
-
-    def redact(self, text: str) -> str:
-        own = {name: value for name, value in os.environ.items() if is_storage_variable(name)}
-        return Environment({**own, **self._order_variables}).redact(text)
-
-    def progress(self, progress: Progress) -> None:
-        self._outbox.progress(progress)
-        self._lines.progress(progress)
-
-    def note(self, text: str) -> None:
-        self._outbox.note(text := self.redact(text))
-        self._lines.note(text)
-
-    def log(self, text: str) -> None:
-        with contextlib.suppress(OSError):
-            # Ray cannot serve a log that is not UTF-8.
-            self._log.write(self.redact(text).encode(errors="replace").decode())
-            self._log.flush()
-
-    def _stream(self, name: str) -> TextIO:
-        relay = self
-
-        class Stream(io.RawIOBase):
-            def writable(self) -> bool:
-                return True
-
-            def fileno(self) -> int:
-                return relay._log.fileno()
-
-            def write(self, data: Any) -> int:
-                text = relay.redact(bytes(data).decode(errors="surrogateescape"))
-                relay._outbox.tell(**{name: text})
-                relay.log(text)
-                return len(data)
-
-        return io.TextIOWrapper(
-            io.BufferedWriter(Stream()), "utf-8", "backslashreplace", line_buffering=True
-        )
 
 
 if __name__ == "__main__":

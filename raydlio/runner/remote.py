@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import json
 import shlex
 import signal
 import sys
@@ -59,13 +60,13 @@ def run_as_job(
             require_writable(output)
         submission = Submission(order, verb, launch, _DRIVER)
         dashboard.check()
-        places = Places(order.outputs, order.continued)
+        places = Places(order.outputs, order.continued, submission.seal)
         job = RemoteJob(dashboard, submission.job, launch, display, places, streams)
         try:
             submission.submit(dashboard, display)
             if not launch.detach:
                 display.note(f"Ray job {submission.job} on {dashboard.address}")
-            if submission.is_sealed:
+            if submission.seal:
                 job.hand_over(submission)
             if launch.detach and not job.has_ended:
                 return job.submitted
@@ -186,6 +187,8 @@ class RemoteJob:
 
     def _show(self, event: Mapping[str, Any], replays: bool) -> None:
         places, display = self._places, self._display
+        if places.seal and "sealed" in event:
+            event = json.loads(places.seal.open(bytes.fromhex(event["sealed"])))
         if began := event.get("began"):
             places.local[began["inputs"]] = ""
             places.local |= {path: places.wanted_for(n) for n, path in enumerate(began["outputs"])}

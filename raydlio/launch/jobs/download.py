@@ -10,11 +10,15 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path, PurePosixPath
+from typing import TYPE_CHECKING
 
 from raydlio.errors import ClusterError, RunError, UsageError
 from raydlio.launch.jobs.following import Follower
-from raydlio.launch.jobs.outbox import OUTPUTS, PLACE_SUFFIX
+from raydlio.launch.jobs.outbox import OUTPUTS, PLACE_SUFFIX, SEALED_SUFFIX
 from raydlio.metrics.progress import Observer, Progress
+
+if TYPE_CHECKING:
+    from raydlio.launch.jobs.sealing import Seal
 
 _AT_ONCE = 8
 _TEXT = (".yaml", ".log")
@@ -28,6 +32,7 @@ class Places:
     """For each output. The last is also for any further ones."""
     continued: Mapping[str, bytes] = field(default_factory=dict)
     """The files that went with the job, for it to replace."""
+    seal: Seal | None = None
     local: dict[str, str] = field(default_factory=dict)
     """By the job's paths."""
 
@@ -71,6 +76,10 @@ def download(follower: Follower, places: Places, observer: Observer) -> list[str
             observer.progress(Progress("fetching the results", len(contents), len(names), "files"))
             if content is not None:
                 contents[name] = content
+    for name in [name for name in contents if name.endswith(SEALED_SUFFIX)]:
+        sealed = contents.pop(name)
+        if places.seal:
+            contents[name.removesuffix(SEALED_SUFFIX)] = places.seal.open(sealed)
     written = []
     for name in (name for name in contents if name.endswith(PLACE_SUFFIX) and "/" not in name):
         number, theirs = name.removesuffix(PLACE_SUFFIX), os.fsdecode(contents[name])

@@ -23,6 +23,8 @@ JOB_CONFIG = "RAY_JOB_CONFIG_JSON_ENV_VAR"
 OUTPUTS, ENDING, KEY = "outputs", "ending", "key"
 PLACE_SUFFIX = ".place"
 """Beside a numbered output, the file that says by what path the results in it know it."""
+SEALED_SUFFIX = ".sealed"
+"""Beside a file whose secrets are masked, its true content, for the holder of the job's key."""
 _PART_BYTES = 32 * 1024  # A reader gets the whole of the latest part each time that it asks.
 
 

@@ -7,24 +7,33 @@ keeps cannot be read by anyone else, nor by anyone once the job has ended.
 
 from __future__ import annotations
 
+import os
+
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import padding, rsa
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 _PADDING = padding.OAEP(padding.MGF1(hashes.SHA256()), hashes.SHA256(), None)
-_NONCE = bytes(12)  # Each key is used once.
+_NONCE_BYTES = 12
 
 
-def seal(order: bytes) -> tuple[bytes, bytes]:
-    """Returns the sealed order, and its key."""
-    key = AESGCM.generate_key(256)
-    return AESGCM(key).encrypt(_NONCE, order, None), key
+class Seal:
+    """A job's own key, for its order and for any output of its that may hold a secret."""
 
+    def __init__(self, key: bytes | None = None) -> None:
+        self._key = key or AESGCM.generate_key(256)
 
-def wrapped_for(recipient: str, key: bytes) -> str:
-    public = serialization.load_pem_public_key(recipient.encode())
-    assert isinstance(public, rsa.RSAPublicKey)
-    return public.encrypt(key, _PADDING).hex()
+    def close(self, content: bytes) -> bytes:
+        nonce = os.urandom(_NONCE_BYTES)
+        return nonce + AESGCM(self._key).encrypt(nonce, content, None)
+
+    def open(self, sealed: bytes) -> bytes:
+        return AESGCM(self._key).decrypt(sealed[:_NONCE_BYTES], sealed[_NONCE_BYTES:], None)
+
+    def key_for(self, recipient: str) -> str:
+        public = serialization.load_pem_public_key(recipient.encode())
+        assert isinstance(public, rsa.RSAPublicKey)
+        return public.encrypt(self._key, _PADDING).hex()
 
 
 class Recipient:
@@ -33,6 +42,5 @@ class Recipient:
         form = serialization.Encoding.PEM, serialization.PublicFormat.SubjectPublicKeyInfo
         self.public = self._private.public_key().public_bytes(*form).decode()
 
-    def open(self, sealed: bytes, wrapped_key: str) -> bytes:
-        key = self._private.decrypt(bytes.fromhex(wrapped_key), _PADDING)
-        return AESGCM(key).decrypt(_NONCE, sealed, None)
+    def seal_of(self, sent_key: str) -> Seal:
+        return Seal(self._private.decrypt(bytes.fromhex(sent_key), _PADDING))

@@ -10,6 +10,7 @@ import shlex
 import time
 import zlib
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 import raydlio
 from raydlio.errors import ClusterError, UsageError
@@ -20,6 +21,9 @@ from raydlio.launch.jobs.parcel import PROTOCOL
 from raydlio.launch.options import Launch
 from raydlio.launch.supply import bundle
 from raydlio.metrics.progress import Observer, Progress
+
+if TYPE_CHECKING:
+    from raydlio.launch.jobs.sealing import Seal
 
 MARK = "raydlio"
 """In the metadata of a job that raydlio submitted: its version."""
@@ -36,13 +40,15 @@ class Submission:
 
     def __init__(self, order: Order, verb: str, launch: Launch, module: str) -> None:
         self.job = f"raydlio-{verb}-{time.strftime('%m%d-%H%M%S')}-{secrets.token_hex(2)}"
-        self._launch, self._module, self._key = launch, module, b""
+        self._launch, self._module = launch, module
+        self.seal: Seal | None = None
         self._wheels = bundle.wheels_in(os.fspath(launch.wheels)) if launch.wheels else []
         content, name = zlib.compress(pickle.dumps(order, PROTOCOL)), ORDER_FILE
         if order.may_hold_secret:
-            from raydlio.launch.jobs.sealing import seal
+            from raydlio.launch.jobs.sealing import Seal
 
-            (content, self._key), name = seal(content), SEALED_FILE
+            self.seal = Seal()
+            content, name = self.seal.close(content), SEALED_FILE
         self._package = bundle.archive_of(
             [(name, content), ("sitecustomize.py", _SITECUSTOMIZE.encode())]
         )
@@ -53,10 +59,6 @@ class Submission:
         for wheel in self._wheels:
             if wheel.stat().st_size > MOST_PACKAGE_BYTES:
                 raise too_large(str(wheel))
-
-    @property
-    def is_sealed(self) -> bool:
-        return bool(self._key)
 
     def submit(self, dashboard: Dashboard, observer: Observer) -> None:
         observer.progress(Progress("sending raydlio to the cluster"))
@@ -79,10 +81,9 @@ class Submission:
 
     def hand_over(self, dashboard: Dashboard, recipient: str, path: str) -> Callable[[], None]:
         """Send the order's key, by a job of one line. Returns what removes that job's record."""
-        from raydlio.launch.jobs.sealing import wrapped_for
-
+        assert self.seal
         errand = f"{self.job}-key-{secrets.token_hex(2)}"
-        dashboard.submit(errand, f"echo {wrapped_for(recipient, self._key)} > {shlex.quote(path)}")
+        dashboard.submit(errand, f"echo {self.seal.key_for(recipient)} > {shlex.quote(path)}")
 
         def tidy() -> None:
             deadline = time.monotonic() + _HANDOVER_S

@@ -41,7 +41,7 @@ def on_hosts(group: RankGroup) -> Iterator[None]:
         yield
     finally:
         with contextlib.suppress(RaydlioError), group.uncancelled():
-            group.all(_remove, paths)
+            group.all(_remove, mirror.root, paths)
 
 
 def _write(
@@ -56,7 +56,10 @@ def _write(
             path.chmod(mode)
 
 
-def _remove(context: RankContext, paths: list[Path]) -> None:
+def _remove(context: RankContext, root: str, paths: list[Path]) -> None:
     """What the program wrote beside them stays."""
     for path in paths:
         path.unlink(missing_ok=True)
+    for folder, _, _ in os.walk(root, topdown=False):
+        with contextlib.suppress(OSError):
+            os.rmdir(folder)
