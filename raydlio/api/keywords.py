@@ -62,6 +62,7 @@ class Keywords(TypedDict, total=False):
     prefill_rate: float | None
     probe: bool | None
     progress: bool | Observer | None
+    queue_timeout: float | str | None
     rate: float | None
     ready_within: float | str | None
     replicas: int | None

@@ -30,6 +30,7 @@ class LaunchKeywords(TypedDict, total=False):
     node_selector: str | Sequence[str] | Mapping[str, str] | None
     num_client_hosts: int | None
     progress: bool | Observer | None
+    queue_timeout: float | str | None
     retries: int | None
     share_hosts: bool | None
     skip_space_check: bool | None

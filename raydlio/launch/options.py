@@ -97,6 +97,9 @@ class Launch(Settings, group="cluster"):
     startup_timeout: WithUnit[Duration] = option(
         "how long to wait for the cluster, its hosts, and each next rank", default=120.0
     )
+    queue_timeout: WithUnit[Duration] = option(
+        "how long to wait for hosts that another driver's run holds", default=86_400.0
+    )
     label: str | None = option(
         "a name for the system under test, kept in the result",
         default=None,

@@ -32,6 +32,8 @@ class Job(ABC, Generic[ResultT]):
     """Set by the kinds that run a DLIO workload, for its notes and its storage options."""
     command = "run"
     """The verb by which another job is told whose lease is in its way."""
+    uses_cluster = False
+    """Whether its ranks may start Ray tasks or actors, which then are not other work."""
     results_path = ""
     """The folder of the attempt under way. The runner sets it."""
 

@@ -17,6 +17,7 @@ from typing import TYPE_CHECKING, Generic
 from raydlio.config.locations import PathLike
 from raydlio.config.workload import Workload
 from raydlio.errors import Interrupted, RaydlioError
+from raydlio.launch.cluster.keeping import keeping_hosts
 from raydlio.launch.options import Launch
 from raydlio.launch.ranks.failures import LostError
 from raydlio.launch.signals import HURRIED_S
@@ -29,6 +30,7 @@ from raydlio.runner.ending import Ending, timestamp
 from raydlio.runner.ephemeral import ephemeral_data, ephemeral_results
 from raydlio.runner.job import Job, ResultT
 from raydlio.runner.journal import Journal
+from raydlio.runner.other_work import OtherWork
 from raydlio.runner.recording import recording, with_incidents
 from raydlio.runner.session import Session, session
 from raydlio.runner.settings import RunSettings
@@ -95,7 +97,8 @@ class Run(Work[ResultT]):
         for warning in warnings:
             current.observer.note(f"warning: {warning.message}")
         retries = current.launch.retries
-        with folder.opened(current.environment):
+        keeping = keeping_hosts() if retries else contextlib.nullcontext()
+        with folder.opened(current.environment), keeping:
             for retry in range(1, retries + 1):
                 try:
                     return _Attempt(self.job, current, is_first=retry == 1).run(folder, warnings)
@@ -122,6 +125,7 @@ class _Attempt(Generic[ResultT]):
         self._may_refuse, self._has_measured = is_first, False
         self._group: RankGroup | None = None
         self._journal: Journal | None = None
+        self._other_work = OtherWork()
         self._storage: tuple[StorageFacts, ...] = ()
         self._timed_from: str | None = None
 
@@ -151,6 +155,7 @@ class _Attempt(Generic[ResultT]):
             )
             group = self._group = stack.enter_context(ranks)
             stack.callback(self._clean_up, group, ending)  # After the result is saved.
+            stack.enter_context(self._other_work.on(group.nodes, job.uses_cluster))
             job.prepare(group)
             self._storage = describe_storage(group, job.locations())
             self._may_refuse = False
@@ -191,7 +196,7 @@ class _Attempt(Generic[ResultT]):
         observer = group.observer
         group.observer = self._journal = Journal(observer, ending.folder, group.step_rows, so_far)
         try:
-            with recording(group):
+            with self._other_work.watched(observer), recording(group):
                 self._timed_from = timestamp()
                 self._job.measure(group)
         finally:
@@ -208,7 +213,7 @@ class _Attempt(Generic[ResultT]):
         result = self._job.result(self._group, common)
         if self._group:
             result = with_incidents(result, self._group.operations)
-        warnings = (*result.warnings, *warnings)
+        warnings = (*result.warnings, *self._other_work.warnings(), *warnings)
         return replace(
             result, timed_from=self._timed_from, warnings=warnings, storage=self._storage
         )

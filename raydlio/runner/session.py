@@ -11,6 +11,7 @@ from raydlio.config.environment import collect_environment
 from raydlio.config.workload import Workload
 from raydlio.errors import Interrupted
 from raydlio.launch.cluster.discovery import cluster
+from raydlio.launch.cluster.keeping import placing
 from raydlio.launch.options import Launch
 from raydlio.launch.signals import interruptible
 from raydlio.metrics.progress import Observer
@@ -73,13 +74,17 @@ class Session:
         timed: bool = False,
         meanwhile: Callable[[], object] = lambda: None,
     ) -> Iterator[RankGroup]:
+        """Ranks that are not `checked` are for a look or a chore, and wait for no other driver."""
         self.connect()
         from raydlio.launch.ranks.startup import start_ranks
         from raydlio.runner.preflight import note_busy_hosts, preflight
 
-        with start_ranks(
+        starting = start_ranks(
             self.launch, ranks, self.environment, self.observer, with_barrier, meanwhile
-        ) as group:
+        )
+        with contextlib.ExitStack() as stack:
+            with placing(is_work=checked):
+                group = stack.enter_context(starting)
             if checked:
                 preflight(group, self._noted)
             if timed:

@@ -6,6 +6,7 @@ import contextlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
 from raydlio.config.settings import read_value
@@ -136,6 +137,8 @@ class Ceiling(NamedTuple):
     load: float
     limit: str
     reason: str
+    with_more_hosts: float = 0
+    """If the hosts set it, the highest load that anything else allows."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -216,13 +219,22 @@ class LoadAxis(ABC, Generic[SearchSettingsT, ResultT]):
         if most is not None:
             load = int(most) if self.is_count else most
             ceiling = Ceiling(load, "max_load", "--max-load allows no more")
-        if not self.is_count:
+        if not self._adds_ranks:
             return ceiling
-        ranks_each = self.job(1, 1).ranks
+        return on_these_hosts(current, ceiling, RANK_BYTES, {}, self._first_ranks)
+
+    def ranks(self, load: float) -> int:
+        return self._first_ranks * (int(load) if self._adds_ranks else 1)
+
+    @cached_property
+    def _first_ranks(self) -> int:
+        return self.job(1, 1).ranks
+
+    @cached_property
+    def _adds_ranks(self) -> bool:
         with contextlib.suppress(UsageError):  # The hosts may have no slot for a second.
-            if self.job(2, 1).ranks == ranks_each:
-                return ceiling
-        return on_these_hosts(current, ceiling, RANK_BYTES, {}, ranks_each)
+            return self.is_count and self.job(2, 1).ranks != self._first_ranks
+        return True
 
     def limit_of(self, diagnosis: Diagnosis) -> str:
         """The storage is blamed only on evidence."""
@@ -286,10 +298,11 @@ def on_these_hosts(
             "Free some memory, or keep fewer reads in flight.",
         )
     if obstacle == "memory":
-        reason = f"the hosts' memory holds no more ranks of {each}: add hosts"
-        return Ceiling(load, "clients", reason)
-    if obstacle:  # With no host at all, the first trial says what is wrong.
-        return Ceiling(load, "clients", "the hosts have no more slots: add hosts")
+        reason = f"the clients ran out: the hosts' memory holds no more ranks of {each}"
+        return Ceiling(load, "clients", reason, ceiling.load)
+    if obstacle:
+        reason = "the clients ran out: the hosts have no more slots"
+        return Ceiling(load, "clients", reason, ceiling.load)
     return ceiling
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import contextvars
 import math
 import threading
 import time
@@ -10,11 +11,13 @@ from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Generic, TypeVar
 
 from raydlio.config.locations import PathLike
 from raydlio.config.workload import Workload
 from raydlio.errors import Interrupted, RaydlioError, RunError, StorageError, UsageError
+from raydlio.launch.cluster.keeping import Kept, keeping_hosts
 from raydlio.launch.options import Launch
 from raydlio.launch.signals import deferred
 from raydlio.metrics.progress import Observer, Progress
@@ -60,7 +63,9 @@ class Study(Work[RecordT]):
         """However the study ended."""
 
     def run_below(self, current: Session, root: PathLike, name: str) -> RecordT:
-        result: RecordT = StudyRunner(self, current, self.new_folder(current, root, name)).conduct()
+        folder = self.new_folder(current, root, name)
+        with keeping_hosts() as kept:
+            result: RecordT = StudyRunner(self, current, folder, kept).conduct()
         return result
 
 
@@ -88,8 +93,11 @@ class OutOfTimeError(RunError):
 
 
 class StudyRunner:
-    def __init__(self, study: Study[Any], current: Session, folder: ResultsFolder) -> None:
+    def __init__(
+        self, study: Study[Any], current: Session, folder: ResultsFolder, kept: Kept
+    ) -> None:
         self.session, self.ending = current, Ending(folder, current.launch)
+        self.kept, self._waited_before_s = kept, kept.waited_s
         self.has_begun = False
         """From now on the study leaves a result, however it ends."""
         self._study, self._cancel = study, current.launch.cancel
@@ -126,7 +134,9 @@ class StudyRunner:
         with ThreadPoolExecutor(len(steps), "together") as pool:
             try:
                 orders = zip(steps, launches, watchers, gates, strict=True)
-                runs = [pool.submit(self._run, s, own, w, g) for s, own, w, g in orders]
+                # Each thread is to find the hosts that the study keeps.
+                calls = [partial(self._run, *order) for order in orders]
+                runs = [pool.submit(contextvars.copy_context().run, call) for call in calls]
                 while (state := wait(runs, _POLL_S)).not_done:
                     for run in state.done:
                         run.result()
@@ -143,19 +153,23 @@ class StudyRunner:
                 meeting.end()
         return meeting.origin, [gate.span for gate in gates]
 
+    def now(self) -> float:
+        """The monotonic clock, which here stands still while the study waits for hosts."""
+        return time.monotonic() - (self.kept.waited_s - self._waited_before_s)
+
     def has_time_for(self, seconds: float) -> bool:
         study = self._study
-        return time.monotonic() + seconds <= study.began + (study.max_seconds or math.inf)
+        return self.now() + seconds <= study.began + (study.max_seconds or math.inf)
 
     @contextlib.contextmanager
     def time_limit(self, seconds: float) -> Iterator[None]:
         """Work that is still going on then is interrupted, and `OutOfTimeError` is raised."""
         outer, limit, over = self._cancel, threading.Event(), threading.Event()
-        deadline = time.monotonic() + seconds
+        deadline = self.now() + seconds
 
         def watch() -> None:
             while not over.wait(_POLL_S):
-                if outer.is_set() or time.monotonic() > deadline:
+                if outer.is_set() or self.now() > deadline:
                     limit.set()
 
         threading.Thread(target=watch, name="time limit", daemon=True).start()

@@ -97,6 +97,7 @@ def without_ray():
         "runner.session.Session.start_ranks": start_ranks,
         "runner.session.Session.connect": lambda _: None,
         "launch.cluster.capacity.most_ranks": lambda launch, wanted, *_: (wanted, ""),
+        "launch.cluster.capacity.Clients": lambda *_: None,
         "dataset.own.inspection.cluster": lambda *_: contextlib.nullcontext(),
         "runner.session.showing": lambda given: showing(given is not True and given),
         "results.storage_process.StorageProcess.run": lambda _, root, s, call, *given: call(*given),

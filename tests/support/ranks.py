@@ -55,6 +55,7 @@ class ThreadGroup:
         self.step_rows = [bytearray() for _ in range(self.ranks)]
 
     uncancelled = contextlib.nullcontext
+    nodes = ()
 
     def collect(self, timeout_s=None):
         for rows, context in zip(self.step_rows, self.contexts, strict=True):

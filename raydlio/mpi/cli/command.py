@@ -34,6 +34,8 @@ _KEPT = {
     "env_file": "--env-file",
     "stall_timeout": "--stall-timeout",
     "startup_timeout": "--startup-timeout",
+    "queue_timeout": "--queue-timeout",
+    "share_hosts": "--share-hosts",
     "mpi": "--mpi",
 }
 
@@ -141,8 +143,8 @@ def _kept_words(arguments: Namespace) -> list[str]:
         arguments.env_file = os.path.abspath(os.path.expanduser(arguments.env_file))
     given = {flag: getattr(arguments, name) for name, flag in _KEPT.items()}
     return [
-        f"{flag}={each}"
+        flag if each is True else f"{flag}={each}"
         for flag, value in given.items()
-        if value is not None
+        if value is not None and value is not False
         for each in (value if isinstance(value, list) else [value])
     ]

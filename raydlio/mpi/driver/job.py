@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 
 from raydlio.config.environment import Environment, collect_environment
 from raydlio.errors import ClusterError, RaydlioError, UsageError
+from raydlio.launch.cluster.keeping import FAMILY_VARIABLE, family
 from raydlio.launch.options import Launch
 from raydlio.metrics.health import named
 from raydlio.metrics.progress import Observer
@@ -115,6 +116,7 @@ class _Job:
         sent = {
             "MASTER_ADDR": first.address,
             "MASTER_PORT": str(first.free_port),
+            FAMILY_VARIABLE: family(),
             **(_mpi_settings() if request.mpi else {}),
             **self._group.environment.values,
             **request.variables,

@@ -13,11 +13,13 @@ from raydlio.results.outside import DataRead
 from raydlio.results.search import LimitSearch
 from raydlio.results.troubles import troubles, warnings_of
 from raydlio.runner.benchmark import Benchmark, Planned
+from raydlio.runner.other_work import SHARED_HOSTS
 from raydlio.runner.run import Run
 from raydlio.runner.settings import SearchSettings
 from raydlio.runner.trials import CONFIRMING_LENGTH, Answer, Ceiling, Tried
 from raydlio.studies.runner import Study, StudyRunner
 from raydlio.studies.search.algorithm import (
+    Attempt,
     Counts,
     Rates,
     Scale,
@@ -25,6 +27,7 @@ from raydlio.studies.search.algorithm import (
     bracket,
     next_attempt,
 )
+from raydlio.studies.search.hosts import SearchHosts
 from raydlio.studies.search.trials import run_trial
 
 _UNKNOWN_SHARE = 0.5  # Failed requests tell nothing of the capacity, so the load is halved.
@@ -42,7 +45,9 @@ class FindMax(Study[LimitSearch]):
         name, workload = f"{self._smallest.name[:50]}-find-max", self._smallest.workload
         super().__init__(settings, name, workload, settings.max_seconds)
         self._done: list[Tried[Any]] = []
-        self._outcomes: list[TrialOutcome] = []
+        self._counted: list[Tried[Any]] = []
+        """Without those that fell short for lack of hosts which have come since."""
+        self._hosts = SearchHosts(settings, self._axis)
         self._ceilings: dict[float, Ceiling] = {}
         """Free memory changes, so the latest may not be the one that held."""
         self._stopped_by: Ceiling | None = None
@@ -57,14 +62,14 @@ class FindMax(Study[LimitSearch]):
 
     def direct(self, runner: StudyRunner) -> None:
         axis, done = self._axis, self._done
-        while attempt := next_attempt(self._outcomes, self._scale, self._ceiling(runner)):
+        while attempt := self._next(runner):
             load, confirming = attempt
             length = CONFIRMING_LENGTH if confirming else 1
             if done and not runner.has_time_for(axis.expected_s(load, length, done[-1])):
                 self._stopped_by = _OUT_OF_TIME
                 return
             try:
-                run = Run(self.settings, partial(axis.job, load, length))
+                run = Run(self._hosts.settings(), partial(axis.job, load, length))
             except UsageError:
                 if not (done and axis.too_large):
                     raise
@@ -74,9 +79,8 @@ class FindMax(Study[LimitSearch]):
             tried = run_trial(
                 runner, run, described, axis.passes, done, load=load, confirming=confirming
             )
-            share = _UNKNOWN_SHARE if tried.result.error else axis.share_of_bar(tried.result)
             done.append(tried)
-            self._outcomes.append(TrialOutcome(load, confirming, tried.passed, share))
+            self._counted.append(tried)
 
     def conclude(self, fields: RecordFields) -> LimitSearch:
         answer = self._answer() if fields["status"] == "completed" else None
@@ -85,25 +89,58 @@ class FindMax(Study[LimitSearch]):
             search = replace(search, summary=search.summary_without_answer())
         # Whichever trials a kind takes its warnings from, trouble in any of them is kept.
         said = {warning.code for warning in search.warnings}
-        found = troubles(warnings_of([each.result for each in self._done], "trial"))
+        every = warnings_of([each.result for each in self._done], "trial")
+        found = (*troubles(every), *(each for each in every if each.code == SHARED_HOSTS))
         return replace(
             search, warnings=(*search.warnings, *(w for w in found if w.code not in said))
         )
 
-    def _ceiling(self, runner: StudyRunner) -> float:
-        ceiling = self._axis.ceiling(runner.session, self._done)
-        self._ceilings[ceiling.load] = ceiling
-        return ceiling.load
+    def _next(self, runner: StudyRunner) -> Attempt | None:
+        """First gets more hosts, while the clients are the limit and more are to be had."""
+        axis, hosts, scale = self._axis, self._hosts, self._scale
+        hosts.hold(runner, lambda: axis.ceiling(runner.session, self._done))
+        while True:
+            self._forget([each for each in self._counted if hosts.has_outgrown(each)])
+            ceiling, outcomes = axis.ceiling(runner.session, self._done), self._outcomes()
+            wished = next_attempt(outcomes, scale, max(ceiling.load, ceiling.with_more_hosts))
+            if not hosts.grow(wished.load if wished else 0, ceiling, self._bracket()[1]):
+                self._ceilings[ceiling.load] = ceiling
+                return next_attempt(outcomes, scale, ceiling.load)
+            self._ceilings = {k: c for k, c in self._ceilings.items() if not c.with_more_hosts}
+
+    def _forget(self, trials: list[Tried[Any]]) -> None:
+        """A long trial that passed only just below one of these confirms no answer any more."""
+        left = [each for each in self._counted if each not in trials]
+        if trials and not any(each.confirming and not each.passed for each in left):
+            left = [each for each in left if not each.confirming]
+        self._counted = left
+
+    def _outcomes(self) -> list[TrialOutcome]:
+        def share(result: Any) -> float:
+            return _UNKNOWN_SHARE if result.error else self._axis.share_of_bar(result)
+
+        return [
+            TrialOutcome(t.load, t.confirming, t.passed, share(t.result)) for t in self._counted
+        ]
+
+    def _bracket(self) -> tuple[Tried[Any] | None, Tried[Any] | None]:
+        outcomes = self._outcomes()
+        best, failed = (each and self._counted[outcomes.index(each)] for each in bracket(outcomes))
+        return best, failed
 
     def _answer(self) -> Answer[Any]:
-        best, failed = (
-            each and self._done[self._outcomes.index(each)] for each in bracket(self._outcomes)
-        )
-        most = best.load if best else 0
+        best, failed = self._bracket()
+        most, refusal = best.load if best else 0, self._hosts.refusal
         reached = max((c for c in self._ceilings.values() if c.load <= most), default=None)
         bound = self._stopped_by or reached if failed else reached or self._stopped_by
         if failed and (not bound or self._scale.are_neighbours(most, failed.load)):
-            limit = self._axis.limit_of(failed.diagnosis)
-            return Answer(best=best, failed=failed, limit=limit, reason=None)
+            limit, reason = self._axis.limit_of(failed.diagnosis), None
+            if refusal and self._hosts.lacked_hosts(failed):
+                load = self._axis.describe(failed.load)
+                reason = f"the clients ran out: at {load} they fell behind, and {refusal}"
+            return Answer(best=best, failed=failed, limit=limit, reason=reason)
         assert bound
-        return Answer(best=best, failed=failed, limit=bound.limit, reason=bound.reason)
+        reason = bound.reason
+        if bound.with_more_hosts:
+            reason += f", and {refusal}" if refusal else "; add hosts"
+        return Answer(best=best, failed=failed, limit=bound.limit, reason=reason)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -24,7 +23,7 @@ def run_trial(
     **facts: Any,
 ) -> Tried[ResultT]:
     """`done` are the trials before it, and `facts` the fields of `Tried` that it was made with."""
-    number, began = len(done) + 1, time.monotonic()
+    number, began = len(done) + 1, runner.now()
     step = Step(work=run, label=f"trial {number}", name=f"trial{number:02}")
     observer = runner.observer(step.label)
     observer.note(described)
@@ -37,7 +36,7 @@ def run_trial(
             raise
         result = error.result
     passed = not result.error and passes(result)
-    tried = Tried(result=result, passed=passed, took_s=time.monotonic() - began, **facts)
+    tried = Tried(result=result, passed=passed, took_s=runner.now() - began, **facts)
     view = view_of(result)
     figures = (
         f"{each.quantity.label} {each.quantity.show(each.value)}" for each in view.figures[:1]

@@ -100,10 +100,10 @@ class Evaluating(Study[Suite]):
         waiting = [pair for pair in parts if pair[0].name not in self._summaries]
         planned_s = {each.name: each.seconds for each in self._plan.parts}
         # What a resumed suite has to remove first is no part's fault.
-        began = time.monotonic() if self._earlier else self.began
+        began = runner.now() if self._earlier else self.began
         deadline = began + sum(planned_s[job.name] for job, _ in waiting)
         while waiting:
-            left_s, shares = deadline - time.monotonic(), [job.keys.share for job, _ in waiting]
+            left_s, shares = deadline - runner.now(), [job.keys.share for job, _ in waiting]
             own_s = left_s * shares[0] / sum(shares)
             # A slow part may borrow half of the later parts' time.
             overrun_s = _OVERRUN * self.settings.time_budget * (len(waiting) == 1)
@@ -184,7 +184,7 @@ class Evaluating(Study[Suite]):
     def _run_part(
         self, runner: StudyRunner, job: SuiteJob, part: Part[Any], own_s: float, most_s: float
     ) -> None:
-        began, results, failure = time.monotonic(), list[Record](), None
+        began, results, failure = runner.now(), list[Record](), None
         space_bytes = planning.space_of_a_part(
             self._plan.space_budget_bytes, self._jobs, self.settings
         )
@@ -196,12 +196,12 @@ class Evaluating(Study[Suite]):
             with runner.time_limit(most_s):
                 part.written = runner.attached(part.written, job.name)
                 part.prepare(room)
-                end = began + own_s - _REMOVING_SHARE * (time.monotonic() - began)
-                search_s = end - time.monotonic()
+                end = began + own_s - _REMOVING_SHARE * (runner.now() - began)
+                search_s = end - runner.now()
                 took_s = _run_once(runner, job, _timed(job, part, planned_s, search_s), results)
-            while len(results) < _MOST_RUNS and time.monotonic() + took_s < end:
+            while len(results) < _MOST_RUNS and runner.now() + took_s < end:
                 # The budget alone never stops a further run: only one that is far slower is cut.
-                limit_s = max(began + most_s - time.monotonic(), _FAR_SLOWER * took_s + _GRACE_S)
+                limit_s = max(began + most_s - runner.now(), _FAR_SLOWER * took_s + _GRACE_S)
                 settings = _timed(job, part, planned_s, min(search_s, _SEARCH_SHARE * limit_s))
                 with runner.time_limit(limit_s):
                     took_s = max(took_s, _run_once(runner, job, settings, results))
@@ -268,10 +268,10 @@ def _unfinished(job: SuiteJob, status: Status, text: str) -> Summary:
 
 def _run_once(runner: StudyRunner, job: SuiteJob, settings: Any, results: list[Record]) -> float:
     """Adds to `results`, and returns the seconds that the run took."""
-    start, work = time.monotonic(), planning.work_of(job, settings)
+    start, work = runner.now(), planning.work_of(job, settings)
     results.append(runner.run(Step(work=work, label=job.name, folder=folder_of(job.name))))
     runner.observer(job.name).note(view_of(results[-1]).answer)
-    return time.monotonic() - start
+    return runner.now() - start
 
 
 def _timed(job: SuiteJob, part: Part[Any], planned_s: float, search_s: float) -> Any:

@@ -51,6 +51,7 @@ _OF_CACHES = ("page_cache", "cache_unknown")
 
 class LoaderTraining(Job[Result]):
     workload: Workload
+    uses_cluster = True
 
     def __init__(
         self,
