@@ -13,7 +13,8 @@ import pyarrow.parquet as pq
 import pytest
 import yaml
 
-from tests.support.autoscaling import autoscaling_cluster
+import raydlio
+from tests.support.autoscaling import MAX_WORKERS, autoscaling_cluster
 from tests.support.command import eventually
 from tests.support.s3 import s3_server  # noqa: F401
 from tests.support.workloads import tiny
@@ -30,10 +31,10 @@ def growing(tmp_path_factory, s3_server):  # noqa: F811
 
 @pytest.fixture
 def run(growing, start, tmp_path):
-    def begin(workload, *words):
+    def begin(workload, *words, verb="run"):
         (tmp_path / "w.yaml").write_text(yaml.safe_dump(workload.to_dict()))
         words = ("--config", "w.yaml", "--data-dir", "null://", "--json", *words)
-        return start("run", *words, env=growing.env)
+        return start(verb, *words, env=growing.env)
 
     return begin
 
@@ -102,6 +103,41 @@ def test_hosts_that_cannot_be_had_end_the_run_at_the_timeout(run):
     assert "could not launch a node of type scarce" in done.json["error"]["hint"]
 
 
+@pytest.mark.slow
+def test_another_drivers_failed_launch_is_not_given_as_the_cause(run):
+    other = run(SHORT, "-na", 1, "--node-selector=pool=scarce")
+    other.wait_for("could not launch a node of type scarce")
+    done = run(SHORT, "-na", 1, "--node-selector=pool=none", "--startup-timeout=8").finish()
+    assert "1 host with pool=none wanted" in done.stderr
+    assert "could not launch" not in done.stderr
+
+
+def test_two_drivers_at_once_get_hosts_of_their_own(run):
+    """The ceiling is three nodes. Each run outlasts the idle timeout."""
+    workload = LONG.override({"train.epochs": 4})
+    both = [run(workload, "-na", 2, "-nc", count, "--no-probe") for count in (2, 1)]
+    results = [each.finish().json for each in both]
+    assert [result["status"] for result in results] == ["completed"] * 2
+    assert not any(w["code"] == "shared_hosts" for r in results for w in r["warnings"])
+    first, second = sorted(results, key=lambda result: result["timed_from"])
+    names = [{host["name"] for host in result["hosts"]} for result in results]
+    assert [len(each) for each in names] == [2, 1]
+    assert not names[0] & names[1] or first["ended_at"] <= second["timed_from"]
+
+
+def test_a_search_keeps_its_hosts_up_to_the_ceiling_and_answers(run):
+    workload = LONG.override({"metric.au": 0.01, "train.total_training_steps": 5})
+    words = ("--accelerators-per-host=1", "--trial-seconds=0.1", "--node-selector=pool=clients")
+    done = run(workload, *words, verb="find-max").finish()
+    assert done.status == 0, done.stderr
+    found = done.json
+    assert (found["max_accelerators"], found["limited_by"]) == (MAX_WORKERS, "clients")
+    assert re.match("At least 3 .*the clients ran out.*has no more hosts", found["summary"])
+    trials = [raydlio.load_result(trial["results_path"]) for trial in found["trials"]]
+    assert [len(trial.hosts) for trial in trials] == [2, 3, 3]
+    assert len({host.name for trial in trials for host in trial.hosts}) == 3
+
+
 def test_a_preempted_node_fails_the_run_by_name_and_a_retry_repeats_all_of_it(growing, run):
     workload = LONG.override({"train.epochs": 6})
     running = run(workload, "-na", 2, "--num-client-hosts", 2, "--retries", 1)
@@ -145,6 +181,17 @@ def test_a_submitted_job_saves_to_a_bucket_and_logs_its_summary(
     record = ask(growing, "whole")
     assert record["status"] == "SUCCEEDED"
     assert s3_server.secret_key not in f"{record}{done.stdout}{text}"
+
+
+@pytest.mark.slow
+def test_a_job_whose_entrypoint_holds_a_nodes_only_cpu_runs_there_unwarned(ray_job, tmp_path):
+    (tmp_path / "w.yaml").write_text(yaml.safe_dump(SHORT.to_dict()))
+    words = f"raydlio run --config {tmp_path}/w.yaml -na 3 -nc 3 -dd null:// -rd {tmp_path}/r"
+    done = ray_job("submit", "--entrypoint-num-cpus=1", "--", *words.split())
+    assert done.returncode == 0, done.stdout
+    assert "3 accelerators on 3 hosts: completed" in done.stdout
+    assert "shared_hosts" not in done.stdout
+    assert "Traceback" not in done.stdout
 
 
 @pytest.mark.slow

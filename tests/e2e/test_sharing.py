@@ -115,6 +115,7 @@ def test_drivers_that_ask_in_the_same_instant_never_overlap(rivals):
         assert first[2] < second[1]
 
 
+@pytest.mark.slow
 def test_studies_that_each_keep_what_the_other_needs_both_finish_in_turn(rivals):
     for each, host in zip(rivals, ("h1", "h2"), strict=True):
         each.tell("study")
@@ -153,6 +154,7 @@ def test_a_run_goes_round_taken_hosts_waits_for_named_ones_or_shares_and_says_so
         assert "--share-hosts" in no.value.hint
 
 
+@pytest.mark.slow
 def test_a_wait_outlasts_the_startup_timeout_and_ends_when_the_holder_is_killed(holder, start):
     other = holder("h2:1")
     waiting = start("exec", "--hosts=h1:1,h2:1", "--startup-timeout=4", "--", "true")
@@ -162,6 +164,7 @@ def test_a_wait_outlasts_the_startup_timeout_and_ends_when_the_holder_is_killed(
     assert waiting.finish().status == 0, waiting.stderr
 
 
+@pytest.mark.slow
 def test_a_driver_that_shares_keeps_nobody_out_and_is_named_in_the_summary(
     holder, raydlio_cli, tmp_path
 ):
@@ -221,6 +224,7 @@ def test_threads_share_hosts_and_only_other_ray_work_gets_a_warning(cluster):
             eventually(lambda: ray.available_resources().get("CPU") == 4)
 
 
+@pytest.mark.slow
 def test_a_loaders_own_tasks_may_fill_its_hosts_and_are_no_other_work(cluster):
     def batches(rank, world_size, epoch):
         import time
@@ -232,11 +236,12 @@ def test_a_loaders_own_tasks_may_fill_its_hosts_and_are_no_other_work(cluster):
             yield ray.get([nap.remote() for _ in range(4)])
 
     result = raydlio.run(
-        loader=batches, step_time=0.01, num_accelerators=3, probe=False, progress=False
+        loader=batches, steps=4, step_time=0.01, num_accelerators=3, probe=False, progress=False
     )
     assert (hosts_of(result), shared(result)) == (["h1", "h2", "h3"], [])
 
 
+@pytest.mark.slow
 def test_a_raydlio_under_exec_uses_its_parents_hosts(cluster, raydlio_cli):
     inner = [*RAYDLIO, "exec", "--hosts=h1:1", "--queue-timeout=5", "--", "echo", "inner"]
     access = ("-x", "RAY_ADDRESS", "-x", "RAY_AUTH_TOKEN")
