@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING
 from raydlio.config import origin
 from raydlio.config.environment import Environment, collect_environment
 from raydlio.errors import ClusterError, RaydlioError, UsageError
+from raydlio.launch.cluster.keeping import FAMILY_VARIABLE, family
 from raydlio.launch.jobs.needed import require_cluster_here
 from raydlio.launch.options import Launch
 from raydlio.metrics.health import named
@@ -121,6 +122,7 @@ class _Job:
         sent = {
             "MASTER_ADDR": first.address,
             "MASTER_PORT": str(first.free_port),
+            FAMILY_VARIABLE: family(),
             **(_mpi_settings() if request.mpi else {}),
             **self._group.environment.values,
             **request.variables,
