@@ -118,15 +118,18 @@ def _is_ours(filename: str) -> bool:
     return "/raydlio/" in filename and not filename.endswith("/fork_server.py")
 
 
-def stacks() -> str:
-    """The Python stacks of the other threads that are in raydlio's code, equal ones merged."""
+def stacks(idle_in: Sequence[str] = ()) -> str:
+    """The Python stacks of the other threads that are in raydlio's code, equal ones merged.
+
+    Those that only wait in one of the files `idle_in` are left out.
+    """
     counts: Counter[str] = Counter()
     names: dict[str, str] = {}
     threads = {thread.ident: thread.name for thread in threading.enumerate()}
     for ident, frame in sys._current_frames().items():
         frames = traceback.extract_stack(frame)
         ours = [i for i, entry in enumerate(frames) if _is_ours(entry.filename)]
-        if ours and ident != threading.get_ident():
+        if ours and ident != threading.get_ident() and frames[ours[-1]].filename not in idle_in:
             text = "".join(traceback.format_list(frames[ours[0] :]))
             counts[text] += 1
             names.setdefault(text, threads.get(ident, "main"))

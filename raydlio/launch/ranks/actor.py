@@ -1,12 +1,10 @@
-"""The Ray actor of one rank. It runs the driver's tasks on one thread and answers on another."""
+"""The Ray actor of one rank, and the tasks that set it up."""
 
 from __future__ import annotations
 
 import os
 import pickle
-import traceback
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
 from importlib import import_module
 from types import ModuleType
 from typing import Any
@@ -17,69 +15,36 @@ from ray import cloudpickle
 from raydlio.collective.topology import Endpoint, Listener
 from raydlio.collective.tree import Membership
 from raydlio.config.environment import Environment
-from raydlio.errors import RaydlioError
 from raydlio.imports import hidden_modules
 from raydlio.launch.cluster.ray_start import restore_home
-from raydlio.launch.ranks.failures import CONNECTING
-from raydlio.metrics.operations import Recorded
-from raydlio.rank.activity import Heartbeat, stacks
+from raydlio.launch.ranks import executor, neighbours
+from raydlio.launch.ranks.failures import CONNECTING, stacks_of_process
+from raydlio.rank.activity import stacks
 from raydlio.rank.context import RankContext
 from raydlio.rank.process import barrier_address, spin_s, tune_process
 
 
-@dataclass(frozen=True)
-class Reply:
-    beat: Heartbeat
-    value: Any = None
-    error: RaydlioError | None = None
-
-
-class PickledTask:
-    """A task with the arguments that all ranks share, pickled once and not once a rank."""
-
-    def __init__(self, task: Callable[..., Any], arguments: tuple[Any, ...]) -> None:
-        self._pickled = cloudpickle.dumps((task, arguments))
-
-    def __call__(self, context: RankContext, *own: Any) -> Any:
-        task, arguments = pickle.loads(self._pickled)
-        function = getattr(task, "func", task)  # Of a partial.
-        if not function.__module__.startswith("raydlio."):  # Those name their own phases.
-            context.activity.begin(getattr(function, "__name__", "task"))
-        return task(context, *arguments, *own)
-
-
 class Rank:
-    def __init__(self, **identity: Any) -> None:
-        self._context = RankContext(**identity)
-        self._call = 0
+    def __init__(self, group: str, **identity: Any) -> None:
+        """`group` tells this group's ranks from others on the host. It is no secret."""
+        own = executor.Executor(RankContext(**identity))
+        self._neighbours = neighbours.Neighbours(own, group)
+        if own.context.local_rank:
+            neighbours.serve(own, group)
 
-    def call(self, number: int, task: Callable[..., Any], *arguments: Any) -> Reply:
-        activity = self._context.activity
-        activity.done, activity.rest_until = 0, 0.0  # The last task's patience ends with it.
-        self._call = number
-        try:
-            value = task(self._context, *arguments)
-        except RaydlioError as error:
-            return Reply(activity.beat(), error=error)
-        except Exception as error:
-            hint = f"This is a fault in raydlio or in a plug-in:\n{traceback.format_exc()}"
-            return Reply(activity.beat(), error=RaydlioError(repr(error), hint.rstrip()))
-        return Reply(activity.beat(), value)
+    def started(self, ranks: Sequence[int], wait_s: float) -> list[int]:
+        return self._neighbours.started(ranks, wait_s)
 
-    def heartbeat(self) -> tuple[int, Heartbeat, bytes, Recorded | None]:
-        """The current call's number, the heartbeat, and the new records of steps and operations."""
-        context, call, beat = self._context, self._call, self._context.activity.beat()
-        if not (recorder := context.recorder):
-            return call, beat, context.steps.take(), None
-        return (
-            call,
-            replace(beat, silent_s=recorder.silent_s()),
-            context.steps.take(),
-            recorder.take(),
-        )
+    def exchange(self, message: bytes) -> bytes:
+        """Takes requests for this rank and for others on its host, and returns their reports."""
+        reports = self._neighbours.exchange(*pickle.loads(message))
+        return pickle.dumps(reports, pickle.HIGHEST_PROTOCOL)
 
-    def stacks(self) -> str:
-        return stacks()
+    def stacks(self, pid: int | None = None) -> str:
+        """Its own, or those of a hung rank on its host."""
+        if pid:
+            return stacks_of_process(pid)
+        return stacks(idle_in=(executor.__file__, neighbours.__file__))
 
 
 def set_up_process(
@@ -88,7 +53,7 @@ def set_up_process(
     """A rank's first task.
 
     The environment may hold secrets, so it comes as a call's argument, which goes straight to the
-    actor. Ray's head would keep a constructor's arguments or a runtime_env.
+    host. Ray's head would keep a constructor's arguments or a runtime_env.
     """
     set_up_without_barrier(context, environment, interface, bind_to)
     load_backend()  # Now, so that a slow import does not count against the barrier's deadline.

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 import shutil
 import subprocess
 import sys
@@ -14,7 +13,6 @@ from dataclasses import dataclass
 from raydlio.errors import BarrierError, InUseError, RaydlioError, RunError, UsageError
 from raydlio.launch.ranks.watchdog import RankStatus, Stall
 from raydlio.rank.activity import AT_BARRIER
-from raydlio.rank.context import RankContext
 from raydlio.units import counted
 
 MAX_NAMED = 8
@@ -68,9 +66,6 @@ def raised(rank: int, status: RankStatus, error: RaydlioError) -> RaydlioError:
 
 def died(rank: int, status: RankStatus, error: Exception) -> RaydlioError:
     text = str(error)
-    if unsent := re.search(r"(?i)(cannot|can't) pickle.*", text):
-        message = f"rank {rank} on {status.host} cannot send its answer: {unsent[0]}"
-        return RunError(message, "A task must return what pickle can save.")
     kind: type[RunError] = LostError
     cause = "its process was killed or crashed"
     hint = "Look for an out-of-memory kill in that host's kernel log (`dmesg`)."
@@ -113,7 +108,7 @@ def _named(causes: Mapping[int, str], statuses: Sequence[RankStatus], most: int)
     return lines
 
 
-def stacks_of_neighbour(context: RankContext, pid: int) -> str:
+def stacks_of_process(pid: int) -> str:
     """The stacks of a hung rank on this host. py-spy comes with Ray, but needs ptrace rights."""
     py_spy = shutil.which("py-spy", path=os.path.dirname(sys.executable)) or "py-spy"
     command = [py_spy, "dump", "--nonblocking", "--pid", str(pid)]

@@ -33,6 +33,7 @@ OF_A_HOST = {
     "read_bytes_per_second": "Bytes read",
 }
 _INTERVAL_S = 1.0
+_MOST_CPU_SHARE = 0.05  # With very many hosts, the figures are set less often.
 _SHARES = {"au_percent": "compute_s", "wait_percent": "wait_s", "barrier_percent": "barrier_s"}
 _STATES = {"wait_percent": WAITING_FOR_DATA, "barrier_percent": AT_BARRIER}
 _PATIENCE = 3  # In intervals or steps, whichever are longer.
@@ -84,8 +85,8 @@ class _Publisher(Observer):
     def progress(self, progress: Progress) -> None:
         self._inner.progress(progress)
         if (now := time.monotonic()) >= self._due_at:
-            self._due_at = now + _INTERVAL_S
             self._publish(progress.done if progress.unit == "steps" else 0, now)
+            self._due_at = now + max(_INTERVAL_S, (time.monotonic() - now) / _MOST_CPU_SHARE)
 
     def _publish(self, step: int, now: float) -> None:
         group, gauges = self._group, self._gauges

@@ -5,9 +5,8 @@ from __future__ import annotations
 import contextlib
 import secrets
 import time
-from collections import deque
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import ray
 from ray.exceptions import RayError
@@ -22,7 +21,8 @@ from raydlio.launch.cluster.monitor import tell_ray, watching_raylets, while_con
 from raydlio.launch.cluster.placement import Placement, placed
 from raydlio.launch.options import Launch
 from raydlio.launch.ranks import actor
-from raydlio.launch.ranks.group import RankGroup
+from raydlio.launch.ranks.calls import answers, send
+from raydlio.launch.ranks.group import POLL_S, RankGroup
 from raydlio.launch.supply.hosts import supply_hosts
 from raydlio.launch.waits import WaitLines, driver_wait
 from raydlio.metrics.health import named
@@ -32,6 +32,8 @@ from raydlio.rank.process import host_facts
 
 _STARTING_PER_HOST = 8  # Starting takes a CPU-second; more at once only trips Ray's own timeouts.
 _STARTING_AT_ONCE = 512
+_HOST_WAIT_S = 1.0  # A host's first rank waits this long for the others before it answers.
+_UNSEEN_S = 10.0  # A rank that the first has not seen by then is asked itself: it may have died.
 _FILES_A_RANK, _OTHER_FILES = 2, 128
 _CONNECT_TIMEOUT_S = 15.0
 _CALLS_PER_S = 200  # The last rank is told to connect this much later than the first, at worst.
@@ -71,7 +73,10 @@ def start_ranks(
 
 
 def require_open_files(ranks: int, limit: int) -> None:
-    """The driver keeps a connection to each rank. Without one, Ray would retry in silence."""
+    """Ray's head keeps connections to each rank, and the driver may need one after a fault.
+
+    Without one, Ray would retry in silence.
+    """
     if (needed := _FILES_A_RANK * ranks + _OTHER_FILES) > limit:
         raise UsageError(
             f"{ranks:,} ranks need about {needed:,} open files on this machine, "
@@ -86,23 +91,75 @@ def wave_size(hosts: int) -> int:
     return min(_STARTING_PER_HOST * hosts, _STARTING_AT_ONCE)
 
 
-def _start_actors(group: RankGroup, placement: Placement, meanwhile: Callable[[], object]) -> None:
-    # A restarted rank would falsify the result. One thread works, and the others answer the driver.
-    remote_rank: Any = ray.remote(actor.Rank)
-    settings = {"num_cpus": 0, "max_restarts": 0, "max_concurrency": 3}
-    runtime_envs = supply_hosts(placement.nodes, group.launch, group.observer)
-    on_host = [
-        remote_rank.options(
-            scheduling_strategy=PlacementGroupSchedulingStrategy(placement.group, bundle),
-            runtime_env=runtime_env,
-            **settings,
-        )
-        for bundle, runtime_env in zip(placement.bundles, runtime_envs, strict=True)
-    ]
+class _Question(NamedTuple):
+    """Which of these ranks, all on the host of `actor`, are running?"""
 
-    def start(rank: int) -> Any:
-        index = group.host_index[rank]
-        group.actors[rank] = on_host[index].remote(
+    actor: int
+    ranks: list[int]
+
+
+class _Starter:
+    """Creates the actors in waves. It calls only each host's first, and so connects to no other.
+
+    The driver owns them all, so that they end with it, and none with another rank.
+    """
+
+    def __init__(self, group: RankGroup, placement: Placement) -> None:
+        self._group, self._name = group, secrets.token_hex(12)
+        remote_rank: Any = ray.remote(actor.Rank)
+        runtime_envs = supply_hosts(placement.nodes, group.launch, group.observer)
+        self._on_host = [
+            remote_rank.options(
+                scheduling_strategy=PlacementGroupSchedulingStrategy(placement.group, bundle),
+                runtime_env=runtime_env,
+                num_cpus=0,
+                max_restarts=0,  # A restarted rank would falsify the result.
+                max_concurrency=3,  # A call that waits for a task must not hold up the next.
+                enable_task_events=False,  # The driver and the GCS would record every heartbeat.
+            )
+            for bundle, runtime_env in zip(placement.bundles, runtime_envs, strict=True)
+        ]
+        self._unborn = {
+            index: range(first, first + host.ranks)
+            for index, (first, host) in enumerate(zip(group.leaders, group.hosts, strict=True))
+        }
+        self.starting: dict[int, dict[int, float]] = {}
+        """By host, the ranks that are starting, each with when the driver will ask it directly."""
+        self._questions: dict[Any, _Question] = {}
+        self.started = 0
+
+    def fill_wave(self) -> None:
+        group, due = self._group, list[int]()
+        room = _STARTING_AT_ONCE - sum(map(len, self.starting.values()))
+        for index, unborn in list(self._unborn.items()):
+            count = min(len(unborn), _STARTING_PER_HOST - len(self.starting.get(index, ())))
+            if count > room - len(due):
+                break
+            due += unborn[:count]
+            self._unborn[index] = unborn[count:]
+            if not self._unborn[index]:
+                del self._unborn[index]
+        send(due, self._create)
+        now = time.monotonic()
+        for rank in due:
+            self.starting.setdefault(group.host_index[rank], {})[rank] = now + _UNSEEN_S
+        asked = {question.actor for question in self._questions.values()}
+        questions = []
+        for index, ranks in self.starting.items():
+            if (leader := group.leaders[index]) in asked:
+                continue
+            questions.append(_Question(leader, list(ranks)))
+            if leader not in ranks:
+                unseen = (rank for rank, at in ranks.items() if at < now and rank not in asked)
+                questions += [_Question(rank, [rank]) for rank in unseen]
+        self._questions |= send(
+            questions, lambda q: group.actors[q.actor].started.remote(q.ranks, _HOST_WAIT_S)
+        )
+
+    def _create(self, rank: int) -> int:
+        group, index = self._group, self._group.host_index[rank]
+        group.actors[rank] = self._on_host[index].remote(
+            self._name,
             rank=rank,
             ranks=group.ranks,
             local_rank=rank - group.leaders[index],
@@ -110,39 +167,47 @@ def _start_actors(group: RankGroup, placement: Placement, meanwhile: Callable[[]
             host=group.hosts[index].name,
             stall_timeout_s=group.launch.stall_timeout,
         )
-        return group.actors[rank].heartbeat.remote()
+        return rank
 
-    # Every host's first rank, then every host's second, and so on.
-    queue = deque(sorted(range(group.ranks), key=lambda r: r - group.leaders[group.host_index[r]]))
-    wave = wave_size(len(group.hosts))
-    starting: dict[Any, int] = {}
+    def receive(self) -> bool:
+        """Returns whether any more ranks have started."""
+        group, before = self._group, self.started
+        for question, answer in answers(self._questions, POLL_S, group.launch.stall_timeout):
+            if isinstance(answer, RayError):
+                group.raise_for(question.actor, answer)
+            index = group.host_index[question.actor]
+            ranks = self.starting.pop(index, {})
+            if question.actor in ranks and question.actor == group.leaders[index]:
+                # Until now, the host as a whole was slow.
+                ranks = dict.fromkeys(ranks, time.monotonic() + _UNSEEN_S)
+            if left := {rank: at for rank, at in ranks.items() if rank not in answer}:
+                self.starting[index] = left
+            self.started += len(ranks) - len(left)
+        return self.started > before
 
-    def fill_wave() -> None:
-        due = [queue.popleft() for _ in range(min(len(queue), wave - len(starting)))]
-        starting.update(group.send(due, start))
 
-    fill_wave()
+def _start_actors(group: RankGroup, placement: Placement, meanwhile: Callable[[], object]) -> None:
+    starter = _Starter(group, placement)
+    starter.fill_wave()
     meanwhile()
     moved_at, lines = time.monotonic(), WaitLines()
     while True:
-        started = group.ranks - len(queue) - len(starting)
-        group.observer.progress(Progress("starting ranks", started, group.ranks, "ranks"))
-        if started == group.ranks:
+        group.observer.progress(Progress("starting ranks", starter.started, group.ranks, "ranks"))
+        if starter.started == group.ranks:
             return
-        fill_wave()
-        for rank, answer in group.answers(starting, 0.25):
+        starter.fill_wave()
+        if starter.receive():
             moved_at = time.monotonic()
-            if isinstance(answer, RayError):
-                group.raise_for(rank, answer)
         group.check()
-        hosts = list(dict.fromkeys(group.host_of(r) for r in starting.values()))
-        awaited = f"the next rank to start on {named(hosts)}"
-        lines.tell(group.observer, driver_wait(moved_at, awaited))
-        if time.monotonic() - moved_at > group.launch.startup_timeout:
+        hosts = named([group.hosts[index].name for index in sorted(starter.starting)])
+        lines.tell(group.observer, driver_wait(moved_at, f"the next rank to start on {hosts}"))
+        if time.monotonic() - moved_at > (timeout_s := group.launch.startup_timeout):
             raise ClusterError(
-                f"no rank has started on {named(hosts)} for {group.launch.startup_timeout:g} s",
-                "Check the memory and Ray's logs there, and that this machine reaches their "
-                "ports; or raise --startup-timeout.",
+                f"no further rank has answered on {hosts} for {timeout_s:g} s, "
+                f"with {starter.started:,} of {group.ranks:,} started",
+                "Ray's logs there tell whether its workers could start (raylet.out), and whether "
+                "a runtime_env is still being installed (runtime_env_setup-*.log). This machine "
+                "must also reach their ports. If they are only slow, raise --startup-timeout.",
             )
 
 

@@ -11,6 +11,7 @@ from raydlio.rank.activity import AT_BARRIER, Heartbeat
 # A heartbeat's thread answers whatever the storage does, so a whole host that is silent for this
 # long is gone. Ray itself takes a minute to say so.
 HOST_SILENCE_S = 10.0
+_LEAST_SILENCE_S = 2.0
 
 
 @dataclass
@@ -25,7 +26,10 @@ class RankStatus:
     """When it was last inside a wait that it had announced."""
     heard_at: float = 0.0
     asked_at: float | None = None
-    """When the heartbeat that is still unanswered was asked for."""
+    """When the answer that it still owes was due. While it works, that may lie ahead."""
+
+    def silent_s(self, now: float) -> float:
+        return 0.0 if self.asked_at is None else now - self.asked_at
 
     def idle_s(self) -> float:
         return self.heard_at - self.moved_at
@@ -47,6 +51,11 @@ class Watchdog:
     def __init__(self, host_of_rank: Sequence[str], timeout_s: float) -> None:
         self.statuses = [RankStatus(host) for host in host_of_rank]
         self.timeout_s = timeout_s
+
+    @property
+    def most_silence_s(self) -> float:
+        """For how long one rank may fail to answer."""
+        return max(self.timeout_s, _LEAST_SILENCE_S)
 
     def restart(self, now: float) -> None:
         """Reset the timers as a task starts, so that idle time before it is no stall."""
@@ -88,7 +97,9 @@ class Watchdog:
         return held.causes if held else silent
 
     def _unresponsive(self, now: float) -> Stall | None:
-        silence_s = [0.0 if p.asked_at is None else now - p.asked_at for p in self.statuses]
+        silence_s = [status.silent_s(now) for status in self.statuses]
+        if max(silence_s) <= _LEAST_SILENCE_S:
+            return None
         heard = {
             p.host for p, s in zip(self.statuses, silence_s, strict=True) if s < HOST_SILENCE_S
         }
@@ -96,7 +107,7 @@ class Watchdog:
             rank: f"has not answered for {s:.0f} s"
             + ("" if status.host in heard else ", nor has any other rank there")
             for rank, (status, s) in enumerate(zip(self.statuses, silence_s, strict=True))
-            if s > max(self.timeout_s, 2) or status.host not in heard
+            if s > self.most_silence_s or status.host not in heard
         }
         hint = "Check that the host is up and reachable, and its processes not stopped or swapping."
         host_is_silent = any(self.statuses[rank].host not in heard for rank in causes)
