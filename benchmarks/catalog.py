@@ -21,6 +21,7 @@ BENCHMARKS = {
     "clean_cost": "clean_cost:measure",
     "datagen_limit": "datagen_limit:measure",
     "demo_time": "demo_time:measure",
+    "driver_calls": "driver_calls:measure",
     "driver_scale": "driver_scale:measure",
     "evidence_cost": "evidence_cost:measure",
     "fidelity": "fidelity.run:measure",

@@ -234,13 +234,13 @@ class RankGroup:
 
     def _raise_stall(self, stall: Stall) -> NoReturn:
         ranks = list(stall.causes)[: failures.MAX_STACKS]
-        helpers = {rank: self._nearest_to_answer(rank) for rank in ranks}
+        helpers = {r: near for r in ranks if (near := self._nearest_to_answer(r)) is not None}
 
         def ask_for_stacks(rank: int) -> Any:
-            actor = self.actors[helpers[rank] or 0]
-            return actor.stacks.remote(None if helpers[rank] == rank else self.pids[rank])
+            pid = None if helpers[rank] == rank else self.pids[rank]
+            return self.actors[helpers[rank]].stacks.remote(pid)
 
-        calls = send([rank for rank in ranks if helpers[rank] is not None], ask_for_stacks)
+        calls = send(list(helpers), ask_for_stacks)
         stacks = dict.fromkeys(ranks, "none: its process does not answer")
         for rank, text in answers(calls, 4, self.launch.stall_timeout):
             stacks[rank] = text if text and isinstance(text, str) else stacks[rank]

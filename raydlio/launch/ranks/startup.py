@@ -31,7 +31,7 @@ from raydlio.rank.limits import raise_open_files
 from raydlio.rank.process import host_facts
 
 _STARTING_PER_HOST = 8  # Starting takes a CPU-second; more at once only trips Ray's own timeouts.
-_STARTING_AT_ONCE = 512
+_STARTING_AT_ONCE = 1024
 _HOST_WAIT_S = 1.0  # A host's first rank waits this long for the others before it answers.
 _UNSEEN_S = 10.0  # A rank that the first has not seen by then is asked itself: it may have died.
 _FILES_A_RANK, _OTHER_FILES = 2, 128
@@ -60,13 +60,7 @@ def start_ranks(
             # A ray:// driver need not reach the nodes.
             with watching_raylets(() if is_ray_client() else group.raylets):
                 _start_actors(group, placement, meanwhile)
-                if with_barrier:
-                    _connect(group)
-                else:
-                    group.all(
-                        actor.set_up_without_barrier, environment, launch.interface, launch.bind_to
-                    )
-                group.facts = group.all(host_facts, ranks=group.leaders)
+                set_up(group, with_barrier)
                 yield group
         finally:
             tell_ray(lambda: [ray.kill(each) for each in while_connected(group.actors) if each])
@@ -209,6 +203,16 @@ def _start_actors(group: RankGroup, placement: Placement, meanwhile: Callable[[]
                 "a runtime_env is still being installed (runtime_env_setup-*.log). This machine "
                 "must also reach their ports. If they are only slow, raise --startup-timeout.",
             )
+
+
+def set_up(group: RankGroup, with_barrier: bool) -> None:
+    """The first stages of ranks that have just started."""
+    if with_barrier:
+        _connect(group)
+    else:
+        launch = group.launch
+        group.all(actor.set_up_without_barrier, group.environment, launch.interface, launch.bind_to)
+    group.facts = group.all(host_facts, ranks=group.leaders)
 
 
 def _connect(group: RankGroup) -> None:
