@@ -1,4 +1,4 @@
-"""The variables that the driver sends to every rank, so that no rank depends on its host's."""
+"""The variables that the driver sends to every rank, so that all ranks use the same storage."""
 
 import io
 import json
@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from urllib.parse import quote, unquote
 
+from raydlio.config.host_variables import is_settled_by_host, settle
 from raydlio.config.masking import MASK, strip_userinfo, userinfo_in
 from raydlio.config.schema import WorkloadKeys
 from raydlio.config.textfile import read_text
@@ -24,17 +25,6 @@ OPTION_VARIABLES = {
     "secret_access_key": ("AWS_SECRET_ACCESS_KEY",),
     "region": ("AWS_REGION", "AWS_DEFAULT_REGION"),
 }
-
-# A rank keeps its host's values of these: whether it may ask the cloud's metadata address, and
-# the role that its platform gives it.
-_HOSTS_OWN = (
-    "AWS_EC2_METADATA_DISABLED",
-    "AWS_EC2_METADATA_SERVICE_ENDPOINT",
-    "AWS_ROLE_ARN",
-    "AWS_WEB_IDENTITY_TOKEN_FILE",
-)
-# Each container gets an address and a token of its own, so the driver's would not work there.
-_CONTAINERS_OWN = "AWS_CONTAINER_"
 
 _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 _HARMLESS_NAME = re.compile(
@@ -58,6 +48,8 @@ def is_storage_variable(name: str) -> bool:
 @dataclass(frozen=True, repr=False)
 class Environment:
     values: Mapping[str, str] = field(default_factory=dict, hash=False)
+    chosen: frozenset[str] = frozenset()
+    """The names that the user gave for this job. The driver's process merely had the others."""
 
     def __repr__(self) -> str:
         return f"Environment({self.masked()})"
@@ -88,13 +80,20 @@ class Environment:
             text = text.replace(form, MASK)
         return text
 
+    def for_every_host(self) -> dict[str, str]:
+        """Without those in whose place a host may keep its own."""
+        return {name: value for name, value in self.values.items() if not is_settled_by_host(name)}
+
     def apply(self) -> None:
-        """Make these the process's only storage variables. Call it before importing s3dlio."""
-        own = {name: text for name, text in os.environ.items() if name.startswith(_CONTAINERS_OWN)}
+        """Make these the process's storage variables, beside those that a host may keep.
+
+        Call it before importing s3dlio.
+        """
+        wanted = self.for_every_host() | settle(self.values, self.chosen, os.environ)
         for name in list(os.environ):
-            if is_storage_variable(name) and name not in self.values and name not in _HOSTS_OWN:
+            if is_storage_variable(name) and name not in wanted:
                 del os.environ[name]
-        os.environ.update({**self.values, **own})
+        os.environ.update(wanted)
 
     def _secrets(self) -> Iterator[str]:
         for name, value in self.values.items():
@@ -128,15 +127,17 @@ def collect_environment(
     if env_file is None and os.path.isfile(".env"):
         env_file = ".env"
     values = {} if env_file is None else read_env_file(env_file)
+    chosen = {name for name, value in values.items() if value}
     for name, value in os.environ.items():
         if is_storage_variable(name) or name in values:
             values[name] = value or values.get(name, "")
-    values |= _exported(exports, {**os.environ, **values})
+    exported = _exported(exports, {**os.environ, **values})
+    values |= exported
     for option, (name, *rivals) in OPTION_VARIABLES.items():
         if given := workload and getattr(workload.storage.storage_options, option):
             text = given if isinstance(given, str) else ",".join(given)
             values |= dict.fromkeys([name, *(rival for rival in rivals if rival in values)], text)
-    return Environment(dict(sorted(values.items())))
+    return Environment(dict(sorted(values.items())), frozenset(chosen | exported.keys()))
 
 
 def read_env_file(path: str | os.PathLike[str]) -> dict[str, str]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from raydlio.units import MIB, format_bytes, format_seconds
@@ -34,6 +34,8 @@ class HostCheck:
     """The true offset is within this of `clock_offset_s`."""
     s3_proxy: str = ""
     """The HTTP proxy that its requests to S3 would pass through."""
+    missing_files: dict[str, str] = field(default_factory=dict)
+    """By storage variable, the files that it lacks."""
 
     def with_clock(self, least_s: float, most_s: float) -> HostCheck:
         """A copy with the clock's offset, which lies between these bounds."""
@@ -124,4 +126,14 @@ def _resources(hosts: Sequence[HostCheck]) -> Iterator[Finding]:
         {host.name: host.s3_proxy for host in hosts if host.s3_proxy},
         "A run on S3 then measures the proxy too. To bypass it, add -x NO_PROXY=HOST with the "
         "endpoint's name or address.",
+    )
+    yield from note(
+        "missing_file",
+        "a storage variable names a file that is missing",
+        {
+            host.name: ", ".join(map("=".join, host.missing_files.items()))
+            for host in hosts
+            if host.missing_files
+        },
+        "Files are not sent. If this storage needs it, put it at that path on every host.",
     )

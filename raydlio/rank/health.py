@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import os
 import platform
 import resource
 import socket
@@ -12,6 +13,7 @@ from importlib import metadata
 import psutil
 
 import raydlio
+from raydlio.config.host_variables import missing_files
 from raydlio.metrics.health import BUSY_SHARE, LIBRARIES, HostCheck
 from raydlio.rank import limits
 from raydlio.rank.context import RankContext
@@ -42,6 +44,7 @@ def examine(context: RankContext) -> HostCheck:
         available_memory_bytes=min(memory.available, limits.memory_bytes()),
         open_files_limit=resource.getrlimit(resource.RLIMIT_NOFILE)[0],
         s3_proxy=s3_proxy(context.rank),
+        missing_files=missing_files(os.environ),
     )
 
 

@@ -110,3 +110,66 @@ def test_a_stale_variable_on_a_worker_never_wins():
     assert "AWS_SESSION_TOKEN" not in os.environ
     kept = [os.environ[name] for name in ("BUCKET", "OWN", "AWS_EC2_METADATA_DISABLED")]
     assert kept == ["new", "1", "1"]
+
+
+AZURE_POD = {
+    "AZURE_CLIENT_ID": "workers",
+    "AZURE_TENANT_ID": "tenant",
+    "AZURE_FEDERATED_TOKEN_FILE": "token",
+    "AZURE_AUTHORITY_HOST": "https://login.example",
+}
+AZURE_SECRET = {"AZURE_CLIENT_ID": "mine", "AZURE_CLIENT_SECRET": "hunter2"}
+AWS_POD = {"AWS_ROLE_ARN": "workers", "AWS_WEB_IDENTITY_TOKEN_FILE": "token"}
+AWS_CONTAINER = {"AWS_CONTAINER_CREDENTIALS_RELATIVE_URI": "/own"}
+REGION = {"AWS_REGION": "eu-1"}
+KEY_FILE = {"GOOGLE_APPLICATION_CREDENTIALS": "hosts.json"}
+CA = {"AWS_CA_BUNDLE": "hosts.pem"}
+
+
+def on_a_worker(own, inherited, **given):
+    """The storage variables of a rank, whose driver had `inherited` in its environment."""
+    os.environ.update(inherited)
+    environment = collect_environment(**given)
+    os.environ.clear()
+    os.environ.update(own)
+    environment.apply()
+    return dict(os.environ)
+
+
+@pytest.mark.parametrize("own", [AZURE_POD, AWS_POD, AWS_CONTAINER, REGION, KEY_FILE, CA])
+def test_a_worker_keeps_its_identity_but_no_endpoint_key_or_profile(own):
+    stale = ["AWS_ENDPOINT_URL", "AZURE_STORAGE_ENDPOINT", "GOOGLE_BASE_URL", "AWS_PROFILE"]
+    stale += ["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_CONFIG_FILE", "S3_ENDPOINT_URIS"]
+    blank = dict.fromkeys(own, "")
+    assert on_a_worker(own | dict.fromkeys(stale, "stale"), {}, exports=blank) == own
+
+
+@pytest.mark.parametrize(
+    ("own", "drivers", "is_portable"),
+    [
+        (AZURE_POD, AZURE_SECRET, True),
+        (REGION, {"AWS_DEFAULT_REGION": "us-2"}, True),
+        (KEY_FILE, {"GOOGLE_APPLICATION_CREDENTIALS": "everywhere"}, True),
+        (KEY_FILE, {"GOOGLE_APPLICATION_CREDENTIALS": "only-the-drivers"}, False),
+        (CA, {"AWS_CA_BUNDLE": "only-the-drivers"}, False),
+        (AZURE_POD, AZURE_POD | {"AZURE_CLIENT_ID": "heads"}, False),
+        (AZURE_SECRET, {"AZURE_TENANT_ID": "another"}, False),
+        (AWS_POD, AWS_POD | {"AWS_ROLE_ARN": "heads"}, False),
+        (AWS_CONTAINER, AWS_POD, False),
+        (AWS_CONTAINER, {"AWS_CONTAINER_CREDENTIALS_FULL_URI": "http://heads"}, False),
+    ],
+)
+@pytest.mark.parametrize("route", ["inherited", "-x", ".env", "to a bare host"])
+def test_an_identity_is_wholly_the_drivers_or_wholly_the_hosts(
+    tmp_path, own, drivers, is_portable, route
+):
+    for name in ("everywhere", "token"):
+        (tmp_path / name).touch()
+    if route == ".env":
+        (tmp_path / ".env").write_text("\n".join(map("=".join, drivers.items())))
+    found = on_a_worker(
+        {} if route == "to a bare host" else own,
+        {} if route == ".env" else drivers,
+        exports=list(drivers) if route == "-x" else (),
+    )
+    assert found == (own if route == "inherited" and not is_portable else drivers)

@@ -27,6 +27,7 @@ WELL = HostCheck(
         ({"available_memory_bytes": 100 * MIB}, "free on b (100.0 MiB)"),
         ({"clock_offset_s": -30.0, "clock_error_s": 0.1}, "on b (30.0 s behind)"),
         ({"s3_proxy": "http://squid:3128"}, "through a proxy on b (http://squid:3128)"),
+        ({"missing_files": {"AWS_CONFIG_FILE": "/a"}}, "missing on b (AWS_CONFIG_FILE=/a)"),
     ],
 )
 def test_an_ailment_names_its_host(change, text):

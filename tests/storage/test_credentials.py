@@ -9,7 +9,6 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
-from raydlio.config.environment import Environment
 from raydlio.errors import StorageError
 from tests.support.storage_process import storage_process
 
@@ -124,10 +123,3 @@ def test_without_any_credentials_the_error_lists_the_ways(cloud):
     with asker(cloud) as run, pytest.raises(StorageError, match="no credentials") as caught:
         run("storage.check(writing=False)")
     assert "AWS_PROFILE" in caught.value.hint and "1 attempt" in caught.value.message
-
-
-def test_a_host_keeps_the_role_that_its_platform_gave_it(monkeypatch):
-    own = {"AWS_ROLE_ARN": "pods", "AWS_CONTAINER_CREDENTIALS_RELATIVE_URI": "/own"}
-    monkeypatch.setattr("os.environ", environ := own | {"AWS_ACCESS_KEY_ID": "stale"})
-    Environment({"AWS_CONTAINER_CREDENTIALS_RELATIVE_URI": "/drivers"}).apply()
-    assert environ == own

@@ -116,7 +116,7 @@ class _Job:
             "MASTER_ADDR": first.address,
             "MASTER_PORT": str(first.free_port),
             **(_mpi_settings() if request.mpi else {}),
-            **self._group.environment.values,
+            **self._group.environment.for_every_host(),  # A host's actor has settled the others.
             **request.variables,
         }
         setup = tasks.Setup(
