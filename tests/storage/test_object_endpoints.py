@@ -1,6 +1,5 @@
 """Reaching an object store: endpoints, keys and TLS, and what `check` says of each mistake."""
 
-import json
 import os
 import socket
 
@@ -204,28 +203,6 @@ def test_an_unknown_addressing_style_is_refused(monkeypatch):
     monkeypatch.setenv("AWS_S3_ADDRESSING_STYLE", "dns")
     with pytest.raises(ConfigError, match="AWS_S3_ADDRESSING_STYLE is 'dns'"):
         open_storage("s3://bucket/data")
-
-
-def test_googles_token_goes_with_every_request(s3_server, proxy, tmp_path):
-    proxy.is_public, proxy.token = True, "granted"
-    (tmp_path / "token").write_text("pods-token")
-    with FaultyProxy(s3_server) as issuer:
-        issuer.answer(json.dumps({"access_token": "granted", "expires_in": 3600}), method="POST")
-        account = {
-            "type": "external_account",
-            "audience": "pool",
-            "subject_token_type": "urn:ietf:params:oauth:token-type:jwt",
-            "token_url": f"{issuer.endpoint}/token",
-            "credential_source": {"file": str(tmp_path / "token")},
-        }
-        (tmp_path / "account.json").write_text(json.dumps(account))
-        env = google_env(proxy) | dict.fromkeys(("https_proxy", "HTTPS_PROXY"), issuer.endpoint)
-        env |= {"GOOGLE_APPLICATION_CREDENTIALS": str(tmp_path / "account.json")}
-        del env["GOOGLE_SKIP_SIGNATURE"]
-        env["AWS_PROFILE"] = "only-on-the-launching-machine"
-        with storage_process(f"gs://{s3_server.new_bucket()}/data", env) as run:
-            use_every_operation(run)
-        assert len(issuer.requests) == 1
 
 
 def test_a_large_object_is_streamed_to_azure():

@@ -72,10 +72,43 @@ _CAUSES = (
         "bucket, set AWS_NO_SIGN_REQUEST=true.",
     ),
     Cause(
-        r"Google's credentials|GCS error: .*(token request|service account|credential)",
-        "Google's credentials are missing or were refused",
+        r"Google's credentials file is not",
+        "a file is missing",
+        "Files are not sent: put it at that absolute path on every host. To use the hosts' own "
+        "service account, unset the variable where you launch.",
+    ),
+    Cause(
+        r"Google's credentials file",
+        "Google's credentials cannot be read",
+        "Download or create it again with gcloud, and let the user who runs Ray read it.",
+    ),
+    Cause(
+        r"Google's credentials: Your default credentials were not found",
+        "Google's credentials are missing",
         "Set GOOGLE_APPLICATION_CREDENTIALS to a key file that every host has, or give the hosts "
         "a service account. For a public bucket, set GOOGLE_SKIP_SIGNATURE=true.",
+    ),
+    Cause(
+        r"Google's credentials: Executables need",
+        "Google's credentials come from a program, which may not run",
+        "If you trust that program, add -x GOOGLE_EXTERNAL_ACCOUNT_ALLOW_EXECUTABLES=1.",
+    ),
+    Cause(
+        r"Google's credentials: .*impersonated credentials",
+        "Google did not let this identity act as the service account",
+        "Grant it roles/iam.workloadIdentityUser on that service account.",
+    ),
+    Cause(
+        r"Google's credentials: .*(File .* was not found|subject.token|[Ee]xecutable)",
+        "this host has no token to exchange for Google's",
+        "The file, URL or program under credential_source in the credentials file must give a "
+        "token on every host.",
+    ),
+    Cause(
+        r"Google's credentials|GCS error: .*(token request|service account|credential)",
+        "Google's credentials were refused",
+        "Check that the key or the login is still valid. With workload identity federation, check "
+        "the file's audience, and that its provider accepts this host's token.",
     ),
     Cause(
         r"Google's token service",

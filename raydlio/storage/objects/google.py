@@ -12,6 +12,7 @@ from raydlio.storage.objects.endpoints import is_on
 
 GOOGLE = "https://storage.googleapis.com"
 _SCOPE = "https://www.googleapis.com/auth/cloud-platform"
+_FILE = "GOOGLE_APPLICATION_CREDENTIALS"
 _lock = threading.Lock()
 
 
@@ -30,8 +31,8 @@ def google_token() -> dict[str, Any]:
         with _lock:
             if not (credentials := _credentials()).valid:
                 credentials.refresh(Request())
-    except GoogleAuthError as error:
-        if isinstance(error, TransportError) or error.retryable:
+    except (GoogleAuthError, ValueError) as error:
+        if isinstance(error, TransportError) or getattr(error, "retryable", False):
             raise RuntimeError(f"Google's token service failed: {error}") from None
         raise RuntimeError(f"Google's credentials: {error}") from None
     expiry = credentials.expiry
@@ -41,5 +42,17 @@ def google_token() -> dict[str, Any]:
 @functools.cache
 def _credentials() -> Any:
     import google.auth
+    from google.auth.credentials import with_scopes_if_required
+    from google.auth.exceptions import GoogleAuthError
 
-    return google.auth.default(scopes=[_SCOPE])[0]
+    path = os.environ.get(_FILE)
+    if path and not os.path.exists(path):
+        raise RuntimeError(f"Google's credentials file is not on this host: {_FILE}={path}")
+    try:
+        # Given the scopes here, it would ask another of Google's services for the project's name.
+        credentials = google.auth.default()[0]
+    except (GoogleAuthError, ValueError, TypeError, AttributeError, KeyError, OSError) as error:
+        if path:  # A file of the wrong shape may raise any of these.
+            raise RuntimeError(f"Google's credentials file {path} is unusable: {error}") from None
+        raise
+    return with_scopes_if_required(credentials, [_SCOPE])  # type: ignore[no-untyped-call]
