@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 from raydlio.analysis.clients import crowded, others_fact
 from raydlio.analysis.incidents import Incidents
+from raydlio.metrics.health import named
 from raydlio.metrics.operations import HostCpu
 from raydlio.metrics.usage import MAX_CACHED_SHARE
 from raydlio.results.base import Diagnosis, ResultWarning
@@ -13,6 +14,8 @@ from raydlio.results.incidents import Incident
 from raydlio.units import counted, format_seconds
 
 _LISTED = 3
+_OTHERS_OUTRANK = 0.1  # With less of a host's CPU time, the ranks wait mostly for each other.
+_QUEUED_MATTERS = 0.05
 
 
 def cached_share(reads: Iterable[tuple[int, int | None]]) -> float | None:
@@ -45,12 +48,27 @@ def of_incidents(incidents: Incidents) -> Iterator[ResultWarning]:
             yield ResultWarning(code, _listed(code, found))
 
 
-def of_clients(cpu: Iterable[HostCpu], diagnosis: Diagnosis | None) -> Iterator[ResultWarning]:
+def of_clients(cpu: Sequence[HostCpu], diagnosis: Diagnosis | None) -> Iterator[ResultWarning]:
     """A busy host matters only if the run lacked what the other programs took."""
     causes = (diagnosis.bottleneck, *diagnosis.also) if diagnosis else ()
-    if "client_cpu" in causes and diagnosis and diagnosis.evidence and (host := crowded(list(cpu))):
+    if "client_cpu" in causes and diagnosis and diagnosis.evidence and (host := crowded(cpu)):
         text = "On idle hosts the figures may be higher."
         yield ResultWarning("client_busy", " ".join([*others_fact([host]), text]))
+    outranked = [
+        host
+        for host in cpu
+        if host.niceness > 0
+        and host.others_share >= _OTHERS_OUTRANK
+        and (host.queued_share >= _QUEUED_MATTERS or "client_cpu" in causes)
+    ]
+    if outranked:
+        worst = max(outranked, key=lambda host: host.queued_share)
+        yield ResultWarning(
+            "low_priority",
+            f"The ranks ran at nice {worst.niceness} on {named([h.host for h in outranked])}, and "
+            f"gave way to other programs: one waited for a CPU {worst.queued_share:.0%} of the "
+            "time. Start Ray with RAY_worker_niceness=0, and not under `nice`.",
+        )
 
 
 def _listed(code: str, incidents: tuple[Incident, ...]) -> str:

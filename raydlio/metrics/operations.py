@@ -99,6 +99,9 @@ class HostCpu(NamedTuple):
     ranks_cores: float
     others_share: float
     """Of the machine's CPU time, what other programs took."""
+    niceness: int = 0
+    queued_share: float = 0.0
+    """Of the time, the most that a rank waited for a CPU at a niceness above 0."""
 
 
 class OperationRecord:

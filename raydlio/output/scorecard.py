@@ -49,6 +49,7 @@ _CAUTIONS = {
     "write_backlog": "the writes fell behind",
     "oversleep": "the clients overslept their compute time",
     "client_busy": "other programs kept the clients busy",
+    "low_priority": "the ranks gave way to other programs",
     "clients_paused": "the clients stood still",
     "outage": "the storage stopped answering",
     "slowdown": "the storage slowed down",

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import resource
 import threading
 from pathlib import Path
@@ -103,6 +104,27 @@ def _client_threads_queued_s() -> dict[Path, float]:
             if (thread / "comm").read_bytes().startswith((b"s3dlio", b"tokio")):
                 found[thread] = queued_for_cpu_s(str(thread)) or 0.0
     return found
+
+
+class NicenessMeter:
+    """What a low priority costs this process from now on. It must be made by a rank's task."""
+
+    def __init__(self) -> None:
+        self.niceness = os.getpriority(os.PRIO_PROCESS, 0)
+        self._before, self._began = self._queued_s(), perf_counter()
+
+    def queued_share(self) -> float:
+        """Of the time, the most that one thread of low priority has waited for a CPU."""
+        waits_s = (now - self._before.get(each, 0.0) for each, now in self._queued_s().items())
+        return max(waits_s, default=0.0) / (perf_counter() - self._began)
+
+    def _queued_s(self) -> dict[str, float]:
+        found = {}
+        for thread in os.listdir("/proc/self/task") if self.niceness > 0 else ():
+            with contextlib.suppress(ProcessLookupError):
+                if os.getpriority(os.PRIO_PROCESS, int(thread)) > 0:
+                    found[thread] = queued_for_cpu_s(f"/proc/self/task/{thread}") or 0.0
+        return found
 
 
 def peak_memory_bytes() -> int:

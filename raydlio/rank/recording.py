@@ -6,7 +6,7 @@ import os
 from typing import NamedTuple
 
 from raydlio.rank.context import RankContext
-from raydlio.rank.kernel import MachineMeter
+from raydlio.rank.kernel import MachineMeter, NicenessMeter
 from raydlio.rank.recorder import OperationRecorder
 
 
@@ -16,10 +16,14 @@ class CpuTaken(NamedTuple):
     busy_share: float
     """Of the whole machine's CPU time, by all programs."""
     cpus: int
+    niceness: int = 0
+    queued_share: float = 0.0
+    """Of the time, what it waited for a CPU at a niceness above 0."""
 
 
 def start(context: RankContext) -> None:
     context.state[MachineMeter] = MachineMeter()
+    context.state[NicenessMeter] = NicenessMeter()
     context.meet()  # So that all ranks count from one moment.
     context.recorder = OperationRecorder(context.rank, context.activity)
 
@@ -27,4 +31,11 @@ def start(context: RankContext) -> None:
 def stop(context: RankContext) -> CpuTaken:
     assert context.recorder
     machine: MachineMeter = context.state.pop(MachineMeter)
-    return CpuTaken(context.recorder.close(), machine.busy_share(), os.cpu_count() or 1)
+    priority: NicenessMeter = context.state.pop(NicenessMeter)
+    return CpuTaken(
+        context.recorder.close(),
+        machine.busy_share(),
+        os.cpu_count() or 1,
+        priority.niceness,
+        priority.queued_share(),
+    )

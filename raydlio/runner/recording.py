@@ -53,7 +53,8 @@ def with_incidents(result: ResultT, record: OperationRecord) -> ResultT:
 def _host_cpu(name: str, cpus: int, ranks: Sequence[tasks.CpuTaken]) -> HostCpu:
     cores, machine = sum(rank.cores for rank in ranks), ranks[0]
     others_share = max(0.0, machine.busy_share - cores / machine.cpus)
-    return HostCpu(name, len(ranks), cpus, cores, others_share)
+    niceness, queued_share = max((rank.niceness, rank.queued_share) for rank in ranks)
+    return HostCpu(name, len(ranks), cpus, cores, others_share, niceness, queued_share)
 
 
 def by_host(group: RankGroup, requests: Sequence[tuple[int, int, Histogram]]) -> list[HostRequests]:
