@@ -16,7 +16,8 @@ import yaml
 
 from raydlio.launch.ssh.messages import LEASE_S
 from tests.support.command import eventually
-from tests.support.lab import Lab, needs_root
+from tests.support.lab import Lab, needs_root, sh
+from tests.support.tools import missing
 from tests.support.workloads import tiny, write_dataset
 
 pytestmark = needs_root
@@ -109,9 +110,46 @@ def test_the_nodes_show_no_token_call_nobody_and_end_with_a_killed_driver(lab, r
         with contextlib.suppress(psutil.NoSuchProcess):
             assert token not in " ".join(process.cmdline())
     assert not called("ray::Rank", lab.spaces["head"].processes())
+    assert set(metrics_answers(lab)) == {"401"}
     running.process.kill()
     eventually(lambda: not lab.leftovers())
     assert [space.calls_out() for space in lab.spaces.values()] == [0, 0, 0]
+
+
+ASK_FOR_METRICS = """if True:
+    import http.client, sys
+    for target in sys.argv[1:]:
+        connection = http.client.HTTPConnection(target, timeout=20)
+        try:
+            connection.request("GET", "/metrics")
+            print(connection.getresponse().status)
+        except (http.client.HTTPException, ConnectionError):  # Most of the ports speak gRPC.
+            pass
+"""
+
+
+def metrics_answers(lab):
+    """What host b gets, with no token, from each port that Ray opened on the head and on a."""
+    targets = []
+    for name in ("head", "a"):
+        listed = sh(*lab.spaces[name].prefix, "ss", "-Hltnp").splitlines()
+        ports = {line.split()[3].rpartition(":")[2] for line in listed if "sshd" not in line}
+        assert ports
+        targets += [f"{lab.address(name)}:{port}" for port in ports]
+    return sh(*lab.spaces["b"].prefix, sys.executable, "-c", ASK_FOR_METRICS, *targets).split()
+
+
+@pytest.mark.slow
+def test_the_oldest_ray_which_cannot_guard_its_metrics_serves_none(lab, start):
+    if not (folder := Path(__file__).parents[2] / ".ci/tools/oldest-ray").is_dir():
+        missing("the oldest Ray")
+    python = f"env PYTHONPATH={folder} {sys.executable}"
+    words = "run -m unet3d -g h100 -na 2 -dd null:// -p train.epochs=1000 train.computation_time=.1"
+    settings = lab.settings(PYTHONPATH=str(folder), RAYDLIO_PYTHON=python)
+    running = start(*words.split(), *HOSTS, **settings)
+    running.wait_for("epoch 2/")
+    assert "200" not in metrics_answers(lab)
+    assert "live metrics" not in running.stderr
 
 
 @pytest.mark.slow

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from dataclasses import dataclass, field
+from importlib.metadata import version
 
 from raydlio.units import MIB
 
@@ -22,6 +23,8 @@ _OF_ANOTHER_CLUSTER = (
     "RAY_JOB_CONFIG_JSON_ENV_VAR",
     "RAY_REDIS_ADDRESS",
 )
+_GUARDS_METRICS = (2, 61)  # 2.56 serves them on every interface, and asks for no token.
+_NO_METRICS = {"RAY_enable_metrics_collection": "0"}
 
 SETTINGS = {
     "RAY_AUTH_MODE": "token",
@@ -83,6 +86,12 @@ def apply_settings(spec: NodeSpec) -> None:
     os.environ.update(SETTINGS, RAY_AUTH_TOKEN=spec.token, **amd_gpu_variables())
     if spec.ip == LOOPBACK:
         os.environ.update(LOOPBACK_ONLY)
+    elif ray_version() < _GUARDS_METRICS:
+        os.environ.update(_NO_METRICS)
+
+
+def ray_version() -> tuple[int, ...]:
+    return tuple(map(int, version("ray").split(".")[:2]))
 
 
 def amd_gpu_variables() -> dict[str, str]:

@@ -24,9 +24,10 @@ import sys
 import time
 import traceback
 from importlib import import_module
-from importlib.metadata import entry_points, version
+from importlib.metadata import entry_points
 from pathlib import Path
 
+from raydlio.launch.cluster.node_spec import ray_version
 from raydlio.launch.ray_private import fork_client
 
 # None of these may start a thread, or read a variable that the driver gives to its ranks.
@@ -53,7 +54,7 @@ _OOM_SCORE = Path("/proc/self/oom_score_adj")
 
 def start(temp_dir: str) -> tuple[subprocess.Popen[bytes] | None, str]:
     """Returns the server and Ray's `worker_path`. Only this user may enter `temp_dir`."""
-    if tuple(map(int, version("ray").split(".")[:2])) < _OLDEST_RAY:
+    if ray_version() < _OLDEST_RAY:
         return None, fork_client.worker_script()
     path = os.path.join(temp_dir, f"fork{os.getpid()}-{os.urandom(2).hex()}")
     with socket.create_server(path, family=socket.AF_UNIX, backlog=4096) as listener:
