@@ -1,4 +1,4 @@
-# raydlio and Ray in one image, for the head and the workers. From the repository's root:
+# raydlio and Ray in one image, for nodes that reach no package index. From the repository's root:
 #
 #   docker build -f cluster/Dockerfile -t REGISTRY/raydlio:TAG .
 
@@ -18,6 +18,6 @@ COPY --from=wheel /wheels /wheels
 RUN pip install --no-cache-dir "ray[default]==${RAY_VERSION}" /wheels/*.whl
 # Ray's workers would otherwise run at nice 15, and wake late from the compute time.
 ENV RAY_worker_niceness=0 RAY_USAGE_STATS_ENABLED=0
-RUN useradd --create-home --uid 1000 ray
+RUN useradd --create-home --uid 1000 --gid 100 ray
 USER 1000
 WORKDIR /home/ray

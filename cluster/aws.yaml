@@ -1,9 +1,11 @@
-# An autoscaling cluster on AWS. Set the region, its zone, and ImageId to Ubuntu 24.04 there.
-# From the repository's root:
+# An autoscaling cluster on AWS. Set the region, its zone, ImageId to Ubuntu 24.04 there, and the
+# two instance profiles, which docs/kubernetes.md shows how to make. With your AWS login:
 #
-#   pip wheel --no-deps --wheel-dir dist .
+#   pip install boto3
 #   export RAY_AUTH_MODE=token; ray get-auth-token --generate > /dev/null
 #   ray up cluster/aws.yaml
+#   ray dashboard cluster/aws.yaml &
+#   raydlio suite --address http://127.0.0.1:8265 --data-dir s3://BUCKET/test --startup-timeout 900
 cluster_name: raydlio
 max_workers: 64
 upscaling_speed: 64  # A run needs all of its hosts at once.
@@ -23,6 +25,8 @@ available_node_types:
     resources: {CPU: 0}  # No rank runs here.
     node_config:
       InstanceType: m6i.xlarge
+      # It starts the workers, which takes iam:PassRole on their role. Ray's default role lacks that.
+      IamInstanceProfile: {Name: raydlio-head}
       ImageId: UBUNTU_24_04_AMI
       BlockDeviceMappings: &disk
         - DeviceName: /dev/sda1
@@ -34,13 +38,13 @@ available_node_types:
     labels: {pool: clients}
     node_config:
       InstanceType: m6in.8xlarge
+      IamInstanceProfile: {Name: raydlio-client}  # The ranks reach the bucket as this.
       ImageId: UBUNTU_24_04_AMI
       BlockDeviceMappings: *disk
 
-# The token is a file, so it is on no command line. raydlio is the wheel that you built.
+# The token is a file, so it is on no command line.
 file_mounts:
   ~/.ray/auth_token: ~/.ray/auth_token
-  ~/raydlio-dist: ./dist
 
 # Each command runs in a shell of its own, which reads ~/.bashrc.
 setup_commands:
@@ -50,12 +54,13 @@ setup_commands:
     sudo apt-get -o DPkg::Lock::Timeout=300 update
     && sudo apt-get -o DPkg::Lock::Timeout=300 install --yes python3-venv
   - python3 -m venv ~/venv
-  - ~/venv/bin/pip install "ray[default]==2.61.0" boto3 ~/raydlio-dist/raydlio-*.whl
+  - ~/venv/bin/pip install "ray[default]==2.61.0"
   - >-
     grep -q RAY_AUTH_MODE ~/.bashrc || echo 'export PATH=~/venv/bin:$PATH
     RAY_AUTH_MODE=token RAY_worker_niceness=0 RAY_JOB_STOP_WAIT_TIME_S=30' >> ~/.bashrc
   # For a filesystem, mount the storage under test here.
-head_setup_commands: []
+head_setup_commands:
+  - ~/venv/bin/pip install boto3  # For the autoscaler.
 worker_setup_commands: []
 
 # Ray is left running if it is, so after a change to this file, take the cluster down first.
