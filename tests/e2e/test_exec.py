@@ -54,6 +54,14 @@ def test_ranks_get_their_place_the_folder_and_no_token(cluster, tmp_path):
     assert 1024 < int(master[1].removeprefix("MASTER_PORT=")) < 65536
 
 
+def test_a_worker_keeps_its_own_identity_unless_another_is_chosen(cluster, monkeypatch):
+    monkeypatch.setenv("AZURE_CLIENT_ID", "heads")
+    script = "echo $RANK $AZURE_CLIENT_ID"
+    for env, second in (([], b"1 workers"), (["AZURE_CLIENT_ID"], b"1 heads")):
+        _, out, _ = execute(script, hosts="h1,h2", num_processes=2, env=env)
+        assert sorted(out.splitlines()) == [b"0 heads", second]
+
+
 def test_a_labels_count_is_for_each_of_its_nodes(cluster):
     done, _, _ = execute("true", hosts="rack=b:2,h1", num_processes=5)
     assert done.ranks_by_host == {"h2": 2, "h3": 2, "h1": 1}

@@ -39,6 +39,7 @@ def ray_cluster(hosts=HOSTS):
         stack.callback(head.stop)
         cluster = Cluster(head.address(120), token, stack)
         stale = {"AWS_ENDPOINT_URL_S3": "http://127.0.0.1:9", "AWS_SECRET_ACCESS_KEY": "stale"}
+        stale["AZURE_CLIENT_ID"] = "workers"  # But for this one, which a platform gives.
         for node in [cluster.add_node(name, stale, labels={"rack": "b"}) for name in hosts[1:]]:
             node.address(120)
         yield cluster
