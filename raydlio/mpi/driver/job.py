@@ -124,7 +124,7 @@ class _Job:
             "MASTER_PORT": str(first.free_port),
             FAMILY_VARIABLE: family(),
             **(_mpi_settings() if request.mpi else {}),
-            **self._group.environment.values,
+            **self._group.environment.for_every_host(),  # A host's actor has settled the others.
             **request.variables,
         }
         setup = tasks.Setup(
