@@ -105,8 +105,9 @@ def test_a_run_on_s3_uses_the_clusters_key_and_leaves_its_result_here(
 def test_mpirun_gets_its_program_and_a_sealed_secret(laptop, tmp_path):
     ring = compiled_ring("mpich", tmp_path).name
     (tmp_path / "ranks.sh").write_text('"./$1" && echo "$MY_TOKEN" && exit $((RANK * 5))\n')
-    words = ["-n", 2, "-x", "MY_TOKEN", "--output-filename", "out", "sh", "ranks.sh", ring]
-    done = laptop("mpirun", *words, env={"MY_TOKEN": PLANTED}).finish(500)
+    words = ["-n", 2, "--env-file", "keys", "--output-filename", "out", "sh", "ranks.sh", ring]
+    (tmp_path / "keys").write_text(f"MY_TOKEN={PLANTED}\n")
+    done = laptop("mpirun", *words).finish(500)
     assert done.status == 5, done.stderr
     assert is_right(ring_lines(done.stdout), "12")
     assert PLANTED in done.stdout
@@ -219,7 +220,8 @@ def test_a_suite_takes_its_files_along_and_resumes(laptop, s3_server, tmp_path):
     )
     (tmp_path / "suite.yaml").write_text(
         "jobs:\n- {name: a, kind: training, config: short.yaml, num_accelerators: 2}\n"
-        f"- {{name: b, kind: kvcache, model: tiny-1b, trace: {tmp_path}/trace.csv}}\n"
+        "- {name: b, kind: kvcache, model: tiny-1b, num_accelerators: 1, "
+        f"trace: {tmp_path}/trace.csv}}\n"
     )
     words = ["-dd", f"s3://{s3_server.new_bucket()}/s", "--file", "suite.yaml", "--json"]
     words += ["--time-budget", "2m", "--space-budget", "200MiB"]

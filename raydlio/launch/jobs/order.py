@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import fnmatch
 import io
+import json
 import os
 import pickle
 import re
@@ -16,7 +17,7 @@ from pathlib import Path
 from typing import IO, Any, NamedTuple
 
 from raydlio.config.environment import Environment, is_storage_variable, read_env_file
-from raydlio.config.masking import userinfo_in
+from raydlio.config.masking import MASK, userinfo_in
 from raydlio.config.origin import Used, at_origin
 from raydlio.config.workload import Workload
 from raydlio.errors import UsageError
@@ -84,7 +85,7 @@ def make_order(
     named = dict.fromkeys(each for each in used.inputs if each not in env_files)
     files = _read([*filter(os.path.exists, named), *programs])
     if launch.env_file and os.path.isfile(path := at_origin(launch.env_file)):
-        files.setdefault(path, File(b"", False))  # Its values are among the variables.
+        files.setdefault(path, _without_values(from_file))
     pickled, has_code = _pickled(call)
     shown = (*call.arguments, *call.keywords.items(), workload)
     texts = [
@@ -119,6 +120,16 @@ def _file_variables(path: str | os.PathLike[str]) -> dict[str, str]:
     """A file that is not here may be on the head."""
     values = read_env_file(path) if os.path.isfile(at_origin(path)) else {}
     return {name: os.environ.get(name) or value for name, value in values.items()}
+
+
+def _without_values(from_file: Mapping[str, str]) -> File:
+    """An environment file for the head's disk. The order's variables outrank its values."""
+    values = {
+        name: value if _HEADS_OWN.fullmatch(name) or not value else MASK
+        for name, value in from_file.items()
+    }
+    lines = (f"{name}={json.dumps(value, ensure_ascii=False)}\n" for name, value in values.items())
+    return File("".join(lines).encode(), False)
 
 
 def _asked_for(launch: Launch, used: Used, from_file: Mapping[str, str]) -> dict[str, str]:

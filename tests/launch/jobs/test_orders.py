@@ -64,7 +64,7 @@ def order_of(orders):
         "run -m unet3d -g h100 -dd s3://b/d --sweep num_accelerators=1,2",
         "run -dd s3://b/d --batch-size 2 --step-time 1 -na 1",
         "checkpoint -m llama3-8b -np 8 --checkpoint-folder s3://b/d",
-        "kvcache --model tiny-1b --cache-dir s3://b/d",
+        "kvcache --model tiny-1b -na 1 --cache-dir s3://b/d",
         "model-load --model-dir s3://b/d",
         "exec -n 2 -- hostname",
         "dlio -np 1 workload=unet3d_h100 ++workload.dataset.data_folder=s3://b/d",
@@ -93,7 +93,7 @@ def test_only_the_files_that_the_command_reads_go_along(order_of, tmp_path):
     files = {
         "mix.yaml": "jobs:\n- {name: a, kind: training, config: in/w.yaml, num_accelerators: 1, "
         "data_dir: 's3://b/a'}\n- {name: b, kind: kvcache, model: tiny-1b, trace: t.csv, "
-        "cache_dir: 's3://b/b'}",
+        "num_accelerators: 1, cache_dir: 's3://b/b'}",
         "in/w.yaml": "model: {name: own}\ndataset: {num_files_train: 99}\n",
         "t.csv": "TIMESTAMP,ContextTokens,GeneratedTokens\n2023-11-16 18:15:01.0,600,10\n",
         "hosts": "a\nb\n",
@@ -135,8 +135,8 @@ def test_an_order_with_a_secret_is_sealed(words, order_of, monkeypatch, tmp_path
     (tmp_path / "keys").write_text("\ufeffexport ANY='hush-hush'\r\n")
     (tmp_path / "own.py").write_text("def batches(*_): return open('hush-hush')")
     for name, key in (("refers", "${oc.env:HUSH}"), ("holds", "hush-hush")):
-        text = f"dataset: {{num_files_train: 99}}\nstorage:\n storage_options:\n  secret_access_key: {key}"
-        (tmp_path / f"{name}.yaml").write_text(text)
+        text = "dataset: {num_files_train: 99}\nstorage:\n storage_options:\n  secret_access_key: "
+        (tmp_path / f"{name}.yaml").write_text(text + key)
     order = order_of(*(["run", *RUN[5:]] if "--config" in words else RUN), *words)
     assert b"hush-hush" in pickle.dumps(order) and order.may_hold_secret
 
