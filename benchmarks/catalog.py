@@ -26,6 +26,7 @@ BENCHMARKS = {
     "evidence_cost": "evidence_cost:measure",
     "fidelity": "fidelity.run:measure",
     "idle_cluster": "idle_cluster:measure",
+    "job_overhead": "job_overhead:measure",
     "kvcache": "kvcache:measure",
     "many_ranks": "many_ranks:measure",
     "mix": "mix:measure",

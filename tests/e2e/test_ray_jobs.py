@@ -183,10 +183,7 @@ def test_a_script_gets_the_same_result_and_errors(bare, laptop, tmp_path):
 
 def test_a_plain_job_ships_raydlio_to_the_workers_and_is_fetched(bare, laptop, tmp_path):
     """Its driver has raydlio, as on a head where it was installed, and uses `auto`."""
-    supplied = bare.folder / "r/session_latest/raydlio-supply"
-    path = ":".join(
-        str(next(supplied.glob(f"{each}-" + "?" * 16))) for each in ("code", "libraries")
-    )
+    path = bare.supplied_path()
     command = (
         f"PYTHONPATH={path} {bare.python} -m raydlio run --config short.yaml -na 2 -dd null://"
     )

@@ -69,6 +69,13 @@ class BareCluster:
         answer.raise_for_status()
         return answer.json()
 
+    def supplied_path(self):
+        """The PYTHONPATH with which the head has raydlio, once a job has brought it."""
+        folder = self.folder / "r/session_latest/raydlio-supply"
+        return ":".join(
+            str(next(folder.glob(f"{name}-{'?' * 16}"))) for name in ("code", "libraries")
+        )
+
     def workers(self):
         with contextlib.suppress(requests.RequestException):
             nodes = self.get("/api/v0/nodes")["data"]["result"]["result"]
