@@ -26,6 +26,12 @@ from tests.support.tools import missing
 
 TOOLS = Path(__file__).parents[2] / ".ci/tools/bare-ray"
 MAX_WORKERS = 3
+# With no server for ray://, which gives up on a busy machine and takes the head with it.
+_RAY = """
+from ray.scripts import scripts
+scripts.check_ray_client_dependencies_installed = lambda: False
+scripts.main()
+"""
 
 
 class Index(http.server.ThreadingHTTPServer):
@@ -111,10 +117,19 @@ def bare_cluster(head_env, *, workers=2, venv=TOOLS / "venv"):
         (modules := folder / "modules").mkdir()
         shutil.copy(Path(__file__).with_name("bare_provider.py"), modules)
         command = [
-            *("setpriv", "--pdeathsig=TERM", venv / "bin/ray", "start", "--head", *flags),
+            *(
+                "setpriv",
+                "--pdeathsig=TERM",
+                venv / "bin/python",
+                "-c",
+                _RAY,
+                "start",
+                "--head",
+                *flags,
+            ),
             *(f"--port={port}", f"--temp-dir={folder / 'r'}", "--num-cpus=0", "--node-name=head"),
             *(f"--dashboard-port={dashboard_port}", f"--dashboard-agent-listen-port={free_port()}"),
-            *(f"--autoscaling-config={config}", f"--ray-client-server-port={free_port()}"),
+            f"--autoscaling-config={config}",
         ]
         environ = _environment(folder, token, index.server_port) | head_env
         with (folder / "head.log").open("w") as log:
@@ -127,7 +142,7 @@ def bare_cluster(head_env, *, workers=2, venv=TOOLS / "venv"):
 
         def is_ready():
             said = (folder / "head.log").read_text()
-            assert head.poll() is None, said
+            assert head.poll() is None, said[-1000:]
             assert not (folder / f"w{workers + 2}.log").exists(), (folder / "w1.log").read_text()
             return "--block" in said and len(cluster.workers()) == workers
 
