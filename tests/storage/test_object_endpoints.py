@@ -143,6 +143,13 @@ def test_a_dotenv_on_the_host_plays_no_part(s3_server, s3_root, proxy, tmp_path)
     assert proxy.requests
 
 
+def test_a_host_with_no_ca_certificates_is_told_so(s3_root, proxy, tmp_path):
+    (tmp_path / "none").mkdir()
+    bare = {"SSL_CERT_FILE": None, "SSL_CERT_DIR": str(tmp_path / "none")}
+    said = failed_check(s3_root, proxy.env | bare)
+    assert "ca-certificates" in said and "1 attempt" in said
+
+
 def test_googles_errors_are_told_apart(s3_server, proxy, tmp_path):
     env = google_env(proxy)
     assert "access is denied" in failed_check(f"gs://{s3_server.new_bucket()}/data", env)

@@ -172,6 +172,12 @@ _CAUSES = (
         "Set AWS_CA_BUNDLE to its CA's PEM file, and use a host name that the certificate lists.",
     ),
     Cause(
+        r"runtime task crashed|No CA certificates were loaded",
+        "the client library crashed",
+        "It does so on a host with no CA certificates, even over plain HTTP: install the package "
+        "ca-certificates there, or set SSL_CERT_FILE.",
+    ),
+    Cause(
         r"corrupt message|InvalidContentType",
         "the endpoint does not speak TLS",
         "Use http:// for this port, or the server's TLS port.",
