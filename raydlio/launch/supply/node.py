@@ -54,6 +54,8 @@ class Survey(TypedDict):
     ready: list[str]
     """Those of the two folders that have been filled."""
     python_path: str
+    is_low_priority: bool
+    """Whether its workers run at a niceness that they may not undo."""
 
 
 def survey(needs: Needs, folder: str) -> Survey:
@@ -73,6 +75,7 @@ def survey(needs: Needs, folder: str) -> Survey:
         lacks=lacks,
         ready=[each for each in (code, libraries) if each and os.path.isdir(each)],
         python_path=os.environ.get("PYTHONPATH", ""),
+        is_low_priority=_is_low_priority(),
     )
 
 
@@ -136,6 +139,16 @@ def _session_folder() -> str:
 
     context = ray.get_runtime_context()
     return os.path.realpath(os.path.join(context.get_temp_dir(), context.get_session_name()))
+
+
+def _is_low_priority() -> bool:
+    niceness = os.getpriority(os.PRIO_PROCESS, 0)
+    try:
+        os.setpriority(os.PRIO_PROCESS, 0, min(0, niceness))
+    except PermissionError:
+        return True
+    os.setpriority(os.PRIO_PROCESS, 0, niceness)
+    return False
 
 
 def _has_code(needs: Needs) -> bool:
