@@ -119,7 +119,7 @@ def bare_cluster(head_env, *, workers=2, venv=TOOLS / "venv"):
         command = [
             *(
                 "setpriv",
-                "--pdeathsig=TERM",
+                "--pdeathsig=KILL",
                 venv / "bin/python",
                 "-c",
                 _RAY,
