@@ -8,7 +8,6 @@ import time
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
-from raydlio.errors import RaydlioError
 from raydlio.metrics.health import named
 from raydlio.metrics.progress import Observer
 from raydlio.results.base import ResultWarning
@@ -20,7 +19,7 @@ if TYPE_CHECKING:
 SHARED_HOSTS = "shared_hosts"
 _LOOK_EVERY_S = 1.0
 _MOST_TIME_SHARE = 0.02
-_LAST_LOOK_S = 0.5
+_LAST_LOOK_S = 5.0
 
 _with_own_tasks: set[OtherWork] = set()
 """Of this process's runs, those whose loaders may start Ray tasks, on any node."""
@@ -62,7 +61,7 @@ class OtherWork:
             pause_s, is_said = 0.0, False
             while not (pause_s and over.wait(pause_s)):
                 began = time.monotonic()
-                with contextlib.suppress(RaydlioError):  # The run itself reports a broken cluster.
+                with contextlib.suppress(Exception):  # The run itself reports a broken cluster.
                     self._look()
                 if not is_said and not over.is_set() and (found := self._found()):
                     is_said = True
@@ -77,7 +76,7 @@ class OtherWork:
             yield
         finally:
             over.set()
-            thread.join(_LAST_LOOK_S)
+        thread.join(_LAST_LOOK_S)  # A run that failed or was stopped has no time for that.
 
     def warnings(self) -> list[ResultWarning]:
         if not (found := self._found()):

@@ -1,4 +1,4 @@
-"""When a search asks for hosts. Threads stand in for ranks, on hosts that feed two ranks each."""
+"""When a search asks for hosts. Its trials are planted: a host has the CPUs for two ranks."""
 
 import contextlib
 import time
@@ -8,11 +8,9 @@ from unittest.mock import patch
 import pytest
 
 import raydlio
-from raydlio.kinds.model_load.driver import ModelLoad
 from raydlio.launch.cluster.keeping import kept_hosts
 from raydlio.results.base import Diagnosis
 from tests.support import jobs
-from tests.support.ranks import ThreadGroup
 
 MODEL = {"model": "llama3-8b", "model_dir": "m", "scale": 1e-5, "probe": False}
 
@@ -59,20 +57,24 @@ class Cloud:
         return replace(result, model_load=figures, diagnosis=Diagnosis(cause, ("planted",)))
 
 
+@pytest.fixture(scope="module")
+def loaded(tmp_path_factory):
+    with contextlib.chdir(tmp_path_factory.mktemp("one")), jobs.without_ray():
+        return raydlio.model_load(progress=False, **MODEL)
+
+
 @pytest.fixture
-def cloud(tmp_path, monkeypatch):
+def cloud(loaded, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    cloud, result = Cloud(), ModelLoad.result
+    cloud = Cloud()
 
-    @contextlib.contextmanager
-    def start_ranks(session, ranks, **_):
-        hosts = session.launch.hosts_wanted(ranks) or 1
-        yield ThreadGroup(*(len(range(host, ranks, hosts)) for host in range(hosts)))
+    def trial(run, session, *_):
+        hosts = loaded.hosts * session.launch.hosts_wanted(run.job.ranks)
+        return cloud.judged(replace(loaded, plan=run.job.plan, hosts=hosts))
 
-    monkeypatch.setattr(ModelLoad, "result", lambda *given: cloud.judged(result(*given)))
     with (
         jobs.without_ray(),
-        patch("raydlio.runner.session.Session.start_ranks", start_ranks),
+        patch("raydlio.runner.run.Run.run_below", trial),
         patch("raydlio.launch.cluster.capacity.Clients", cloud),
         patch("raydlio.launch.cluster.capacity.most_ranks", cloud.most_ranks),
     ):
@@ -131,7 +133,7 @@ def test_a_search_in_a_suite_asks_too(cloud, tmp_path):
     )
     (part,) = raydlio.suite(data_dir="d", file="s.yaml", space_budget="1GiB").parts
     assert part.limited_by == "clients"
-    assert "4 replicas" in part.answer or "replicas=4" in part.answer
+    assert "replicas=4 or more" in part.answer
 
 
 def test_the_wait_for_hosts_takes_none_of_a_studys_time(cloud, monkeypatch):
