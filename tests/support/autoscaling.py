@@ -66,6 +66,14 @@ class LocalProvider(NodeProvider):
                 self._tags[name] = tags
                 self._nodes[name] = node = LocalNode(spec, os.environ | identity)
                 (self._folder / f"{name}.pid").write_text(str(node.process.pid))
+            threading.Thread(target=self._name_head, args=(node,), daemon=True).start()
+
+    def _name_head(self, node):
+        """As `ray start` does. Or a job on this node would take any cluster on this machine."""
+        from ray._private.utils import write_ray_address
+
+        node.address(120)
+        write_ray_address(self.provider_config["head_address"], node._temp_dir)
 
     def terminate_node(self, node_id):
         if node := self._nodes.get(node_id):
