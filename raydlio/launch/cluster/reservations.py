@@ -23,7 +23,7 @@ from ray.util.placement_group import PlacementGroup
 
 from raydlio.errors import ClusterError
 from raydlio.launch.cluster.discovery import is_ray_client
-from raydlio.launch.cluster.inventory import Node, live_nodes, own_node_id, some
+from raydlio.launch.cluster.inventory import Node, live_nodes, some
 from raydlio.launch.cluster.keeping import family
 from raydlio.launch.cluster.monitor import ask_ray, tell_ray, while_connected
 from raydlio.launch.options import Launch
@@ -128,9 +128,10 @@ def read_usage() -> dict[str, Usage] | None:
 
 def held_by_other_work(usage: Mapping[str, Usage]) -> dict[str, dict[str, float]]:
     """By node and resource, without what this driver's job holds for the driver itself."""
-    found, here = {}, own_node_id() if usage else None
+    is_any_held = any(any(each.held.values()) for each in usage.values())
+    found, for_driver = {}, ask_ray(held_for_driver) if is_any_held else {}
     for node_id, (held, _) in usage.items():
-        own = ask_ray(held_for_driver) if node_id == here and any(held.values()) else {}
+        own = for_driver.get(node_id, {})
         rest = {name: amount - own.get(name, 0) for name, amount in held.items()}
         if rest := {name: amount for name, amount in rest.items() if amount > _LEAST_HELD}:
             found[node_id] = rest

@@ -42,20 +42,20 @@ def submission_id() -> str | None:
         return None
 
 
-def held_for_driver() -> dict[str, float]:
-    """On its own node: by its job's supervisor, or by the task or actor that it runs in."""
+def held_for_driver() -> dict[str, dict[str, float]]:
+    """By node: what its job's supervisor holds, or the task or actor that it runs in."""
     import ray
 
     try:
         context = ray.get_runtime_context()
         if context.worker.mode == ray.WORKER_MODE:
-            return dict(context.get_assigned_resources())
+            return {context.get_node_id(): dict(context.get_assigned_resources())}
         if not (job := submission_id()):
             return {}
         read = import_module("ray.experimental.internal_kv")._internal_kv_get
         record = json.loads(read(f"_ray_internal_job_info_{job}", namespace="job"))
         held = {name: record.get(f"entrypoint_{key}") or 0 for name, key in _ENTRYPOINT.items()}
-        return held | (record.get("entrypoint_resources") or {})
+        return {record["driver_node_id"]: held | (record.get("entrypoint_resources") or {})}
     except Exception:
         return {}
 
