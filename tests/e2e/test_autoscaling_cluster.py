@@ -189,9 +189,9 @@ def test_a_job_whose_entrypoint_holds_a_nodes_only_cpu_runs_there_unwarned(ray_j
     words = f"raydlio run --config {tmp_path}/w.yaml -na 3 -nc 3 -dd null:// -rd {tmp_path}/r"
     done = ray_job("submit", "--entrypoint-num-cpus=1", "--", *words.split())
     assert done.returncode == 0, done.stdout
-    assert "3 accelerators on 3 hosts: completed" in done.stdout
-    assert "shared_hosts" not in done.stdout
-    assert "Traceback" not in done.stdout
+    result = raydlio.load_result(next((tmp_path / "r").iterdir()))
+    assert (result.status, len(result.hosts)) == ("completed", MAX_WORKERS)
+    assert "shared_hosts" not in [each.code for each in result.warnings]
 
 
 @pytest.mark.slow
