@@ -71,12 +71,13 @@ def placed(launch: Launch, ranks: int, observer: Observer) -> Iterator[Placement
             groups.extend([group] if group else [])
             return bool(group)
 
-        if kept:
+        if kept and is_work():
             pairs = keep_hosts(kept, request, observer)
             if not take([node for _, node in pairs], None):
                 raise _lost([node for _, node in pairs], live_nodes())
         else:
-            pairs = _acquire(request, observer, take, is_alone=role == "run")
+            with kept.waiting() if kept else contextlib.nullcontext():
+                pairs = _acquire(request, observer, take, kept, is_alone=role == "run")
         nodes = tuple(node for _, node in pairs)
         if slow := [node.name for node in nodes if FALLBACK_LABEL in node.labels]:
             observer.note(

@@ -12,10 +12,10 @@ from pathlib import Path
 
 from raydlio.config.flags import given_flags
 from raydlio.config.parser import Handler, Parser
-from raydlio.errors import Interrupted, UsageError
+from raydlio.errors import Interrupted, RaydlioError, UsageError
 from raydlio.launch.options import Launch
 from raydlio.mpi.cli.flags import add_launcher_flags, normalized
-from raydlio.output.printing import note, show
+from raydlio.output.printing import note, print_ending, show
 from raydlio.output.text import printable
 from raydlio.units import counted
 
@@ -61,7 +61,12 @@ def _run(arguments: Namespace, with_mpi: bool) -> int:
     from raydlio.launch.cluster.discovery import stay_connected
 
     stay_connected()
-    status = _launch(arguments, with_mpi)
+    try:
+        status = _launch(arguments, with_mpi)
+    except (RaydlioError, Interrupted) as error:
+        # Or Python might close the open connection as it shuts down, when nothing can be imported.
+        print_ending(error, arguments.json)
+        status = error.exit_status
     sys.stdout.flush()
     sys.stderr.flush()
     os._exit(status)
