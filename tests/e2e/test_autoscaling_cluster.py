@@ -112,6 +112,7 @@ def test_another_drivers_failed_launch_is_not_given_as_the_cause(run):
     assert "could not launch" not in done.stderr
 
 
+@pytest.mark.slow
 def test_two_drivers_at_once_get_hosts_of_their_own(run):
     """The ceiling is three nodes. Each run outlasts the idle timeout."""
     workload = LONG.override({"train.epochs": 4})

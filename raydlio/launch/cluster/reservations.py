@@ -16,7 +16,7 @@ import time
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import ray
 from ray.util.placement_group import PlacementGroup
@@ -151,7 +151,7 @@ def new_group(
 ) -> PlacementGroup:
     """One bundle a node. It ends with `stack`, or with this driver."""
 
-    def create() -> PlacementGroup:
+    def create() -> Any:
         job = ray.get_runtime_context().get_job_id()
         return ray.util.placement_group(
             bundles,
