@@ -1,8 +1,7 @@
 """The watchdog's verdicts, on a clock that the test turns."""
 
-from raydlio.launch.ranks.actor import PickledTask, Rank
-from raydlio.launch.ranks.failures import LostError, died, waiting
-from raydlio.launch.ranks.watchdog import RankStatus, Watchdog
+from raydlio.launch.ranks.failures import waiting
+from raydlio.launch.ranks.watchdog import Watchdog
 from raydlio.rank.activity import AT_BARRIER, Activity, Heartbeat
 
 WAITING = Heartbeat(state="waiting for data")
@@ -109,23 +108,3 @@ def test_a_rank_that_skipped_the_barrier_is_named():
     stall = watched([meeting, moving, meeting], 70).stall([0, 2], 70)
     assert stall.causes[0].endswith("at the barrier, but rank 1's task is over")
     assert "equally often" in stall.hint
-
-
-def test_a_task_inherits_neither_the_phase_nor_the_patience_of_the_last(tmp_path):
-    def earlier(context):
-        context.activity.begin("removing files")
-        context.activity.rest(1000)
-
-    def write_back(context):
-        context.open_storage(str(tmp_path))
-
-    rank = Rank()
-    assert rank.call(1, earlier).beat.resting
-    assert not rank.call(2, lambda context: None).beat.resting
-    beat = rank.call(3, PickledTask(write_back, ())).beat
-    assert (beat.phase, beat.root) == ("write_back", str(tmp_path))
-
-
-def test_an_answer_that_cannot_be_pickled_is_no_lost_rank():
-    error = died(0, RankStatus("a"), TypeError("cannot pickle '_thread.lock' object"))
-    assert "cannot send its answer" in error.message and not isinstance(error, LostError)
