@@ -6,13 +6,13 @@ copies of that rank's reports to all who ask it. So the actors' start and the dr
 are left out.
 """
 
+import asyncio
 import contextlib
 import dataclasses
 import json
 import pickle
 import resource
 import sys
-import threading
 import time
 from pathlib import Path
 from unittest import mock
@@ -38,31 +38,49 @@ from raydlio.runner.settings import RunSettings
 from raydlio.units import KIB
 
 STAND_INS = 4
+_FRESH_S = 0.5
 EPOCHS, STEPS, FILES = 2, 62, 1000  # At 16,000 ranks, these steps fill the driver's records.
 
 
 class StandIn:
+    """A thread for each waiting call would swamp a small machine, so it is an async actor."""
+
     def __init__(self, **identity):
         self._executor = Executor(RankContext(**identity))
-        self._lock, self._parcels = threading.Lock(), []
+        self._parcels, self._ended, self._stage = [], None, 0
+        self._report, self._stale_at = None, 0.0
 
-    def exchange(self, message):
+    async def exchange(self, message):
         requests, wait_s = pickle.loads(message)
         first = max(requests, key=lambda request: request.wants_reply)
-        if first.task and pickle.loads(first.task)[0] is actor.join:  # It has no peers to join.
-            first = first._replace(task=pickle.dumps((bool, ())), own_arguments=b"")
+        if first.task and first.stage > self._stage:
+            self._stage = first.stage
+            self._ended = asyncio.ensure_future(asyncio.to_thread(self._run, first))
         if first.wants_reply:
-            self._executor.answer(first._replace(received=0), wait_s)
-        with self._lock:  # It keeps the reply and all records, for the hosts that ask later.
-            asked = Request(first.rank, first.stage, len(self._parcels), wants_reply=True)
-            stage, beat, parcels, reply = pickle.loads(self._executor.answer(asked, 0)[0])
-            self._parcels += parcels
-        reply, reports = reply and pickle.loads(reply), {}
+            await asyncio.wait([self._ended], timeout=wait_s)
+        stage, beat, reply = self._latest()
+        reports = {}
         for rank, _, received, wants_reply, *_ in requests:
             own = wants_reply and reply and reply._replace(value=as_from(rank, reply.value))
             report = stage, beat, self._parcels[received:], pickle.dumps(own) if own else None
             reports[rank] = pickle.dumps(report)
         return pickle.dumps(reports)
+
+    def _run(self, order):
+        if pickle.loads(order.task)[0] is actor.join:  # It has no peers to join.
+            order = order._replace(task=pickle.dumps((bool, ())), own_arguments=b"")
+        self._executor.answer(order._replace(received=0), None)
+        self._stale_at = 0.0
+
+    def _latest(self):
+        """It keeps the reply and all records, for the hosts that ask later."""
+        if time.monotonic() > self._stale_at:
+            self._stale_at = time.monotonic() + _FRESH_S
+            asked = Request(0, self._stage, len(self._parcels), wants_reply=True)
+            stage, beat, parcels, reply = pickle.loads(self._executor.answer(asked, 0)[0])
+            self._parcels += parcels
+            self._report = stage, beat, reply and pickle.loads(reply)
+        return self._report
 
 
 class MeteredGroup(RankGroup):

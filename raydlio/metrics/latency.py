@@ -32,9 +32,28 @@ _MIDDLES_S = np.sqrt(EDGES_S[:-1] * EDGES_S[1:])
 
 class Histogram:
     def __init__(self) -> None:
-        self.counts = np.zeros(_BUCKETS, np.int64)
+        self._first, self._counts = 0, np.zeros(_BUCKETS, np.int64)
         self.total_s = 0.0
         self.max_s = 0.0
+
+    def __getstate__(self) -> tuple[int, bytes, float, float]:
+        """Without the empty buckets at both ends: the driver gets several from every rank."""
+        used = np.flatnonzero(counts := self.counts)
+        first, end = (int(used[0]), int(used[-1]) + 1) if len(used) else (0, 0)
+        return first, counts[first:end].tobytes(), self.total_s, self.max_s
+
+    def __setstate__(self, state: tuple[int, bytes, float, float]) -> None:
+        self._first, counts, self.total_s, self.max_s = state
+        self._counts = np.frombuffer(counts, np.int64)
+
+    @property
+    def counts(self) -> NDArray[np.int64]:
+        """Of every bucket."""
+        if self._counts.flags.writeable:
+            return self._counts
+        counts = np.zeros(_BUCKETS, np.int64)
+        counts[self._first : self._first + len(self._counts)] = self._counts
+        return counts
 
     @classmethod
     def merged(cls, parts: Iterable[Histogram]) -> Histogram:
@@ -45,14 +64,18 @@ class Histogram:
 
     def add(self, durations_s: NDArray[np.float64]) -> None:
         buckets = np.searchsorted(EDGES_S[1:-1], durations_s, side="right")
-        self.counts += np.bincount(buckets, minlength=_BUCKETS)
+        self._count(np.bincount(buckets, minlength=_BUCKETS))
         self.total_s += float(durations_s.sum())
         self.max_s = float(durations_s.max(initial=self.max_s))
 
     def merge(self, other: Histogram) -> None:
-        self.counts += other.counts
+        self._count(other.counts)
         self.total_s += other.total_s
         self.max_s = max(self.max_s, other.max_s)
+
+    def _count(self, more: NDArray[np.int64]) -> None:
+        self._counts, self._first = self.counts, 0
+        self._counts += more
 
     def beyond(self, from_s: float) -> tuple[int, float]:
         """How many took longer than this, and how long in all."""

@@ -24,10 +24,10 @@ def part_name(number: int) -> str:
 
 
 def encode(rows_by_rank: Iterable[bytes | bytearray]) -> bytes:
-    blocks = (np.frombuffer(rows).reshape(-1, len(COLUMNS)) for rows in rows_by_rank)
-    return b"".join(
-        np.insert(b, 0, rank, axis=1).tobytes() for rank, b in enumerate(blocks) if len(b)
-    )
+    blocks = list(rows_by_rank)
+    rows = np.frombuffer(b"".join(blocks)).reshape(-1, len(COLUMNS))
+    ranks = np.repeat(np.arange(len(blocks)), [len(b) // (8 * len(COLUMNS)) for b in blocks])
+    return np.column_stack([ranks, rows]).tobytes()
 
 
 def read_steps(saved: Saved) -> pa.Table:

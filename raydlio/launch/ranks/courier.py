@@ -23,6 +23,7 @@ from raydlio.rank.activity import Heartbeat
 
 # Each costs the driver a connection, and all ranks may hold their GILs at once, as in an import.
 _NEW_DETOURS_AT_ONCE = 64
+_SHORT_TASK_S = 0.25  # However late an order is sent, such a task needs no second call.
 _DETOUR_DELAY_S = 0.5  # The driver may take this long to see that a call is late.
 
 
@@ -138,14 +139,15 @@ class Courier:
         return [_Call(actor, ranks, self._stage) for actor, ranks in by_actor.items()]
 
     def _send(self, call: _Call, until: float) -> Any:
-        requests, wait_s = [], 0.0
+        requests, now, wait_s = [], time.monotonic(), 0.0
         for rank in call.ranks:
             wants_reply = self._task is not None and rank in self.awaited
             own = self._undelivered.get(rank)
             order = (None, b"") if own is None else (self._task, own)
             requests.append(Request(rank, call.stage, self._received[rank], wants_reply, *order))
             if wants_reply:
-                call.due_at, wait_s = until, max(0.0, until - time.monotonic())
+                wait_s = max(wait_s, until - now, 0.0 if own is None else _SHORT_TASK_S)
+        call.due_at = now + wait_s
         # Ray passes bytes as they are, which is much faster than its own way with objects.
         message = pickle.dumps((requests, wait_s), pickle.HIGHEST_PROTOCOL)
         return self._actors[call.actor].exchange.remote(message)
