@@ -30,6 +30,7 @@ from raydlio.launch.ranks import actor, startup
 from raydlio.launch.ranks.executor import Executor
 from raydlio.launch.ranks.group import RankGroup
 from raydlio.launch.ranks.messages import Request
+from raydlio.metrics.records import EpochCounters
 from raydlio.rank.context import RankContext
 from raydlio.runner.hosts import planned_hosts
 from raydlio.runner.run import Run
@@ -39,7 +40,7 @@ from raydlio.units import KIB
 
 STAND_INS = 4
 _FRESH_S = 0.5
-EPOCHS, STEPS, FILES = 2, 62, 1000  # At 16,000 ranks, these steps fill the driver's records.
+STEPS, FILES = 125, 1000  # At 16,000 ranks, these steps fill the driver's records.
 
 
 class StandIn:
@@ -61,10 +62,16 @@ class StandIn:
         stage, beat, reply = self._latest()
         reports = {}
         for rank, _, received, wants_reply, *_ in requests:
-            own = wants_reply and reply and reply._replace(value=as_from(rank, reply.value))
+            own = wants_reply and reply and reply._replace(value=self._as_from(rank, reply.value))
             report = stage, beat, self._parcels[received:], pickle.dumps(own) if own else None
             reports[rank] = pickle.dumps(report)
         return pickle.dumps(reports)
+
+    def _as_from(self, rank, value):
+        """Only a host's first rank samples the host."""
+        if isinstance(value, EpochCounters) and rank % self._executor.context.local_ranks:
+            value = dataclasses.replace(value, host_samples=())
+        return as_from(rank, value)
 
     def _run(self, order):
         if pickle.loads(order.task)[0] is actor.join:  # It has no peers to join.
@@ -98,7 +105,7 @@ class MeteredGroup(RankGroup):
 
         def hear_and_count(rank, beat, now):
             if rank == self.ranks - 1 and 0 < beat.step < STEPS and beat.phase == "train":
-                self._beats.append((beat.epoch, time.process_time()))
+                self._beats.append(time.process_time())
             hear(rank, beat, now)
 
         self.watchdog.hear = hear_and_count
@@ -110,10 +117,10 @@ class MeteredGroup(RankGroup):
         return super().all(*arguments, **settings)
 
     def beat_s(self):
-        """The driver's mean CPU time from one heartbeat of a rank to its next, within an epoch."""
-        pairs = zip(self._beats, self._beats[1:], strict=False)
-        spans = [then_s - first_s for (epoch, first_s), (later, then_s) in pairs if epoch == later]
-        return sum(spans) / len(spans)
+        """The driver's mean CPU time from one heartbeat of a rank to its next."""
+        if len(self._beats) < 2:
+            sys.exit("Too few heartbeats came during the epoch. Run this on an idle machine.")
+        return (self._beats[-1] - self._beats[0]) / (len(self._beats) - 1)
 
 
 def simulate(ranks, per_host, folder):
@@ -125,7 +132,7 @@ def simulate(ranks, per_host, folder):
             "dataset.record_length_bytes": 64,
             "reader.batch_size": 1,
             "reader.read_threads": 2,
-            "train.epochs": EPOCHS,
+            "train.epochs": 1,
             "train.total_training_steps": STEPS,
         }
     )
@@ -148,7 +155,7 @@ def simulate(ranks, per_host, folder):
             session(Launch(progress=False, **options), workload) as current,
         ):
             result = Run(RunSettings(), lambda: job).run_below(current, folder, job.name)
-    if result.train.steps_by_rank != (EPOCHS * STEPS,) * ranks:
+    if result.train.steps_by_rank != (STEPS,) * ranks:
         sys.exit("The steps that reached the driver are not those that were planned.")
     peak_bytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * KIB
     costs = groups[0].costs | {"beat_s": groups[0].beat_s(), "peak_bytes": peak_bytes}

@@ -45,6 +45,7 @@ PARTS = ("wait_s", "compute_s", "barrier_s", "checkpoint_s")
 Rows = NDArray[np.float64]
 
 _ROWS_A_BLOCK = 4
+_RANKS_AT_ONCE = 64  # A copy of all their rows would double the driver's memory.
 _STEP, _WAIT, _CHECKPOINT = 2, 4, 7  # Places in a row: see `COLUMNS`.
 
 
@@ -142,14 +143,22 @@ def _sum(counters: Sequence[object], name: str) -> float | None:
     return None if None in values else sum(values)
 
 
-def steps_table(rows_by_rank: Sequence[bytes | bytearray]) -> pa.Table:
+def steps_table(rows_by_rank: Sequence[bytes | bytearray], since: Sequence[int] = ()) -> pa.Table:
+    """`since` has the place in each rank's bytes from which its rows count."""
     import pyarrow as pa
 
-    rows = np.frombuffer(b"".join(rows_by_rank), np.float64).reshape(-1, len(COLUMNS))
-    counts = [len(rank_rows) // (8 * len(COLUMNS)) for rank_rows in rows_by_rank]
+    parts = list(zip(rows_by_rank, since or [0] * len(rows_by_rank), strict=True))
+    counts = [(len(rows) - start) // (8 * len(COLUMNS)) for rows, start in parts]
+    arrays = {name: np.empty(sum(counts), dtype) for name, dtype in COLUMNS.items()}
+    filled = 0
+    for first in range(0, len(parts), _RANKS_AT_ONCE):
+        some = b"".join(rows[start:] for rows, start in parts[first : first + _RANKS_AT_ONCE])
+        block = np.frombuffer(some).reshape(-1, len(COLUMNS))
+        for index, column in enumerate(arrays.values()):
+            column[filled : filled + len(block)] = block[:, index]
+        filled += len(block)
     columns = {"rank": pa.array(np.repeat(np.arange(len(counts), dtype=np.int32), counts))}
-    for index, (name, dtype) in enumerate(COLUMNS.items()):
-        columns[name] = pa.array(rows[:, index].astype(dtype))
+    columns |= {name: pa.array(column) for name, column in arrays.items()}
     columns["phase"] = pa.array(PHASES).take(columns["phase"])
     return pa.table(columns)
 

@@ -40,8 +40,7 @@ def run_steps(
     stage = Progress(label, total=steps, unit="steps")
     counters = group.all(task, stage=stage, in_step=True)
     group.collect()
-    rows = [rows[start:] for rows, start in zip(group.step_rows, before, strict=True)]
-    return counters, steps_table(rows)
+    return counters, steps_table(group.step_rows, since=before)
 
 
 def figures_of(

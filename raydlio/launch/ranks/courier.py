@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import pickle
 import time
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -154,9 +154,10 @@ class Courier:
 
     def receive(self, timeout_s: float, fetch_s: float) -> Iterator[News | tuple[int, RayError]]:
         """What the ranks have said, or Ray of them. It waits only for the awaited ranks."""
-        latest = {self._latest[rank] for rank in self.awaited}
-        awaited = {call.reference for call in latest if call and call.reference in self._calls}
-        for call, answer in answers(self._calls, timeout_s, fetch_s, awaited):
+        ended = deque(answers(self._calls, timeout_s, fetch_s, self._awaited_calls()))
+        while ended:  # One by one, so that each answer is freed once it has been read.
+            call, answer = ended.popleft()
+            call.reference = None
             now, reports = time.monotonic(), Reports()
             if isinstance(answer, RayError):
                 self._late_leaders.add(call.actor)
@@ -178,6 +179,10 @@ class Courier:
                     self._unheard.add(rank)
                     if rank in reports:
                         self._apart.add(rank)
+
+    def _awaited_calls(self) -> set[Any]:
+        latest = {self._latest[rank] for rank in self.awaited}
+        return {call.reference for call in latest if call and call.reference in self._calls}
 
     def _answered(self, rank: int, call: _Call, now: float) -> None:
         latest, self._answered_at[rank] = self._latest[rank], now
