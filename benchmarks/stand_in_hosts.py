@@ -6,13 +6,13 @@ copies of that rank's reports to all who ask it. So the actors' start and the dr
 are left out.
 """
 
+import asyncio
 import contextlib
 import dataclasses
 import json
 import pickle
 import resource
 import sys
-import threading
 import time
 from pathlib import Path
 from unittest import mock
@@ -30,6 +30,7 @@ from raydlio.launch.ranks import actor, startup
 from raydlio.launch.ranks.executor import Executor
 from raydlio.launch.ranks.group import RankGroup
 from raydlio.launch.ranks.messages import Request
+from raydlio.metrics.records import EpochCounters
 from raydlio.rank.context import RankContext
 from raydlio.runner.hosts import planned_hosts
 from raydlio.runner.run import Run
@@ -38,31 +39,55 @@ from raydlio.runner.settings import RunSettings
 from raydlio.units import KIB
 
 STAND_INS = 4
-EPOCHS, STEPS, FILES = 2, 62, 1000  # At 16,000 ranks, these steps fill the driver's records.
+_FRESH_S = 0.5
+STEPS, FILES = 125, 1000  # At 16,000 ranks, these steps fill the driver's records.
 
 
 class StandIn:
+    """A thread for each waiting call would swamp a small machine, so it is an async actor."""
+
     def __init__(self, **identity):
         self._executor = Executor(RankContext(**identity))
-        self._lock, self._parcels = threading.Lock(), []
+        self._parcels, self._ended, self._stage = [], None, 0
+        self._report, self._stale_at = None, 0.0
 
-    def exchange(self, message):
+    async def exchange(self, message):
         requests, wait_s = pickle.loads(message)
         first = max(requests, key=lambda request: request.wants_reply)
-        if first.task and pickle.loads(first.task)[0] is actor.join:  # It has no peers to join.
-            first = first._replace(task=pickle.dumps((bool, ())), own_arguments=b"")
+        if first.task and first.stage > self._stage:
+            self._stage = first.stage
+            self._ended = asyncio.ensure_future(asyncio.to_thread(self._run, first))
         if first.wants_reply:
-            self._executor.answer(first._replace(received=0), wait_s)
-        with self._lock:  # It keeps the reply and all records, for the hosts that ask later.
-            asked = Request(first.rank, first.stage, len(self._parcels), wants_reply=True)
-            stage, beat, parcels, reply = pickle.loads(self._executor.answer(asked, 0)[0])
-            self._parcels += parcels
-        reply, reports = reply and pickle.loads(reply), {}
+            await asyncio.wait([self._ended], timeout=wait_s)
+        stage, beat, reply = self._latest()
+        reports = {}
         for rank, _, received, wants_reply, *_ in requests:
-            own = wants_reply and reply and reply._replace(value=as_from(rank, reply.value))
+            own = wants_reply and reply and reply._replace(value=self._as_from(rank, reply.value))
             report = stage, beat, self._parcels[received:], pickle.dumps(own) if own else None
             reports[rank] = pickle.dumps(report)
         return pickle.dumps(reports)
+
+    def _as_from(self, rank, value):
+        """Only a host's first rank samples the host."""
+        if isinstance(value, EpochCounters) and rank % self._executor.context.local_ranks:
+            value = dataclasses.replace(value, host_samples=())
+        return as_from(rank, value)
+
+    def _run(self, order):
+        if pickle.loads(order.task)[0] is actor.join:  # It has no peers to join.
+            order = order._replace(task=pickle.dumps((bool, ())), own_arguments=b"")
+        self._executor.answer(order._replace(received=0), None)
+        self._stale_at = 0.0
+
+    def _latest(self):
+        """It keeps the reply and all records, for the hosts that ask later."""
+        if time.monotonic() > self._stale_at:
+            self._stale_at = time.monotonic() + _FRESH_S
+            asked = Request(0, self._stage, len(self._parcels), wants_reply=True)
+            stage, beat, parcels, reply = pickle.loads(self._executor.answer(asked, 0)[0])
+            self._parcels += parcels
+            self._report = stage, beat, reply and pickle.loads(reply)
+        return self._report
 
 
 class MeteredGroup(RankGroup):
@@ -80,7 +105,7 @@ class MeteredGroup(RankGroup):
 
         def hear_and_count(rank, beat, now):
             if rank == self.ranks - 1 and 0 < beat.step < STEPS and beat.phase == "train":
-                self._beats.append((beat.epoch, time.process_time()))
+                self._beats.append(time.process_time())
             hear(rank, beat, now)
 
         self.watchdog.hear = hear_and_count
@@ -92,10 +117,10 @@ class MeteredGroup(RankGroup):
         return super().all(*arguments, **settings)
 
     def beat_s(self):
-        """The driver's mean CPU time from one heartbeat of a rank to its next, within an epoch."""
-        pairs = zip(self._beats, self._beats[1:], strict=False)
-        spans = [then_s - first_s for (epoch, first_s), (later, then_s) in pairs if epoch == later]
-        return sum(spans) / len(spans)
+        """The driver's mean CPU time from one heartbeat of a rank to its next."""
+        if len(self._beats) < 2:
+            sys.exit("Too few heartbeats came during the epoch. Run this on an idle machine.")
+        return (self._beats[-1] - self._beats[0]) / (len(self._beats) - 1)
 
 
 def simulate(ranks, per_host, folder):
@@ -107,7 +132,7 @@ def simulate(ranks, per_host, folder):
             "dataset.record_length_bytes": 64,
             "reader.batch_size": 1,
             "reader.read_threads": 2,
-            "train.epochs": EPOCHS,
+            "train.epochs": 1,
             "train.total_training_steps": STEPS,
         }
     )
@@ -130,7 +155,7 @@ def simulate(ranks, per_host, folder):
             session(Launch(progress=False, **options), workload) as current,
         ):
             result = Run(RunSettings(), lambda: job).run_below(current, folder, job.name)
-    if result.train.steps_by_rank != (EPOCHS * STEPS,) * ranks:
+    if result.train.steps_by_rank != (STEPS,) * ranks:
         sys.exit("The steps that reached the driver are not those that were planned.")
     peak_bytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * KIB
     costs = groups[0].costs | {"beat_s": groups[0].beat_s(), "peak_bytes": peak_bytes}

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import pickle
 import time
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -23,6 +23,7 @@ from raydlio.rank.activity import Heartbeat
 
 # Each costs the driver a connection, and all ranks may hold their GILs at once, as in an import.
 _NEW_DETOURS_AT_ONCE = 64
+_SHORT_TASK_S = 0.25  # However late an order is sent, such a task needs no second call.
 _DETOUR_DELAY_S = 0.5  # The driver may take this long to see that a call is late.
 
 
@@ -138,23 +139,25 @@ class Courier:
         return [_Call(actor, ranks, self._stage) for actor, ranks in by_actor.items()]
 
     def _send(self, call: _Call, until: float) -> Any:
-        requests, wait_s = [], 0.0
+        requests, now, wait_s = [], time.monotonic(), 0.0
         for rank in call.ranks:
             wants_reply = self._task is not None and rank in self.awaited
             own = self._undelivered.get(rank)
             order = (None, b"") if own is None else (self._task, own)
             requests.append(Request(rank, call.stage, self._received[rank], wants_reply, *order))
             if wants_reply:
-                call.due_at, wait_s = until, max(0.0, until - time.monotonic())
+                wait_s = max(wait_s, until - now, 0.0 if own is None else _SHORT_TASK_S)
+        call.due_at = now + wait_s
         # Ray passes bytes as they are, which is much faster than its own way with objects.
         message = pickle.dumps((requests, wait_s), pickle.HIGHEST_PROTOCOL)
         return self._actors[call.actor].exchange.remote(message)
 
     def receive(self, timeout_s: float, fetch_s: float) -> Iterator[News | tuple[int, RayError]]:
         """What the ranks have said, or Ray of them. It waits only for the awaited ranks."""
-        latest = {self._latest[rank] for rank in self.awaited}
-        awaited = {call.reference for call in latest if call and call.reference in self._calls}
-        for call, answer in answers(self._calls, timeout_s, fetch_s, awaited):
+        ended = deque(answers(self._calls, timeout_s, fetch_s, self._awaited_calls()))
+        while ended:  # One by one, so that each answer is freed once it has been read.
+            call, answer = ended.popleft()
+            call.reference = None
             now, reports = time.monotonic(), Reports()
             if isinstance(answer, RayError):
                 self._late_leaders.add(call.actor)
@@ -176,6 +179,10 @@ class Courier:
                     self._unheard.add(rank)
                     if rank in reports:
                         self._apart.add(rank)
+
+    def _awaited_calls(self) -> set[Any]:
+        latest = {self._latest[rank] for rank in self.awaited}
+        return {call.reference for call in latest if call and call.reference in self._calls}
 
     def _answered(self, rank: int, call: _Call, now: float) -> None:
         latest, self._answered_at[rank] = self._latest[rank], now
