@@ -30,7 +30,7 @@ USERS_OWN = (
     *("OMPI_MCA_", "PRTE_MCA_", "HYDRA_", "I_MPI_", "SLURM_", "PBS_", "LSB_", "PE_HOSTFILE"),
 )
 LONGEST_FIRST = (
-    "test_images.py",
+    *("test_images.py", "test_ray_jobs.py"),
     *("test_conformance.py", "test_rays_versions.py", "test_autoscaling_cluster.py", "test_ssh.py"),
     *("test_suite.py", "test_stateful.py", "test_streams.py"),
 )

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 
 from raydlio.config import origin
+from raydlio.launch.jobs.outbox import JOB_CONFIG
 from raydlio.results.base import ResultWarning
 from raydlio.storage.mounts import filesystem_of
 
@@ -39,7 +40,7 @@ def _in_rays_cache(location: str) -> bool:
 
 
 def _in_job_on_kubernetes() -> bool:
-    return "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ and "KUBERNETES_SERVICE_HOST" in os.environ
+    return JOB_CONFIG in os.environ and "KUBERNETES_SERVICE_HOST" in os.environ
 
 
 def _on_containers_own_disk(location: str) -> bool:

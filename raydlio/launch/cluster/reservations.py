@@ -26,8 +26,9 @@ from raydlio.launch.cluster.discovery import is_ray_client
 from raydlio.launch.cluster.inventory import Node, live_nodes, some
 from raydlio.launch.cluster.keeping import family
 from raydlio.launch.cluster.monitor import ask_ray, tell_ray, while_connected
+from raydlio.launch.jobs.outbox import submission_id
 from raydlio.launch.options import Launch
-from raydlio.launch.ray_private.usage import Usage, held_for_driver, submission_id, usage_by_node
+from raydlio.launch.ray_private.usage import Usage, held_for_driver, usage_by_node
 from raydlio.launch.waits import WaitLines, driver_wait
 from raydlio.metrics.progress import Observer
 

@@ -44,6 +44,12 @@ def job_config() -> dict[str, Any]:
     return config
 
 
+def submission_id() -> str | None:
+    """Of the Ray job that started this process."""
+    job: str | None = (job_config().get("metadata") or {}).get("job_submission_id")
+    return job
+
+
 class Outbox(Observer):
     def __init__(self, job: str, logs: Path) -> None:
         self.job, self.logs, self.folder = job, logs, logs / folder_of(job)
@@ -53,7 +59,7 @@ class Outbox(Observer):
 
     @classmethod
     def of_this_job(cls) -> Outbox | None:
-        job = job_config().get("metadata", {}).get("job_submission_id")
+        job = submission_id()
         return cls(job, logs) if job and (logs := _logs_folder()) else None
 
     def progress(self, progress: Progress) -> None:

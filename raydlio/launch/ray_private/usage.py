@@ -7,10 +7,11 @@ lie in a private module. Where they fail, as over ray://, nothing is known to be
 from __future__ import annotations
 
 import json
-import os
 from collections.abc import Mapping
 from importlib import import_module
 from typing import NamedTuple
+
+from raydlio.launch.jobs.outbox import submission_id
 
 _GROUP = "bundle_group_"
 _ENTRYPOINT = {"CPU": "num_cpus", "GPU": "num_gpus", "memory": "memory"}
@@ -31,15 +32,6 @@ def usage_by_node() -> dict[str, Usage] | None:
     except Exception:
         return None
     return {node: _usage(total, left[node]) for node, total in totals.items() if node in left}
-
-
-def submission_id() -> str | None:
-    """Of the Ray job that started this process."""
-    try:
-        config = json.loads(os.environ["RAY_JOB_CONFIG_JSON_ENV_VAR"])
-        return str(config["metadata"]["job_submission_id"])
-    except (KeyError, TypeError, ValueError):
-        return None
 
 
 def held_for_driver() -> dict[str, dict[str, float]]:
