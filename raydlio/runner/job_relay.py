@@ -8,6 +8,7 @@ import io
 import json
 import os
 import sys
+import threading
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, TextIO
 
@@ -67,7 +68,12 @@ class JobRelay(Observer):
         return masked
 
     def _stream(self, name: str) -> TextIO:
-        raw = _Stream(lambda text: self.log(self._tell(name, text)), self._log.fileno())
+        def take(text: str) -> None:
+            # Ray's threads print the whole cluster's warnings, which are no output of the command.
+            is_rays = threading.current_thread().name.startswith("ray_")
+            self.log(text if is_rays else self._tell(name, text))
+
+        raw = _Stream(take, self._log.fileno())
         return io.TextIOWrapper(
             io.BufferedWriter(raw), "utf-8", "backslashreplace", line_buffering=True
         )
