@@ -1,6 +1,6 @@
 """How a host's first rank passes requests to the other ranks there, and gathers their reports.
 
-They use Unix sockets, which cost a timed rank far less than Ray's calls do. The first rank never
+They use Unix sockets, so that a timed rank does not make Ray calls for them. The first rank never
 unpickles a report and keeps none, so nothing is lost with it. Requests hold secrets and code, so
 each side talks only to processes of its own user.
 """
@@ -118,7 +118,7 @@ class Neighbours:
         own = next((each for each in requests if each.rank == executor.context.rank), None)
         if own and len(requests) == 1:
             return {own.rank: executor.answer(own, wait_s)[0]}
-        due_at, transfers = time.monotonic() + wait_s, {}
+        due_at, transfers = time.monotonic() + wait_s, dict[int, _Transfer]()
         with contextlib.ExitStack() as stack:
             stack.callback(lambda: [each.connection.close() for each in transfers.values()])
             for request in requests:
