@@ -120,7 +120,7 @@ class Neighbours:
             return {own.rank: executor.answer(own, wait_s)[0]}
         due_at, transfers = time.monotonic() + wait_s, dict[int, _Transfer]()
         with contextlib.ExitStack() as stack:
-            stack.callback(lambda: [each.connection.close() for each in transfers.values()])
+            stack.callback(_abandon, transfers)
             for request in requests:
                 if request is not own:
                     try:
@@ -185,6 +185,12 @@ class Neighbours:
             connection.close()
             raise
         return connection
+
+
+def _abandon(transfers: dict[int, _Transfer]) -> None:
+    """A late report must not be taken for the answer to a later request."""
+    for transfer in transfers.values():
+        transfer.connection.close()
 
 
 def _ready(transfers: dict[int, _Transfer], ended: int, deadline: float) -> list[int]:
