@@ -138,7 +138,7 @@ def _asked_for(launch: Launch, used: Used, from_file: Mapping[str, str]) -> dict
     patterns = [] if isinstance(words, Mapping) else [word for word in words if "=" not in word]
     prefixes = (*_OF_THE_COMMAND, *(_OF_MPI if used.programs is not None else ()))
     patterns += (*used.variables, *(f"{prefix}*" for prefix in prefixes))
-    known = {**from_file, **os.environ}
+    known = {**os.environ, **from_file}
     names = [name for pattern in patterns for name in fnmatch.filter(known, pattern)]
     names += from_file if launch.env_file else ()
     return {name: known[name] for name in names if not _HEADS_OWN.fullmatch(name)}
@@ -154,7 +154,7 @@ def _written_out(exports: Sequence[str] | Mapping[str, str]) -> dict[str, str]:
 def _storage_settings(
     from_file: Mapping[str, str], sent: Mapping[str, str], note: Callable[[str], None]
 ) -> dict[str, str]:
-    known = {**from_file, **os.environ}
+    known = {**os.environ, **from_file}
     own = Environment({n: v for n, v in known.items() if is_storage_variable(n) and v})
     shown = own.masked()
     keys = [name for name, value in own.values.items() if re.search(r"KEY|TOKEN|SECRET", name)]

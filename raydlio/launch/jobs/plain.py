@@ -19,6 +19,7 @@ from raydlio.metrics.progress import Observer
 
 _HEAD = "node:__internal_head__"
 _COPY_S = 60.0
+_LOG_HEAD_BYTES = 200_000
 
 
 class PlainJob:
@@ -83,7 +84,7 @@ class PlainJob:
         record = json.dumps(job_config().get("runtime_env"))
         log = self._outbox.logs / f"job-driver-{self._outbox.job}.log"
         with contextlib.suppress(OSError), log.open(errors="replace") as file:
-            record += file.readline()  # Ray begins the log with the command.
+            record += "".join(re.findall("Running entrypoint.*", file.read(_LOG_HEAD_BYTES))[:1])
         return [
             name
             for name, value in environment.values.items()
