@@ -78,12 +78,15 @@ def run_as_job(
 @contextlib.contextmanager
 def attending(address: str, launch: Launch) -> Iterator[tuple[Dashboard, Display]]:
     """A terminal that hangs up ends this process alone, and the job goes on."""
-    with (
-        interruptible((signal.SIGINT, signal.SIGTERM)),
-        contextlib.closing(Dashboard(address)) as dashboard,
-        contextlib.closing(Display(launch.progress)) as display,
-    ):
-        yield dashboard, display
+    try:
+        with (
+            interruptible((signal.SIGINT, signal.SIGTERM)),
+            contextlib.closing(Dashboard(address)) as dashboard,
+            contextlib.closing(Display(launch.progress)) as display,
+        ):
+            yield dashboard, display
+    except KeyboardInterrupt as interrupt:
+        raise interrupt if isinstance(interrupt, Interrupted) else Interrupted() from None
 
 
 class Display(Observer):

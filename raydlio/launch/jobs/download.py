@@ -93,7 +93,9 @@ def _place(
 ) -> list[str]:
     """If a file there is in the way, all go to a folder that is named after the job."""
     is_one_file = [name.count("/") for name in files] == [1]
-    if is_one_file and os.path.splitext(wanted)[1] != os.path.splitext(theirs)[1]:
+    if is_one_file and os.path.basename(wanted) != os.path.basename(
+        theirs
+    ):  # A folder, from `fetch`.
         wanted = os.path.join(wanted, os.path.basename(theirs))
     own_name = job.replace("/", "_")
     aside = f"{wanted}.{own_name}" if is_one_file else os.path.join(wanted, own_name)
