@@ -1,8 +1,8 @@
-"""What a Ray job adds to a run: from the command to its results on the laptop, beyond the same
-command typed on the head.
+"""What a Ray job adds to a run, beyond the same command typed on the head.
 
-The cluster is that of the tests, with two workers and only Ray (see `.ci/install-bare-ray`). Its
-first job installs the libraries from an index on this machine, and the rounds then alternate.
+Each is timed from the command to its saved results. The cluster is that of the tests, with two
+workers and only Ray (see `.ci/install-bare-ray`). Its first job installs the libraries from an
+index on this machine, and the rounds then alternate.
 """
 
 import os

@@ -1,5 +1,6 @@
 """Settings for the whole suite: nothing may call home, and no test sees the user's own cluster."""
 
+import contextlib
 import os
 import shutil
 import tempfile
@@ -68,6 +69,8 @@ def pytest_collection_modifyitems(items):
 
 def pytest_configure(config):
     config.option.loadscopereorder = False  # xdist would start with the files of the most tests.
+    with contextlib.suppress(PermissionError):  # Under `nice`, results would warn of it.
+        os.setpriority(os.PRIO_PROCESS, 0, min(0, os.getpriority(os.PRIO_PROCESS, 0)))
     if config.option.quick:
         settings.load_profile("quick")
         config.pluginmanager.register(QuickTier())

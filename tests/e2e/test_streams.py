@@ -64,6 +64,7 @@ QUICK = [
     Case(f"whatif training unet3d configview file -na 1 {UNET}", "workload:", "workload"),
     Case("reports reportgen -rd saved", "categories", "runs"),
     Case("init Acme new", "Acme", "orgname"),
+    Case("fetch job --address http://127.0.0.1:9", "no Ray dashboard", "error", 1),
     Case("validate saved", "error:", "error", 2),
     *(Case(name, "raydlio has no", "error", 2) for name in LACKING),
 ]
