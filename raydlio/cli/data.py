@@ -6,6 +6,7 @@ from argparse import Namespace
 
 from raydlio.cli.command import Task, add_settings, command
 from raydlio.config.flags import add_flags, add_json, given_flags
+from raydlio.config.origin import output_path
 from raydlio.config.parser import Handler, Parser
 from raydlio.errors import DatasetError
 from raydlio.output.printing import show
@@ -48,7 +49,7 @@ def _inspect(parser: Parser) -> Handler:
 
     def look(arguments: Namespace) -> None:
         found = inspect(**given_flags(arguments, InspectSettings))
-        saved = f"\nSaved the workload as {arguments.save}." if arguments.save else ""
+        saved = f"\nSaved the workload as {output_path(arguments.save)}." if arguments.save else ""
         show(found, inspection_summary(found) + saved, arguments.json)
 
     return look

@@ -46,7 +46,7 @@ def _fetch(parser: Parser) -> Handler:
         ended = fetched(FetchSettings.among(given_flags(arguments, FetchSettings)))
         if not ended.shown and not ended.error:
             status = "failed" if ended.value else "completed"
-            text = f"The job {arguments.job} has {status}, and left no results to fetch."
+            text = f"the job {arguments.job} has {status}"
             document = {"status": status, "job": arguments.job}
             show(document, text, True) if arguments.json else note(text)
         return _conclude(ended, arguments.json)

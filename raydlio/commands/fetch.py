@@ -18,6 +18,7 @@ from raydlio.results.base import Record
 from raydlio.results.files import MAIN_FILES
 from raydlio.results.folder import to_json
 from raydlio.runner.remote import RemoteJob, Submitted, attending
+from raydlio.units import counted
 
 _OF_FOLLOWING = ("address", "stall_timeout", "progress", "cancel")
 
@@ -77,6 +78,8 @@ def fetched(settings: FetchSettings) -> Ended:
         except KeyboardInterrupt:
             hint = f"To stop it: {job.submitted.fetch_command} --stop"
             raise Interrupted(f"interrupted; the job is left as it is. {hint}") from None
+        if job.files and not _result_folders(job.files):
+            display.note(f"saved {counted(len(job.files), 'file')} in {folder}")
     if ended.shown:
         return ended
     if not ended.is_command:  # A script submitted it.

@@ -12,6 +12,7 @@ import os
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from datetime import datetime
 from typing import IO, Any, TypeVar
 
 PathT = TypeVar("PathT", bound=str | os.PathLike[str])
@@ -29,6 +30,8 @@ class Used:
     programs: list[str] | None = None
     """The files that the ranks' own command names. None if they have none."""
     stdin: IO[Any] | bytes | None = None
+    notes: list[str] = field(default_factory=list)
+    began: datetime = field(default_factory=datetime.now)
 
 
 @dataclass(frozen=True)
@@ -43,6 +46,9 @@ class Mirror:
     inputs: tuple[str, ...] = ()
     programs: tuple[str, ...] = ()
     """Those of the inputs that the ranks' own command names."""
+    notes: tuple[str, ...] = ()
+    """What that machine has said already."""
+    began: datetime = field(default_factory=datetime.now)
 
 
 mirror: Mirror | None = None
@@ -81,7 +87,8 @@ def input_file(path: str | os.PathLike[str]) -> str:
 
 
 def output_path(path: PathT) -> PathT | str:
-    """Where to write what the user expects at this local path."""
+    """Where to write what the user expects at this local path. In a job, a path that the command
+    did not name at first stays as it is."""
     if not mirror:
         used().outputs.append(at_origin(path))
         return path
@@ -90,6 +97,21 @@ def output_path(path: PathT) -> PathT | str:
         if f"{wanted}/".startswith(f"{theirs.rstrip('/')}/"):
             return ours + wanted[len(theirs.rstrip("/")) :]
     return path
+
+
+def comes_back(path: str) -> bool:
+    """Whether what is written at this `output_path` reaches the user's machine."""
+    return not mirror or any(f"{path}/".startswith(f"{ours}/") for ours in mirror.outputs.values())
+
+
+def began() -> datetime:
+    """When the command was typed, by that machine's clock."""
+    return (mirror or used()).began
+
+
+def is_news(note: str) -> bool:
+    used().notes.append(note)
+    return not (mirror and note in mirror.notes)
 
 
 def variable(name: str) -> str | None:

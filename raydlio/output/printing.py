@@ -13,6 +13,7 @@ from collections.abc import Callable
 from shutil import get_terminal_size
 from typing import TYPE_CHECKING, Any, TextIO, TypeVar
 
+from raydlio.config.origin import is_news
 from raydlio.errors import Interrupted, RaydlioError
 from raydlio.output.text import printable, wrapped
 
@@ -49,7 +50,8 @@ def divert(keep: Callable[[Any, str], None]) -> None:
 
 
 def note(text: str) -> None:
-    _print(f"note: {text}", sys.stderr)
+    if is_news(text):
+        _print(f"note: {text}", sys.stderr)
 
 
 def _print(text: str, stream: TextIO) -> None:

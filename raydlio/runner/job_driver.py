@@ -6,6 +6,7 @@ import io
 import os
 import pickle
 import shutil
+import subprocess
 import sys
 import tempfile
 import time
@@ -31,6 +32,7 @@ if TYPE_CHECKING:
     from raydlio.launch.jobs.sealing import Seal
 
 _KEY_S = 120.0
+_guards: list[subprocess.Popen[bytes]] = []
 _ALIKE = ("ENDPOINT", "REGION")  # Several variables say each, so all come from one machine.
 
 
@@ -104,6 +106,8 @@ def _remove_inputs(root: str) -> None:
 
 def _mirror(order: Order, outbox: Outbox, root: str) -> origin.Mirror:
     """Lays out the order's files, and makes this process see them as the user's did."""
+    if not order.programs:
+        _remove_if_killed(root)
     for path, file in order.files.items():
         _write(copy := Path(root + path), file.content)
         copy.chmod(0o700 if file.is_program else 0o600)
@@ -111,12 +115,24 @@ def _mirror(order: Order, outbox: Outbox, root: str) -> origin.Mirror:
     os.chdir(root + order.working_dir)
     sys.path += filter(os.path.isdir, (root + folder for folder in order.import_path))
     outputs = {path: str(outbox.new_output(os.path.basename(path))) for path in order.outputs}
-    origin.mirror = origin.Mirror(root, order.home, outputs, tuple(order.files), order.programs)
+    origin.mirror = origin.Mirror(
+        root, order.home, outputs, tuple(order.files), order.programs, order.notes, order.began
+    )
     for path, content in order.continued.items():
         _write(Path(origin.output_path(path)), content)
     if order.stdin:
         sys.stdin = io.TextIOWrapper(io.BytesIO(order.stdin))
     return origin.mirror
+
+
+def _remove_if_killed(root: str) -> None:
+    """The files may hold a secret. The shell's input closes when this process ends."""
+    script = 'trap "" TERM INT HUP; read -r _; rm -rf -- "$0"'
+    _guards.append(
+        subprocess.Popen(
+            ["sh", "-c", script, root], stdin=subprocess.PIPE, start_new_session=True, cwd="/"
+        )
+    )
 
 
 def _write(path: Path, content: bytes) -> None:

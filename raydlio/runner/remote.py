@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import json
+import os
 import shlex
 import signal
 import sys
@@ -56,8 +57,8 @@ def run_as_job(
     launch = needed.launch
     with attending(needed.address, launch) as (dashboard, display):
         order = make_order(call, used, launch, needed.workload, display.note)
-        for output in () if launch.detach else order.outputs:
-            require_writable(output)
+        for output in order.outputs:
+            require_writable(os.path.dirname(output) if output in order.continued else output)
         submission = Submission(order, verb, launch, _DRIVER)
         dashboard.check()
         places = Places(order.outputs, order.continued, submission.seal)
@@ -139,15 +140,12 @@ class RemoteJob:
 
     def hand_over(self, submission: Submission) -> None:
         """Follows the job until it has opened its sealed order."""
-        tidy = None
         with self._recoverable("The job cannot begin without this machine, and will give up."):
             for event in self._events():
                 if asked := event.get("key_wanted"):
-                    tidy = submission.hand_over(self.follower.dashboard, **asked)
+                    submission.hand_over(self.follower.dashboard, **asked)
                 elif "began" in event:
                     break
-        if tidy:
-            tidy()
 
     def finish(self, replays: bool = True) -> Ended:
         """Follows the job to its end, and fetches what it wrote."""
@@ -156,7 +154,8 @@ class RemoteJob:
         with self._recoverable(hint):
             for _ in self._events(replays):
                 pass
-        with self._recoverable(f"The results stay on the head: {self.submitted.fetch_command}"):
+        again = replace(self.submitted, results_dir="FOLDER").fetch_command
+        with self._recoverable(f"The results stay on the head. To get them: {again}"):
             self.files = download(follower, self._places, self._display)
             ended = self._answer() if self._has_answer else self._ended_without_answer()
             deadline = time.monotonic() + _RECORD_S  # So that Ray's record agrees from now on.

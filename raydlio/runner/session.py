@@ -8,10 +8,10 @@ from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
 from raydlio.config.environment import collect_environment
-from raydlio.config.locations import PathLike, normalize_location
-from raydlio.config.origin import output_path
+from raydlio.config.locations import NULL, PathLike, normalize_location
+from raydlio.config.origin import comes_back, output_path
 from raydlio.config.workload import Workload
-from raydlio.errors import Interrupted
+from raydlio.errors import Interrupted, UsageError
 from raydlio.launch.cluster.discovery import cluster
 from raydlio.launch.cluster.keeping import placing
 from raydlio.launch.jobs.needed import require_cluster_here
@@ -108,8 +108,10 @@ def session(
     So the user's files are to be read before this, and the folder for `results` named here."""
     if uses_cluster:
         launch.named_hosts  # noqa: B018
-        if results and "://" not in (place := normalize_location(results)):
-            output_path(place)
+        place = normalize_location(results or NULL)
+        if "://" not in place and not comes_back(output_path(place)):
+            hint = "Give the results' folder as a plain path, with no variable in it."
+            raise UsageError(f"in the job, the results would go to {place} on the head", hint)
         require_cluster_here(launch, workload)
     try:
         with interruptible(), showing(launch.progress) as observer:

@@ -170,10 +170,17 @@ def test_two_detached_jobs_take_turns_on_their_hosts_and_are_fetched(laptop, tmp
 def test_a_script_gets_the_same_result_and_errors(bare, laptop, tmp_path):
     (tmp_path / "sizes.py").write_text("BATCHES = 7\n")
     (tmp_path / "own.py").write_text(
-        f"import sizes\nKEY = {PLANTED!r}\ndef batches(*_):\n    return range(sizes.BATCHES)\n"
+        f"import sizes\nKEY = {PLANTED!r}\n"
+        "def batches(*_):\n    print(KEY, flush=True)\n    return range(sizes.BATCHES)\n"
     )
     options = {"address": bare.url, "num_accelerators": 2, "progress": (heard := Notes())}
-    result = raydlio.run(loader="own.py:batches", step_time=0.01, results_dir=tmp_path, **options)
+    result = raydlio.run(
+        loader="own.py:batches",
+        step_time=0.01,
+        results_dir=tmp_path,
+        env={"KEY": PLANTED},
+        **options,
+    )
     assert result.train.steps_by_rank == (7, 7) and len(result.steps) == 14
     assert result == raydlio.load_result(result.results_path)
     assert any(note.startswith("Ray job raydlio-run-") for note in heard.notes)
@@ -197,6 +204,20 @@ def test_a_plain_job_ships_raydlio_to_the_workers_and_is_fetched(bare, laptop, t
     assert len(raydlio.load_result(tmp_path / "got").steps) == 24
     assert "Ray keeps this job's command and runtime_env, with the value of A_TOKEN" in done.stderr
     assert "Traceback" not in done.stderr
+
+
+def test_a_folder_that_is_named_after_the_time_comes_back_too(laptop, tmp_path):
+    keys = ("dataset.data_folder=null://", "train.epochs=1", "train.computation_time=0.01")
+    words = ["workload=unet3d_h100", *(f"++workload.{key}" for key in keys), "-np", 1]
+    job = finished(laptop("dlio", *words, "--detach", "--json")).json["job"]
+    done = finished(laptop("fetch", job, "-rd", "got", "--json"))
+    assert done.json["results_path"] == str(tmp_path / "got")
+    assert (tmp_path / "got/summary.json").exists() and not (tmp_path / "hydra_log").exists()
+
+
+def test_a_dashboards_address_without_its_scheme_is_explained(bare, laptop):
+    done = laptop("doctor", url=bare.url.removeprefix("http://")).finish()
+    assert f"use --address {bare.url}" in done.stdout + done.stderr
 
 
 def test_a_search_grows_the_cluster_to_its_ceiling_and_answers(bare, laptop):
@@ -247,4 +268,9 @@ def test_no_secret_is_in_rays_records_logs_or_packages(bare, s3_server):  # noqa
         p for p, content in contents.items() if any(s.encode() in content for s in secrets)
     ] == []
     assert {"order", "order.sealed", "stdout"} <= {Path(place).name for place in contents}
+    assert "FAILED" not in [
+        job["status"]
+        for job in bare.get("/api/jobs/")
+        if job["submission_id"] and job["submission_id"].endswith("-key")
+    ]
     assert b"in-the-record" in contents["jobs/"]  # So the search does find what is there.

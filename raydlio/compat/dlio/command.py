@@ -7,7 +7,6 @@ import re
 from argparse import SUPPRESS, Namespace
 from collections.abc import Sequence
 from dataclasses import replace
-from datetime import datetime
 from importlib.resources import files
 from typing import Any, get_args
 
@@ -16,7 +15,7 @@ from raydlio.compat.dlio.folder import FolderLayout
 from raydlio.compat.execution import execute, preview
 from raydlio.compat.request import ToolRequest
 from raydlio.config.flags import given_flags
-from raydlio.config.origin import input_file, variable
+from raydlio.config.origin import began, input_file, variable
 from raydlio.config.overrides import parse_params
 from raydlio.config.parser import Parser
 from raydlio.config.parsing.layers import apply
@@ -110,7 +109,7 @@ def _add_mpirun_spellings(parser: Parser) -> None:
 
 
 def _interpolated(text: str, workload: Workload) -> str:
-    now = datetime.now()
+    now = began()
 
     def value(match: re.Match[str]) -> str:
         kind, _, rest = match[1].partition(":")

@@ -229,15 +229,31 @@ def _answering(address: str, timeout_s: float) -> str:
         hosts = [LOOPBACK, *_listening_addresses(int(port))]
     for candidate in hosts:
         try:
-            socket.create_connection((candidate.strip("[]"), int(port)), min(timeout_s, 10)).close()
+            place = candidate.strip("[]"), int(port)
+            with socket.create_connection(place, min(timeout_s, 10)) as server:
+                is_web_server = _speaks_http(server)
         except OSError as error:
             cause = error.strerror or str(error)
         else:
+            if is_web_server:
+                raise UsageError(
+                    f"{address} is a web server, and no Ray head",
+                    f"If it is Ray's dashboard, use --address http://{host}:{port}.",
+                )
             return address.replace(host, candidate, 1)
     raise ClusterError(
         f"no Ray cluster answers at {address}: {cause}",
         "Check --address and RAY_ADDRESS, or leave both out to run on this machine.",
     )
+
+
+def _speaks_http(server: socket.socket) -> bool:
+    """Ray's own ports answer in HTTP/2, or hang up."""
+    with contextlib.suppress(OSError):
+        server.settimeout(2)
+        server.sendall(monitor.GREETING)
+        return server.recv(7).startswith((b"HTTP/1", b"<"))
+    return False
 
 
 def _listening_addresses(port: int) -> list[str]:

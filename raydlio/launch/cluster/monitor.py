@@ -30,7 +30,7 @@ CALL_TIMEOUT_S = 120.0
 _PATIENT_WAITS = 12
 _TEARDOWN_S = 5.0
 # Any gRPC server answers these opening bytes of HTTP/2, or hangs up on them if it wants TLS.
-_GREETING = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n" + bytes.fromhex("000000040000000000")
+GREETING = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n" + bytes.fromhex("000000040000000000")
 HINT = (
     "Look for an out-of-memory kill in that host's kernel log (`dmesg`), and for whatever else "
     "ends or stops processes there."
@@ -53,7 +53,7 @@ class Service:
             self.silent_since = time.monotonic()
         try:
             with socket.create_connection((self.host, self.port), _ROUND_S) as connection:
-                connection.sendall(_GREETING)
+                connection.sendall(GREETING)
                 connection.recv(1)
         except ConnectionRefusedError:
             self.silent_rounds += _ROUNDS // 2

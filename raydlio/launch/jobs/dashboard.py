@@ -52,7 +52,7 @@ class JobRecord:
 
 class Dashboard:
     def __init__(self, address: str) -> None:
-        self._url = address.strip().rstrip("/")
+        self._url = address.strip().partition("/#")[0].rstrip("/")  # As a browser shows it.
         self.address = strip_userinfo(self._url)
         self._session = requests.Session()
         self._session.headers.update(_users_headers())
@@ -63,7 +63,9 @@ class Dashboard:
 
     def check(self) -> None:
         """Refuses whatever is not the dashboard of a Ray that raydlio can use."""
-        answer = self._request("GET", "/api/version", accept=(200, 400, 404, 405))
+        answer = self._request("GET", "/api/version", accept=(200, 400, 403, 404, 405))
+        if answer.status_code == 403 and self._token_source:
+            raise self._failure(answer)
         try:
             version = str(answer.json()["ray_version"])
         except (ValueError, LookupError, TypeError):
@@ -109,9 +111,6 @@ class Dashboard:
     def stop(self, job: str) -> bool:
         """False if there is no such job."""
         return self._request("POST", f"{_path_of(job)}/stop", accept=(200, 404)).ok
-
-    def delete(self, job: str) -> None:
-        self._request("DELETE", _path_of(job))
 
     def log(self, job: str) -> str:
         return str(self._request("GET", f"{_path_of(job)}/logs").json()["logs"])

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import json
 import os
+import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
@@ -48,8 +49,11 @@ class Places:
 def require_writable(path: str) -> None:
     """Before the job, so that a slip costs no run."""
     nearest = next(each for each in (Path(path), *Path(path).parents) if os.path.lexists(each))
-    if not os.access(nearest, os.W_OK) or not (nearest.is_dir() or str(nearest) == path):
-        raise UsageError(f"cannot write results in {path}", "Name a folder that you can write.")
+    try:
+        tempfile.TemporaryFile(dir=nearest).close()
+    except OSError as error:
+        message = f"cannot write results in {path}: {error.strerror}"
+        raise UsageError(message, "Name a folder that you can write.") from None
 
 
 def download(follower: Follower, places: Places, observer: Observer) -> list[str]:

@@ -12,6 +12,7 @@ import stat
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from datetime import datetime
 from importlib import import_module
 from pathlib import Path
 from typing import IO, Any, NamedTuple
@@ -65,6 +66,8 @@ class Order:
     outputs: tuple[str, ...] = ()
     continued: dict[str, bytes] = field(default_factory=dict)
     stdin: bytes = b""
+    notes: tuple[str, ...]
+    began: datetime
     variables: dict[str, str] = field(default_factory=dict)
     """Those that the user asked to send."""
     defaults: dict[str, str] = field(default_factory=dict)
@@ -104,6 +107,8 @@ def make_order(
         outputs=tuple(dict.fromkeys(used.outputs)),
         continued={path: Path(path).read_bytes() for path in used.continued},
         stdin=_input_of(used.stdin, note),
+        notes=tuple(used.notes),
+        began=used.began,
         variables=variables,
         defaults=defaults,
         secrets=_written_out(launch.env),

@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 import pickle
 import secrets
 import shlex
 import time
 import zlib
-from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 import raydlio
-from raydlio.errors import ClusterError, UsageError
+from raydlio.errors import UsageError
 from raydlio.launch.jobs import bootstrap
 from raydlio.launch.jobs.dashboard import MOST_PACKAGE_BYTES, Dashboard
 from raydlio.launch.jobs.order import ORDER_FILE, SEALED_FILE, Order, too_large
@@ -32,7 +30,6 @@ _STOP_WAIT_S = 120  # For a stopped job to save and clean up. Ray would kill it 
 # imports this file, since Ray puts the working directory on its import path.
 _PYTHON = "RAYDLIO_JOB_PYTHON"
 _SITECUSTOMIZE = f"import os, sys\nos.environ['{_PYTHON}'] = sys.executable\n"
-_HANDOVER_S = 30.0
 
 
 class Submission:
@@ -79,17 +76,8 @@ class Submission:
             },
         )
 
-    def hand_over(self, dashboard: Dashboard, recipient: str, path: str) -> Callable[[], None]:
-        """Send the order's key, by a job of one line. Returns what removes that job's record."""
+    def hand_over(self, dashboard: Dashboard, recipient: str, path: str) -> None:
+        """Send the order's key, by a job of one line."""
         assert self.seal
-        errand = f"{self.job}-key-{secrets.token_hex(2)}"
-        dashboard.submit(errand, f"echo {self.seal.key_for(recipient)} > {shlex.quote(path)}")
-
-        def tidy() -> None:
-            deadline = time.monotonic() + _HANDOVER_S
-            with contextlib.suppress(ClusterError, UsageError):
-                while not dashboard.job(errand).has_ended and time.monotonic() < deadline:
-                    time.sleep(0.1)
-                dashboard.delete(errand)
-
-        return tidy
+        errand = f"echo {self.seal.key_for(recipient)} > {shlex.quote(path)}"
+        dashboard.submit(f"{self.job}-key", errand)

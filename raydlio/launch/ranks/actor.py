@@ -21,6 +21,7 @@ from raydlio.launch.ranks import executor, neighbours
 from raydlio.launch.ranks.failures import CONNECTING, stacks_of_process
 from raydlio.rank.activity import stacks
 from raydlio.rank.context import RankContext
+from raydlio.rank.masked_output import mask_output
 from raydlio.rank.process import barrier_address, spin_s, tune_process
 
 
@@ -67,6 +68,7 @@ def set_up_without_barrier(
     """The first task of a rank whose group needs no barrier."""
     restore_home()
     environment.apply()
+    mask_output(environment)
     context.spin_s = spin_s(context)
     tune_process(bind_to, context.local_rank)
     context.address = barrier_address(interface, ray.util.get_node_ip_address())

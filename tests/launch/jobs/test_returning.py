@@ -148,3 +148,11 @@ def test_the_token_comes_from_its_file_and_goes_only_where_it_is_asked_for(monke
 def test_a_dead_address_is_named_without_its_password():
     with pytest.raises(raydlio.ClusterError, match=r"at http://127\.0\.0\.1:9: Connection ref"):
         raydlio.fetch("any", address="http://me:hush@127.0.0.1:9")
+
+
+@pytest.mark.parametrize("detach", [False, True])
+def test_results_that_cannot_be_written_cost_no_job(detach, tmp_path):
+    (file := tmp_path / "file").touch()
+    for place in ("/proc/results", file):
+        with pytest.raises(raydlio.UsageError, match="cannot write results in"):
+            raydlio.demo(address="http://127.0.0.1:9", results_dir=place, detach=detach)
