@@ -169,6 +169,7 @@ def _environment(folder, token, index_port):
         "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9/",
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # Ray's switch for loopback only.
         "RAY_worker_niceness": "0",  # Or other tests would starve its workers.
+        "RUNTIME_ENV_RETRY_TIMES": "1",  # Each try copies the whole of its Python.
         "RAY_enable_autoscaler_v2": "1",
         "RAY_CLOUD_INSTANCE_ID": "head",
         "RAY_NODE_TYPE_NAME": "head",
