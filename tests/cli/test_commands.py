@@ -59,7 +59,7 @@ def test_keys_without_meaning_get_one_note(call, tmp_path):
         ("run -m unet3d -na 1 --data-dir ftp://d/e", "ftp://"),
         ("run -m unet3d -na 1 --data-dir d --stall-timeout 0", "above 0"),
         ("run -m unet3d -na 1 --data-dir d --results-dir /dev/null/r", "--results-dir"),
-        ("run -m unet3d -na 1 --data-dir d --address http://127.0.0.1:9", "ray job submit"),
+        ("run -m unet3d -na 1 --data-dir d --address head:8265", "http://HEAD:8265"),
         ("datagen -m unet3d --data-dir d -p dataset.format=npx", "np"),
         ("frobnicate", "raydlio --help"),
     ],

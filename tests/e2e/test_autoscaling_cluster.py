@@ -126,6 +126,7 @@ def test_two_drivers_at_once_get_hosts_of_their_own(run):
     assert not names[0] & names[1] or first["ended_at"] <= second["timed_from"]
 
 
+@pytest.mark.slow
 def test_a_search_keeps_its_hosts_up_to_the_ceiling_and_answers(run):
     workload = LONG.override({"metric.au": 0.01, "train.total_training_steps": 5})
     words = ("--accelerators-per-host=1", "--trial-seconds=0.1", "--node-selector=pool=clients")
@@ -161,6 +162,7 @@ def test_a_preempted_node_fails_the_run_by_name_and_a_retry_repeats_all_of_it(gr
     assert earlier["error"]["message"].splitlines()[0] in retried
 
 
+@pytest.mark.slow
 def test_a_submitted_job_saves_to_a_bucket_and_logs_its_summary(
     growing,
     ray_job,

@@ -1,5 +1,6 @@
 """From a laptop to a stock cluster that has only Ray. The tests build on each other, in order."""
 
+import contextlib
 import json
 import os
 import re
@@ -15,6 +16,7 @@ from pathlib import Path
 import pytest
 
 import raydlio
+from raydlio.launch.jobs.dashboard import Dashboard
 from tests.support.bare_cluster import MAX_WORKERS, TOOLS, bare_cluster
 from tests.support.command import eventually
 from tests.support.mpi import compiled_ring, is_right, ring_lines
@@ -66,6 +68,7 @@ def test_the_head_gets_what_it_lacks_from_its_index_at_the_laptops_versions(bare
     assert not any(path.startswith("/ray-") for path in bare.index.served)
 
 
+@pytest.mark.slow
 def test_a_node_without_an_index_says_so_and_the_advice_works(bare, laptop, tmp_path):
     if not (bare.folder / "w1").is_dir():
         pytest.skip("only root can give a node a disk of its own")
@@ -86,7 +89,7 @@ def test_a_run_on_s3_uses_the_clusters_key_and_leaves_its_result_here(
     s3_server,  # noqa: F811
     tmp_path,
 ):
-    served = len(bare.index.served)
+    bare.index.is_down = False
     words = ["--config", tmp_path / "short.yaml", "-p", "workflow.generate_data=true", "-na", 4]
     place = f"s3://{s3_server.new_bucket()}/data"
     done = finished(laptop("run", *words, "-dd", place, "-rd", "my results", "--json"))
@@ -98,7 +101,7 @@ def test_a_run_on_s3_uses_the_clusters_key_and_leaves_its_result_here(
     assert result.versions["ray"] != version("ray")
     assert result.versions["s3dlio"] == version("s3dlio")
     assert "epoch 2/2" in done.stderr and "uses the cluster's credentials" in done.stderr
-    assert "installing" not in done.stderr and len(bare.index.served) == served
+    assert "installing on the head" not in done.stderr
     assert bare.get(f"/api/jobs/{job_of(done.stderr)}")["status"] == "SUCCEEDED"
 
 
@@ -114,6 +117,7 @@ def test_mpirun_gets_its_program_and_a_sealed_secret(laptop, tmp_path):
     assert PLANTED in (tmp_path / "out/1/rank.1/stdout").read_text()
 
 
+@pytest.mark.slow
 def test_the_laptops_key_goes_sealed_when_it_is_asked_for(laptop, s3_server, tmp_path):  # noqa: F811
     """It may only read, so the refusal shows whose key was used."""
     (tmp_path / "keys").write_text("".join(f"{k}={v}\n" for k, v in s3_server.reader_env.items()))
@@ -125,16 +129,19 @@ def test_the_laptops_key_goes_sealed_when_it_is_asked_for(laptop, s3_server, tmp
 
 
 def test_ctrl_c_stops_the_job_and_keeps_its_partial_result(bare, laptop, tmp_path):
+    served = len(bare.index.served)
     running = laptop("run", "--config", "long.yaml", "-na", 2, "-dd", "null://", "--json")
     running.wait_for("epoch 2/", 400)
     running.process.send_signal(signal.SIGINT)
     done = running.finish()
     assert (done.status, done.json["status"]) == (130, "interrupted"), done.stderr
+    assert "installing" not in done.stderr and len(bare.index.served) == served  # It was, once.
     assert f"the records are in {tmp_path}/results/" in done.stderr
     assert len(raydlio.load_result(done.json["results_path"]).steps) >= 60
     assert bare.get(f"/api/jobs/{job_of(done.stderr)}")["status"] == "STOPPED"
 
 
+@pytest.mark.slow
 def test_a_job_outlives_its_connection_and_fetch_stops_it(bare, laptop, start):
     words = ["--config", "long.yaml", "-na", 2, "-dd", "null://", "--stall-timeout", 8]
     with Tunnel(bare.url) as tunnel:
@@ -206,6 +213,7 @@ def test_a_plain_job_ships_raydlio_to_the_workers_and_is_fetched(bare, laptop, t
     assert "Traceback" not in done.stderr
 
 
+@pytest.mark.slow
 def test_a_folder_that_is_named_after_the_time_comes_back_too(laptop, tmp_path):
     keys = ("dataset.data_folder=null://", "train.epochs=1", "train.computation_time=0.01")
     words = ["workload=unet3d_h100", *(f"++workload.{key}" for key in keys), "-np", 1]
@@ -251,6 +259,16 @@ def test_a_suite_takes_its_files_along_and_resumes(laptop, s3_server, tmp_path):
     done = finished(laptop("suite", *words, "--resume"))
     assert done.json["results_path"] == first["results_path"] and "] a" not in done.stderr
     assert raydlio.load_result(first["results_path"]).status == "completed"
+
+
+@pytest.mark.slow
+def test_a_jobs_own_runtime_env_is_named_while_it_installs(bare, laptop):
+    command = f"PYTHONPATH={bare.supplied_path()} {bare.python} -m raydlio doctor --hosts w1"
+    with contextlib.closing(Dashboard(bare.url)) as dashboard:
+        dashboard.submit("own-env", command, runtime_env={"pip": {"packages": ["mdurl"]}})
+    done = finished(laptop("fetch", "own-env"))
+    assert "installing the job's runtime_env (pip: mdurl)" in done.stderr
+    assert "All checks passed" in done.stderr
 
 
 def test_no_secret_is_in_rays_records_logs_or_packages(bare, s3_server):  # noqa: F811

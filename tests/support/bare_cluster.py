@@ -9,6 +9,7 @@ import functools
 import http.server
 import json
 import os
+import re
 import secrets
 import shutil
 import subprocess
@@ -20,6 +21,7 @@ from pathlib import Path
 import psutil
 import requests
 
+from raydlio.launch.cluster.node_spec import SETTINGS
 from tests.support.command import eventually
 from tests.support.stock_ray import free_port
 from tests.support.tools import missing
@@ -32,6 +34,11 @@ from ray.scripts import scripts
 scripts.check_ray_client_dependencies_installed = lambda: False
 scripts.main()
 """
+
+# Ray's idle chores would take a good part of a core from the other tests.
+_CHORE = re.compile(
+    r"INTERVAL|check_gc|timer_freq|monitor_(probe_)?interval|debug_dump|event_stats"
+)
 
 
 class Index(http.server.ThreadingHTTPServer):
@@ -152,7 +159,8 @@ def bare_cluster(head_env, *, workers=2, venv=TOOLS / "venv"):
 
 def _environment(folder, token, index_port):
     """Its Python is not on the PATH, as when `ray` is started by its full name."""
-    return {
+    chores = {name: value for name, value in SETTINGS.items() if _CHORE.search(name)}
+    return chores | {
         "PATH": "/usr/bin:/bin",
         "HOME": str(folder),
         "TMPDIR": str(folder),

@@ -191,3 +191,16 @@ def test_the_archive_has_this_raydlio_and_its_entry_points():
     points = archive.read(f"raydlio-{raydlio.__version__}.dist-info/entry_points.txt")
     assert b"[raydlio.kinds]" in points
     assert bundle.code_archive() == bundle.code_archive()
+
+
+def test_a_folder_that_is_named_after_the_time_is_the_same_in_the_job(order_of, monkeypatch):
+    words = ["-np", "1", "workload=unet3d_h100", "++hydra.run.dir=out/${now:%H%M%S.%f}"]
+    order = order_of("dlio", *words)
+    assert order.outputs[0].endswith(order.began.strftime("/out/%H%M%S.%f"))
+    monkeypatch.setattr(
+        origin, "mirror", origin.Mirror("/job", "/", {"/a": "/out"}, began=order.began)
+    )
+    assert origin.began() == order.began
+    assert origin.comes_back(origin.output_path("/a/b")) and not origin.comes_back(
+        origin.output_path("/b")
+    )
