@@ -198,14 +198,12 @@ def test_a_job_whose_entrypoint_holds_a_nodes_only_cpu_runs_there_unwarned(ray_j
 
 
 @pytest.mark.slow
-def test_a_refused_run_fails_its_job_and_results_in_rays_cache_get_a_warning(
-    growing, ray_job, tmp_path
-):
+def test_a_refused_run_fails_its_job(growing, ray_job, tmp_path):
     (tmp_path / "w.yaml").write_text(yaml.safe_dump(SHORT.to_dict()))
     words = ["raydlio", "run", "--config=w.yaml", "-na=1", "-dd=null://", "--hosts=nowhere=1"]
     done = ray_job("submit", "--submission-id=refused", "--working-dir=.", "--", *words)
     assert done.returncode == 1
-    assert re.search(r"warning: The results go to .* will be deleted with it", done.stdout)
+    assert "error: no Ray node has the name, address or label nowhere=1" in done.stdout
     record = ask(growing, "refused")
     assert (record["status"], record["driver_exit_code"]) == ("FAILED", 2)
 

@@ -35,5 +35,6 @@ def run_checkpoints(folder, changes=None, *, writes=None, reads=None, group=None
 
 
 def codes(result):
-    """But for the one warning that depends on how busy this machine is."""
-    return sorted(warning.code for warning in result.warnings if warning.code != "client_bound")
+    """But for the warnings that depend on how busy this machine is."""
+    found = (warning.code for warning in result.warnings)
+    return sorted(code for code in found if code not in ("client_bound", "client_busy"))
