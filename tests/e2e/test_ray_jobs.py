@@ -261,6 +261,7 @@ def test_a_suite_takes_its_files_along_and_resumes(laptop, s3_server, tmp_path):
     assert raydlio.load_result(first["results_path"]).status == "completed"
 
 
+@pytest.mark.slow
 def test_a_jobs_own_runtime_env_is_named_while_it_installs(bare, laptop):
     command = f"PYTHONPATH={bare.supplied_path()} {bare.python} -m raydlio doctor --hosts w1"
     with contextlib.closing(Dashboard(bare.url)) as dashboard:
