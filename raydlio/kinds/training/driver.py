@@ -25,6 +25,7 @@ from raydlio.errors import ConfigError
 from raydlio.kinds.training import rank as tasks
 from raydlio.kinds.training.busy import judged, time_spent
 from raydlio.kinds.training.checkpoints import TrainingCheckpoints
+from raydlio.kinds.training.dealing import deal
 from raydlio.kinds.training.diagnosis import warnings
 from raydlio.kinds.training.diagnosis.causes import TrainingCase
 from raydlio.kinds.training.diagnosis.checks import PostRunChecks
@@ -35,7 +36,6 @@ from raydlio.kinds.training.plan import (
     Plan,
     plan_training,
     require_metric_window,
-    shuffle_seed,
     step_block,
 )
 from raydlio.kinds.training.read_plan import replan, unmodelled_loader
@@ -292,7 +292,7 @@ class Training(Job[Result]):
         return plan
 
     def _deal(self, files: Files, samples_per_rank: int, epoch: int) -> Callable[[int], Shard]:
-        return files.deal(samples_per_rank, shuffle_seed(self.workload, epoch))
+        return deal(self.workload, files, samples_per_rank, epoch)
 
     def _prepare_epoch(self, group: RankGroup, phase: Phase, number: int) -> None:
         workload, steps = self.workload, self._steps(phase)

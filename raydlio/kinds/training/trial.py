@@ -11,8 +11,9 @@ from raydlio.config.locations import Location
 from raydlio.config.value_types import LARGEST
 from raydlio.config.workload import Workload
 from raydlio.dataset.shards import Files, Shard
+from raydlio.kinds.training.dealing import deal
 from raydlio.kinds.training.driver import Training
-from raydlio.kinds.training.plan import Plan, shuffle_seed
+from raydlio.kinds.training.plan import Plan
 
 _MIN_STEPS = 12
 _LEAST_MEASURED_STEPS = 4
@@ -85,5 +86,5 @@ class TrialRun(Training):
         if (first + self.ranks) * samples_per_rank > files.samples:
             first = 0
         self._cursor.position = (first + self.ranks) * samples_per_rank
-        shard = files.deal(samples_per_rank, shuffle_seed(self.workload, 1))
+        shard = deal(self.workload, files, samples_per_rank, 1)
         return lambda rank: shard(first + rank)

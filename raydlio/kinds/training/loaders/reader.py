@@ -32,10 +32,16 @@ Item = TypeVar("Item")
 
 
 class PieceReader:
-    def __init__(self, context: RankContext, workload: Workload, storage: Storage) -> None:
+    def __init__(
+        self,
+        context: RankContext,
+        workload: Workload,
+        storage: Storage,
+        file_format: Format | None = None,
+    ) -> None:
         self.storage = storage
         self.reads_files = reads_files(workload, storage.root)
-        self._format = open_format(workload)
+        self._format = file_format or open_format(workload)
         self._sample_bytes = workload.dataset.sample_bytes
         self._group_rows = workload.dataset.parquet.row_group_size
         self._evicts = workload.reader.evict and storage.evicts
