@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from raydlio.config.workload import Workload
-from raydlio.dataset.keys import PackedKeys, spaced
-from raydlio.dataset.listing import ARRAY_FORMATS, SAMPLE_FILES, measure_files, stated_samples
+from raydlio.dataset import measuring
+from raydlio.dataset.keys import SAMPLE_FILES, PackedKeys, spaced
+from raydlio.dataset.listing import ARRAY_FORMATS, Found, stated_samples
+from raydlio.dataset.measuring import SampledFile
 from raydlio.dataset.shards import ListedFiles
 from raydlio.errors import DatasetError
+from raydlio.formats.common.streams import has_generated_name
 from raydlio.formats.registry import open_format
 from raydlio.metrics.progress import Progress
 from raydlio.units import counted
@@ -21,17 +26,23 @@ if TYPE_CHECKING:
 
     from raydlio.launch.ranks.group import RankGroup
 
-_ONE_SAMPLE_FORMATS = ("jpeg", "png")
 _CONFIRMING_FILES = 8
-_SIZE_RATIO = 1.25  # Shards whose sizes are within this factor of each other get the same count.
+_AGREEMENT = 0.1  # An estimate this close to the workload's count confirms it.
+_STANDARD_ERRORS = 2  # An estimate is lowered by so many, so that the data holds the steps.
+_LEAST_KEPT = 0.5
 
 
-def count_files(group: RankGroup, workload: Workload, location: str, keys: pa.Array) -> ListedFiles:
+def count_files(
+    group: RankGroup, workload: Workload, location: str, found: Found, opens_all: bool
+) -> ListedFiles:
     """Files with no samples are left out."""
     import pyarrow as pa
 
-    dataset = workload.dataset
-    counts, opened = _Counter(group, workload, location, keys).counts()
+    dataset, keys = workload.dataset, found.files
+    assert isinstance(keys, pa.Array)
+    counts, exact = found.counts, True
+    if counts is None:
+        counts, exact = _Counter(group, workload, location, keys).counts(opens_all)
     table, miscounted = pa.table({"key": keys, "samples": counts}), None
     if len(empty := np.flatnonzero(counts == 0)):
         example = keys[empty[0]].as_py()
@@ -42,11 +53,11 @@ def count_files(group: RankGroup, workload: Workload, location: str, keys: pa.Ar
         )
         table = table.filter(counts > 0)
     if stated_samples(workload) and dataset.format in ARRAY_FORMATS:
-        for index in np.flatnonzero((counts != dataset.num_samples_per_file) & (counts > 0))[:1]:
+        differing = np.flatnonzero((counts != dataset.num_samples_per_file) & (counts > 0))
+        for index in (i for i in differing if exact or i in spaced(len(keys), SAMPLE_FILES)):
             miscounted = keys[index].as_py(), int(counts[index])
-    # A real job reads every parquet footer before its first step too.
-    warms = opened > SAMPLE_FILES and dataset.format != "parquet"
-    return ListedFiles(table, opened if warms else 0, miscounted)
+            break
+    return ListedFiles(table, exact, found.left_out, miscounted)
 
 
 class _Counter:
@@ -54,43 +65,76 @@ class _Counter:
         self._group, self._workload, self._location, self._keys = group, workload, location, keys
         self._files = len(keys)
 
-    def counts(self) -> tuple[NDArray[np.int64], int]:
-        """With the number of files that were looked up for them."""
+    def counts(self, opens_all: bool) -> tuple[NDArray[np.int64], bool]:
+        """And whether the ranks can hold the files to them."""
         dataset, files = self._workload.dataset, self._files
-        if dataset.format in _ONE_SAMPLE_FORMATS:
-            return np.ones(files, np.int64), 0
-        if open_format(self._workload).streamed and files > SAMPLE_FILES:
-            return self._estimated()
-        each = dataset.num_samples_per_file
-        is_implied = each == 1 and dataset.format in ARRAY_FORMATS and not dataset.samples_vary
-        is_alike = stated_samples(self._workload) or is_implied
-        if is_alike and dataset.format != "parquet" and files > _CONFIRMING_FILES:
-            *others, last = self._measure(spaced(files, _CONFIRMING_FILES))[:, 0].tolist()
-            if set(others) == {each}:  # The last shard is often short.
-                return np.append(np.full(files - 1, each, np.int64), last), _CONFIRMING_FILES
-        return self._measure(range(files))[:, 0].copy(), files
+        if open_format(self._workload).one_sample:
+            return np.ones(files, np.int64), True
+        if dataset.format == "parquet":  # A real job reads every footer before its first step too.
+            return self._counted(), True
+        if self._states_counts(opens_all) and files > _CONFIRMING_FILES:
+            *others, last = self._sample(_CONFIRMING_FILES)
+            if {file.samples for file in others} == {each := dataset.num_samples_per_file}:
+                # The last shard is often short.
+                return np.append(np.full(files - 1, each, np.int64), last.samples), True
+        if opens_all:
+            return self._counted(), True
+        sample = self._sample(SAMPLE_FILES)
+        if len(sample) == files and all(file.exact for file in sample):
+            return np.array([file.samples for file in sample], np.int64), True
+        return self._estimated(sample), False
 
-    def _estimated(self) -> tuple[NDArray[np.int64], int]:
-        """A stream's reader spreads whatever count it is given over the file's bytes."""
-        sample = self._measure(spaced(self._files, SAMPLE_FILES))
-        samples, sizes = sample[:-1].T
-        if samples.min() and (not np.ptp(samples) or sizes.max() <= _SIZE_RATIO * sizes.min()):
-            alike = np.full(self._files - 1, round(samples.mean()), np.int64)
-            return np.append(alike, sample[-1, 0]), SAMPLE_FILES
-        sizes = self._measure(range(self._files), counting=False)[:, 1]
-        per_byte = sample[:, 0].sum() / max(1, sample[:, 1].sum())
-        counts = np.where(sizes, np.maximum(1, np.rint(sizes * per_byte)), 0).astype(np.int64)
-        counts[spaced(self._files, SAMPLE_FILES)] = sample[:, 0]
-        return counts, self._files
+    def _states_counts(self, opens_all: bool) -> bool:
+        """Whether the workload's count is the user's word, and not what `inspect` saw of a few."""
+        workload, dataset = self._workload, self._workload.dataset
+        if dataset.samples_vary:
+            return False
+        is_one_table = dataset.format == "csv" and dataset.num_samples_per_file == 1
+        if dataset.format in ARRAY_FORMATS or is_one_table:
+            return True
+        is_held = has_generated_name(self._keys[0].as_py()) or opens_all
+        return bool(stated_samples(workload)) and is_held and not dataset.read_only
 
-    def _measure(self, indices: list[int] | range, counting: bool = True) -> NDArray[np.int64]:
-        shares = np.array_split(np.fromiter(indices, np.int64), self._group.ranks)
+    def _estimated(self, sample: Sequence[SampledFile]) -> NDArray[np.int64]:
+        """The files outside the sample are taken to be like those in it, the last one aside."""
+        places, stated = spaced(self._files, SAMPLE_FILES), stated_samples(self._workload) or 0
+        agree = [not f.exact and abs(f.samples - stated) <= _AGREEMENT * stated for f in sample]
+        seen = np.array([stated if ok else f.samples for f, ok in zip(sample, agree, strict=True)])
+        error = math.hypot(*(f.error for f, ok in zip(sample, agree, strict=True) if not ok))
+        counts, variance = np.zeros(self._files), (error / max(1, seen.sum())) ** 2
+        if unseen := self._files - len(sample):
+            listed = self._sizes() if np.ptp(seen[:-1]) else None
+            sizes = np.ones(self._files, np.int64) if listed is None else listed
+            usual, usual_sizes = seen[:-1], sizes[places[:-1]]
+            density = usual.sum() / max(1, usual_sizes.sum())
+            spread = np.std(usual - density * usual_sizes, ddof=1) / max(1, usual.mean())
+            variance += spread**2 * (1 / len(usual) + 1 / unseen)
+            counts = density * sizes
+        counts[places] = seen
+        kept = np.full(self._files, max(_LEAST_KEPT, 1 - _STANDARD_ERRORS * math.sqrt(variance)))
+        kept[[place for place, file in zip(places, sample, strict=True) if file.exact]] = 1
+        rounded = np.diff(np.floor(np.cumsum(counts * kept) + 1e-3), prepend=0)
+        return np.asarray(np.maximum(rounded, counts > 0), np.int64)
+
+    def _sample(self, most: int) -> Sequence[SampledFile]:
+        keys = self._keys.take(spaced(self._files, most)).to_pylist()
+        task = (measuring.sample_files, self._workload, self._location, keys)
+        sample, errors = self._group.first(*task, stage="counting samples")
+        for error in errors:
+            raise error
+        return sample
+
+    def _sizes(self) -> NDArray[np.int64] | None:
+        keys = PackedKeys.of(self._keys, np.arange(self._files))
+        return self._group.first(measuring.listed_sizes, self._location, keys, stage="listing")
+
+    def _counted(self) -> NDArray[np.int64]:
+        shares = np.array_split(np.arange(self._files), self._group.ranks)
         rows = self._group.all(
-            measure_files,
+            measuring.count_samples,
             self._workload,
             self._location,
-            counting,
             per_rank_args=lambda rank: [PackedKeys.of(self._keys, shares[rank])],
-            stage=Progress("counting samples", total=len(indices), unit="files"),
+            stage=Progress("counting samples", total=self._files, unit="files"),
         )
         return np.concatenate(rows)

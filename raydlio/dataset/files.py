@@ -10,9 +10,12 @@ from raydlio.config.locations import is_object_location, reads_files
 from raydlio.config.workload import Workload
 from raydlio.dataset import listing as discovery
 from raydlio.dataset.counting import count_files
+from raydlio.dataset.keys import SAMPLE_FILES
 from raydlio.dataset.manifest import KEY
 from raydlio.dataset.names import SPLIT_FOLDER, Names, Split
+from raydlio.dataset.own.choice import LEAST_SHARE
 from raydlio.dataset.own.read_only import no_advice_to_write
+from raydlio.dataset.own.report import skipped_text
 from raydlio.dataset.recipe import DatasetRecipe
 from raydlio.dataset.shards import Files, PatternFiles
 from raydlio.errors import ConfigError, DatasetError
@@ -76,7 +79,10 @@ def share_dataset(
     return [] if is_own else records
 
 
-def find_files(group: RankGroup, workload: Workload, location: str, split: Split) -> Files:
+def find_files(
+    group: RankGroup, workload: Workload, location: str, split: Split, opens_all: bool = False
+) -> Files:
+    """`opens_all` says that the real loader opens every file before its first step."""
     if not reads_files(workload, location):
         names = Names.of(workload, split)
         return PatternFiles(names, names.count, workload.dataset.num_samples_per_file)
@@ -87,13 +93,19 @@ def find_files(group: RankGroup, workload: Workload, location: str, split: Split
     if isinstance(found, PatternFiles):
         return found
     with no_advice_to_write():
-        return count_files(group, workload, location, found)
+        return count_files(group, workload, location, listing, opens_all)
 
 
 def note_unused(group: RankGroup, listing: discovery.Found, split: Split) -> None:
     if listing.present > listing.used:
         group.observer.note(
             f"note: using {listing.used:,} of the {listing.present:,} {split} files"
+        )
+    if listing.left_out_share > 1 - LEAST_SHARE:
+        largest = max(listing.left_out, key=lambda each: each.bytes or 0)
+        group.observer.note(
+            f"note: this workload leaves out {listing.left_out_share:.0%} of the bytes that could "
+            f"be training data ({skipped_text(largest)})"
         )
 
 
@@ -109,7 +121,8 @@ def check_hosts_see(
         return
     stage = Progress("checking the dataset")
     ends = [files.key(index) for files in splits for index in (0, files.files - 1)]
-    group.all(discovery.look_at, location, options, ends, ranks=group.leaders, stage=stage)
+    look = (discovery.look_at, location, options, not isinstance(splits[0], PatternFiles))
+    group.all(*look, ends, ranks=group.leaders, stage=stage)
     if apart := hosts_apart(group, location, ends):
         raise DatasetError(
             f"{group.hosts[0].name} and {apart[0]} see different datasets at {location}",
@@ -117,13 +130,13 @@ def check_hosts_see(
         )
     if (every := workload.dataset.listing_validation_interval) > 0:
         count = sum(files.files for files in splits)
-        if count <= discovery.SAMPLE_FILES and not is_object_location(location):
+        if count <= SAMPLE_FILES and not is_object_location(location):
             every = 1
         elif not workload.dataset.skip_listing:  # With it, the real job makes these checks too.
-            every = max(every, count // discovery.SAMPLE_FILES)
+            every = max(every, count // SAMPLE_FILES)
 
         def sample(rank: int) -> list[list[str]]:
             mine = slice((rank + 1) * every, None, group.ranks * every)
             return [[files.key(i) for files in splits for i in range(files.files)[mine]]]
 
-        group.all(discovery.look_at, location, options, per_rank_args=sample, stage=stage)
+        group.all(*look, per_rank_args=sample, stage=stage)

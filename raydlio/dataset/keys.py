@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import chain, islice
 from typing import TYPE_CHECKING, Any
@@ -12,24 +12,19 @@ if TYPE_CHECKING:
     import pyarrow as pa
     from numpy.typing import NDArray
 
+SAMPLE_FILES = 32  # The most that a check opens ahead of the timing.
+
 _CHUNK_KEYS = 1 << 16
 _BLOCK_KEYS = 256  # A rank unpacks a block between two reads, so that must be quick.
 
 
 class KeyCollector:
     def __init__(self) -> None:
-        self.example = ""
         self._chunks: list[pa.Array] = []
         self._open: list[str] = []
-        self._count = 0
-
-    def __len__(self) -> int:
-        return self._count
 
     def add(self, key: str) -> None:
-        self.example = self.example or key
         self._open.append(key)
-        self._count += 1
         if len(self._open) == _CHUNK_KEYS:
             self.chunks()
 
@@ -41,10 +36,9 @@ class KeyCollector:
         return self._chunks
 
 
-def sorted_keys(collectors: Iterable[KeyCollector]) -> pa.Array:
+def sorted_keys(chunks: list[pa.Array]) -> pa.Array:
     import pyarrow as pa
 
-    chunks = [chunk for each in collectors for chunk in each.chunks()]
     return pa.chunked_array(chunks, pa.large_string()).combine_chunks().sort()
 
 

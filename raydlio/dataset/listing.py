@@ -5,8 +5,9 @@ from __future__ import annotations
 import re
 from array import array
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from importlib.metadata import entry_points
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -15,29 +16,28 @@ from raydlio.config.locations import is_object_location
 from raydlio.config.workload import Workload
 from raydlio.dataset.manifest import COUNTS, KEY, Manifest, load_manifest
 from raydlio.dataset.names import Names, Split
-from raydlio.dataset.own.catalog import Catalog, endings_of, listed
-from raydlio.dataset.own.naming import VALIDATION
+from raydlio.dataset.own.catalog import EXAMPLES, Catalog, Skipped, endings_of
+from raydlio.dataset.own.choice import FILES, Choice, choose
+from raydlio.dataset.own.indexes import apply_indexes
+from raydlio.dataset.own.json_files import find_json_lines
+from raydlio.dataset.own.naming import BARE_SHARD, VALIDATION
 from raydlio.dataset.shards import PatternFiles
 from raydlio.errors import DatasetError, NotFoundError
-from raydlio.formats.common.streams import is_generated
-from raydlio.formats.registry import open_format
+from raydlio.formats import registry
 from raydlio.rank.context import RankContext
 from raydlio.rank.pool import for_each
-from raydlio.storage.base import RESTORE, Lane, Source, Storage, StorageOptions
+from raydlio.storage.base import RESTORE, Lane, Storage, StorageOptions
 from raydlio.units import MIB, counted
 
 if TYPE_CHECKING:
     import pyarrow as pa
     from numpy.typing import NDArray
 
-SAMPLE_FILES = 32  # The most that a check opens ahead of the timing.
 ARRAY_FORMATS = ("npy", "npz", "hdf5", "safetensors")  # By default, a file is one sample.
 
-_HEADERLESS_FORMATS = ("jsonl", "csv", "tfrecord")
 _COUNT_IN_NAME = re.compile(r"_of_(\d{1,18})\.[^/]+$")
 _FOREIGN_FILES = 1000  # After so many other names, none of DLIO's is expected.
-_ESTIMATE_ERROR = 0.1
-_LOOKUP_THREADS = 8
+_LOOKUP_THREADS = 16
 _SILENT_STALL_TIMEOUTS = 10  # In stall timeouts, for work that shows no progress.
 
 
@@ -47,6 +47,11 @@ class Found:
     """A pattern where the names follow one, or else the sorted keys."""
     present: int
     """How many files there are, of which the workload may want fewer."""
+    counts: NDArray[np.int64] | None = None
+    """The samples in each of the files, if an index gives them."""
+    left_out: tuple[Skipped, ...] = ()
+    left_out_share: float = 0.0
+    """Of the bytes that could have been training data, but for the workload's format or split."""
 
     @property
     def used(self) -> int:
@@ -128,87 +133,109 @@ def _generated(
     return None
 
 
-def _listed(context: RankContext, storage: Storage, workload: Workload, split: Split) -> Found:
-    dataset, names, wanted = (
-        workload.dataset,
-        Names.of(workload, split),
-        wanted_files(workload, split),
+def catalog_of(
+    context: RankContext, storage: Storage, workload: Workload, named: str | None, folder: str = ""
+) -> Catalog:
+    """`named` is the format that is wanted, if one is."""
+    dataset = workload.dataset
+    formats = [*registry.BUILT_IN, *sorted(entry_points(group=registry.GROUP).names)]
+    is_one = named not in (None, FILES)  # The run's ranks then import no other format.
+    endings = endings_of([named] if named and is_one else formats)
+    endings[BARE_SHARD] = named if named and is_one else "tfrecord"
+    catalog = Catalog(storage, context.activity, endings, dataset.file_prefix)
+    _allow_slow_listing(context, storage.root)
+    catalog.list_files(dataset.file_pattern, folder)
+    end_listing(context)
+    catalog.sort()
+    apply_indexes(catalog, context.open_storage, is_whole=not dataset.file_pattern)
+    begin_lookups(context, "weighing the files", storage.root)
+    if named in (None, FILES, "jsonl"):
+        find_json_lines(catalog)
+    return catalog
+
+
+def nothing_found(catalog: Catalog, place: str, what: str, hint: str) -> DatasetError:
+    skipped = catalog.skipped.values()
+    seen = [*(g.example for g in catalog.groups), *(key for s in skipped for key in s.examples)]
+    if not seen:
+        return DatasetError(f"{place} has {what}", "Check the folder or the glob.")
+    files = sum(map(len, catalog.groups)) + sum(each.files for each in skipped)
+    examples = ", ".join(seen[:EXAMPLES])
+    return DatasetError(
+        f"{place} has {what}, among {counted(files, 'file')} such as {examples}", hint
     )
-    name, place = dataset.format, storage.uri(dataset.file_pattern or "")
-    is_chosen = dataset.file_pattern or dataset.train_split != "auto"
+
+
+def _listed(context: RankContext, storage: Storage, workload: Workload, split: Split) -> Found:
+    dataset, names = workload.dataset, Names.of(workload, split)
+    wanted, place = wanted_files(workload, split), storage.uri(dataset.file_pattern or "")
+    is_chosen = dataset.file_pattern or dataset.train_split != "auto" or dataset.read_only
     # Where the split's own folder holds the files that are wanted, no other is listed.
     for folder in ("",) if wanted is None or is_chosen else (split, ""):
-        _allow_slow_listing(context, storage.root)
-        found = listed(storage, dataset.file_pattern, context.activity, folder)
-        catalog = Catalog(found, endings_of([name]), dataset, place)
-        end_listing(context)
-        splits = catalog.training_splits(name) if split == "train" else [VALIDATION]
-        if len(keys := catalog.keys(name, splits)) >= (wanted or 1):
-            break
+        catalog = catalog_of(context, storage, workload, dataset.format, folder)
+        if choice := choose(catalog, workload, dataset.format):
+            splits = choice.splits.required_training() if split == "train" else [VALIDATION]
+            if len(keys := choice.keys(splits)) >= (wanted or 1):
+                break
+    if not choice:
+        what = f"0 .{names.extension} files"
+        if catalog.groups or catalog.skipped or dataset.file_pattern:
+            raise nothing_found(catalog, place, what, "`raydlio inspect` finds their format.")
+        raise DatasetError(
+            f"{place} has {what}", "Check --data-dir, or run `raydlio datagen` first."
+        )
     if split == "valid":
         import pyarrow.compute as pc
 
         keys = keys.filter(pc.starts_with(keys, "valid/")) or keys
     if len(keys) >= (wanted or 1):
-        return Found(keys[:wanted], len(keys))
+        return _found(workload, choice, splits, keys, wanted)
     if keys:
         folder, _, _ = keys[0].as_py().partition("/")
         place = storage.uri(folder) if keys[-1].as_py().startswith(f"{folder}/") else place
         hint = f"Add `--params dataset.{COUNTS[split != 'train']}={len(keys)}`, or leave it out."
         raise DatasetError(_too_few(place, names, len(keys)), hint)
-    if catalog.splits(name):
-        raise DatasetError(
-            f"{place} has no validation files: none lie in valid/, val/ or validation/, or are "
-            "named so",
-            "Set workflow.evaluation=false.",
-        )
-    if catalog.skipped() or dataset.file_pattern:
-        error = catalog.nothing_found(f"0 .{names.extension} files")
-        raise DatasetError(error.message, "`raydlio inspect` finds their format.")
     raise DatasetError(
-        f"{place} has 0 .{names.extension} files",
-        "Check --data-dir, or run `raydlio datagen` first.",
+        f"{place} has no validation files: none lie in valid/, val/ or validation/, or are "
+        "named so",
+        "Set workflow.evaluation=false.",
     )
 
 
-def is_empty_shard(workload: Workload, source: Source) -> bool:
-    """Spark and Beam write no bytes for an empty partition. In other formats that is damage."""
-    is_headerless = workload.dataset.format in _HEADERLESS_FORMATS
-    return is_headerless and not source.size and not is_generated(source)
+def _found(
+    workload: Workload, choice: Choice, splits: list[str], keys: pa.Array, wanted: int | None
+) -> Found:
+    require_as_indexed(workload, choice)
+    used = keys[:wanted]
+    entries = choice.entries(used)
+    counts = np.array([each.samples for each in entries], np.int64) if entries else None
+    if splits == [VALIDATION] and workload.workflow.evaluation:
+        return Found(used, len(keys), counts)
+    left_out = choice.left_out([*splits, *[VALIDATION] * workload.workflow.evaluation])
+    if unused := keys[len(used) :]:
+        examples = tuple(unused[:EXAMPLES].to_pylist())
+        left_out = (Skipped("beyond dataset.num_files_train", len(unused), examples), *left_out)
+    return Found(used, len(keys), counts, left_out, choice.left_out_share(splits))
 
 
-def measure_files(
-    context: RankContext, workload: Workload, location: str, counting: bool, keys: Iterable[str]
-) -> NDArray[np.int64]:
-    """A row for each file: its samples, and its size. Without `counting`, no file is opened."""
-    storage, file_format = open_for(context, "counting samples", location), open_format(workload)
-    keys, stated = list(keys), stated_samples(workload) or 0
-    rows = np.zeros((len(keys), 2), np.int64)
-
-    def measure(index: int, lane: Lane) -> None:
-        if not counting:
-            rows[index, 1] = storage.size(keys[index]) or 0
-            return
-        with storage.open(keys[index], lane) as source:
-            if is_empty_shard(workload, source):
-                return
-            if file_format.streamed:
-                samples, exact = file_format.estimate_samples(source)
-                agrees = not exact and abs(samples - stated) <= _ESTIMATE_ERROR * stated
-                rows[index] = stated if agrees else samples, source.size
-            else:
-                rows[index] = file_format.count_samples(source), source.size
-            if workload.reader.evict and storage.evicts:
-                source.evict()
-
-    for_each(range(len(keys)), measure, context.activity)
-    return rows
+def require_as_indexed(workload: Workload, choice: Choice) -> None:
+    for key, stated in choice.settings.items():
+        given = getattr(workload.dataset, key)
+        if f"dataset.{key}" in workload.given_keys and given != stated:
+            raise DatasetError(
+                f"dataset.{key} is {given}, but the index in {choice.catalog.storage.root} says "
+                f"{stated}",
+                f"Add --params dataset.{key}={stated}.",
+            )
 
 
 def look_at(
-    context: RankContext, location: str, options: StorageOptions, keys: Sequence[str]
+    context: RankContext, location: str, options: StorageOptions, is_own: bool, keys: Sequence[str]
 ) -> list[int]:
-    """The files' sizes, after reading a little of each the way that the run will."""
+    """The files' sizes, after reading a little of each the way that the run will.
+
+    Files that are the user's own may be empty.
+    """
     storage = open_for(context, "storage check", location, options)
     if context.local_rank == 0:
         storage.check(writing=False)
@@ -217,9 +244,10 @@ def look_at(
     def look(index: int, lane: Lane) -> None:
         with storage.open(keys[index], lane) as source:
             sizes[index] = source.size
-            if not source.size:
+            if source.size:
+                source.read(0, 1)
+            elif not is_own:
                 raise source.damaged("the file is empty")
-            source.read(0, 1)
 
     for_each(range(len(keys)), look, context.activity)
     return sizes
@@ -228,8 +256,12 @@ def look_at(
 def open_for(
     context: RankContext, phase: str, location: str, options: StorageOptions | None = None
 ) -> Storage:
-    context.activity.begin(phase, 0, [Lane(MIB) for _ in range(_LOOKUP_THREADS)], location)
+    begin_lookups(context, phase, location)
     return context.open_storage(location, options)
+
+
+def begin_lookups(context: RankContext, phase: str, location: str) -> None:
+    context.activity.begin(phase, 0, [Lane(MIB) for _ in range(_LOOKUP_THREADS)], location)
 
 
 def begin_listing(context: RankContext, location: str) -> Storage:

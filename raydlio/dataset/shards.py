@@ -21,6 +21,8 @@ from raydlio.dataset.names import Names
 if TYPE_CHECKING:
     import pyarrow as pa
 
+    from raydlio.dataset.own.catalog import Skipped
+
 Indices = NDArray[np.uint64]
 
 _ROUNDS = 8
@@ -175,8 +177,9 @@ class ListedFiles:
     """Files of any names: a table of `key` and `samples` (above 0) that only the driver keeps."""
 
     table: pa.Table
-    opened: int = 0
-    """How many of them were opened to count their samples."""
+    exact: bool = True
+    """False if counts are estimates, and the ranks must go by what they find in the files."""
+    left_out: tuple[Skipped, ...] = ()
     miscounted: tuple[str, int] | None = None
     """An array file whose count is not the workload's, and that count."""
 

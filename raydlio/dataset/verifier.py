@@ -9,6 +9,7 @@ import numpy as np
 
 from raydlio.config.locations import is_object_location
 from raydlio.config.workload import Workload
+from raydlio.dataset.measuring import may_be_empty
 from raydlio.errors import DatasetError, NotFoundError, StorageError
 from raydlio.formats.common.reading import ChunkStream
 from raydlio.formats.registry import open_format
@@ -48,6 +49,8 @@ def verify_files(
 
     def verify(key: str, lane: Lane) -> None:
         try:
+            if may_be_empty(workload, key) and storage.size(key) == 0:
+                return
             storage.evict(key, lane)  # Check the storage's copy, not the page cache's.
             with storage.open(key, lane) as source:
                 content = originals.content(key) if originals and is_exact else None

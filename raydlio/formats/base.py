@@ -21,6 +21,8 @@ Shape = tuple[int, ...]
 class Count(NamedTuple):
     samples: int
     exact: bool
+    error: float = 0.0
+    """An estimate's standard error, in samples."""
 
 
 class Format(ABC):
@@ -31,6 +33,9 @@ class Format(ABC):
 
     compressions: ClassVar[tuple[str, ...]] = ()
     """The values of `dataset.compression`, besides `none`, that this format honours."""
+
+    one_sample: ClassVar[bool] = False
+    """Whether every file is one sample, so that none needs counting."""
 
     streamed: ClassVar[bool] = False
     """Whether `read` takes an estimate for `total`, since counting may mean reading it all."""

@@ -29,6 +29,7 @@ PNG_END = b"\0\0\0\0IEND\xaeB`\x82"
 
 
 class Images(Format):
+    one_sample = True
     channel_counts: ClassVar[tuple[int, ...]]
     max_side: ClassVar[int]
 

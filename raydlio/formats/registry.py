@@ -19,6 +19,7 @@ GROUP = "raydlio.formats"
 BUILT_IN = {
     "arrow": "tables.arrow:Arrow",
     "csv": "tables.csv:Csv",
+    "files": "files:WholeFiles",
     "hdf5": "arrays.hdf5:Hdf5",
     "indexed_binary": "records.indexed_binary:IndexedBinary",
     "jpeg": "images:Jpeg",

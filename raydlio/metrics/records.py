@@ -99,6 +99,8 @@ class EpochCounters:
     """By the kernel's own counter. None where the filesystem does not tell."""
     planned_compute_s: float
     lookups: int = 0
+    repeated_samples: int = 0
+    """Read a second time, since the rank's files held fewer than was estimated."""
     endpoint: str = ""
     cached_share: float | None = None
     """Of a sample of the files, the part that was in the page cache as they were opened."""
@@ -134,7 +136,7 @@ class EpochCounters:
 _NO_READS = ReadCounters()
 _SUMMED = (
     *("bytes_read", "requests", "retries", "lookups", "bytes_from_storage"),
-    *("planned_compute_s", "late_wake_s"),
+    *("planned_compute_s", "late_wake_s", "repeated_samples"),
 )
 
 

@@ -26,6 +26,8 @@ Chunk = bytes | bytearray | memoryview
 # Whether the kernel's per-process byte counter shows what really came from this storage.
 Caching = Literal["counted", "memory", "uncached", "unknown"]
 
+_LFS_POINTER = b"version https://git-lfs.github.com/spec/"
+_LFS_POINTER_BYTES = 1024
 _PARTIAL = re.compile(r"\.raydlio-[0-9a-f]{16}\.partial")
 
 
@@ -296,7 +298,20 @@ class Source(ABC):
         return None
 
     def damaged(self, problem: str) -> DatasetError:
-        return DatasetError(f"{self.uri}: {problem}", RESTORE)
+        return self.pointer_error() or DatasetError(f"{self.uri}: {problem}", RESTORE)
+
+    def pointer_error(self, head: Chunk | None = None) -> DatasetError | None:
+        """If the file is only Git LFS's stand-in. Without its `head`, this may make a request."""
+        if head is None:
+            with contextlib.suppress(StorageError):
+                is_small = len(_LFS_POINTER) < self.size < _LFS_POINTER_BYTES
+                head = self._fetch(0, len(_LFS_POINTER)) if is_small else None
+        if head is None or head[: len(_LFS_POINTER)] != _LFS_POINTER:
+            return None
+        return DatasetError(
+            f"{self.uri}: is a Git LFS pointer, not the data",
+            "Fetch the data with `git lfs pull`, or download the dataset again.",
+        )
 
     def __enter__(self) -> Self:
         return self

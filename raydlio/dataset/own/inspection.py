@@ -19,7 +19,7 @@ from raydlio.config.settings import option, verb
 from raydlio.config.value_types import HowMany
 from raydlio.config.workload import Workload
 from raydlio.config.workload_settings import StepSettings
-from raydlio.dataset.listing import SAMPLE_FILES
+from raydlio.dataset.keys import SAMPLE_FILES
 from raydlio.dataset.own.globs import split_glob
 from raydlio.dataset.own.read_only import no_advice_to_write
 from raydlio.dataset.own.report import (
@@ -36,7 +36,7 @@ from raydlio.launch.cluster.discovery import cluster
 from raydlio.launch.options import Launch
 from raydlio.metrics.progress import Observer, Progress
 from raydlio.runner.session import session
-from raydlio.storage.base import join_key
+from raydlio.storage.base import RESTORE, join_key
 from raydlio.storage.registry import storage_class
 
 if TYPE_CHECKING:
@@ -125,25 +125,25 @@ def inspect_on(
             raise found
     split = found.splits[found.training]
     if not (files := [file for file in split.sample if file.samples]):
-        cause = (
-            split.errors[0] if split.errors else f"{data.uri}: the sampled files hold no samples"
-        )
-        raise DatasetError(cause, "Check the files, or name their format with dataset.format.")
+        hint = "Check the files, or name their format with --params dataset.format=NAME."
+        for error in split.errors[:1]:
+            raise DatasetError(error.message, hint if error.hint == RESTORE else error.hint)
+        raise DatasetError(f"{data.uri}: the sampled files hold no samples", hint)
     keys = _keys(found) | ({"reader.odirect": True} if data.direct else {})
     keys |= {key: value for key, value in given.overrides.items() if value != MASK}
     workload = Workload.from_dict(keys)
     pattern = workload.dataset.file_pattern
     return Inspection(
-        **asdict(_size(split)),
+        **asdict(_size(found, split)),
         data_dir=join_key(found.root, pattern) if pattern else found.root,
         format=workload.dataset.format,
         training_split=found.training,
-        splits={name: _size(each) for name, each in found.splits.items()},
+        splits={name: _size(found, each) for name, each in found.splits.items()},
         files_sampled=len(split.sample),
         file_bytes=_spread(file.size_bytes for file in files),
         sample_bytes=_spread(file.size_bytes / file.samples for file in files),
         skipped=found.skipped,
-        warnings=(*assumptions(found, workload, given), *layout_warnings(found, workload, ranks)),
+        warnings=(*assumptions(found, workload), *layout_warnings(found, workload, ranks)),
         workload=_nested(keys),
     )
 
@@ -174,7 +174,7 @@ def _is_given(workload: Workload, key: str) -> bool:
     return any(each == key or each.startswith(f"{key}.") for each in workload.given_keys)
 
 
-def _size(split: SampledSplit) -> SplitSize:
+def _size(found: DatasetSurvey, split: SampledSplit) -> SplitSize:
     sample, scale = split.sample, split.files / (len(split.sample) or 1)
     samples, size_bytes = sum(f.samples for f in sample), sum(f.size_bytes for f in sample)
     if len(sample) > 1 and not split.errors:
@@ -184,8 +184,16 @@ def _size(split: SampledSplit) -> SplitSize:
         size_bytes = last.size_bytes + round(scale * (size_bytes - last.size_bytes))
     else:
         samples, size_bytes = round(scale * samples), round(scale * size_bytes)
-    exact = len(sample) == split.files and all(file.exact for file in sample)
-    return SplitSize(files=split.files, samples=samples, bytes=size_bytes, exact=exact)
+    is_whole = len(sample) == split.files
+    is_counted = is_whole and all(file.exact for file in sample) and not found.guesses_counts
+    if split.indexed_samples is not None:
+        samples, is_counted = split.indexed_samples, not split.errors
+    return SplitSize(
+        files=split.files,
+        samples=samples,
+        bytes=split.indexed_bytes or size_bytes,
+        exact=is_counted and (is_whole or split.indexed_bytes is not None),
+    )
 
 
 def _spread(values: Iterable[float]) -> Spread:
@@ -195,7 +203,7 @@ def _spread(values: Iterable[float]) -> Spread:
 
 def _keys(found: DatasetSurvey) -> dict[str, Any]:
     split, name = found.splits[found.training], found.settings["format"]
-    size, files = _size(split), [file for file in split.sample if file.samples]
+    size, files = _size(found, split), [file for file in split.sample if file.samples]
     dataset = {"data_folder": found.root, "read_only": True, **found.settings}
     if not found.is_generated:
         dataset["num_files_train"] = size.files
@@ -214,7 +222,7 @@ def _keys(found: DatasetSurvey) -> dict[str, Any]:
             dataset["parquet"] = {"row_group_size": round(fmean(f.block_samples for f in files))}
     slug = re.sub(r"[^\w.-]+", "-", os.path.basename(found.root), flags=re.ASCII).strip("-.")
     keys = {"model.name": f"own-{slug[:40] or 'data'}", **_USUAL_READER}
-    if name == "parquet" and not found.is_generated:
+    if name in ("parquet", "csv") and not found.is_generated:
         keys["reader.data_loader"] = "huggingface"
     return keys | flatten({"dataset": dataset})
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from statistics import median
@@ -62,6 +63,12 @@ def size_text(size: SplitSize) -> str:
     return f"{counted(size.files, 'file')}, {about}{samples}, {about}{format_bytes(size.bytes)}"
 
 
+def skipped_text(skipped: Skipped) -> str:
+    size = "" if skipped.bytes is None else f", {format_bytes(skipped.bytes)}"
+    names = ", ".join(skipped.examples) + ", ..." * (skipped.files > len(skipped.examples))
+    return f"{counted(skipped.files, 'file')}{size}, {skipped.reason}: {names}"
+
+
 def inspection_summary(found: Inspection) -> str:
     rows = [
         (name.title(), size_text(size) + " (a run reads these)" * (name == found.training_split))
@@ -74,9 +81,7 @@ def inspection_summary(found: Inspection) -> str:
         basis = counted(found.files_sampled, "training file")
         rows.append(("Estimated", f"samples and sizes, from a look at {basis}"))
     for each in found.skipped:
-        more = ", ..." * (each.files > len(each.examples))
-        names = ", ".join(each.examples) + more
-        rows.append(("Skipped", f"{counted(each.files, 'file')}, {each.reason}: {names}"))
+        rows.append(("Skipped", skipped_text(each)))
     lines = [f"{found.data_dir}: {found.format}", table(rows, "  ")]
     return "\n".join([*lines, *(f"warning: {each.message}" for each in found.warnings)])
 
@@ -90,7 +95,7 @@ def layout_warnings(
     if errors := [error for each in found.splits.values() for error in each.errors]:
         yield ResultWarning(
             "damaged_files",
-            f"{len(errors):,} of the sampled files cannot be read, such as {errors[0]}. "
+            f"{len(errors):,} of the sampled files cannot be read, such as {errors[0].message}. "
             "A run stops at such a file; a glob can leave it out.",
         )
     if empty := [file.key for file in split.sample if not file.samples]:
@@ -128,9 +133,7 @@ def layout_warnings(
             )
 
 
-def assumptions(
-    found: DatasetSurvey, workload: Workload, given: Workload
-) -> Iterator[ResultWarning]:
+def assumptions(found: DatasetSurvey, workload: Workload) -> Iterator[ResultWarning]:
     dataset = workload.dataset
     if found.is_generated:
         return
@@ -140,10 +143,21 @@ def assumptions(
             f"Each file counts as one sample. If its {found.array_rows:,} rows are samples, add "
             f"--params dataset.num_samples_per_file={found.array_rows}.",
         )
-    if dataset.format == "tokens" and "dataset.record_dims" not in given.given_keys:
+    if "format" in found.assumed:
+        example = found.splits[found.training].sample[0].key
         yield ResultWarning(
             "assumed_sample",
-            f"A sample is taken to be {dataset.record_dims[0]:,} tokens of "
+            f"raydlio does not know files such as {example}, so each counts as one sample. If "
+            "they hold many, name their format with --params dataset.format=NAME, or use --loader.",
+        )
+    elif found.assumed:
+        advice = {"record_dims": "'dataset.record_dims=[8192]'"}
+        advice["record_element_type"] = "dataset.record_element_type=uint32"
+        yield ResultWarning(
+            "assumed_sample",
+            f"A sample is taken to be {math.prod(dataset.record_dims):,} tokens of "
             f"{dataset.record_element_type}. To change that, add for example "
-            "--params 'dataset.record_dims=[8192]' dataset.record_element_type=uint32.",
+            f"--params {' '.join(advice[key] for key in found.assumed)}."
+            + " If each file is one sample, add dataset.format=files."
+            * found.guesses_counts,
         )

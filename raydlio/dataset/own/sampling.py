@@ -4,32 +4,26 @@ from __future__ import annotations
 
 import contextlib
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass
-from importlib.metadata import entry_points
-from itertools import pairwise
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from raydlio.config.workload import Workload
-from raydlio.dataset.keys import spaced
+from raydlio.dataset.keys import SAMPLE_FILES, spaced
 from raydlio.dataset.listing import (
     ARRAY_FORMATS,
-    SAMPLE_FILES,
     begin_listing,
-    end_listing,
-    is_empty_shard,
-    open_for,
+    catalog_of,
+    nothing_found,
+    require_as_indexed,
 )
 from raydlio.dataset.manifest import load_manifest
-from raydlio.dataset.own.catalog import Catalog, Skipped, endings_of, listed
-from raydlio.dataset.own.naming import TRAIN
-from raydlio.errors import DatasetError, NotFoundError, StorageError
-from raydlio.formats import registry
+from raydlio.dataset.measuring import SampledFile, sample_files
+from raydlio.dataset.own.catalog import Skipped
+from raydlio.dataset.own.choice import FILES, Choice, choose
+from raydlio.dataset.own.naming import MEDIA_OF, TRAIN
+from raydlio.errors import DatasetError, StorageError, UsageError
 from raydlio.rank.context import RankContext
-from raydlio.rank.pool import for_each
-from raydlio.storage.base import Lane, Source, join_key
-
-if TYPE_CHECKING:
-    import pyarrow as pa
 
 _OTHER_SPLITS_FILES = 8
 _NO_AXIS_IS_THIS_LONG = 2**31 - 1
@@ -40,21 +34,14 @@ _ASSUMED: dict[str, dict[str, Any]] = {
 
 
 @dataclass(frozen=True)
-class SampledFile:
-    key: str
-    size_bytes: int
-    samples: int
-    exact: bool
-    block_samples: int
-    """In its largest block that is read as one, such as a row group."""
-
-
-@dataclass(frozen=True)
 class SampledSplit:
     files: int
     sample: tuple[SampledFile, ...]
     """In the order of their names, without those that could not be read."""
-    errors: tuple[str, ...]
+    errors: tuple[UsageError, ...]
+    indexed_samples: int | None = None
+    indexed_bytes: int | None = None
+    """Of all its files, where an index gives them."""
 
 
 @dataclass(frozen=True)
@@ -68,6 +55,12 @@ class DatasetSurvey:
     skipped: tuple[Skipped, ...]
     array_rows: int
     """The first axis of a file that counts as one sample."""
+    assumed: tuple[str, ...]
+    """The settings that neither the files nor the user gave."""
+
+    @property
+    def guesses_counts(self) -> bool:
+        return "record_element_type" in self.assumed
 
 
 def survey(context: RankContext, workload: Workload, location: str) -> DatasetSurvey | DatasetError:
@@ -87,34 +80,40 @@ def _survey(context: RankContext, workload: Workload, location: str) -> DatasetS
     if manifest := None if pattern else load_manifest(storage):
         settings |= manifest.dataset
     given = _with_defaults(workload, settings)
-    is_named = "dataset.format" in given.given_keys
-    plugins = entry_points(group=registry.GROUP).names
-    formats = [given.dataset.format] if is_named else [*registry.BUILT_IN, *sorted(plugins)]
-    place = join_key(location, pattern) if pattern else location
-    keys = listed(storage, pattern, context.activity)
-    catalog = Catalog(keys, endings_of(formats), given.dataset, place)
-    end_listing(context)
-    name = settings["format"] = catalog.only_format()
-    training = catalog.training_splits(name, strict=True)
-    settings = _ASSUMED.get(name, {}) | settings
+    named = given.dataset.format if "dataset.format" in given.given_keys else None
+    catalog = catalog_of(context, storage, given, named)
+    if not (choice := choose(catalog, given, named)):
+        hint = "Check the folder. To read one of those files anyway, give its path."
+        raise nothing_found(catalog, storage.uri(pattern or ""), "no data", hint)
+    require_as_indexed(given, choice)
+    name, training = choice.format, choice.splits.required_training()
+    settings = choice.settings | settings | {"format": name}
+    assumed = [
+        key
+        for key in _ASSUMED.get(name, ())
+        if key not in settings and f"dataset.{key}" not in given.given_keys
+    ]
+    is_known = all(group.ending in MEDIA_OF for group in choice.splits.groups(training))
+    assumed += ["format"] * (name == FILES and not (named or is_known))
+    settings = _ASSUMED.get(name, {}) | settings | ({} if manifest else {"read_only": True})
     probing = _with_defaults(workload, settings)
     # With the default of one sample a file, these formats do not look inside.
     looking_inside = _with_defaults(probing, {"num_samples_per_file": _NO_AXIS_IS_THIS_LONG})
     probing = looking_inside if name == "csv" else probing
 
     title = training[0] if len(training) == 1 else TRAIN
-    splits = {
-        title: _sample(context, probing, location, catalog.keys(name, training), SAMPLE_FILES)
-    }
-    for split in catalog.splits(name):
+    splits = {title: _sample(context, probing, choice, training, SAMPLE_FILES)}
+    for split in choice.splits.names:
         if split not in training:
-            others = catalog.keys(name, [split])
-            splits[split] = _sample(context, probing, location, others, _OTHER_SPLITS_FILES)
+            splits[split] = _sample(context, probing, choice, [split], _OTHER_SPLITS_FILES)
     rows = 0
     if name in ARRAY_FORMATS and looking_inside != probing:
         first = [file.key for file in splits[title].sample[:1]]
-        rows = sum(file.samples for file in _describe(context, looking_inside, location, first)[0])
-    return DatasetSurvey(location, settings, bool(manifest), splits, title, catalog.skipped(), rows)
+        rows = sum(f.samples for f in sample_files(context, looking_inside, location, first)[0])
+    skipped = choice.left_out(choice.splits.names)
+    return DatasetSurvey(
+        location, settings, bool(manifest), splits, title, skipped, rows, tuple(assumed)
+    )
 
 
 def _with_defaults(workload: Workload, settings: dict[str, Any]) -> Workload:
@@ -133,36 +132,17 @@ def _is_file(context: RankContext, location: str) -> bool:
 
 
 def _sample(
-    context: RankContext, workload: Workload, location: str, keys: pa.Array, most: int
+    context: RankContext, workload: Workload, choice: Choice, splits: Sequence[str], most: int
 ) -> SampledSplit:
-    chosen = keys.take(spaced(len(keys), most)).to_pylist()
-    return SampledSplit(len(keys), *_describe(context, workload, location, chosen))
-
-
-def _describe(
-    context: RankContext, workload: Workload, location: str, keys: list[str]
-) -> tuple[tuple[SampledFile, ...], tuple[str, ...]]:
-    storage, file_format = open_for(context, "sampling", location), registry.open_format(workload)
-    found: dict[str, SampledFile] = {}
-    errors: list[str] = []
-
-    def describe(source: Source) -> SampledFile:
-        if is_empty_shard(workload, source):
-            return SampledFile(source.key, 0, 0, True, 0)
-        samples, exact = file_format.estimate_samples(source)
-        edges = [*file_format.block_starts(source, False), samples]
-        block = max((stop - start for start, stop in pairwise(edges)), default=0)
-        return SampledFile(source.key, source.size, samples, exact, block)
-
-    def look(key: str, lane: Lane) -> None:
-        try:
-            with storage.open(key, lane) as source:
-                found[key] = describe(source)
-                if workload.reader.evict and storage.evicts:
-                    source.evict()
-        except (DatasetError, NotFoundError) as error:
-            lane.busy_since = 0.0
-            errors.append(error.message)
-
-    for_each(keys, look, context.activity)
-    return tuple(found[key] for key in keys if key in found), tuple(sorted(errors))
+    keys, location = choice.keys(splits), choice.catalog.storage.root
+    places, entries = spaced(len(keys), most), choice.entries(keys)
+    counts = [entries[place].samples for place in places] if entries else None
+    sample, errors = sample_files(
+        context, workload, location, keys.take(places).to_pylist(), counts
+    )
+    if not entries:
+        return SampledSplit(len(keys), sample, errors)
+    samples = sum(each.samples or 0 for each in entries)
+    return SampledSplit(
+        len(keys), sample, errors, samples, sum(each.size_bytes or 0 for each in entries) or None
+    )

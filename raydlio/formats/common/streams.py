@@ -2,10 +2,15 @@
 
 from __future__ import annotations
 
+import codecs
+import math
 import re
 from abc import abstractmethod
 from collections.abc import Iterator
 
+import numpy as np
+
+from raydlio.errors import DatasetError
 from raydlio.formats.base import Count, Format, cut_short, too_few
 from raydlio.formats.common.compression import decompressed, method_of, sniffed
 from raydlio.formats.common.reading import read_span
@@ -15,7 +20,9 @@ from raydlio.units import KIB, MIB
 
 _ESTIMATE_BYTES = 2 * MIB
 _ESTIMATE_SAMPLES = 8
+_HOP_BYTES = 8 * KIB  # Room for a label and the headers around it.
 _COMPRESSED_SLICE_BYTES = 16 * KIB
+_WIDE_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)
 _GENERATED_NAME = re.compile(r"_\d+_of_\d+\.[^/]+$")
 
 Mark = tuple[int, int]
@@ -39,11 +46,23 @@ class StreamFormat(Format):
         return max((found for found, _ in self.walk(source, counting=True)), default=0)
 
     def estimate_samples(self, source: Source) -> Count:
-        found = 0
+        marks, before = [(0, 0)], source.lane.bytes_read
         for found, offset in self.walk(source, counting=True):
-            if _ESTIMATE_BYTES <= offset < source.size // 2 and found >= _ESTIMATE_SAMPLES:
-                return Count(round(found * source.size / offset), exact=False)
-        return Count(found, exact=True)
+            marks.append((found, offset))
+            fetched = source.lane.bytes_read - before
+            budget = _ESTIMATE_BYTES * (1 if offset < source.size // 2 else 2)
+            is_enough = budget <= fetched and found >= _ESTIMATE_SAMPLES
+            if is_enough and fetched < source.size and offset < source.size:
+                return _extrapolated(marks, source.size)
+        return Count(marks[-1][0], exact=True)
+
+    def read_all(self, source: Source) -> Iterator[int]:
+        """As `read`, for however many samples the file really holds."""
+        done = 0
+        for found, _ in self.walk(source, counting=False):
+            if found > done:
+                yield found - done
+                done = found
 
     def read(self, source: Source, first: int, count: int, total: int) -> Iterator[int]:
         is_counted = is_generated(source)
@@ -71,9 +90,39 @@ class StreamFormat(Format):
         yield count - done
 
 
+def _extrapolated(marks: list[Mark], size_bytes: int) -> Count:
+    samples, lengths = np.diff(marks, axis=0).T
+    scale = size_bytes / lengths.sum()
+    misses = samples - lengths * samples.sum() / lengths.sum()
+    error = scale * math.sqrt((misses**2).sum() * (1 - 1 / scale))
+    return Count(round(scale * samples.sum()), exact=False, error=float(error))
+
+
 def is_generated(source: Source) -> bool:
+    return has_generated_name(source.key)
+
+
+def has_generated_name(key: str) -> bool:
     """Whether datagen or DLIO named the file."""
-    return bool(_GENERATED_NAME.search(source.key))
+    return bool(_GENERATED_NAME.search(key))
+
+
+class Headers:
+    """Reads the headers of a file's records, and skips the data between them where that pays."""
+
+    def __init__(self, source: Source) -> None:
+        self._source = source
+        self._window, self._start = b"", 0
+
+    def take(self, offset: int, length: int) -> bytes:
+        """Fewer bytes where the file ends. Offsets must rise."""
+        stop, source = self._start + len(self._window), self._source
+        if offset + length > stop and offset < source.size:
+            is_near = offset - stop < _HOP_BYTES
+            ahead = min(2 * len(self._window), source.lane.request_bytes) if is_near else 0
+            wanted = min(max(length, ahead, _HOP_BYTES), source.size - offset)
+            self._window, self._start = bytes(source.read(offset, wanted)), offset
+        return self._window[offset - self._start : offset - self._start + length]
 
 
 def _read_share(source: Source, first: int, count: int, total: int) -> Iterator[int]:
@@ -112,3 +161,10 @@ class FileContent:
                 piece = memoryview(chunk)[at : at + _COMPRESSED_SLICE_BYTES]
                 self._decoded_bytes += len(piece)
                 yield piece
+
+
+def utf8_start(source: Source, head: bytes, hint: str) -> int:
+    """Where the text begins, after any byte order mark."""
+    if head.startswith(_WIDE_MARKS) or b"\0" in head:
+        raise DatasetError(f"{source.uri}: is UTF-16, UTF-32 or binary, not UTF-8 text", hint)
+    return len(codecs.BOM_UTF8) if head.startswith(codecs.BOM_UTF8) else 0

@@ -8,8 +8,8 @@ from __future__ import annotations
 import contextlib
 import math
 import re
-from array import array
 from collections.abc import Iterable, Iterator
+from itertools import chain
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -19,8 +19,8 @@ from numpy.typing import NDArray
 from raydlio.errors import NotFoundError
 from raydlio.formats.base import Count, Shape, cut_short, too_few
 from raydlio.formats.common.compression import compressed, decompressed, method_of, sniffed
-from raydlio.formats.common.reading import Cache, SourceFile
-from raydlio.formats.common.streams import FileContent, Mark, StreamFormat, is_generated
+from raydlio.formats.common.reading import Cache
+from raydlio.formats.common.streams import FileContent, Headers, Mark, StreamFormat, is_generated
 from raydlio.formats.noise import CHUNK_BYTES, Noise, varint
 from raydlio.storage.base import Chunk, Lane, Source
 from raydlio.units import MIB
@@ -83,6 +83,9 @@ class TfRecord(StreamFormat):
         return super().estimate_samples(source)
 
     def walk(self, source: Source, counting: bool) -> Iterator[Mark]:
+        if counting and not _is_gzip(_first_header(source)):
+            yield from enumerate(_frame_ends(source), 1)
+            return
         header, chunks = sniffed(source.chunks())
         content = FileContent(source, chunks, may_be_packed=bool(header) and _is_gzip(header))
         found = offset = 0
@@ -232,18 +235,19 @@ def _uneven_offsets(source: Source, first_frame: int) -> NDArray[np.int64]:
         offsets = _indexed_offsets(source, key)
         if offsets is not None and offsets[1] == first_frame:
             return offsets
-    file = SourceFile(source)
-    walked = array("q", [0])
-    while (at := walked[-1]) < source.size:
-        file.seek(at)
-        header = file.read(HEADER_BYTES)
+    return np.fromiter(chain((0,), _frame_ends(source)), np.int64)
+
+
+def _frame_ends(source: Source) -> Iterator[int]:
+    headers, at = Headers(source), 0
+    while at < source.size:
+        header = headers.take(at, HEADER_BYTES)
         frame = frame_bytes(header)
         if frame is None and len(header) == HEADER_BYTES:
             raise _bad_header(source, at)
         if frame is None or at + frame > source.size:
             raise cut_short(source, source.size, "ends inside a record")
-        walked.append(at + frame)
-    return np.frombuffer(walked, np.int64)
+        yield (at := at + frame)
 
 
 def masked(crc: int) -> int:

@@ -8,8 +8,9 @@ import tarfile
 from collections.abc import Iterator
 
 from raydlio.formats.base import Shape
-from raydlio.formats.common.compression import compressed
-from raydlio.formats.common.streams import FileContent, Mark, StreamFormat
+from raydlio.formats.common.compression import compressed, method_of
+from raydlio.formats.common.reading import peek
+from raydlio.formats.common.streams import FileContent, Headers, Mark, StreamFormat
 from raydlio.formats.noise import Noise, gathered
 from raydlio.storage.base import ALIGNMENT, Chunk, Source
 from raydlio.units import KIB, MIB
@@ -24,7 +25,7 @@ _METADATA = re.compile(rb"__[^/]*__($|/)")
 
 
 class WebDataset(StreamFormat):
-    extensions = ("tar", "tar.gz", "tgz")
+    extensions = ("tar", "tar.gz", "tgz", "tar.bz2", "tar.xz", "tar.zst")
     compressions = ("gzip",)
 
     def encode(self, shape: Shape, noise: Noise) -> Iterator[Chunk]:
@@ -38,16 +39,16 @@ class WebDataset(StreamFormat):
         return self.dataset.num_samples_per_file * (data_bytes + 3 * _BLOCK) + 2 * _BLOCK
 
     def walk(self, source: Source, counting: bool) -> Iterator[Mark]:
-        tar = _Tar(source)
+        tar = _Tar(source, only_headers=counting and not method_of(peek(source)))
         content, found, last_key = tar.content, 0, None
         for name, start in tar.files():
             folder, _, base = name.rpartition(b"/")
             stem, dot, _ = base.partition(b".")
             if stem and dot and (folder, stem) != last_key and not _METADATA.match(name):
                 if found:  # Only the next name shows that a sample is complete.
-                    yield found, content.file_offset(start)
+                    yield found, content.file_offset(start) if content else start
                 found, last_key = found + 1, (folder, stem)
-        for _ in content.chunks:  # A compressed file's checksum comes last.
+        for _ in content.chunks if content else ():  # A compressed file's checksum comes last.
             pass
         yield found, source.size
 
@@ -75,13 +76,12 @@ def _header(name: str, size_bytes: int) -> bytes:
 class _Tar:
     """Walks the headers. `tarfile` would copy all the data between them, 10 KiB at a time."""
 
-    def __init__(self, source: Source) -> None:
-        self._source = source
+    def __init__(self, source: Source, only_headers: bool) -> None:
+        self._source, self._headers = source, Headers(source)
         self._rest, self._at, self._needed_to = memoryview(b""), 0, 0
         is_small = _SMALL_REQUEST_BYTES == source.lane.request_bytes < source.size
-        self.content = FileContent(
-            source, self._as_tarfile_reads() if is_small else source.chunks()
-        )
+        chunks = self._as_tarfile_reads() if is_small else source.chunks()
+        self.content = None if only_headers and source.size else FileContent(source, chunks)
 
     def files(self) -> Iterator[tuple[bytes, int]]:
         """Each regular file's name and the offset of its headers, once its data has been read."""
@@ -136,17 +136,25 @@ class _Tar:
 
     def _take(self, length: int, keep: bool = True) -> bytes:
         kept, self._needed_to = b"", self._at + length
+        if not self.content:
+            if self._needed_to > self._source.size:
+                raise self._ends_early(self._source.size)
+            start, self._at = self._at, self._needed_to
+            return self._headers.take(start, length) if keep else b""
         while length:
             if not self._rest:
                 self._rest = memoryview(next(self.content.chunks, b""))
                 if not self._rest:
-                    raise self._source.damaged(f"the tar ends early, after {self._at:,} bytes")
+                    raise self._ends_early(self._at)
             piece, self._rest = self._rest[:length], self._rest[length:]
             self._at += len(piece)
             length -= len(piece)
             if keep:
                 kept += piece
         return kept
+
+    def _ends_early(self, size_bytes: int) -> Exception:
+        return self._source.damaged(f"the tar ends early, after {size_bytes:,} bytes")
 
 
 def _octal(field: bytes) -> int:

@@ -1,27 +1,29 @@
-"""Text with one sample a line, as comma-separated decimal values, and no header."""
+"""Comma-separated values, with a sample in each row. Generated files have no header."""
 
 import functools
 import math
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from raydlio.formats.base import Format, Shape, too_few
-from raydlio.formats.common.compression import compressed, decompressed, method_of, sniffed
+from raydlio.formats.base import Count, Shape, too_few
+from raydlio.formats.common.compression import compressed, sniffed
 from raydlio.formats.common.shapes import mean_shape
-from raydlio.formats.noise import Noise
+from raydlio.formats.common.streams import FileContent, Mark, StreamFormat, is_generated, utf8_start
+from raydlio.formats.noise import CHUNK_BYTES, Noise
+from raydlio.formats.tables.csv_rows import COMMA, LF, Rows
 from raydlio.storage.base import Chunk, Source
 
 _VALUES_PER_CHUNK = 1 << 17
-_LF, _CR, _COMMA = b"\n\r,"
-_BOM = b"\xef\xbb\xbf"
 
 
-class Csv(Format):
-    extensions = ("csv.gz", "csv.bz2", "csv.xz", "csv.zip")
+class Csv(StreamFormat):
+    extensions = (
+        "tsv",
+        *(f"{a}.{b}" for a in ("csv", "tsv") for b in ("gz", "bz2", "xz", "zip", "zst")),
+    )
     compressions = ("gzip", "bz2", "xz", "zip")
 
     def encode(self, shape: Shape, noise: Noise) -> Iterator[Chunk]:
@@ -29,12 +31,46 @@ class Csv(Format):
         return compressed(text, self.dataset.compression, self.dataset.compression_level)
 
     def count_samples(self, source: Source) -> int:
-        return 1 if self.dataset.num_samples_per_file == 1 else self._rows(source)
+        return 1 if self._is_one_sample() else super().count_samples(source)
+
+    def estimate_samples(self, source: Source) -> Count:
+        if self._is_one_sample() or is_generated(source):
+            return Count(self.count_samples(source), exact=True)
+        return super().estimate_samples(source)
 
     def read(self, source: Source, first: int, count: int, total: int) -> Iterator[int]:
-        if (rows := self._rows(source)) < total:
+        if not (self._is_one_sample() or is_generated(source)):
+            yield from super().read(source, first, count, total)
+        elif (rows := super().count_samples(source)) < total:
             raise too_few(source, rows, total)
-        yield count
+        else:
+            yield count
+
+    def walk(self, source: Source, counting: bool) -> Iterator[Mark]:
+        content = FileContent(source, source.chunks())
+        head, chunks = sniffed(content.chunks)
+        rows = Rows(may_have_header=not (self._is_one_sample() or is_generated(source)))
+        offset = skip_bytes = utf8_start(source, head, "Save the file as UTF-8.")
+        for chunk in chunks:
+            for at in range(skip_bytes, len(chunk), CHUNK_BYTES):
+                rows.scan(text := memoryview(chunk)[at : at + CHUNK_BYTES])
+                yield rows.count, content.file_offset(offset := offset + len(text))
+            skip_bytes = max(0, skip_bytes - len(chunk))
+        if rows.is_quoted:
+            raise source.damaged(f"a quote in row {rows.ended + 1:,} is never closed")
+        if rows.open_bytes:
+            # People's files may lack the last line end, but generated ones never do.
+            looks_generated = not self.dataset.read_only and (
+                self.dataset.record_length_bytes_stdev
+                or rows.first_commas + 1 == math.prod(mean_shape(self.dataset))
+            )
+            if looks_generated or not rows.ended or rows.open_commas < rows.first_commas:
+                cause = "" if rows.ended else ": it has no LF or CRLF"
+                raise source.damaged(f"ends inside line {rows.ended + 1:,}{cause}")
+            yield rows.count + 1, source.size
+
+    def _is_one_sample(self) -> bool:
+        return self.dataset.num_samples_per_file == 1 and not self.dataset.samples_vary
 
     def _text(self, row_values: int, noise: Noise) -> Iterator[Chunk]:
         dtype = np.dtype(self.dataset.record_element_type)
@@ -42,59 +78,8 @@ class Csv(Format):
         for done in range(0, values, _VALUES_PER_CHUNK):
             cells = _cells(dtype, min(_VALUES_PER_CHUNK, values - done), noise)
             grid = cells.view(np.uint8).reshape(len(cells), -1)
-            grid[(row_values - 1 - done) % row_values :: row_values, -1] = _LF
+            grid[(row_values - 1 - done) % row_values :: row_values, -1] = LF
             yield cells.tobytes().translate(None, b"\0")
-
-    def _rows(self, source: Source) -> int:
-        head, chunks = sniffed(source.chunks())
-        if not head:
-            raise source.damaged("the file is empty")
-        if method := method_of(head):
-            head, chunks = sniffed(decompressed(source, chunks, method))
-        lines = _Lines()
-        lines.scan(chunks, len(_BOM) if head.startswith(_BOM) else 0)
-        if not lines.open_bytes:
-            return lines.count
-        # People's files may lack the last line end, but generated ones never do.
-        generated = self.dataset.record_length_bytes_stdev or (
-            lines.first_commas + 1 == math.prod(mean_shape(self.dataset))
-        )
-        if generated or not lines.count or lines.open_commas < lines.first_commas:
-            raise source.damaged(f"ends inside line {lines.count + 1:,}")
-        return lines.count + 1
-
-
-@dataclass
-class _Lines:
-    count: int = 0
-    """Those that have ended and are not blank."""
-    first_commas: int = 0
-    open_bytes: int = 0
-    """Of the line that has not ended yet."""
-    open_commas: int = 0
-
-    def scan(self, chunks: Iterable[Chunk], skip_bytes: int) -> None:
-        for chunk in chunks:
-            text = np.frombuffer(chunk, np.uint8)[skip_bytes:]
-            skip_bytes = max(0, skip_bytes - len(chunk))
-            ends = np.flatnonzero(text == _LF)
-            if len(ends):
-                lengths = np.diff(ends, prepend=-1) - 1
-                lengths -= (lengths > 0) & (text[ends - 1] == _CR)
-                lengths[0] += self.open_bytes
-                filled = np.flatnonzero(lengths)
-                if len(filled) and not self.count:
-                    self.first_commas = self.open_commas + _commas(text[: ends[filled[0]]])
-                self.count += len(filled)
-                self.open_bytes = self.open_commas = 0
-                text = text[ends[-1] + 1 :]
-            if len(text):
-                self.open_bytes += len(text) - int(text[-1] == _CR)
-                self.open_commas += _commas(text)
-
-
-def _commas(text: NDArray[np.uint8]) -> int:
-    return int(np.count_nonzero(text == _COMMA))
 
 
 def _cells(dtype: np.dtype[Any], count: int, noise: Noise) -> NDArray[Any]:
@@ -117,5 +102,5 @@ def _as_cells(values: NDArray[Any]) -> NDArray[Any]:
     text = values.astype("S")
     width = int(np.strings.str_len(text).max()) + 1
     cells = text.astype(f"S{width}")
-    cells.view(np.uint8)[width - 1 :: width] = _COMMA
+    cells.view(np.uint8)[width - 1 :: width] = COMMA
     return cells

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import base64
-import codecs
 import json
 import math
 import re
@@ -12,7 +11,7 @@ from collections.abc import Iterator
 from raydlio.errors import DatasetError
 from raydlio.formats.base import Shape
 from raydlio.formats.common.compression import compressed, sniffed
-from raydlio.formats.common.streams import FileContent, Mark, StreamFormat
+from raydlio.formats.common.streams import FileContent, Mark, StreamFormat, utf8_start
 from raydlio.formats.noise import CHUNK_BYTES, Noise, gathered
 from raydlio.storage.base import Chunk, Source
 from raydlio.units import MIB
@@ -20,14 +19,17 @@ from raydlio.units import MIB
 MAX_LINE_BYTES = 256 * MIB
 _BEFORE, _AFTER = b'{"text":"', b'"}\n'
 _BLANK_LINE = re.compile(rb"\n[ \t\r]*(?=\n)")
-_WIDE_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)
 _HINT = "Save the file as UTF-8, with one whole JSON value on each line."
 
 
 class JsonLines(StreamFormat):
     extensions = (
         "ndjson",
-        *(f"{a}.{b}" for a in ("jsonl", "ndjson", "json") for b in ("gz", "zst", "zstd")),
+        *(
+            f"{text}.{packing}"
+            for text in ("jsonl", "ndjson", "json")
+            for packing in ("gz", "zst", "zstd", "bz2", "xz")
+        ),
     )
     compressions = ("gzip", "zstd")
 
@@ -67,9 +69,7 @@ class JsonLines(StreamFormat):
 def _whole_lines(source: Source, chunks: Iterator[Chunk]) -> Iterator[bytes]:
     """Runs of whole lines, and then the last line if it has no line end."""
     head, chunks = sniffed(chunks)
-    if head.startswith(_WIDE_MARKS) or b"\0" in head:
-        raise DatasetError(f"{source.uri}: is UTF-16, UTF-32 or binary, not UTF-8 text", _HINT)
-    skip_bytes = len(codecs.BOM_UTF8) if head.startswith(codecs.BOM_UTF8) else 0
+    skip_bytes = utf8_start(source, head, _HINT)
     unended = bytearray()
     for chunk in chunks:
         for at in range(skip_bytes, len(chunk), CHUNK_BYTES):

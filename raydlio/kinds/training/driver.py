@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING
 
 from raydlio.analysis.incidents import find_incidents
@@ -38,7 +39,7 @@ from raydlio.kinds.training.plan import (
     require_metric_window,
     step_block,
 )
-from raydlio.kinds.training.read_plan import replan, unmodelled_loader
+from raydlio.kinds.training.read_plan import maps_files, replan, unmodelled_loader
 from raydlio.kinds.training.result import Result
 from raydlio.kinds.training.rules import judge_training
 from raydlio.kinds.training.soak import Epochs, for_duration, patiently
@@ -135,9 +136,8 @@ class Training(Job[Result]):
         records = share_dataset(group, self.workspace, workload, location)
         self._is_generated = bool(records)
         with no_advice_to_write(workload.dataset.read_only):
-            train = find_files(group, workload, location, "train")
-            evaluates = workload.workflow.evaluation
-            valid = find_files(group, workload, location, "valid") if evaluates else None
+            find = partial(find_files, group, workload, location, opens_all=maps_files(workload))
+            train, valid = find("train"), find("valid") if workload.workflow.evaluation else None
         self._listed = train if isinstance(train, ListedFiles) else None
         if self._listed:
             self._keep_results_out(group, self._listed)
@@ -154,7 +154,8 @@ class Training(Job[Result]):
             check_hosts_see(group, workload, location, options, splits)
         self._originals = originals_of(group, location, records)
         sample_bytes(group, self._originals)
-        group.all(tasks.set_up, self.workload, location, options, self._goes_on)
+        recounts = any(isinstance(files, ListedFiles) and not files.exact for files in splits)
+        group.all(tasks.set_up, self.workload, location, options, self._goes_on, recounts)
         if self._checkpoints:
             self._checkpoints.set_up(group, plan)
         self._checks = PostRunChecks(self.workload, plan, self.is_trial)
@@ -216,6 +217,8 @@ class Training(Job[Result]):
             **{"diagnosis": INCOMPLETE, **findings},
             first_step_at=self._first_step_at,
             data_dir=self.data.uri,
+            left_out=self._listed.left_out if self._listed else (),
+            samples_are_estimated=bool(self._listed and not self._listed.exact),
             plan=self.plan,
             train=train,
             eval=evaluation,
@@ -347,7 +350,7 @@ class Training(Job[Result]):
                 counters, self._checks.totals.most_epoch_bytes, memory_bytes
             )
             if self._listed:
-                yield warnings.metadata_warmed(self._listed.opened)
+                yield warnings.samples_repeated(counters, train, plan.batch_size)
                 yield warnings.sample_count(self._listed.miscounted, dataset.num_samples_per_file)
             yield warnings.loader_not_modelled(
                 unmodelled_loader(self.workload), plan.reading.loader

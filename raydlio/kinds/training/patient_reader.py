@@ -9,6 +9,7 @@ from time import perf_counter, sleep
 from raydlio.config.workload import Workload
 from raydlio.dataset.shards import Piece
 from raydlio.errors import NotFoundError, StorageError
+from raydlio.formats.base import Format
 from raydlio.kinds.training.loaders.reader import PieceReader
 from raydlio.rank.context import RankContext
 from raydlio.storage.base import Lane, Storage
@@ -21,8 +22,14 @@ _TRYING_S = 5.0
 class PatientReader(PieceReader):
     """Damaged files and wrong bytes still end the run: no failover explains those."""
 
-    def __init__(self, context: RankContext, workload: Workload, storage: Storage) -> None:
-        super().__init__(context, workload, storage)
+    def __init__(
+        self,
+        context: RankContext,
+        workload: Workload,
+        storage: Storage,
+        file_format: Format | None = None,
+    ) -> None:
+        super().__init__(context, workload, storage, file_format)
         self._context = context
         self._failing_since: float | None = None
         self._good_key = ""

@@ -13,6 +13,7 @@ from raydlio.kinds.training.loaders.models import open_loader
 from raydlio.kinds.training.loaders.reader import PieceReader
 from raydlio.kinds.training.loaders.source import Readers
 from raydlio.kinds.training.patient_reader import PatientReader
+from raydlio.kinds.training.recounting import AsFound, Recounting
 from raydlio.kinds.training.soak import PATIENCE
 from raydlio.kinds.training.steps import Epoch as Epoch
 from raydlio.kinds.training.steps import StepRecorder, accelerator_for, step_loop
@@ -34,6 +35,7 @@ class Trainer:
     storage: Storage
     reader: PieceReader
     steps: StepRecorder
+    recounts: bool
     lanes: list[Lane] = field(default_factory=list)
     epoch: Epoch = field(init=False)
     shard: Shard = field(init=False)
@@ -45,11 +47,15 @@ def set_up(
     location: str,
     options: StorageOptions,
     goes_on: bool = False,
+    recounts: bool = False,
 ) -> None:
+    """`recounts` says that the files' counts are estimates."""
     context.stall_timeout_s *= PATIENCE if goes_on else 1
     storage = context.open_storage(location, options)
-    reader = (PatientReader if goes_on else PieceReader)(context, workload, storage)
-    context.state[Trainer] = Trainer(workload, storage, reader, StepRecorder(context, workload))
+    file_format = AsFound(workload) if recounts else None
+    reader = (PatientReader if goes_on else PieceReader)(context, workload, storage, file_format)
+    steps = StepRecorder(context, workload)
+    context.state[Trainer] = Trainer(workload, storage, reader, steps, recounts)
     gc.freeze()  # A full collection of all that Ray has imported would hold up a step.
 
 
@@ -79,7 +85,8 @@ def run_epoch(context: RankContext) -> EpochCounters:
     accelerator = accelerator_for(context, trainer.workload, epoch)
     storage_meter, retries_before = StorageMeter(storage), storage.retries
     recorder, cpu = Recorder(reads, samples_host=context.local_rank == 0), CpuMeter()
-    readers = Readers(reader.read, lanes, note_failure, cpu.count_reader)
+    recounting = Recounting(reader.read, trainer.shard, epoch.reading) if trainer.recounts else None
+    readers = Readers((recounting or reader).read, lanes, note_failure, cpu.count_reader)
     batches = open_loader(epoch.reading, reader, readers, trainer.shard, epoch.batch_size)
 
     with recorder, closing(batches):
@@ -95,6 +102,7 @@ def run_epoch(context: RankContext) -> EpochCounters:
         bytes_read=batches.bytes_read,
         requests=sum(lane.requests for lane in lanes),
         lookups=sum(lane.lookups for lane in lanes),
+        repeated_samples=recounting.repeated_samples if recounting else 0,
         endpoint=storage.endpoint,
         cached_share=reader.cache.cached_share,
         retries=storage.retries - retries_before,

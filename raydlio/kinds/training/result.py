@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from typing import Any, Literal, Self
 
+from raydlio.dataset.own.catalog import Skipped
 from raydlio.kinds.checkpoint.figures import TrainingCheckpointFigures
 from raydlio.kinds.training.diagnosis.evidence import Calibration, Evidence
 from raydlio.kinds.training.figures import Figures, rows_of, step_totals
@@ -32,6 +33,10 @@ class Result(WorkloadResult):
     calibration: Calibration | None = None
     loader: LoaderFigures | None = None
     """Of a run on the user's own loader."""
+    left_out: tuple[Skipped, ...] = ()
+    """The files in `data_dir` that the run did not take for its data, if it listed them."""
+    samples_are_estimated: bool = False
+    """Whether the steps come from an estimate of the samples in the user's files."""
     steps_are_sampled: bool = False
     """Whether the run had over `output.max_step_records` steps. Its figures are exact even so."""
     steps: Any = table_field(

@@ -16,6 +16,7 @@ MAX_OVERSLEEP_SHARE = 0.01
 _OVERSLEEP_FLOOR_S = 0.002  # An epoch's last late wake-up has no next sleep to be carried into.
 _SIZE_TOLERANCE = 0.25
 _MIN_RUN_S = 10.0
+_MOST_REPEATED_SHARE = 0.05
 _TIMES_MEMORY = 5  # MLPerf Storage's rule for a dataset that no client cache can hold.
 _MIN_RUN_STEPS = 20
 
@@ -63,14 +64,16 @@ def cache_unknown(
     )
 
 
-def metadata_warmed(files_opened: int) -> ResultWarning | None:
-    if not files_opened:
+def samples_repeated(
+    counters: Sequence[EpochCounters], train: Figures, batch_size: int
+) -> ResultWarning | None:
+    repeated = sum(counter.repeated_samples for counter in counters)
+    if (share := repeated / (sum(train.steps_by_rank) * batch_size)) <= _MOST_REPEATED_SHARE:
         return None
     return ResultWarning(
-        "metadata_warmed",
-        f"All {files_opened:,} files were opened before the timing, to count their samples, so "
-        "looking them up may have cost less than in a real job. If each holds the same number, "
-        "set dataset.num_samples_per_file.",
+        "samples_repeated",
+        f"Some ranks' files held fewer samples than was estimated, so {min(share, 1):.0%} of the "
+        "samples were read a second time, perhaps from the storage's cache. Lower --steps by that.",
         flatters=True,
     )
 
