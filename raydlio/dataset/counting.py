@@ -28,8 +28,8 @@ if TYPE_CHECKING:
 
 _CONFIRMING_FILES = 8
 _AGREEMENT = 0.1  # An estimate this close to the workload's count confirms it.
-_STANDARD_ERRORS = 2  # An estimate is lowered by so many, so that the data holds the steps.
-_LEAST_KEPT = 0.5
+_STANDARD_ERRORS = 3  # An estimate is lowered by so many, so that the data holds the steps.
+_LEAST_KEPT = 0.8
 
 
 def count_files(

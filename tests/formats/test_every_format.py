@@ -26,7 +26,7 @@ CASES = {
     "hdf5-parts": ("hdf5", {"hdf5": {"num_dset_per_record": 3}}),
 }
 PLAIN = [case for case, (_, keys) in CASES.items() if keys.get("compression", "none") == "none"]
-MANY = [case for case, (name, _) in CASES.items() if name not in ("jpeg", "png")]
+MANY = [case for case, (name, _) in CASES.items() if not format_class(name).one_sample]
 CHECKSUMS = ["hdf5-gzip", *(c for c in CASES if c.startswith(("npz", "tfr", "png", "parquet")))]
 CHECKSUMS += [case for case in CASES if case.startswith("csv") and case != "csv-none"]
 
@@ -178,7 +178,7 @@ def test_a_failure_of_the_storage_is_not_blamed_on_the_file(local, case, monkeyp
     bench.generate()
     bench.read(request_bytes=512)
     fetch, requests = PosixSource._fetch, bench.lane.requests
-    for good in {0, 1, 2, requests // 2, requests - 1}:
+    for good in {0, 1, 2, requests // 2, requests - 1} - {requests}:
 
         def failing(source, offset, length, good=good):
             if source.lane.requests == good and source.key == bench.key:

@@ -210,15 +210,15 @@ STREAMS = pytest.mark.parametrize(
 def test_a_count_is_estimated_from_the_start_of_a_large_file(local, large_files, case):
     bench = users(local, case.partition("-")[0], large_files[case], verify=False)
     with bench.open() as source:
-        samples, exact = bench.format.estimate_samples(source)
-    assert (samples, exact) == (pytest.approx(3000, rel=0.1), False)
+        samples, exact, _ = bench.format.estimate_samples(source)
+    assert (samples, exact) == (pytest.approx(3000, rel=0.1), case == "arrow")  # Few headers.
     assert bench.lane.bytes_read <= 4 << 20
 
 
 def test_a_small_files_count_is_exact(local):
     bench = users(local, "jsonl", LINES)
     with bench.open() as source:
-        assert bench.format.estimate_samples(source) == (50, True)
+        assert bench.format.estimate_samples(source) == (50, True, 0)
 
 
 @STREAMS

@@ -41,7 +41,7 @@ def past_the_first_files(monkeypatch):
 
 
 def workload_of(name="npy", file_bytes=256 * KIB, reader=None, **dataset):
-    samples = dataset.pop("samples", 1 if name in ("jpeg", "png") else 4)
+    samples = dataset.pop("samples", 1 if name in ("files", "jpeg", "png") else 4)
     sizes = {"num_samples_per_file": samples, "record_length_bytes": file_bytes // samples}
     return tiny(
         dataset={"format": name, "num_files_train": 4, **sizes, **dataset},

@@ -29,6 +29,7 @@ from raydlio.dataset.own.naming import (
 from raydlio.dataset.own.splits import Splits, described, files_in
 from raydlio.errors import DatasetError
 from raydlio.formats.common.streams import has_generated_name
+from raydlio.formats.registry import BUILT_IN
 from raydlio.storage.base import join_key
 from raydlio.units import MIB, counted, format_bytes
 
@@ -157,7 +158,7 @@ class _Chooser:
             pool = [g for g in self._rivals() if not g.describes] or self._rivals()
         given = workload.overrides if workload.preset_name else workload.given_keys
         if not pool and "dataset.format" in given:
-            others = [g for g in self._rivals() if not (g.format and has_generated_name(g.example))]
+            others = [g for g in self._rivals() if not _is_generated(g)]
             return next(iter(self._sorts(others)), [])
         sorts = self._sorts(pool)
         return sorts[0] if sorts and self._holds_most(sorts[0], sorts) else pool
@@ -234,8 +235,8 @@ class _Chooser:
         if formats.count(FILES) > 1 and not any(groups[0].table for groups in sorts):
             lines.append(f"\n  --params dataset.format={FILES}  (all of them, each file a sample)")
         return DatasetError(
-            f"{self.place} holds {counted(len(sorts), 'sort')} of files, and no one dataset among "
-            "them has nine tenths of the bytes",
+            f"{self.place} holds {counted(len(sorts), 'format')}, and no one dataset among them "
+            "has nine tenths of the bytes",
             f"Choose one, or give a subfolder:{''.join(lines)}",
         )
 
@@ -254,6 +255,11 @@ class _Chooser:
 def _describes(catalog: Catalog, group: Group) -> bool:
     is_text = group.ending in TEXT and not group.format and len(group) <= SAMPLE_FILES
     return (group.describes or is_text) and catalog.weigh([group]) <= _DESCRIPTION_BYTES
+
+
+def _is_generated(group: Group) -> bool:
+    """Its ending is then its format's name, and no accident."""
+    return group.ending in BUILT_IN and has_generated_name(group.example)
 
 
 def _sort_of(group: Group) -> object:

@@ -14,28 +14,11 @@ from raydlio import DatasetError, RaydlioError, UsageError, Workload
 from raydlio.dataset.datagen import generate
 from raydlio.dataset.files import find_files
 from raydlio.dataset.own import report
-from raydlio.dataset.own.inspection import inspect_on, with_glob
 from raydlio.formats.registry import BUILT_IN
 from raydlio.storage.posix import PosixStorage
+from tests.support.own_data import codes, inspected, steps
 from tests.support.ranks import ThreadGroup, train_on_threads
 from tests.support.workloads import tiny, write_dataset
-
-
-def inspected(place, ranks=None, **params):
-    given = with_glob(
-        Workload().override(params | {"reader.batch_size": 1, "train.computation_time": 0.0005}),
-        place,
-    )
-    return inspect_on(ThreadGroup(1), given, place, ranks)
-
-
-def steps(found):
-    (count,) = train_on_threads(Workload.from_dict(found.workload), None).train.steps_by_rank
-    return count
-
-
-def codes(found):
-    return [each.code for each in found.warnings]
 
 
 def tables(folder, **rows):
@@ -64,7 +47,7 @@ def test_a_small_dataset_is_described_exactly(tmp_path):
 @pytest.mark.parametrize("name", sorted(set(BUILT_IN) - {"synthetic"}))
 @pytest.mark.parametrize("has_manifest", [False, True])
 def test_every_format_is_recognized_and_runs(tmp_path, name, has_manifest):
-    each = 1 if name in ("jpeg", "png", "npy", "npz", "hdf5", "safetensors") else 3
+    each = 1 if name in ("files", "jpeg", "png", "npy", "npz", "hdf5", "safetensors") else 3
     workload = tiny(dataset={"format": name, "num_files_train": 4, "num_samples_per_file": each})
     if has_manifest:
         generate(ThreadGroup(1), workload, str(tmp_path))
@@ -93,7 +76,8 @@ def test_a_large_dataset_is_estimated_from_a_small_sample(tmp_path, opened):
 
 
 @pytest.mark.parametrize("lines", [[10] * 99 + [3], [10, 40, 20] * 33 + [3]])
-def test_many_streams_are_counted_without_opening_them(tmp_path, opened, lines):
+def test_many_streams_are_counted_without_opening_them(tmp_path, opened, lines, monkeypatch):
+    monkeypatch.setattr("raydlio.dataset.measuring._FROM_MEMORY_S", 1.0)
     for index, count in enumerate(lines):
         (tmp_path / f"{index:03}.jsonl").write_text('{"a": 1}\n' * count)
     workload = Workload.from_dict(inspected(tmp_path).workload)
@@ -130,7 +114,7 @@ def test_two_formats_get_the_choices_and_each_choice_works(tmp_path):
     np.save(tmp_path / "c.npy", np.zeros((6, 2)))
     with pytest.raises(DatasetError, match="holds 2 formats") as caught:
         inspected(tmp_path)
-    assert "--params dataset.format=npy  (1 file, such as c.npy)" in caught.value.hint
+    assert "--params dataset.format=npy  (1 file, 224 B, such as c.npy)" in caught.value.hint
     assert steps(inspected(tmp_path / "*.parquet")) == 9
     assert steps(inspected(tmp_path / "b-00000-of-00001.parquet")) == 5
     array = inspected(tmp_path, dataset={"format": "npy"})

@@ -8,6 +8,7 @@ import pytest
 
 from raydlio import StorageError
 from raydlio.dataset.datagen import generate
+from raydlio.dataset.files import find_files
 from raydlio.kinds.training.diagnosis import warnings
 from raydlio.metrics.records import EpochCounters
 from raydlio.storage import page_cache, posix
@@ -56,19 +57,22 @@ def test_only_a_fixed_sample_is_opened_beside_the_timed_reads(tmp_path, opened, 
     write_dataset(workload, tmp_path)
     for path in files(tmp_path) if own_names else ():
         path.rename(path.with_name(path.name.replace("_of_", "-")))
-    assert "metadata_warmed" not in codes(train(workload, tmp_path))
+    train(workload, tmp_path)
     assert 0 < opened.total() - 2 * 400 <= 70
 
 
-@pytest.mark.parametrize(("stated", "warns"), [(False, True), (True, False)])
-def test_counting_the_samples_of_every_file_is_owned_up_to(tmp_path, stated, warns):
-    keys = {"format": "indexed_binary", "num_files_train": 40}  # Its count is never estimated.
-    known = tiny(dataset=keys | {"num_samples_per_file": 3})
+@pytest.mark.parametrize("stated", [False, True])
+def test_the_samples_of_many_files_are_counted_in_a_few(tmp_path, opened, stated):
+    keys = {"format": "indexed_binary", "num_files_train": 200}
+    known = tiny(dataset=keys | {"num_samples_per_file": 2}, train={"computation_time": 0})
     for path in files(write_dataset(known, tmp_path)):
         path.rename(path.with_name(path.name.replace("_of_", "-")))
-    result = train(known if stated else tiny(dataset=keys), tmp_path)
-    assert result.plan.steps_per_epoch == 60
-    assert ("metadata_warmed" in codes(result)) == warns
+    group = ThreadGroup(2)
+    assert (
+        find_files(group, known if stated else tiny(dataset=keys), str(tmp_path), "train").samples
+        == 400
+    )
+    assert len([key for key in opened if key.endswith("binary")]) == 32
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,164 @@
+"""Counts come from a small sample, and the ranks go by what they find."""
+
+import gzip
+import io
+import os
+import tarfile
+import time
+
+import h5py
+import numpy as np
+import pytest
+
+from raydlio import Workload
+from raydlio.formats.records.tfrecord import frame_header
+from raydlio.kinds.training.driver import Training
+from raydlio.storage.posix import PosixStorage
+from tests.support.own_data import codes, inspected, put, steps, trained
+from tests.support.ranks import train_on_threads
+
+ROW_BYTES = 100
+
+
+def tar(sizes):
+    file = io.BytesIO()
+    with tarfile.open(fileobj=file, mode="w") as archive:
+        for index, size in enumerate(sizes):
+            for ending, length in (("jpg", int(size)), ("cls", 3)):
+                member = tarfile.TarInfo(f"{index:05}.{ending}")
+                member.size, member.mtime = length, 1.5  # As webdataset's, with a pax header.
+                archive.addfile(member, io.BytesIO(bytes(length)))
+    return file.getvalue()
+
+
+def records(sizes):
+    return b"".join(frame_header(int(size)) + bytes(int(size) + 4) for size in sizes)
+
+
+def array(rows, save=np.save):
+    save(file := io.BytesIO(), np.zeros((rows, ROW_BYTES), "u1"))
+    return file.getvalue()
+
+
+def save_hdf5(file, values):
+    with h5py.File(file, "w") as opened:
+        opened["x"] = values
+
+
+WRITERS = {
+    "csv": lambda rows: b"a,b\n" + (b"1," + b"x" * (ROW_BYTES - 3) + b"\n") * rows,
+    "jsonl": lambda rows: (b'{"a":"' + b"x" * (ROW_BYTES - 9) + b'"}\n') * rows,
+    "tfrecord": lambda rows: records([ROW_BYTES - 16] * rows),
+    "npy": array,
+    "h5": lambda rows: array(rows, save_hdf5),
+}
+
+
+@pytest.fixture
+def touched(monkeypatch):
+    """The files that were opened or looked up before the timing. Looking one up is slow."""
+    keys, before = set(), set()
+
+    def spy(name, pause_s):
+        def spied(storage, key, *more):
+            keys.add(key)
+            time.sleep(pause_s)
+            return real(storage, key, *more)
+
+        real = getattr(PosixStorage, name)
+        monkeypatch.setattr(PosixStorage, name, spied)
+
+    spy("open", 0)
+    spy("size", 0.001)
+    measure = Training.measure
+    monkeypatch.setattr(Training, "measure", lambda *a: before.update(keys) or measure(*a))
+    return before
+
+
+def uneven(folder, ending):
+    rows = np.random.default_rng(1).integers(10, 60, 200)
+    for index, count in enumerate(rows):
+        put(folder, f"{index:03}.{ending}", WRITERS[ending](count))
+    params = {"dataset.num_samples_per_file": 77} if ending in ("npy", "h5") else {}
+    return inspected(folder, **params), rows.sum()
+
+
+@pytest.mark.parametrize("ending", WRITERS)
+def test_uneven_files_are_not_all_touched_before_the_timing(tmp_path, touched, ending):
+    found, rows = uneven(tmp_path, ending)
+    result = trained(found)
+    (count,) = result.train.steps_by_rank
+    assert len(touched) < 50
+    assert not found.exact and result.samples_are_estimated
+    assert 0.7 * rows < count <= rows
+    if ending != "h5":  # Its header is larger than these rows.
+        assert result.train.bytes_read / count == pytest.approx(
+            ROW_BYTES, rel=0.1 + (ending == "npy")
+        )
+
+
+@pytest.mark.parametrize("ending", ["csv", "jsonl", "tfrecord"])
+def test_sizes_that_cost_nothing_make_the_estimate_close(tmp_path, monkeypatch, ending):
+    monkeypatch.setattr("raydlio.dataset.measuring._FROM_MEMORY_S", 1.0)
+    found, rows = uneven(tmp_path, ending)
+    assert 0.99 * rows <= steps(found) <= rows
+
+
+@pytest.mark.parametrize(("ending", "write"), [("tar", tar), ("tfrecord", records)])
+@pytest.mark.parametrize("order", [list, sorted])
+def test_shards_whose_samples_vary_much_give_the_steps_that_they_hold(
+    tmp_path, ending, write, order
+):
+    for index in range(3):
+        sizes = np.random.default_rng(index).lognormal(11, 1.5, 60)
+        put(tmp_path, f"{index}.{ending}", write(order(sizes)))
+    found = inspected(tmp_path)
+    assert (found.samples, found.exact, steps(found)) == (180, True, 180)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_an_estimate_gives_no_more_steps_than_the_data_holds(tmp_path, seed):
+    sizes = np.random.default_rng(seed).lognormal(7, 1, 4000)
+    put(tmp_path, "0.tar", tar(sizes))
+    found = inspected(tmp_path)
+    assert not found.exact
+    assert 3600 <= steps(found) <= 4000
+
+
+def test_a_wrong_estimate_is_owned_up_to_and_each_step_still_reads_real_samples(tmp_path):
+    put(tmp_path, "0.tfrecord", records([1000] * 3000 + [100_000] * 100))
+    result = trained(inspected(tmp_path))
+    (count,) = result.train.steps_by_rank
+    assert count > 3100 and "samples_repeated" in codes(result)
+    assert result.train.bytes_read >= count // 3100 * os.path.getsize(tmp_path / "0.tfrecord")
+
+
+@pytest.mark.parametrize("ranks", [1, 3])
+@pytest.mark.parametrize(
+    ("ending", "full", "empty"),
+    [
+        ("jsonl", WRITERS["jsonl"](3), b""),
+        ("jsonl.gz", gzip.compress(WRITERS["jsonl"](3)), gzip.compress(b"")),
+        ("csv", WRITERS["csv"](3), b"a,b\n"),
+        ("tfrecord", records([9] * 3), b""),
+        ("tar", tar([9] * 3), tar([])),
+    ],
+    ids=lambda each: each if isinstance(each, str) else "",
+)
+def test_an_empty_shard_that_the_sample_missed_is_skipped(tmp_path, ending, full, empty, ranks):
+    put(tmp_path, [f"{index:03}.{ending}" for index in range(100)], full)
+    put(tmp_path, f"001.{ending}", empty)
+    found = inspected(tmp_path)
+    assert "empty_files" not in codes(found)
+    every = {"dataset.listing_validation_interval": 1}
+    assert trained(found, ranks, **every).train.steps_by_rank == (300 // ranks,) * ranks
+    written = {"format": found.format, "num_samples_per_file": 3}
+    assert (
+        train_on_threads(Workload.from_dict({"dataset": written}), tmp_path).status == "completed"
+    )
+
+
+def test_a_csv_has_a_header_and_quoted_line_breaks(tmp_path):
+    put(tmp_path, "a.csv", b"id,text\n" + b'1,"one\ntwo ""2""\nthree"\n' * 50)
+    found = inspected(tmp_path)
+    assert (found.samples, found.exact, steps(found)) == (50, True, 50)
