@@ -207,7 +207,7 @@ def _found(
 ) -> Found:
     require_as_indexed(workload, choice)
     used = keys[:wanted]
-    entries = choice.entries(used)
+    entries = choice.entries(used, workload.dataset)
     counts = np.array([each.samples for each in entries], np.int64) if entries else None
     if splits == [VALIDATION] and workload.workflow.evaluation:
         return Found(used, len(keys), counts)

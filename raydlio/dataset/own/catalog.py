@@ -37,6 +37,8 @@ class Entry(NamedTuple):
 
     samples: int | None = None
     size_bytes: int | None = None
+    tokens: int | None = None
+    """In place of `samples`, where the loader cuts them from the tokens."""
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

@@ -7,6 +7,7 @@ a small one that is known.
 from __future__ import annotations
 
 import bisect
+import math
 import os.path
 import shlex
 from collections import defaultdict
@@ -14,6 +15,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from raydlio.config.schema import Dataset
 from raydlio.config.workload import Workload
 from raydlio.dataset.keys import SAMPLE_FILES, sorted_keys
 from raydlio.dataset.own.catalog import EXAMPLES, Catalog, Entry, Group, Skipped
@@ -62,11 +64,13 @@ class Choice:
         arrays = [group.keys for group in self.splits.groups(splits)]
         return arrays[0] if len(arrays) == 1 else sorted_keys(arrays)
 
-    def entries(self, keys: pa.Array) -> list[Entry] | None:
+    def entries(self, keys: pa.Array, dataset: Dataset) -> list[Entry] | None:
         """None unless an index of this format gives the count of every one of these files."""
         groups = self.splits.groups(self.splits.names)
         index = next((g.entries for g in groups if g.entries and g.format == self.format), None)
-        entries = [index.get(key, Entry()) for key in keys.to_pylist()] if index else None
+        entries = [index.get(key, Entry()) for key in keys.to_pylist()] if index else []
+        if window := dataset.record_dims and math.prod(dataset.record_dims):
+            entries = [e if e.tokens is None else Entry(e.tokens // window) for e in entries]
         return entries if entries and all(each.samples is not None for each in entries) else None
 
     def left_out(self, splits: Iterable[str]) -> tuple[Skipped, ...]:

@@ -35,6 +35,7 @@ _MOSAIC_FORMATS = {"mds": "mds", "json": "jsonl", "csv": "csv", "tsv": "csv", "x
 _MEGATRON_HEADER = struct.Struct("<9sQBQQ")
 _MEGATRON_MAGIC = b"MMIDIDX\0\0"
 _MEGATRON_TYPES = {1: "uint8", 2: "int8", 3: "int16", 4: "int32", 5: "int64", 8: "uint16"}
+_TOKEN_TYPES = {2: "uint16", 4: "int32", 8: "int64"}  # By their bytes.
 _LOOKED_AT_ABOVE = 1000
 
 
@@ -141,6 +142,11 @@ def _json_index(storage: Storage, key: str, folder: str, present: set[str]) -> _
         files = {key_of(each["filename"]): Entry(int(each["chunk_size"])) for each in chunks}
         if chunks[0]["filename"].endswith(".parquet"):
             return _Index(uri, folder, "parquet", files, _PARQUET)
+        if document["config"].get("item_loader") == "TokensLoader":
+            files = {key_of(each["filename"]): Entry(tokens=int(each["dim"])) for each in chunks}
+            item_bytes = min(each["chunk_bytes"] // each["dim"] for each in chunks if each["dim"])
+            settings = {"record_element_type": _TOKEN_TYPES.get(item_bytes, "uint8")}
+            return _Index(uri, folder, "litdata", files, _LITDATA_CHUNK, settings)
         return _Index(uri, folder, "litdata", files, _LITDATA_CHUNK)
     files = {key_of(each["filename"]): Entry() for each in document.get("_data_files", ())}
     return _Index(uri, folder, "arrow", files, _SAVED_ARROW) if files else None

@@ -27,10 +27,7 @@ from raydlio.rank.context import RankContext
 
 _OTHER_SPLITS_FILES = 8
 _NO_AXIS_IS_THIS_LONG = 2**31 - 1
-# What a format needs to be told, where its files do not say.
-_ASSUMED: dict[str, dict[str, Any]] = {
-    "tokens": {"record_dims": [2048], "record_element_type": "uint16"}
-}
+_USUAL_TOKENS: dict[str, Any] = {"record_dims": [2048], "record_element_type": "uint16"}
 
 
 @dataclass(frozen=True)
@@ -88,14 +85,11 @@ def _survey(context: RankContext, workload: Workload, location: str) -> DatasetS
     require_as_indexed(given, choice)
     name, training = choice.format, choice.splits.required_training()
     settings = choice.settings | settings | {"format": name}
-    assumed = [
-        key
-        for key in _ASSUMED.get(name, ())
-        if key not in settings and f"dataset.{key}" not in given.given_keys
-    ]
+    usual = _USUAL_TOKENS if name == "tokens" or "record_element_type" in choice.settings else {}
+    assumed = [k for k in usual if k not in settings and f"dataset.{k}" not in given.given_keys]
     is_known = all(group.ending in MEDIA_OF for group in choice.splits.groups(training))
     assumed += ["format"] * (name == FILES and not (named or is_known))
-    settings = _ASSUMED.get(name, {}) | settings | ({} if manifest else {"read_only": True})
+    settings = usual | settings | ({} if manifest else {"read_only": True})
     probing = _with_defaults(workload, settings)
     # With the default of one sample a file, these formats do not look inside.
     looking_inside = _with_defaults(probing, {"num_samples_per_file": _NO_AXIS_IS_THIS_LONG})
@@ -135,7 +129,7 @@ def _sample(
     context: RankContext, workload: Workload, choice: Choice, splits: Sequence[str], most: int
 ) -> SampledSplit:
     keys, location = choice.keys(splits), choice.catalog.storage.root
-    places, entries = spaced(len(keys), most), choice.entries(keys)
+    places, entries = spaced(len(keys), most), choice.entries(keys, workload.dataset)
     counts = [entries[place].samples for place in places] if entries else None
     sample, errors = sample_files(
         context, workload, location, keys.take(places).to_pylist(), counts

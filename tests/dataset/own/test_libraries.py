@@ -67,7 +67,7 @@ def mosaic():
     dataset[0]  # It unpacks a shard beside the others.
 
 def litdata():
-    from litdata import StreamingDataset
+    from litdata import StreamingDataset, TokensLoader
     from litdata.streaming import Cache
 
     for name, compression in (("lit", None), ("lit-packed", "zstd")):
@@ -77,6 +77,13 @@ def litdata():
             cache[index] = {"x": rng.bytes(40_000)}
         cache.done(), cache.merge()
         counts[name] = len(StreamingDataset(os.path.abspath(name)))
+
+    os.mkdir(path := os.path.abspath("lit-tokens"))
+    cache = Cache(path, chunk_size=20_000, item_loader=TokensLoader())
+    for index in range(100):
+        cache[index] = np.zeros(rng.integers(100, 2000), np.int32)
+    cache.done(), cache.merge()
+    counts["lit-tokens"] = len(StreamingDataset(path, item_loader=TokensLoader(2048)))
 
 def delta():
     from deltalake import DeltaTable, write_deltalake
@@ -112,6 +119,7 @@ FORMATS = {
     "mosaic-json": "jsonl",
     "lit": "litdata",
     "lit-packed": "litdata",
+    "lit-tokens": "litdata",
     "delta": "parquet",
     "history": "parquet",
     "history/day=a%20b": "parquet",
