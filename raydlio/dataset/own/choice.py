@@ -69,7 +69,8 @@ class Choice:
         groups = self.splits.groups(self.splits.names)
         index = next((g.entries for g in groups if g.entries and g.format == self.format), None)
         entries = [index.get(key, Entry()) for key in keys.to_pylist()] if index else []
-        if window := dataset.record_dims and math.prod(dataset.record_dims):
+        if dataset.record_dims:
+            window = math.prod(dataset.record_dims)
             entries = [e if e.tokens is None else Entry(e.tokens // window) for e in entries]
         return entries if entries and all(each.samples is not None for each in entries) else None
 
