@@ -240,6 +240,8 @@ class Reader:
     """Bytes in one read request. 0 leaves the size to the loader, as no value does."""
     odirect: bool = False
     """Read with O_DIRECT, which bypasses the page cache."""
+    download: bool = False
+    """Fetch whole mds or litdata shards ahead, also from a filesystem. Not in DLIO."""
     preprocess_time: Distribution = field(default_factory=Distribution)
     """Time that a reader sleeps for each sample."""
     verify: bool = False

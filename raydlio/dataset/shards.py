@@ -2,11 +2,12 @@
 
 The files, in the epoch's order, form one line of samples. Rank r takes the r-th run of
 `steps * batch` of them, so runs are equal and disjoint, and only a run's two ends can cut a file.
+In a scattered shard the line is a shuffle of all the samples, so every rank reads every file.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain, repeat
@@ -26,6 +27,7 @@ Indices = NDArray[np.uint64]
 _ROUNDS = 8
 
 _BLOCK_FILES = 8192  # Positions shuffled at once: amortizes numpy's overhead in little memory.
+_BLOCK_SAMPLES = 2048  # Likewise, but each is turned into Python objects at once.
 _NAMED_AT_ONCE = 64  # Faster than one name a read, and too few to delay the step loop.
 
 
@@ -74,6 +76,12 @@ class Piece(NamedTuple):
     first: int
     samples: int
     file_samples: int
+
+
+class Sample(Piece):
+    """One sample that was drawn from the whole dataset, so its `first` needs no further shuffle."""
+
+    __slots__ = ()
 
 
 _new_piece = partial(tuple.__new__, Piece)
@@ -141,7 +149,40 @@ class ListedShard:
         return replace(self, start=self.start + start, samples=min(stop, self.samples) - start)
 
 
-Shard = PatternShard | ListedShard
+RunShard = PatternShard | ListedShard
+
+
+@dataclass(frozen=True)
+class ScatteredShard:
+    """A run of a shuffle of all the dataset's samples."""
+
+    dataset: RunShard
+    """All the files, whole."""
+    order: Permutation
+    start: int
+    samples: int
+    by_file: RunShard
+    """The same rank's share, for a loader that takes whole files."""
+
+    def __iter__(self) -> Iterator[Piece]:
+        return self.among(list(self.dataset))
+
+    def among(self, files: Sequence[Piece]) -> Iterator[Piece]:
+        """The samples, given a list of `dataset`."""
+        counts = np.fromiter((file.samples for file in files), np.int64, len(files))
+        starts, stop = counts.cumsum() - counts, self.start + self.samples
+        for at in range(self.start, stop, _BLOCK_SAMPLES):
+            drawn = self.order.between(at, min(at + _BLOCK_SAMPLES, stop)).astype(np.int64)
+            numbers = starts.searchsorted(drawn, "right") - 1
+            places = drawn - starts[numbers]
+            for number, place in zip(numbers.tolist(), places.tolist(), strict=True):
+                yield Sample(files[number].key, place, 1, files[number].samples)
+
+    def between(self, start: int, stop: int) -> Iterable[Piece]:
+        return replace(self, start=self.start + start, samples=min(stop, self.samples) - start)
+
+
+Shard = RunShard | ScatteredShard
 
 
 @dataclass(frozen=True)
@@ -159,7 +200,7 @@ class PatternFiles:
     def key(self, index: int) -> str:
         return self.names.key(index)
 
-    def deal(self, samples_per_rank: int, seed: int | None) -> Callable[[int], Shard]:
+    def deal(self, samples_per_rank: int, seed: int | None) -> Callable[[int], RunShard]:
         order = Permutation(self.files, seed)
         return lambda rank: PatternShard(
             self.names,
@@ -191,7 +232,7 @@ class ListedFiles:
     def key(self, index: int) -> str:
         return str(self.table["key"][index].as_py())
 
-    def deal(self, samples_per_rank: int, seed: int | None) -> Callable[[int], Shard]:
+    def deal(self, samples_per_rank: int, seed: int | None) -> Callable[[int], RunShard]:
         shuffle, order = Permutation(self.files, seed), np.empty(self.files, np.int64)
         for at in range(0, self.files, _BLOCK_FILES):
             order[at : at + _BLOCK_FILES] = shuffle.between(at, min(at + _BLOCK_FILES, self.files))
@@ -200,7 +241,7 @@ class ListedFiles:
         column = self.table["key"]
         keys = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
 
-        def shard(rank: int) -> Shard:
+        def shard(rank: int) -> RunShard:
             start = rank * samples_per_rank
             low, high = np.searchsorted(ends, (start, start + samples_per_rank - 1), side="right")
             mine, before = slice(low, high + 1), int(ends[low - 1]) if low else 0
@@ -211,3 +252,12 @@ class ListedFiles:
 
 
 Files = PatternFiles | ListedFiles
+
+
+def scatter(files: Files, samples_per_rank: int, seed: int | None) -> Callable[[int], Shard]:
+    """As `files.deal`, but it shuffles the samples themselves."""
+    dataset, order = files.deal(files.samples, None)(0), Permutation(files.samples, seed)
+    by_file = files.deal(samples_per_rank, seed)
+    return lambda rank: ScatteredShard(
+        dataset, order, rank * samples_per_rank, samples_per_rank, by_file(rank)
+    )

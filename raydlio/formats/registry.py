@@ -23,6 +23,8 @@ BUILT_IN = {
     "indexed_binary": "records.indexed_binary:IndexedBinary",
     "jpeg": "images:Jpeg",
     "jsonl": "tables.jsonl:JsonLines",
+    "litdata": "records.litdata:LitData",
+    "mds": "records.mds:Mds",
     "mmap_indexed_binary": "records.indexed_binary:IndexedBinary",
     "npy": "arrays.npy:Npy",
     "npz": "arrays.npz:Npz",

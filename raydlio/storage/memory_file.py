@@ -6,11 +6,12 @@ import ctypes
 import os
 
 _MFD_CLOEXEC = 1
+_libc = ctypes.CDLL(None, use_errno=True)
 
 
 def memory_file(label: str) -> int:
     """A descriptor. Pythons built for an old libc, such as conda's, have no `os.memfd_create`."""
-    fd: int = ctypes.CDLL(None, use_errno=True).memfd_create(label.encode(), _MFD_CLOEXEC)
+    fd: int = _libc.memfd_create(label.encode(), _MFD_CLOEXEC)
     if fd < 0:
         raise OSError(number := ctypes.get_errno(), os.strerror(number))
     return fd

@@ -39,10 +39,11 @@ from raydlio.storage.base import (
 from raydlio.storage.folders import UNSUPPORTED, look_again, make_folders, probe
 from raydlio.storage.memory_file import memory_file
 from raydlio.storage.mounts import COPYING, caching_of, filesystem_of, mount_of
-from raydlio.units import KIB
+from raydlio.units import KIB, MIB
 
 _FOLD_BYTES = 256 * KIB
 _FOLD_FROM_BYTES = 2 * _FOLD_BYTES
+_FAULT_AROUND_BYTES = 2 * MIB  # The most that one fault maps, on a boundary of this size.
 _MAX_PARTS = 1000  # One call takes 1,024 buffers.
 _ONLY_IF_CACHED = getattr(os, "RWF_NOWAIT", 0)  # A Python built on an old libc lacks it.
 _WRITE_ONCE = (
@@ -68,13 +69,14 @@ _probing = threading.Lock()
 
 
 class PosixSource(Source):
-    __slots__ = ("_block_bytes", "_fd", "_folded_bytes", "_size", "_skims")
+    __slots__ = ("_block_bytes", "_fd", "_folded_bytes", "_mapping", "_size", "_skims")
     storage: PosixStorage
 
     def __init__(self, storage: PosixStorage, key: str, lane: Lane) -> None:
         self.storage, self.lane = storage, lane
         self.key = lane.key = key
         self._skims, self._block_bytes, self.witness = False, 0, None
+        self._mapping: mmap.mmap | None = None
         lane.lookups += 1
         lane.busy_since = perf_counter()
         try:
@@ -183,9 +185,10 @@ class PosixSource(Source):
             return
         with (
             self.storage._explained(self.key, "read"),
-            mmap.mmap(self._fd, 0, mmap.MAP_PRIVATE, mmap.PROT_READ) as mapping,
             open(memory_file("raydlio"), "wb", buffering=0) as scratch,
         ):
+            if (mapping := self._mapping) is None:
+                mapping = self._mapping = mmap.mmap(self._fd, 0, mmap.MAP_PRIVATE, mmap.PROT_READ)
             for start, stop in spans:
                 if stop > self._size:
                     raise self.damaged(f"has {self._size:,} bytes, but should have {stop:,}")
@@ -199,6 +202,9 @@ class PosixSource(Source):
                 if self.witness:
                     with memoryview(mapping)[start:stop] as view:
                         self.witness.see(self.key, start, view)
+                # The pages stay cached, but add nothing to this process, and can be evicted.
+                low = start - start % _FAULT_AROUND_BYTES
+                mapping.madvise(mmap.MADV_DONTNEED, low, stop - low + -stop % _FAULT_AROUND_BYTES)
                 yield
 
     def read_in_blocks(self) -> None:
@@ -222,6 +228,8 @@ class PosixSource(Source):
         return page_cache.cached_share(self._fd, self._size)
 
     def close(self) -> None:
+        if self._mapping is not None:
+            self._mapping.close()
         os.close(self._fd)
 
 

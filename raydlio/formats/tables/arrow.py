@@ -16,7 +16,7 @@ from raydlio.formats.common.reading import Cache, SourceFile, parsing
 from raydlio.formats.common.streams import Mark, StreamFormat
 from raydlio.formats.noise import Noise, Sink
 from raydlio.storage.base import ALIGNMENT, Chunk, Source
-from raydlio.units import MIB
+from raydlio.units import GIB, MIB
 
 if TYPE_CHECKING:
     from raydlio.config.workload import Workload
@@ -25,6 +25,7 @@ MAX_METADATA_BYTES = 64 * MIB
 _BATCH_ROWS = 1000  # As Hugging Face's datasets writes them.
 _BATCH_BYTES = 64 * MIB
 _BATCH_OVERHEAD_BYTES = 200  # Python's own, for each batch of a layout.
+_LAYOUTS_BYTES = GIB  # A shuffled epoch needs those of all files at once, as the real loader does.
 _FILE_MAGIC = b"ARROW1"
 _CONTINUATION = b"\xff" * 4
 _SCHEMA, _RECORD_BATCH = 1, 3
@@ -72,7 +73,7 @@ class Arrow(StreamFormat):
 
     def __init__(self, workload: Workload) -> None:
         super().__init__(workload)
-        self._layouts: Cache[_BatchLayout] = Cache()
+        self._layouts: Cache[_BatchLayout] = Cache(_LAYOUTS_BYTES)
 
     def encode(self, shape: Shape, noise: Noise) -> Iterator[Chunk]:
         import pyarrow as pa

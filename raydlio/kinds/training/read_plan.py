@@ -27,18 +27,25 @@ _CHUNK_FILES = 256
 _CHUNK_THREADS = {"minio": 16, "s3torchconnector": 1}
 _TORCH_BATCHES = 2  # The default `prefetch_factor`.
 _TAR_READ_BYTES = 32 * KIB  # Small, as tarfile's, so that the kernel's read-ahead does the rest.
-_TAR_OBJECT_BYTES = 8 * MIB  # The parts in which `aws s3 cp` pipes a shard.
+_BOTO_PART_BYTES = 8 * MIB  # The parts in which `aws s3 cp` and Mosaic fetch a shard.
 _JSON_CHUNK_BYTES = 10 * MIB  # The `chunksize` of Hugging Face's datasets.
-_PACKED_JSON_READ_BYTES = 128 * KIB  # What gzip and zstd ask of a file at a time.
+_CSV_CHUNK_ROWS = 10_000  # And that for CSV.
+_CSV_READ_BYTES = 256 * KIB  # What pandas asks of a file at a time.
+_PACKED_TEXT_READ_BYTES = 128 * KIB  # What gzip and zstd do.
+_LITDATA_PAGE_BYTES = 256 * KIB
+_LITDATA_CHUNKS, _LITDATA_OBJECTS = 2, 4  # Its `max_pre_download`, which it raises for objects.
+_PREDOWNLOAD_BATCHES = 8  # Of each of Mosaic's workers.
 _COALESCED_BYTES = 32 * MIB  # pyarrow's `range_size_limit`.
 _MAX_IN_FLIGHT = 512  # Each is a thread.
 _STREAMED = ("npz", "npy", "jpeg", "png")
 _READ_BY_SAMPLE = ("hdf5", "indexed_binary", "mmap_indexed_binary")
-_OF_ANY_SIZE = ("parquet", "webdataset", "jsonl", "arrow")
+_SHARDED = ("mds", "litdata")
+_OF_ANY_SIZE = ("parquet", "webdataset", "jsonl", "arrow", *_SHARDED)
+_OF_HUGGING_FACE = ("parquet", "webdataset", "jsonl", "arrow", "csv")
 _MODELLED = (None, "pytorch", "tensorflow", "huggingface", "synthetic")
 
 Fetching = Literal[
-    "pool", "files", "samples", "stream", "chunks", "row-groups", "interleave", "mapped"
+    "pool", "files", "samples", "stream", "chunks", "row-groups", "interleave", "mapped", "shards"
 ]
 
 
@@ -65,6 +72,8 @@ class Reading:
     window: int = 0
     """The files, or reads of row groups, that each worker fetches ahead."""
     groups_per_read: int = 1
+    samples_at_once: int = 1
+    """A worker has none of so many samples of a file until it has read them all."""
     stagger_s: float = 0.0
     """How much later than the one before it each worker starts."""
     objects: bool = False
@@ -93,7 +102,8 @@ def unmodelled_loader(workload: Workload) -> str | None:
     """The workload's `data_loader`, if another is modelled in its place."""
     reader = workload.reader
     stands_in = reader.data_loader not in _MODELLED and reader.delivery != "any"
-    stands_in |= reader.data_loader == "huggingface" and workload.dataset.format not in _OF_ANY_SIZE
+    if reader.data_loader == "huggingface":
+        stands_in = workload.dataset.format not in _OF_HUGGING_FACE
     return reader.data_loader if stands_in else None
 
 
@@ -101,6 +111,36 @@ def maps_files(workload: Workload) -> bool:
     """Whether the usual loader maps the files into memory, and takes samples at random."""
     name = workload.dataset.format
     return name == "tokens" or (name == "arrow" and workload.reader.sample_shuffle != "off")
+
+
+def shuffles_all_samples(workload: Workload) -> bool:
+    """Whether the usual loader draws each sample from the whole dataset. DLIO's never do."""
+    dataset, reader = workload.dataset, workload.reader
+    is_own_hdf5 = dataset.format == "hdf5" and dataset.read_only and _is_contiguous(workload)
+    return reader.sample_shuffle != "off" and (
+        dataset.format in ("tokens", "arrow", "mds")
+        or (is_own_hdf5 and reader.data_loader != "tensorflow")
+    )
+
+
+def downloads_shards(workload: Workload, objects: bool) -> bool:
+    """Whether the usual loader copies whole shards to a local cache, and reads them there."""
+    dataset = workload.dataset
+    must = objects or dataset.compression != "none"
+    return dataset.format in _SHARDED and (must or workload.reader.download)
+
+
+def _is_contiguous(workload: Workload) -> bool:
+    return workload.dataset.compression == "none" and not workload.dataset.hdf5.chunk_dims
+
+
+def _streams_csv(workload: Workload) -> bool:
+    return workload.dataset.format == "csv" and workload.reader.data_loader == "huggingface"
+
+
+def _is_of_any_size(workload: Workload) -> bool:
+    """The stated sizes say little of a user's row groups and shards."""
+    return workload.dataset.format in _OF_ANY_SIZE or _streams_csv(workload)
 
 
 def _loader(workload: Workload, objects: bool) -> Reading:
@@ -127,6 +167,10 @@ def _loader(workload: Workload, objects: bool) -> Reading:
         return replace(streaming, loader="webdataset")
     if dataset.format in ("jsonl", "arrow"):
         return replace(streaming, loader="huggingface-streaming")
+    if _streams_csv(workload):
+        return replace(streaming, loader="huggingface-streaming", samples_at_once=_CSV_CHUNK_ROWS)
+    if dataset.format in _SHARDED:
+        return _sharded(workload, streaming, objects)
     if dataset.format == "parquet" and reader.data_loader == "huggingface":
         return replace(streaming, loader="huggingface-parquet")
     if dataset.format == "parquet":
@@ -142,8 +186,7 @@ def _loader(workload: Workload, objects: bool) -> Reading:
             return replace(base, window=window, prefetch_batches=reader.prefetch_size)
         base = replace(base, loader="tensorflow-tfrecord", fetching="interleave")
         return replace(base, reads_in_flight=3 * workers, prefetch_batches=batches)
-    contiguous = dataset.compression == "none" and not dataset.hdf5.chunk_dims
-    by_sample = dataset.format in _READ_BY_SAMPLE and contiguous
+    by_sample = dataset.format in _READ_BY_SAMPLE and _is_contiguous(workload)
     base = replace(base, fetching="samples" if by_sample else "files")
     if tensorflow:
         base = replace(base, loader="tensorflow-generator", batches_per_worker=RECORDS_AHEAD)
@@ -156,6 +199,22 @@ def _loader(workload: Workload, objects: bool) -> Reading:
         is_stream = reading.fetching == "stream"
         return replace(reading, loader="pytorch-s3dlio" if is_stream else "pytorch-chunked")
     return replace(base, loader="pytorch-map", batches_per_worker=map_batches)
+
+
+def _sharded(workload: Workload, base: Reading, objects: bool) -> Reading:
+    is_mosaic = workload.dataset.format == "mds"
+    if not downloads_shards(workload, objects):
+        if is_mosaic:
+            return replace(base, loader="mosaic-local", fetching="samples")
+        return replace(base, loader="litdata-local")
+    base = replace(base, fetching="shards")
+    if is_mosaic:  # All its workers go through the same shards, and one of them fetches each.
+        batches = base.workers * (base.batches_per_worker + _PREDOWNLOAD_BATCHES)
+        return replace(base, loader="mosaic-download", workers=1, batches_per_worker=batches)
+    usual = _LITDATA_OBJECTS if objects else _LITDATA_CHUNKS
+    window = workload.storage.storage_options.prefetch_window or usual
+    in_flight = base.workers * (window if objects else 1)
+    return replace(base, loader="litdata-download", window=window, reads_in_flight=in_flight)
 
 
 def _iterable(workload: Workload, base: Reading, object_library: str | None) -> Reading:
@@ -202,8 +261,7 @@ def _within_budget(workload: Workload, reading: Reading, objects: bool, direct: 
     budget_bytes, workers = reader.buffer_budget_bytes, reading.workers
     in_flight = min(reading.reads_in_flight, max(workers, _MAX_IN_FLIGHT))
     request_bytes = _request_limit_bytes(workload, reading, objects, direct)
-    # The stated sizes say little of a user's row groups and shards.
-    if workload.dataset.format not in _OF_ANY_SIZE:
+    if not _is_of_any_size(workload):
         request_bytes = min(file_bytes, request_bytes)
     if reading.fetching == "interleave" and not objects:
         request_bytes = _TENSORFLOW_BUFFER_BYTES
@@ -218,7 +276,7 @@ def _within_budget(workload: Workload, reading: Reading, objects: bool, direct: 
         request_bytes=request_bytes,
         reads_in_flight=in_flight,
         workers=min(workers, in_flight),
-        whole_files=file_bytes <= request_bytes and workload.dataset.format not in _OF_ANY_SIZE,
+        whole_files=file_bytes <= request_bytes and not _is_of_any_size(workload),
     )
 
 
@@ -235,7 +293,7 @@ def _row_group_bytes(workload: Workload, reading: Reading) -> int:
 
 
 def _request_limit_bytes(workload: Workload, reading: Reading, objects: bool, direct: bool) -> int:
-    dataset = workload.dataset
+    dataset, is_buffered = workload.dataset, not (objects or direct)
     limit_bytes = _OBJECT_RANGE_BYTES if objects else _CACHED_READ_BYTES
     if direct and not objects:
         limit_bytes = workload.reader.buffer_budget_bytes
@@ -244,10 +302,17 @@ def _request_limit_bytes(workload: Workload, reading: Reading, objects: bool, di
     if reading.fetching == "mapped":
         return _whole_pages(dataset.sample_bytes) + ALIGNMENT
     if reading.loader == "webdataset":
-        return _TAR_OBJECT_BYTES if objects or direct else _TAR_READ_BYTES
-    if dataset.format == "jsonl":
-        is_buffered = dataset.compression != "none" and not (objects or direct)
-        return _PACKED_JSON_READ_BYTES if is_buffered else _JSON_CHUNK_BYTES
+        return _TAR_READ_BYTES if is_buffered else _BOTO_PART_BYTES
+    if dataset.format == "jsonl" or _streams_csv(workload):
+        if is_buffered and dataset.compression != "none":
+            return _PACKED_TEXT_READ_BYTES
+        return _CSV_READ_BYTES if is_buffered and dataset.format == "csv" else _JSON_CHUNK_BYTES
+    if reading.loader == "litdata-local":
+        return _LITDATA_PAGE_BYTES if is_buffered else _BOTO_PART_BYTES
+    if reading.loader == "mosaic-download":
+        return _BOTO_PART_BYTES
+    if reading.loader == "mosaic-local":  # One read a sample, however large.
+        return limit_bytes
     if reading.loader.startswith("huggingface"):
         return _COALESCED_BYTES
     if reading.fetching == "samples" and dataset.num_samples_per_file > 1:
@@ -285,6 +350,7 @@ def _read_ahead(workload: Workload, reading: Reading, batch_size: int) -> int:
         "stream": workers * 2 * reading.window * each,
         "chunks": workers * 2 * reading.window * each,
         "row-groups": workers * reading.window * each,
+        "shards": workers * reading.window * each,
     }
     if reading.loader == "huggingface-parquet":
         return batches * batch_size + workers * dataset.num_samples_per_file

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import pairwise
 
-from raydlio.dataset.shards import Piece, Shard
+from raydlio.dataset.shards import Piece, Sample, ScatteredShard, Shard
 from raydlio.kinds.training.loaders.interleave import Interleave
 from raydlio.kinds.training.loaders.reader import PieceReader, batches, cut, round_robin
 from raydlio.kinds.training.loaders.source import (
@@ -31,8 +32,15 @@ _S3DLIO_FOOTERS_AT_ONCE = 16
 def open_loader(
     reading: Reading, reader: PieceReader, readers: Readers, shard: Shard, batch_size: int
 ) -> BatchSource:
+    if isinstance(shard, ScatteredShard) and reader.downloads:
+        shard = shard.by_file
+    pieces: Iterable[Piece] = shard
+    if isinstance(shard, ScatteredShard):
+        pieces = shard.among(files := list(shard.dataset))
+        if reader.maps_files:
+            readers = _mapping_once(readers, reader, files)
     if reading.fetching == "pool":
-        return Pool(readers, reader.tasks(shard), batch_size, reading.read_ahead_samples)
+        return Pool(readers, reader.tasks(pieces), batch_size, reading.read_ahead_samples)
     if reading.fetching == "interleave":
         return Interleave(
             readers,
@@ -44,21 +52,38 @@ def open_loader(
         )
     loader = WorkerLoader(readers, batch_size, reading.batches_per_worker, reading.prefetch_batches)
     workers = reading.workers
-    if reading.loader in ("pytorch-map", "pytorch-mmap"):
-        orders = batches(shard, batch_size, cut_files=reading.fetching in ("samples", "mapped"))
+    if reading.loader in ("pytorch-map", "pytorch-mmap", "mosaic-local"):
+        orders = batches(pieces, batch_size, cut_files=reading.fetching in ("samples", "mapped"))
         for lane, mine in zip(readers.lanes, round_robin(orders, workers), strict=True):
             SequentialWorker(loader, lane, partial(_whole_batches, readers.read, mine, batch_size))
         return loader
     shares: Sequence[Iterable[Piece]]
-    if reading.loader == "tensorflow-generator":
+    if reading.loader in ("tensorflow-generator", "litdata-local", "litdata-download"):
         each, more = divmod(shard.samples, workers)
         edges = (index * each + min(index, more) for index in range(workers + 1))
         shares = [shard.between(start, stop) for start, stop in pairwise(edges)]
     else:
-        shares = round_robin(shard, workers)
+        shares = round_robin(pieces, workers)
     for index, share in enumerate(shares):
         _add_iterable_worker(loader, reading, reader, index, share)
     return loader
+
+
+def _mapping_once(readers: Readers, reader: PieceReader, files: list[Piece]) -> Readers:
+    """Readers that map all the files before their first sample, and close them at their end."""
+    unmapped, running = iter(files), iter(range(len(readers.lanes) - 1, -1, -1))
+
+    def read(piece: Piece, lane: Lane) -> Iterator[int]:
+        for file in unmapped:
+            sum(reader.fetch(Sample(file.key, 0, 0, file.file_samples), lane))
+        return readers.read(piece, lane)
+
+    def at_exit() -> None:
+        if not next(running):
+            reader.mapped_files.close()
+        readers.at_exit()
+
+    return replace(readers, read=read, at_exit=at_exit)
 
 
 def _add_iterable_worker(
@@ -77,6 +102,8 @@ def _add_iterable_worker(
             chunk=window,
             prelude=lambda lane: reader.pause(index * reading.stagger_s),
         )
+    elif reading.fetching == "shards":
+        FetchingWorker(loader, lanes, share, window=window)
     elif reading.fetching == "row-groups":
         keeps_footers = reading.loader == "parquet-s3dlio"
         # The block that ends a buffered read often takes a round trip of its own.
@@ -97,7 +124,10 @@ def _add_iterable_worker(
     elif reading.loader == "huggingface-parquet":
         FileAheadWorker(loader, lanes[0], share)
     else:
-        SequentialWorker(loader, lanes[0], partial(_one_by_one, loader.readers.read, share))
+        read = loader.readers.read
+        if reading.samples_at_once > 1:
+            read = partial(_in_blocks, read, reading.samples_at_once)
+        SequentialWorker(loader, lanes[0], partial(_one_by_one, read, share))
 
 
 def _whole_batches(
@@ -113,6 +143,16 @@ def _whole_batches(
 def _one_by_one(read: Read, pieces: Iterable[Piece], lane: Lane) -> Iterator[int]:
     for piece in pieces:
         yield from read(piece, lane)
+
+
+def _in_blocks(read: Read, block_samples: int, piece: Piece, lane: Lane) -> Iterator[int]:
+    held = 0
+    for samples in read(piece, lane):
+        blocks, held = divmod(held + samples, block_samples)
+        if blocks:
+            yield blocks * block_samples
+    if held:
+        yield held
 
 
 class _RowGroups:

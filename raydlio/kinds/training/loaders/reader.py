@@ -9,18 +9,22 @@ import threading
 import zlib
 from collections import deque
 from collections.abc import Generator, Iterable, Iterator, Sequence
+from contextlib import ExitStack
+from functools import partial
 from itertools import chain, cycle
 from time import perf_counter, sleep
 from typing import TypeVar
 
 import numpy as np
 
-from raydlio.config.locations import reads_files
+from raydlio.config.locations import is_object_location, reads_files
 from raydlio.config.workload import Workload
-from raydlio.dataset.shards import Permutation, Piece
+from raydlio.dataset.shards import Permutation, Piece, Sample
+from raydlio.errors import StorageError
 from raydlio.formats.base import Format
 from raydlio.formats.registry import open_format
-from raydlio.kinds.training.read_plan import maps_files
+from raydlio.kinds.training.loaders.mapped_files import MappedFiles
+from raydlio.kinds.training.read_plan import downloads_shards, maps_files
 from raydlio.rank.byte_samples import sampler_of
 from raydlio.rank.context import RankContext
 from raydlio.storage.base import Lane, Source, Storage
@@ -56,7 +60,10 @@ class PieceReader:
         # However many reads are in flight, only `read_threads` workers preprocess.
         self._workers = threading.Semaphore(max(workload.reader.read_threads, 1))
         self._rng = np.random.default_rng((workload.train.seed % 2**64, context.rank))
-        self._is_mapped = maps_files(workload)
+        self.maps_files = self.reads_files and maps_files(workload)
+        self.mapped_files = MappedFiles(self._evicts)
+        self.downloads = downloads_shards(workload, is_object_location(storage.root))
+        self._opens_each_sample = workload.dataset.format == "mds" and not self.downloads
         self._order_seed = workload.train.seed
         self._seed_step = int(workload.train.seed_change_epoch)
         self.in_blocks = False
@@ -64,6 +71,7 @@ class PieceReader:
         self.begin_epoch()
 
     def begin_epoch(self) -> None:
+        self.mapped_files.close()
         self.storage.settle()
         self._order_seed += self._seed_step
         self.cache = CacheControl(self._evicts, samples=not self.storage.options.direct)
@@ -88,6 +96,13 @@ class PieceReader:
         sleep(seconds)
 
     def fetch(self, piece: Piece, lane: Lane) -> Generator[int]:
+        if self._opens_each_sample:
+            return self._fetch_singly(piece, lane)
+        if self.maps_files and isinstance(piece, Sample):
+            return self._fetch_from_mapping(piece, lane)
+        return self._fetch(piece, lane)
+
+    def _fetch(self, piece: Piece, lane: Lane) -> Generator[int]:
         lane.opened_at = perf_counter()
         key, first, samples, file_samples = piece
         source = self.storage.open(key, lane)
@@ -97,13 +112,44 @@ class PieceReader:
                 source.witness = self._sampler.witness(key)
             if self.in_blocks:
                 source.read_in_blocks()
-            if self._is_mapped:
+            if self.maps_files:
                 yield from read_mapped(self._format, source, piece, self._order_seed)
+            elif self._opens_each_sample:
+                for start, stop in self._format.sample_spans(source, first, file_samples):
+                    deque(source.chunks(start, stop), maxlen=0)
+                yield 1
             else:
                 yield from self._format.read(source, first, samples, file_samples)
             self.cache.finished(source, piece)
         finally:
             source.close()
+
+    def _fetch_singly(self, piece: Piece, lane: Lane) -> Generator[int]:
+        for index in range(piece.first, piece.first + piece.samples):
+            yield from self._fetch(Piece(piece.key, index, 1, piece.file_samples), lane)
+
+    def _fetch_from_mapping(self, piece: Sample, lane: Lane) -> Generator[int]:
+        """A piece of no samples only maps the file, and reads its headers."""
+        try:
+            source = self.mapped_files.source(piece.key, lane, partial(self._map, piece, lane))
+            spans = self._format.sample_spans(source, piece.first, piece.file_samples)
+            if piece.samples:
+                if self._sampler:
+                    source.witness = self._sampler.witness(piece.key)
+                deque(source.touch(spans), maxlen=0)
+                yield 1
+        except StorageError:
+            self.mapped_files.forget(piece.key)
+            raise
+
+    def _map(self, piece: Piece, lane: Lane) -> Source:
+        lane.opened_at = perf_counter()
+        with ExitStack() as stack:
+            source = stack.enter_context(self.storage.open(piece.key, lane))
+            self.cache.opened(source, piece._replace(samples=0))
+            deque(source.touch(()), maxlen=0)  # It maps the file, and reads nothing.
+            stack.pop_all()
+        return source
 
     def _simulate_reads(self, piece: Piece, lane: Lane) -> Generator[int]:
         """Yield samples as real requests would, with no I/O, so that the threads cost as much."""

@@ -161,6 +161,7 @@ class FetchingWorker(Worker):
     ) -> None:
         """Pieces are used in order or as they arrive, and only once their whole `chunk` is there.
 
+        With no `window`, a piece is begun as soon as one of its samples has been ordered.
         No piece is fetched before `prelude` has returned on all `prelude_threads`.
         """
         super().__init__(loader)
@@ -169,7 +170,8 @@ class FetchingWorker(Worker):
         self._one_more, self._extra = one_more_while_waiting, 0
         self._prelude, self._preludes = prelude, min(prelude_threads, len(lanes))
         self._next: Piece | None = None
-        self._started = self._delivered = self._used = self._used_samples = 0
+        self._started = self._delivered = self._used = 0
+        self._started_samples = self._used_samples = 0
         self._arrived: dict[int, int] = {}
         """The sample counts of pieces that arrived before an earlier one, by their position."""
         self._chunk_so_far: list[int] = []
@@ -179,7 +181,7 @@ class FetchingWorker(Worker):
             loader.add_thread(partial(self._work, index < self._preludes), lane)
 
     def resume(self) -> None:
-        room = self._room()
+        room = self._room() if self._window else 0
         while self._unused and self._used_samples < self.ordered:
             self._used_samples += self._unused.popleft()
             self._used += 1
@@ -187,6 +189,8 @@ class FetchingWorker(Worker):
         self._wakeup.notify(self._room() - room)
 
     def _room(self) -> int:
+        if not self._window:
+            return max(0, self.ordered - self._started_samples)
         begun_chunks = -(-self._used // self._chunk)
         return begun_chunks * self._chunk + self._window + self._extra - self._started
 
@@ -224,6 +228,7 @@ class FetchingWorker(Worker):
             if not self._next:
                 self._wakeup.notify_all()
             self._started += 1
+            self._started_samples += piece.samples
             return self._started - 1, piece
 
     def _deliver(self) -> None:
