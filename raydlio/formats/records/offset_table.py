@@ -18,7 +18,13 @@ from numpy.typing import NDArray
 
 from raydlio.errors import ConfigError, DatasetError
 from raydlio.formats.base import Format, Shape, cut_short, too_few
-from raydlio.formats.common.compression import compressed, decompressed, method_of, sniffed
+from raydlio.formats.common.compression import (
+    MAGIC_BYTES,
+    compressed,
+    decompressed,
+    method_of,
+    sniffed,
+)
 from raydlio.formats.common.reading import HEAD_BYTES, SourceFile, skim
 from raydlio.formats.common.streams import is_generated
 from raydlio.formats.noise import Noise, gathered
@@ -74,16 +80,16 @@ class OffsetTableFormat(Format):
     def count_samples(self, source: Source) -> int:
         if not self.is_packed(source):
             return self.header_count(source, SourceFile(source))
-        if (content := _unpacked(source)) is None:
+        if _is_unmarked(source):
             raise DatasetError(
                 f"{source.uri}: its samples cannot be counted without the dataset's index.json",
                 "Name the folder that holds the shards and their index.json.",
             )
-        return int.from_bytes(sniffed(content)[0][:WORD_BYTES], "little")
+        return _count_in(sniffed(_unpacked(source))[0])
 
     def header_count(self, source: Source, file: SourceFile) -> int:
         """The count at the file's position. It leaves the file at the table."""
-        found = int.from_bytes(file.read(WORD_BYTES), "little")
+        found = _count_in(file.read(WORD_BYTES))
         if file.tell() + WORD_BYTES * (found + 1) > source.size:
             raise cut_short(source, source.size, f"has no room for a table of {found:,} samples")
         return found
@@ -117,16 +123,18 @@ class OffsetTableFormat(Format):
 
     def _read_packed(self, source: Source, first: int, count: int, total: int) -> Iterator[int]:
         """Loaders fetch such a shard whole. Ranks that share one each read their share of it."""
-        is_checked = is_generated(source) or (self.verify and not first)
-        if is_checked and (content := _unpacked(source)) is not None:
-            found = int.from_bytes(skim(content)[0][:WORD_BYTES], "little")
-            if found < total and is_generated(source):
+        if not source.size:
+            raise source.damaged("the file is empty")
+        start, stop = (source.size * samples // total for samples in (first, first + count))
+        if is_generated(source):
+            if (found := _count_in(skim(_unpacked(source))[0])) < total:
                 raise too_few(source, found, total)
-        elif is_generated(source) or not source.size:
-            raise cut_short(source, source.size, "is not compressed as the workload says")
-        else:
-            start, stop = (source.size * samples // total for samples in (first, first + count))
+        elif first or _is_unmarked(source):
             skim(source.chunks(start, stop))
+        elif self.verify:
+            skim(_unpacked(source))
+        else:
+            _method(source, skim(source.chunks(0, min(max(stop, MAGIC_BYTES), source.size)))[0])
         yield count
 
     def _sample_bytes(self, shape: Shape) -> int:
@@ -148,7 +156,21 @@ def read_table(source: Source, file: SourceFile, samples: int) -> Offsets:
     return offsets
 
 
-def _unpacked(source: Source) -> Iterator[Chunk] | None:
-    """None unless the content shows its method."""
+def _count_in(head: bytes) -> int:
+    return int.from_bytes(head[:WORD_BYTES], "little")
+
+
+def _is_unmarked(source: Source) -> bool:
+    """Whether it has a method that content does not show, and that raydlio cannot decode."""
+    return source.key.lower().endswith((".br", ".snappy"))
+
+
+def _method(source: Source, head: bytes) -> str:
+    if method := method_of(head):
+        return method
+    raise cut_short(source, source.size, "does not begin as a compressed shard does")
+
+
+def _unpacked(source: Source) -> Iterator[Chunk]:
     head, chunks = sniffed(source.chunks())
-    return decompressed(source, chunks, method) if (method := method_of(head)) else None
+    return decompressed(source, chunks, _method(source, head))

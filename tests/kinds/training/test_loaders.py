@@ -8,8 +8,9 @@ from hypothesis import strategies as st
 from raydlio.dataset.shards import ListedFiles
 from raydlio.kinds.training.loaders.models import open_loader
 from raydlio.kinds.training.loaders.source import Readers
-from raydlio.kinds.training.read_plan import Reading
+from raydlio.kinds.training.read_plan import Reading, plan_reading, unmodelled_loader
 from raydlio.storage.base import Lane
+from tests.support.ranks import train_on_threads
 from tests.support.scripted_storage import ScriptedRun
 from tests.support.workloads import tiny, write_dataset
 
@@ -270,6 +271,7 @@ MODELS = [
     ("tensorflow-tfrecord", "interleave"),
     ("tensorflow-generator", "files"),
     ("tensorflow-generator", "chunks"),
+    ("mosaic-download", "shards"),
 ]
 
 
@@ -300,7 +302,7 @@ def test_the_loop_gets_every_sample_once_or_the_error_and_never_hangs(
 
     files = [*files, batch - sum(files) % batch]
     keys, workers = [str(index) for index in range(len(files))], workers if depth else 1
-    window = window if fetching == "row-groups" else max(window, 1)
+    window = window if fetching in ("row-groups", "shards") else max(window, 1)
     lanes = [Lane(0) for _ in range(workers * (1 if fetching in ("files", "samples") else 3))]
     reading = Reading(
         0, len(lanes), prefetch, False, name, fetching, workers, depth, prefetch, window
@@ -337,3 +339,65 @@ def test_hugging_face_reads_a_parquet_file_to_its_end_and_not_into_the_next(scri
         assert run.in_flight == []
         assert {file for file, _, _ in run.storage.requests} == {0, 1}
         assert sum(length for _, _, length in run.storage.requests) > 2 * 16 * 16384
+
+
+MDS = {"dataset.format": "mds", "dataset.num_files_train": 12, "dataset.num_samples_per_file": 16}
+LITDATA = MDS | {"dataset.format": "litdata"}
+
+
+def test_mosaic_opens_a_local_shard_for_each_sample(scripted):
+    with scripted(MDS, everything) as run:
+        assert run.reading.loader == "mosaic-local"
+        assert sorted(run.storage.requests) == [(0, 4, 8), (0, 12, 8)]  # Samples 0 and 2.
+        run.hold(nothing)
+        assert sorted(length for _, _, length in run.storage.requests) == [8] * 8 + [4096] * 8
+        assert sum(lane.lookups for lane in run.loader.readers.lanes) == 8
+
+
+@pytest.mark.parametrize("keys", [{"reader.download": True}, {"dataset.compression": "zstd"}])
+def test_mosaic_downloads_the_shards_of_its_next_batches(scripted, keys):
+    with scripted(MDS | keys, everything) as run:
+        assert run.reading.loader == "mosaic-download"
+        assert run.in_flight == [0, 1]
+        run.hold(only(0))
+        assert run.files == [0, 1, 2]  # 2 workers, each 2 + 8 batches of 2 samples ahead.
+        assert run.take(4) == 0
+        assert run.hold(nothing) == 4 and run.files == [0, 1, 2]
+        assert run.take(1) == 5 and run.files == [0, 1, 2, 3]
+
+
+def test_litdatas_workers_each_read_a_run_of_the_chunks(scripted):
+    with scripted(LITDATA, everything) as run:
+        assert run.reading.loader == "litdata-local"
+        assert run.in_flight == [0, 6]
+
+
+def test_litdata_fetches_four_objects_a_worker(scripted):
+    with scripted(LITDATA, everything, objects=True) as run:
+        assert run.reading.loader == "litdata-download"
+        assert run.in_flight == [0, 1, 2, 3, 6, 7, 8, 9]
+
+
+def test_shards_that_are_downloaded_are_read_once_though_samples_are_shuffled(tmp_path):
+    workload = tiny().override(MDS | {"reader.download": True, "reader.sample_shuffle": "seed"})
+    result = train_on_threads(workload, write_dataset(workload, tmp_path), ranks=2)
+    assert result.train.bytes_read == sum(path.stat().st_size for path in tmp_path.glob("train/*"))
+
+
+def test_hugging_face_reads_csv_as_pandas_does_and_ten_thousand_rows_at_once():
+    workload = tiny(dataset={"format": "csv"}, reader={"data_loader": "huggingface"})
+    reading, reads = plan_reading(workload, 1, objects=False), []
+    assert (reading.loader, reading.request_bytes) == ("huggingface-streaming", 256 << 10)
+    assert not reading.whole_files and not unmodelled_loader(workload)
+
+    def read(piece, lane):
+        for _ in range(25):
+            reads.append(piece.key)
+            yield 1000
+
+    shard = ListedFiles(pa.table({"key": ["a"], "samples": [25_000]})).deal(25_000, None)(0)
+    loader = open_loader(reading, Reader(), Readers(read, [Lane(0), Lane(0)]), shard, 1)
+    loader.start()
+    loader.next_batch()
+    loader.close(wait=True)
+    assert len(reads) == 10
