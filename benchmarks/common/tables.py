@@ -88,19 +88,23 @@ def _headlines(runs):
 
 def _fidelity_grid(runs):
     """A row for each loader and a column for each condition, and then the totals."""
-    runs, grid, totals = _runs_of(["fidelity"], runs), {}, []
-    for figure in (figure for run in runs for figure in run.figures):
-        if cell := re.fullmatch(r"AU, (\S+), (\S+)", figure.what):
-            text = f"{figure.value:.1f} / {figure.peer_value:.1f}"
-            grid.setdefault(cell[1], {})[cell[2]] = text if figure.met else f"**{text}**"
-        else:
-            totals.append((figure.what, figure.cells()[0]))
+    runs, grid, sources, totals = _runs_of(["fidelity"], runs), {}, {}, []
+    for number, run in enumerate(runs, 1):
+        source = str(number) if len(runs) > 1 else ""
+        for figure in run.figures:
+            if cell := re.fullmatch(r"AU, (\S+), (\S+)", figure.what):
+                text = f"{figure.value:.1f} / {figure.peer_value:.1f}"
+                grid.setdefault(cell[1], {})[cell[2]] = text if figure.met else f"**{text}**"
+                sources.setdefault(cell[1], {})[source] = None
+            else:
+                totals.append((figure.what, figure.cells()[0], source))
     conditions = list(dict.fromkeys(name for row in grid.values() for name in row))
-    header = ("Loader", *(f"`{name}`" for name in conditions))
+    header = ("Loader", *(f"`{name}`" for name in conditions), "Run")
     rows = [
-        (f"`{name}`", *(row.get(each, "") for each in conditions)) for name, row in grid.items()
+        (f"`{name}`", *(row.get(each, "") for each in conditions), ", ".join(sources[name]))
+        for name, row in grid.items()
     ]
-    parts = markdown(header, rows), markdown(("What", "raydlio"), totals), _sources(runs)
+    parts = markdown(header, rows), markdown(("What", "raydlio", "Run"), totals), _sources(runs)
     return "\n\n".join(parts)
 
 

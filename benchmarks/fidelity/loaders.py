@@ -18,8 +18,8 @@ class Loader:
     name: str
     program: str
     """In peers/."""
-    environment: str = "dlio"
-    """The flag that names its virtual environment."""
+    environment: str | None = "dlio"
+    """The flag that names its virtual environment. None is this one, with the dataset libraries."""
     sections: dict
     """Of the workload, in the keys of MLPerf's DLIO."""
     peer_sections: dict = field(default_factory=dict)
@@ -197,6 +197,20 @@ LOADERS = (
         pieces_per_file=200,
         starving_latency_s=0.13,
         cold_metadata={"open_s": 0.55},
+        tolerance_points=3.0,
+        judges_traffic=True,
+    ),
+    Loader(
+        name="mds",
+        program="mosaic_loader.py",
+        environment=None,
+        sections={
+            "dataset": _SHARDS | {"format": "mds"},
+            "reader": _PYTORCH | {"prefetch_size": 8},
+        },
+        pieces_per_file=40,
+        starving_latency_s=0.14,
+        cold_metadata={"open_s": 0.065},  # It opens the shard for each sample.
         tolerance_points=3.0,
         judges_traffic=True,
     ),

@@ -9,6 +9,7 @@ import signal
 import sys
 import traceback
 from collections.abc import Sequence
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -23,7 +24,7 @@ from benchmarks.fidelity.bench import Bench
 from benchmarks.fidelity.cells import measure_cells
 from benchmarks.fidelity.conditions import CONDITIONS
 from benchmarks.fidelity.loaders import LOADERS
-from tests.support import s3, slow_filesystem
+from tests.support import dataset_libraries, s3, slow_filesystem
 
 LOADER_NAMES = tuple(loader.name for loader in LOADERS)
 CONDITION_NAMES = tuple(condition.name for condition in CONDITIONS)
@@ -45,7 +46,7 @@ def measure(
     conditions = [CONDITIONS[CONDITION_NAMES.index(name)] for name in conditions]
     environments, output = {"dlio": dlio, "fork": fork}, output.absolute()
     for loader in loaders:
-        require_all_of(loader, environments[loader.environment])
+        require_all_of(loader, environments.get(loader.environment))
     cells, failed = [], []
 
     def save():
@@ -76,7 +77,10 @@ def measure(
 
 
 def require_all_of(loader, venv):
-    require_in_venv(venv, "python", f"for {loader.name}, --{loader.environment}")
+    if loader.environment:
+        require_in_venv(venv, "python", f"for {loader.name}, --{loader.environment}")
+    elif not (dataset_libraries.are_installed() and find_spec("torch")):
+        raise Refused(f"{loader.name} needs PyTorch here, and .ci/install-dataset-libraries")
     if loader.uses_mpi:
         require_programs("mpirun")
     if loader.on_s3 and not s3.find_server():

@@ -5,6 +5,7 @@ import json
 import os
 import shlex
 import subprocess
+import sys
 import tempfile
 import time
 from dataclasses import dataclass
@@ -16,6 +17,7 @@ import yaml
 
 import raydlio
 from benchmarks.fidelity.loaders import STEP_S, merged
+from tests.support import dataset_libraries
 
 PEERS = Path(__file__).parent / "peers"
 _MPIRUN = (
@@ -71,10 +73,13 @@ def run_raydlio(bench, loader, condition, storage, start_line):
 def run_peer(bench, loader, condition, storage, start_line):
     """The peer starts up first, so that its imports disturb no other cell's epoch."""
     folder = Path(tempfile.mkdtemp(dir=bench.folder))
-    python = str(bench.environments[loader.environment] / "bin" / "python")
+    env = os.environ | {"DLIO_DROP_CACHES_TIMEOUT": str(_START_S), "TF_CPP_MIN_LOG_LEVEL": "3"}
+    if loader.environment:
+        python = str(bench.environments[loader.environment] / "bin" / "python")
+    else:
+        python, env = sys.executable, env | dataset_libraries.ENV | {"TMPDIR": str(folder)}
     _write_job(folder, python, bench.dataset(loader, condition), loader, condition.ranks, storage)
     command = [python, str(PEERS / loader.program)]
-    env = os.environ | {"DLIO_DROP_CACHES_TIMEOUT": str(_START_S), "TF_CPP_MIN_LOG_LEVEL": "3"}
     if loader.uses_mpi:
         command = [*_MPIRUN, "-np", str(condition.ranks), *command]
         env["TMPDIR"] = str(folder)  # Two mpiruns that start together race for one session folder.

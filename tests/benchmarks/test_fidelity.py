@@ -3,6 +3,8 @@
 import pytest
 
 import raydlio
+from benchmarks.common import record, tables
+from benchmarks.common.figure import Figure
 from benchmarks.fidelity import table
 from benchmarks.fidelity.cells import Cell, Side
 from benchmarks.fidelity.conditions import CONDITIONS
@@ -46,6 +48,21 @@ def test_the_totals_count_the_cells_to_which_each_applies():
     ]
     values = [figure.value for figure in table.totals(cells)]
     assert values == ["2 of 3", "1 of 1", "1 of 3", 50, "1.00 to 2.00"]
+
+
+def test_a_row_that_was_measured_later_keeps_its_own_date(tmp_path):
+    path, total = tmp_path / "figures.json", Figure("Cases", "1 of 1")
+    for name, date, more in (("a", "2026-01-01", [total]), ("b", "2026-02-02", [])):
+        figures = [Figure(f"AU, {name}, tail", 60, peer_value=61, passed=True), *more]
+        run = record.Run(benchmark="fidelity", options={}, date=date, machine={}, figures=figures)
+        record.add(run, path)
+    lines = tables.LAYOUTS["fidelity-grid"](record.read(path)).splitlines()
+    rows = {"| `a` | 60.0 / 61.0 | 1 |", "| `b` | 60.0 / 61.0 | 2 |", "| Cases | 1 of 1 | 1 |"}
+    assert rows <= set(lines)
+    assert [(line[0], line[-11:-1]) for line in lines[-2:]] == [
+        ("1", "2026-01-01"),
+        ("2", "2026-02-02"),
+    ]
 
 
 @pytest.mark.parametrize("loader", LOADERS, ids=lambda loader: loader.name)

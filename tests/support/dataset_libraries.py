@@ -16,7 +16,8 @@ from pathlib import Path
 from tests.support.tools import library, missing
 
 FOLDER = Path(__file__).parents[2] / ".ci/tools/dataset-libraries"
-OFFLINE = {
+ENV = {
+    "PYTHONPATH": str(FOLDER),
     "HF_HUB_OFFLINE": "1",
     "HF_DATASETS_OFFLINE": "1",
     "HF_HUB_DISABLE_TELEMETRY": "1",
@@ -26,18 +27,22 @@ OFFLINE = {
 }
 
 
+def are_installed():
+    return (FOLDER / "installed").exists()
+
+
 def run_with_libraries(script: str, *args) -> str:
     """Run Python source with `args` as `sys.argv[1:]`, and return what it printed."""
-    if not (FOLDER / "installed").exists():
+    if not are_installed():
         missing("The folder of dataset libraries")
     library("torch")
     with tempfile.TemporaryDirectory() as home:  # For their caches.
         program = Path(home, "program.py")  # LitData's workers import it again.
         program.write_text(script)
-        places = {"HOME": home, "TMPDIR": home, "HF_HOME": home, "PYTHONPATH": str(FOLDER)}
+        places = {"HOME": home, "TMPDIR": home, "HF_HOME": home}
         done = subprocess.run(
             [sys.executable, program, *map(str, args)],
-            env=os.environ | OFFLINE | places,
+            env=os.environ | ENV | places,
             cwd=home,
             capture_output=True,
             text=True,
