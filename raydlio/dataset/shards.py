@@ -165,10 +165,9 @@ class ScatteredShard:
     """The same rank's share, for a loader that takes whole files."""
 
     def __iter__(self) -> Iterator[Piece]:
-        return self.among(list(self.dataset))
+        return self._samples_of(list(self.dataset))  # Not lazily, which would delay a read.
 
-    def among(self, files: Sequence[Piece]) -> Iterator[Piece]:
-        """The samples, given a list of `dataset`."""
+    def _samples_of(self, files: Sequence[Piece]) -> Iterator[Piece]:
         counts = np.fromiter((file.samples for file in files), np.int64, len(files))
         starts, stop = counts.cumsum() - counts, self.start + self.samples
         for at in range(self.start, stop, _BLOCK_SAMPLES):

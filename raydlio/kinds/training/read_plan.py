@@ -26,13 +26,12 @@ _COALESCED_GROUPS = 8
 _CHUNK_FILES = 256
 _CHUNK_THREADS = {"minio": 16, "s3torchconnector": 1}
 _TORCH_BATCHES = 2  # The default `prefetch_factor`.
-_TAR_READ_BYTES = 32 * KIB  # Small, as tarfile's, so that the kernel's read-ahead does the rest.
+_SMALL_READ_BYTES = 32 * KIB  # As tarfile's, or a page fault: the kernel reads ahead for them.
 _BOTO_PART_BYTES = 8 * MIB  # The parts in which `aws s3 cp` and Mosaic fetch a shard.
 _JSON_CHUNK_BYTES = 10 * MIB  # The `chunksize` of Hugging Face's datasets.
 _CSV_CHUNK_ROWS = 10_000  # And that for CSV.
 _CSV_READ_BYTES = 256 * KIB  # What pandas asks of a file at a time.
 _PACKED_TEXT_READ_BYTES = 128 * KIB  # What gzip and zstd do.
-_LITDATA_PAGE_BYTES = 256 * KIB
 _LITDATA_CHUNKS, _LITDATA_OBJECTS = 2, 4  # Its `max_pre_download`, which it raises for objects.
 _PREDOWNLOAD_BATCHES = 8  # Of each of Mosaic's workers.
 _COALESCED_BYTES = 32 * MIB  # pyarrow's `range_size_limit`.
@@ -301,14 +300,12 @@ def _request_limit_bytes(workload: Workload, reading: Reading, objects: bool, di
         return _row_group_bytes(workload, reading)
     if reading.fetching == "mapped":
         return _whole_pages(dataset.sample_bytes) + ALIGNMENT
-    if reading.loader == "webdataset":
-        return _TAR_READ_BYTES if is_buffered else _BOTO_PART_BYTES
+    if reading.loader in ("webdataset", "litdata-local"):
+        return _SMALL_READ_BYTES if is_buffered else _BOTO_PART_BYTES
     if dataset.format == "jsonl" or _streams_csv(workload):
         if is_buffered and dataset.compression != "none":
             return _PACKED_TEXT_READ_BYTES
         return _CSV_READ_BYTES if is_buffered and dataset.format == "csv" else _JSON_CHUNK_BYTES
-    if reading.loader == "litdata-local":
-        return _LITDATA_PAGE_BYTES if is_buffered else _BOTO_PART_BYTES
     if reading.loader == "mosaic-download":
         return _BOTO_PART_BYTES
     if reading.loader == "mosaic-local":  # One read a sample, however large.

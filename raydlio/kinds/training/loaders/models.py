@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import partial
 from itertools import pairwise
 
-from raydlio.dataset.shards import Piece, Sample, ScatteredShard, Shard
+from raydlio.dataset.shards import Piece, ScatteredShard, Shard
 from raydlio.kinds.training.loaders.interleave import Interleave
 from raydlio.kinds.training.loaders.reader import PieceReader, batches, cut, round_robin
 from raydlio.kinds.training.loaders.source import (
@@ -34,13 +34,11 @@ def open_loader(
 ) -> BatchSource:
     if isinstance(shard, ScatteredShard) and reader.downloads:
         shard = shard.by_file
-    pieces: Iterable[Piece] = shard
-    if isinstance(shard, ScatteredShard):
-        pieces = shard.among(files := list(shard.dataset))
-        if reader.maps_files:
-            readers = _mapping_once(readers, reader, files)
+    elif isinstance(shard, ScatteredShard) and reader.maps_files:
+        reader.map_files(shard, readers.lanes)
+        readers = _closing_mapped_files(readers, reader)
     if reading.fetching == "pool":
-        return Pool(readers, reader.tasks(pieces), batch_size, reading.read_ahead_samples)
+        return Pool(readers, reader.tasks(shard), batch_size, reading.read_ahead_samples)
     if reading.fetching == "interleave":
         return Interleave(
             readers,
@@ -53,7 +51,7 @@ def open_loader(
     loader = WorkerLoader(readers, batch_size, reading.batches_per_worker, reading.prefetch_batches)
     workers = reading.workers
     if reading.loader in ("pytorch-map", "pytorch-mmap", "mosaic-local"):
-        orders = batches(pieces, batch_size, cut_files=reading.fetching in ("samples", "mapped"))
+        orders = batches(shard, batch_size, cut_files=reading.fetching in ("samples", "mapped"))
         for lane, mine in zip(readers.lanes, round_robin(orders, workers), strict=True):
             SequentialWorker(loader, lane, partial(_whole_batches, readers.read, mine, batch_size))
         return loader
@@ -63,27 +61,22 @@ def open_loader(
         edges = (index * each + min(index, more) for index in range(workers + 1))
         shares = [shard.between(start, stop) for start, stop in pairwise(edges)]
     else:
-        shares = round_robin(pieces, workers)
+        shares = round_robin(shard, workers)
     for index, share in enumerate(shares):
         _add_iterable_worker(loader, reading, reader, index, share)
     return loader
 
 
-def _mapping_once(readers: Readers, reader: PieceReader, files: list[Piece]) -> Readers:
-    """Readers that map all the files before their first sample, and close them at their end."""
-    unmapped, running = iter(files), iter(range(len(readers.lanes) - 1, -1, -1))
-
-    def read(piece: Piece, lane: Lane) -> Iterator[int]:
-        for file in unmapped:
-            sum(reader.fetch(Sample(file.key, 0, 0, file.file_samples), lane))
-        return readers.read(piece, lane)
+def _closing_mapped_files(readers: Readers, reader: PieceReader) -> Readers:
+    """The last thread to end closes them."""
+    others_running = reversed(range(len(readers.lanes)))
 
     def at_exit() -> None:
-        if not next(running):
+        if not next(others_running):
             reader.mapped_files.close()
         readers.at_exit()
 
-    return replace(readers, read=read, at_exit=at_exit)
+    return replace(readers, at_exit=at_exit)
 
 
 def _add_iterable_worker(

@@ -9,6 +9,7 @@ import threading
 import zlib
 from collections import deque
 from collections.abc import Generator, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from functools import partial
 from itertools import chain, cycle
@@ -19,7 +20,7 @@ import numpy as np
 
 from raydlio.config.locations import is_object_location, reads_files
 from raydlio.config.workload import Workload
-from raydlio.dataset.shards import Permutation, Piece, Sample
+from raydlio.dataset.shards import Permutation, Piece, Sample, ScatteredShard, Shard
 from raydlio.errors import StorageError
 from raydlio.formats.base import Format
 from raydlio.formats.registry import open_format
@@ -90,6 +91,22 @@ class PieceReader:
         with self.storage.open(piece.key, lane) as source:
             self.cache.opened(source, piece._replace(samples=0))
             return self._format.block_starts(source, fresh)
+
+    def map_files(self, shard: Shard, lanes: Sequence[Lane]) -> None:
+        """Map each file of a scattered shard, and read its headers, as a job does at its start."""
+        if not (self.maps_files and isinstance(shard, ScatteredShard)):
+            return
+        files = iter(list(shard.dataset))
+
+        def work(lane: Lane) -> None:
+            try:
+                for file in files:
+                    sum(self.fetch(Sample(file.key, 0, 0, file.file_samples), lane))
+            finally:
+                deque(files, maxlen=0)  # After an error, the other threads stop too.
+
+        with ThreadPoolExecutor(len(lanes)) as pool:
+            list(pool.map(work, lanes))
 
     def pause(self, seconds: float) -> None:
         self._activity.plan_sleep(seconds)
