@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import pairwise
 
-from raydlio.dataset.shards import Piece, Shard
+from raydlio.dataset.shards import Piece, ScatteredShard, Shard
 from raydlio.kinds.training.loaders.interleave import Interleave
 from raydlio.kinds.training.loaders.reader import PieceReader, batches, cut, round_robin
 from raydlio.kinds.training.loaders.source import (
@@ -31,6 +32,11 @@ _S3DLIO_FOOTERS_AT_ONCE = 16
 def open_loader(
     reading: Reading, reader: PieceReader, readers: Readers, shard: Shard, batch_size: int
 ) -> BatchSource:
+    if isinstance(shard, ScatteredShard) and reader.downloads:
+        shard = shard.by_file
+    elif isinstance(shard, ScatteredShard) and reader.maps_files:
+        reader.map_files(shard, readers.lanes)
+        readers = _closing_mapped_files(readers, reader)
     if reading.fetching == "pool":
         return Pool(readers, reader.tasks(shard), batch_size, reading.read_ahead_samples)
     if reading.fetching == "interleave":
@@ -44,13 +50,13 @@ def open_loader(
         )
     loader = WorkerLoader(readers, batch_size, reading.batches_per_worker, reading.prefetch_batches)
     workers = reading.workers
-    if reading.loader in ("pytorch-map", "pytorch-mmap"):
+    if reading.loader in ("pytorch-map", "pytorch-mmap", "mosaic-local"):
         orders = batches(shard, batch_size, cut_files=reading.fetching in ("samples", "mapped"))
         for lane, mine in zip(readers.lanes, round_robin(orders, workers), strict=True):
             SequentialWorker(loader, lane, partial(_whole_batches, readers.read, mine, batch_size))
         return loader
     shares: Sequence[Iterable[Piece]]
-    if reading.loader == "tensorflow-generator":
+    if reading.loader in ("tensorflow-generator", "litdata-local", "litdata-download"):
         each, more = divmod(shard.samples, workers)
         edges = (index * each + min(index, more) for index in range(workers + 1))
         shares = [shard.between(start, stop) for start, stop in pairwise(edges)]
@@ -59,6 +65,18 @@ def open_loader(
     for index, share in enumerate(shares):
         _add_iterable_worker(loader, reading, reader, index, share)
     return loader
+
+
+def _closing_mapped_files(readers: Readers, reader: PieceReader) -> Readers:
+    """The last thread to end closes them."""
+    others_running = reversed(range(len(readers.lanes)))
+
+    def at_exit() -> None:
+        if not next(others_running):
+            reader.mapped_files.close()
+        readers.at_exit()
+
+    return replace(readers, at_exit=at_exit)
 
 
 def _add_iterable_worker(
@@ -77,6 +95,8 @@ def _add_iterable_worker(
             chunk=window,
             prelude=lambda lane: reader.pause(index * reading.stagger_s),
         )
+    elif reading.fetching == "shards":
+        FetchingWorker(loader, lanes, share, window=window)
     elif reading.fetching == "row-groups":
         keeps_footers = reading.loader == "parquet-s3dlio"
         # The block that ends a buffered read often takes a round trip of its own.
@@ -97,7 +117,10 @@ def _add_iterable_worker(
     elif reading.loader == "huggingface-parquet":
         FileAheadWorker(loader, lanes[0], share)
     else:
-        SequentialWorker(loader, lanes[0], partial(_one_by_one, loader.readers.read, share))
+        read = loader.readers.read
+        if reading.samples_at_once > 1:
+            read = partial(_in_blocks, read, reading.samples_at_once)
+        SequentialWorker(loader, lanes[0], partial(_one_by_one, read, share))
 
 
 def _whole_batches(
@@ -113,6 +136,16 @@ def _whole_batches(
 def _one_by_one(read: Read, pieces: Iterable[Piece], lane: Lane) -> Iterator[int]:
     for piece in pieces:
         yield from read(piece, lane)
+
+
+def _in_blocks(read: Read, block_samples: int, piece: Piece, lane: Lane) -> Iterator[int]:
+    held = 0
+    for samples in read(piece, lane):
+        blocks, held = divmod(held + samples, block_samples)
+        if blocks:
+            yield blocks * block_samples
+    if held:
+        yield held
 
 
 class _RowGroups:
