@@ -32,6 +32,8 @@ from raydlio.dataset.own.report import (
 )
 from raydlio.dataset.own.sampling import DatasetSurvey, SampledSplit, survey
 from raydlio.errors import DatasetError, UsageError
+from raydlio.formats.records.offset_table import OffsetTableFormat
+from raydlio.formats.registry import format_class
 from raydlio.launch.cluster.discovery import cluster
 from raydlio.launch.options import Launch
 from raydlio.metrics.progress import Observer, Progress
@@ -224,6 +226,11 @@ def _keys(found: DatasetSurvey) -> dict[str, Any]:
     keys = {"model.name": f"own-{slug[:40] or 'data'}", **_USUAL_READER}
     if name in ("parquet", "csv") and not found.is_generated:
         keys["reader.data_loader"] = "huggingface"
+    if name == "tokens" and not found.is_generated:  # Their loaders draw from all files.
+        keys["reader.sample_shuffle"] = "seed"
+    sharded = format_class(name)
+    if issubclass(sharded, OffsetTableFormat) and sharded.packed_name.search(files[0].key):
+        keys["reader.download"] = True  # The loaders unpack each shard into a local cache.
     return keys | flatten({"dataset": dataset})
 
 

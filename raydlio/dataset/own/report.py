@@ -20,7 +20,7 @@ _MANY_FILES = 1000
 _HUGE_GROUP_BYTES = 256 * MIB
 _UNEVEN_FACTOR = 4
 _USUAL_RANKS = 8  # One host's, where no number is given.
-_READ_BY_POSITION = ("tokens", "indexed_binary", "mmap_indexed_binary", "hdf5")
+_READ_BY_POSITION = ("tokens", "indexed_binary", "mmap_indexed_binary", "hdf5", "mds", "litdata")
 
 
 @dataclass(frozen=True, kw_only=True)

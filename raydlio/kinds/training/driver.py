@@ -39,7 +39,12 @@ from raydlio.kinds.training.plan import (
     require_metric_window,
     step_block,
 )
-from raydlio.kinds.training.read_plan import maps_files, replan, unmodelled_loader
+from raydlio.kinds.training.read_plan import (
+    maps_files,
+    replan,
+    shuffles_all_samples,
+    unmodelled_loader,
+)
 from raydlio.kinds.training.result import Result
 from raydlio.kinds.training.rules import judge_training
 from raydlio.kinds.training.soak import Epochs, for_duration, patiently
@@ -136,7 +141,8 @@ class Training(Job[Result]):
         records = share_dataset(group, self.workspace, workload, location)
         self._is_generated = bool(records)
         with no_advice_to_write(workload.dataset.read_only):
-            find = partial(find_files, group, workload, location, opens_all=maps_files(workload))
+            opens_all = maps_files(workload) or shuffles_all_samples(workload)
+            find = partial(find_files, group, workload, location, opens_all=opens_all)
             train, valid = find("train"), find("valid") if workload.workflow.evaluation else None
         self._listed = train if isinstance(train, ListedFiles) else None
         if self._listed:

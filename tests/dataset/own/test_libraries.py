@@ -7,7 +7,7 @@ import pytest
 
 from raydlio import DatasetError
 from tests.support.dataset_libraries import run_with_libraries
-from tests.support.own_data import inspected, put, steps
+from tests.support.own_data import inspected, put, steps, trained
 
 WRITE = """
 import json, os, sys, wave
@@ -150,6 +150,19 @@ def test_the_count_is_the_librarys(written, name):
 def test_side_files_do_not_change_an_indexed_dataset(written, copy, name):
     put(folder := copy(name), "cover.jpg train.csv train/labels.npy notes.bin", b"x" * 10)
     assert steps(inspected(folder)) == written[1][name]
+
+
+@pytest.mark.parametrize(
+    ("name", "loader"),
+    [
+        ("mds", "mosaic-local"),
+        ("packed", "mosaic-download"),
+        ("lit-packed", "litdata-download"),
+        ("csv", "huggingface-streaming"),
+    ],
+)
+def test_it_is_read_as_its_library_reads_it(written, name, loader):
+    assert trained(inspected(written[0] / name)).plan.reading.loader == loader
 
 
 def test_superseded_files_are_named(written):

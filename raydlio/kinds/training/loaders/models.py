@@ -35,7 +35,6 @@ def open_loader(
     if isinstance(shard, ScatteredShard) and reader.downloads:
         shard = shard.by_file
     elif isinstance(shard, ScatteredShard) and reader.maps_files:
-        reader.map_files(shard, readers.lanes)
         readers = _closing_mapped_files(readers, reader)
     if reading.fetching == "pool":
         return Pool(readers, reader.tasks(shard), batch_size, reading.read_ahead_samples)
