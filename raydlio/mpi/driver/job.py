@@ -31,6 +31,7 @@ from raydlio.mpi.host.messages import HostJob, ProgramCommand, World
 from raydlio.mpi.host.variables import is_private
 from raydlio.mpi.pmi.network import ConnectionAttempt, peers_of, usable_interfaces
 from raydlio.output.text import table
+from raydlio.rank.place import master_variables
 from raydlio.runner.session import session
 
 if TYPE_CHECKING:
@@ -120,8 +121,7 @@ class _Job:
     def _prepare(self) -> list[tasks.Readiness]:
         request, first = self._request, self._surveys[self._world.host_of_rank[0]]
         sent = {
-            "MASTER_ADDR": first.address,
-            "MASTER_PORT": str(first.free_port),
+            **master_variables(first.address, first.free_port),
             FAMILY_VARIABLE: family(),
             **(_mpi_settings() if request.mpi else {}),
             **self._group.environment.for_every_host(),  # A host's actor has settled the others.

@@ -29,6 +29,7 @@ from raydlio.mpi.pmi.library import (
     system_libpmix,
 )
 from raydlio.rank.context import RankContext
+from raydlio.rank.place import reserve_port
 from raydlio.rank.topology import cpu_groups
 
 
@@ -151,9 +152,7 @@ class Host:
 def survey(context: RankContext, levels: Collection[str]) -> HostSurvey:
     context.activity.begin("exec")
     context.state[Host] = Host()
-    family = socket.AF_INET6 if ":" in context.address else socket.AF_INET
-    with socket.socket(family) as probe:
-        probe.bind(("", 0))
+    with reserve_port(context.address) as probe:
         return HostSurvey(
             hostname=socket.gethostname(),
             machine=network.machine_identity(),

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from raydlio.launch.supply import SUPPLY_FOLDER
 from raydlio.mpi.host.messages import HostJob
+from raydlio.rank.place import rank_variables
 
 # Ray's token, and what Ray sets for its workers. An explicit -x still sets any of them.
 _RAYS_OWN = re.compile(r"RAY_.*|OMP_NUM_THREADS|OPENBLAS_NUM_THREADS|PYTHONBREAKPOINT|SPT_NOENV")
@@ -54,12 +55,7 @@ def with_folders_first(
 
 def place_variables(job: HostJob, rank: int, local_rank: int, local_ranks: int) -> dict[str, str]:
     size = job.world.size
-    values = {
-        "RANK": rank,
-        "WORLD_SIZE": size,
-        "LOCAL_RANK": local_rank,
-        "LOCAL_WORLD_SIZE": local_ranks,
-    }
+    values: dict[str, int] = {}
     if job.pmi:
         values |= {
             "PMI_RANK": rank,
@@ -76,7 +72,8 @@ def place_variables(job: HostJob, rank: int, local_rank: int, local_ranks: int) 
             "OMPI_COMM_WORLD_NODE_RANK": local_rank,
             "OMPI_UNIVERSE_SIZE": size,
         }
-    return {name: str(value) for name, value in values.items()}
+    of_mpi = {name: str(value) for name, value in values.items()}
+    return rank_variables(rank, size, local_rank, local_ranks) | of_mpi
 
 
 def open_mpi_defaults(job: HostJob, shared_memory_folder: str) -> dict[str, str]:
