@@ -9,10 +9,14 @@ from __future__ import annotations
 
 import posixpath
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Literal, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
 from raydlio.results.base import SEARCH_FILE, Diagnosis, Record
+from raydlio.results.trials_table import trials_table
 from raydlio.storage.base import join_key
+
+if TYPE_CHECKING:
+    import pyarrow as pa
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,6 +41,11 @@ class Search(Record):
     """The answer in one sentence. Empty unless the search completed."""
     trials: tuple[Trial, ...]
     """In the order in which they ran."""
+
+    @property
+    def trials_table(self) -> pa.Table:
+        """A row for each trial: its number, its swept settings, its figures and its outcome."""
+        return trials_table(self.to_dict()["trials"])
 
     def moved_to(self, folder: str) -> Self:
         trials = tuple(
@@ -106,3 +115,5 @@ class SettingSweep(Search):
     trials: tuple[FigureTrial, ...]
     best: int | None = None
     """The index of the best trial. None unless the sweep completed, and has a figure to go by."""
+    best_flags: str = ""
+    """Its swept values, as a command takes them."""
