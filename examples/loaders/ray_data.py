@@ -1,7 +1,7 @@
 """Ray Data: one pipeline on the cluster, whose output is split evenly among the ranks.
 
 raydlio run --loader examples/loaders/ray_data.py:batches --data-dir /mnt/data \
-    --batch-size 8 --step-time 0.1 --steps 100 --num-accelerators 2
+    --loader-arg batch_size=8 --step-time 0.1 --steps 100 --num-accelerators 2
 """
 
 import os
@@ -30,7 +30,10 @@ class Splits:
 _kept = []  # An actor ends with its last handle.
 
 
-def batches(rank, world_size, epoch):
+def batches(rank, world_size, epoch, batch_size=8, prefetch_batches=1):
     shared = Splits.options(name=f"splits-{epoch}", get_if_exists=True)
     _kept[:] = [shared.remote(os.environ["RAYDLIO_DATA_DIR"], world_size)]
-    return ray.get(_kept[0].get.remote(rank)).iter_batches(batch_size=8, drop_last=True)
+    rows = ray.get(_kept[0].get.remote(rank))
+    return rows.iter_batches(
+        batch_size=batch_size, prefetch_batches=prefetch_batches, drop_last=True
+    )

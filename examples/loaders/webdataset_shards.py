@@ -1,7 +1,7 @@
 """WebDataset tar shards, shared out among the ranks.
 
 raydlio run --loader examples/loaders/webdataset_shards.py:batches --data-dir /mnt/shards \
-    --batch-size 8 --step-time 0.1 --steps 100 --num-accelerators 2
+    --loader-arg batch_size=8 --step-time 0.1 --steps 100 --num-accelerators 2
 """
 
 import os
@@ -11,8 +11,9 @@ from pathlib import Path
 import webdataset
 
 
-def batches(rank, world_size, epoch):
+def batches(rank, world_size, epoch, batch_size=8, shuffle_buffer=100):
     shards = sorted(map(str, Path(os.environ["RAYDLIO_DATA_DIR"]).rglob("*.tar")))
     random.Random(epoch).shuffle(shards)
     samples = webdataset.WebDataset(shards[rank::world_size], shardshuffle=False)
-    return samples.shuffle(100).batched(8, collation_fn=None, partial=False)  # Add .decode() here.
+    samples = samples.shuffle(shuffle_buffer)  # Add .decode() here.
+    return samples.batched(batch_size, collation_fn=None, partial=False)

@@ -43,7 +43,8 @@ class Keywords(TypedDict, total=False):
     keep_all_steps: bool | None
     label: str | None
     layout: Literal["lmcache", "vllm"] | None
-    loader: str | Callable[[int, int, int], Iterable[Any]] | None
+    loader: str | Callable[..., Iterable[Any]] | None
+    loader_args: Mapping[str, Any] | Sequence[str] | None
     max_accelerators: int | None
     max_load: float | None
     max_seconds: float | str | None

@@ -35,6 +35,7 @@ _HARMLESS_NAME = re.compile(
     r"|(LD_LIBRARY_|PYTHON)?PATH|SSL_CERT_(FILE|DIR)|RUST_LOG|(?i:https?_proxy|no_proxy)"
 )
 _SECRET_NAME = re.compile(r"KEY|SECRET|TOKEN|PASS|PWD|CREDENTIAL|SAS|AUTH|CONNECTION", re.I)
+_PASSWORD_NAME = re.compile(r"SECRET|PASSW|PASSPHRASE|PWD", re.I)
 _TUNING_VALUE = re.compile(r"[0-9]{1,6}|true|false|yes|no|on|off", re.I)
 # Removing shorter text from a message would garble it: think of a value such as `1`.
 _SHORTEST_SECRET = 4
@@ -50,6 +51,8 @@ class Environment:
     values: Mapping[str, str] = field(default_factory=dict, hash=False)
     chosen: frozenset[str] = frozenset()
     """The names that the user gave for this job. The driver's process merely had the others."""
+    withheld: frozenset[str] = frozenset()
+    """Secrets that reach the ranks in another way, and that `redact` removes too."""
 
     def __repr__(self) -> str:
         return f"Environment({self.masked()})"
@@ -96,17 +99,31 @@ class Environment:
         os.environ.update(wanted)
 
     def _secrets(self) -> Iterator[str]:
+        yield from self.withheld
         for name, value in self.values.items():
-            for userinfo in userinfo_in(value):
-                password = userinfo.partition(":")[2]
-                yield from (userinfo, password, unquote(password))
-            # Parts of a connection string or a signed URL turn up alone in error messages.
-            yield from re.findall(r"(?i)(?:key|sig|signature|token)=([^;&,]+)", value)
+            yield from _secrets_within(value)
             if _is_harmless(name, value):
                 continue
             is_path = value.startswith(("/", "./", "~/"))
             if _SECRET_NAME.search(name) or (len(value) >= _SHORTEST_UNKNOWN and not is_path):
                 yield value
+
+
+def secrets_of_argument(name: str, value: str) -> Iterator[str]:
+    """Unlike a variable's, an argument's value is shown unless it looks like a secret: `key=jpg`
+    and `max_tokens=512` do not."""
+    yield from filter(None, _secrets_within(value))
+    is_named_so = _SECRET_NAME.search(re.sub(r"(?i)token(izer|s)", "", name))
+    if _PASSWORD_NAME.search(name) or (is_named_so and len(value) >= _SHORTEST_UNKNOWN):
+        yield value
+
+
+def _secrets_within(value: str) -> Iterator[str]:
+    for userinfo in userinfo_in(value):
+        password = userinfo.partition(":")[2]
+        yield from (userinfo, password, unquote(password))
+    # Parts of a connection string or a signed URL turn up alone in error messages.
+    yield from re.findall(r"(?i)(?:key|sig|signature|token)=([^;&,]+)", value)
 
 
 def _is_harmless(name: str, value: str) -> bool:

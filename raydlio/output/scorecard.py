@@ -25,6 +25,8 @@ _CAUSES = {
     "checkpoints": "The saves, for which training stands still",
     "first_batch": "Epochs too short to hide the wait for their first batch",
     "client_cpu": "The clients' CPUs, not the storage",
+    "loader_cpu": "The loader's CPU time",
+    "loader_waits": "The loader, which waited with CPU to spare",
     "barrier": "The clients' network, not the storage",
     "straggler": "One slow client",
 }
@@ -42,6 +44,7 @@ _CAUTIONS = {
     "unsized": "its data, of unknown size, may fit in the storage's own cache",
     "scaled": "the model was scaled down",
     "short_run": "the runs were short",
+    "metadata_warmed": "the files were looked up before the timing",
     "client_bound": "the clients' CPUs were busy",
     "fsync_ignored": "saves may have ended in the clients' cache",
     "no_reads": "nothing was read",

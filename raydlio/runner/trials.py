@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import shlex
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -11,11 +12,15 @@ from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
 from raydlio.config.settings import read_value
 from raydlio.config.value_types import HowMany
-from raydlio.errors import UsageError
+from raydlio.config.workload import Workload
+from raydlio.config.workload_settings import WorkloadSettings
+from raydlio.errors import RaydlioError, UsageError
 from raydlio.results.base import Diagnosis, Record, RecordFields, ResultWarning
 from raydlio.results.figures import quantity_of
 from raydlio.results.kinds import view_of
 from raydlio.results.search import FigureTrial, LimitSearch, LoadSearch, Search, SettingSweep
+from raydlio.results.view import setting_text
+from raydlio.runner.cheapest import TIE, cheapest, first_by_name, nearly_best
 from raydlio.runner.job import Job, ResultT
 from raydlio.runner.session import Session
 from raydlio.runner.settings import RunSettings, SearchSettings
@@ -28,9 +33,7 @@ RANK_BYTES = 160 * MIB
 """A rank's memory without its buffers, until a trial has measured it."""
 CONFIRMING_LENGTH = 3
 """How many times as long as the others a trial is that confirms a search's answer."""
-TIE = 0.99
-"""Of two trials this close, a sweep calls the earlier one the best."""
-_MOST_LOAD = 2**20
+MOST_LOAD = 2**20
 _READING_SHARE = 0.75  # Of a trial's time. The rest starts its ranks.
 _OF_THE_CLIENTS = ("client_cpu", "barrier", "straggler")
 
@@ -75,12 +78,35 @@ class Sweeper(Generic[RunSettingsT, ResultT]):
         trial_seconds: float | None,
     ) -> None:
         """`settings` are the first trial's."""
-        self._new_job = new_job
+        self._new_job, self._options = new_job, settings.options()
         if trial_seconds is not None:
             raise UsageError(
                 "--trial-seconds does not apply: each trial of this sweep is a whole run",
                 "Leave it out.",
             )
+
+    def with_keys(
+        self, settings: RunSettingsT, keys: Mapping[str, Any]
+    ) -> tuple[RunSettingsT, dict[str, Any]]:
+        """Applies the swept keys that are not settings. Returns them too, as they may be shown."""
+        if not (keys and isinstance(settings, WorkloadSettings)):
+            return settings, {}
+        workload, swept = settings.required_workload(), dict[str, Any]()
+        for key, value in keys.items():
+            swept |= as_understood(workload, key, value)
+        return settings.with_workload(workload.override(keys)), swept
+
+    def flags(self, swept: Mapping[str, Any]) -> str:
+        """The words that give a run these values."""
+        return " ".join(filter(None, (self.flag(key, value) for key, value in swept.items())))
+
+    def flag(self, key: str, value: Any) -> str:
+        """Empty for a switch that is to be left out."""
+        if not (option := self._options.get(key)):
+            return f"--params {shlex.quote(f'{key}={setting_text(value)}')}"
+        if option.scalar is bool:
+            return "" if value == option.default else option.label
+        return f"{option.label} {shlex.quote(setting_text(value))}"
 
     def job(self, settings: RunSettingsT, swept: Mapping[str, Any]) -> Job[ResultT]:
         return self._new_job(settings)
@@ -118,6 +144,7 @@ class Sweeper(Generic[RunSettingsT, ResultT]):
             for trial in trials
         ]
         best = best_trial(done, merits)
+        flags = self.flags(trials[best].settings)
         shown = f"{quantity.label} {quantity.show(trials[best].figures[quantity.key])}"
         lead = "The best trial" if trials[best].passed else "Every trial fell short; the best"
         measured = [merit for merit in merits if merit is not None]
@@ -125,7 +152,8 @@ class Sweeper(Generic[RunSettingsT, ResultT]):
         tie = " All trials are within 1% of that." * is_tie
         return replace(
             sweep,
-            summary=f"{lead} has {describe_settings(trials[best].settings)}: {shown}.{tie}",
+            summary=f"{lead} has {flags or 'the defaults'}: {shown}.{tie}",
+            best_flags=flags,
             settings=dict(view_of(done[best].result).settings),
             best=best,
         )
@@ -215,13 +243,17 @@ class LoadAxis(ABC, Generic[SearchSettingsT, ResultT]):
     def ceiling(self, current: Session, done: Sequence[Tried[ResultT]]) -> Ceiling:
         """Asked before each trial."""
         most = self.settings.max_load
-        ceiling = Ceiling(_MOST_LOAD, "max_load", "no search tries a higher load")
+        ceiling = Ceiling(MOST_LOAD, "max_load", "no search tries a higher load")
         if most is not None:
             load = int(most) if self.is_count else most
             ceiling = Ceiling(load, "max_load", "--max-load allows no more")
         if not self._adds_ranks:
             return ceiling
         return on_these_hosts(current, ceiling, RANK_BYTES, {}, self._first_ranks)
+
+    def lowers_ceiling(self, load: float, error: RaydlioError) -> bool:
+        """Whether a trial's error shows only that `ceiling` must be below its load from now on."""
+        return False
 
     def ranks(self, load: float) -> int:
         return self._first_ranks * (int(load) if self._adds_ranks else 1)
@@ -307,10 +339,18 @@ def on_these_hosts(
 
 
 def best_trial(done: Sequence[Tried[Any]], merits: Sequence[float | None]) -> int:
-    """The index of the first with about the highest merit, among those that passed if any did."""
+    """The cheapest with about the highest merit, among those that passed if any did."""
     measured = {index: merit for index, merit in enumerate(merits) if merit is not None}
-    ranked = {index: merit for index, merit in measured.items() if done[index].passed} or measured
-    return next(index for index, merit in ranked.items() if merit >= TIE * max(ranked.values()))
+    among = [index for index in measured if done[index].passed] or list(measured)
+    settings = [each.settings for each in done]
+    return first_by_name(cheapest(nearly_best(among, measured.__getitem__), settings), settings)
+
+
+def as_understood(workload: Workload, key: str, value: Any) -> Mapping[str, Any]:
+    """Under the key's current spelling, typed, and with a secret masked."""
+    if understood := replace(workload, overrides={}).override({key: value}).overrides:
+        return understood
+    raise UsageError(f"{key} has no effect in raydlio", "Sweep another key.")
 
 
 def first_warnings(done: Sequence[Tried[Any]]) -> tuple[ResultWarning, ...]:

@@ -22,6 +22,7 @@ from raydlio.kinds.training.result import Result
 from raydlio.kinds.training.search import Accelerators, TrainingSweeper
 from raydlio.kinds.training.settings import TrainingSettings
 from raydlio.kinds.training.soak import PATIENCE, for_duration
+from raydlio.kinds.training.user_loader.arguments import flag_of, shown
 from raydlio.kinds.training.user_loader.driver import LoaderTraining
 from raydlio.kinds.training.view.run import during, view
 from raydlio.kinds.training.view.summary import plan_summary
@@ -38,8 +39,9 @@ def _job(settings: TrainingSettings) -> Job[Result]:
         "goes_on": settings.on_error == "continue",
     }
     if settings.loader is not None:
-        data = None if settings.data_dir is None else settings.data
-        return LoaderTraining(settings.loader, workload, hosts, data, probes=settings.probe, **soak)
+        loader = settings.loader, settings.loader_arguments
+        data = settings.loader_data
+        return LoaderTraining(*loader, workload, hosts, data, probes=settings.probe, **soak)
     saves = workload.workflow.checkpoint
     return Training(
         workload,
@@ -64,6 +66,8 @@ def _with_own_data(settings: TrainingSettings, stack: contextlib.ExitStack) -> T
 def _plan(settings: TrainingSettings) -> Planned:
     if isinstance(job := settings.loader and _job(settings), LoaderTraining):
         text = f"{job.workload.model.name} on {job.ranks:,} ranks, whose loader decides the reads"
+        arguments = shown(settings.loader_arguments).items()
+        text += "".join(f"\n  {flag_of(name, value)}" for name, value in arguments)
         return Planned(job.plan, text)
     workload, hosts, data = settings.chosen, settings.planned_hosts(), settings.data
     open_format(workload)
@@ -98,7 +102,9 @@ def _plan(settings: TrainingSettings) -> Planned:
 def _recognises(given: Mapping[str, Any]) -> bool:
     with contextlib.suppress(UsageError):
         named = WorkloadSettings.among(given)
-        return not named.chosen.only_checkpoints if named.names_workload else "data_dir" in given
+        if named.names_workload:
+            return not named.chosen.only_checkpoints
+        return "data_dir" in given or "loader" in given
     return False
 
 
@@ -131,8 +137,8 @@ def run(settings: TrainingSettings) -> Result:
     With no workload, the files in `data_dir` (a folder or a glob) are inspected and only read.
     `batch_size` and `step_time` are then needed; they also change a given workload.
 
-    With a `loader`, raydlio's readers then read `data_dir`, if it is given, to tell the storage
-    from the loader.
+    A `loader` gets `loader_args` as keywords. raydlio's readers then read `data_dir`, if it is
+    given, to tell the storage from the loader.
 
     A run that fails raises `RunError`, and Ctrl-C raises `Interrupted`; each holds the saved
     `result`. A `UsageError` means that no timing began.

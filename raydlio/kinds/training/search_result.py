@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from raydlio.kinds.training.plan import FIRST_METHOD
 from raydlio.results.search import LimitSearch, Search, Trial
 
-Limit = Literal["storage", "clients", "dataset", "max_accelerators", "time", "unknown"]
+Limit = Literal["storage", "clients", "loader", "dataset", "max_accelerators", "time", "unknown"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,6 +39,10 @@ class TrainingSearch(Search):
     trials: tuple[TrainingTrial, ...]
     method: str = FIRST_METHOD
     """How the trials were measured."""
+    loader: str | None = None
+    """The user's own, if the trials ran on one."""
+    loader_arguments: dict[str, Any] = field(default_factory=dict)
+    """With secrets masked."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,4 +59,7 @@ class Sweep(TrainingSearch):
     kind: Literal["sweep"] = "sweep"
     keys: tuple[str, ...]
     best: int | None = None
-    """The index of the best trial. None unless the sweep completed."""
+    """The index of the cheapest trial that met the bar, or of the fastest if none did. None unless
+    the sweep completed."""
+    best_flags: str = ""
+    """Its swept values, as a command takes them."""

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 from raydlio.config.host_plan import HostPlan
 from raydlio.config.locations import Location, PathLike, data_location
@@ -14,7 +15,8 @@ from raydlio.config.workload import Workload
 from raydlio.config.workload_settings import StepSettings
 from raydlio.dataset.own.inspection import with_glob
 from raydlio.dataset.settings import DatasetSettings
-from raydlio.errors import UsageError
+from raydlio.errors import SettingError, UsageError
+from raydlio.kinds.training.user_loader.arguments import read_arguments
 from raydlio.kinds.training.user_loader.sources import LoaderFunction
 from raydlio.runner.hosts import planned_hosts
 from raydlio.runner.settings import RunSettings, SearchSettings, probe_option
@@ -41,6 +43,13 @@ class TrainingSettings(DatasetSettings, StepSettings, RunSettings, group="traini
         default=None,
         metavar="MODULE:FUNCTION",
     )
+    loader_args: Mapping[str, Any] | Sequence[str] = option(
+        "a keyword for the loader's function, such as num_workers=8",
+        default=(),
+        flags="--loader-arg --*",
+        action="append",
+        metavar="NAME=VALUE",
+    )
     duration: WithUnit[Duration | None] = option(
         "run epochs for about this long, such as 8h, in place of a number of them", default=None
     )
@@ -62,12 +71,25 @@ class TrainingSettings(DatasetSettings, StepSettings, RunSettings, group="traini
         super().check()
         if self.loader is not None and (self.calibrate or self.checkpoint_folder):
             raise UsageError("--loader neither calibrates nor saves checkpoints", "Leave that out.")
+        if self.loader_arguments and self.loader is None:
+            hint = "Add --loader MODULE:FUNCTION. raydlio's own readers are set with --params."
+            raise SettingError("loader_args", "--loader-arg is given, and no loader", hint)
         if self.duration and "train.epochs" in self.given_params:
             raise UsageError("--duration and train.epochs both set the run's length", "Give one.")
+
+    @property
+    def loader_arguments(self) -> dict[str, Any]:
+        return read_arguments(self.loader_args)
+
+    @property
+    def loader_data(self) -> Location | None:
+        return None if self.data_dir is None else self.data
 
     @cached_property
     def chosen(self) -> Workload:
         workload = with_glob(super().chosen, self.data_dir)
+        if type(batch_size := self.loader_arguments.get("batch_size")) is int and batch_size > 0:
+            workload = workload.override({"reader.batch_size": batch_size})
         if self.checkpoint_folder is not None and not workload.workflow.checkpoint:
             idle = "--checkpoint-folder does nothing without --params workflow.checkpoint=true."
             return replace(workload, notes=(*workload.notes, idle))
@@ -87,7 +109,6 @@ class TrainingSearchSettings(TrainingSettings, SearchSettings, group="training")
     left_out: ClassVar = {
         "num_accelerators": "It searches for that number. Bound it with --max-accelerators.",
         "max_load": "Bound it with --max-accelerators.",
-        "loader": "Trials use raydlio's own readers. Use `raydlio run --loader`.",
         "duration": "Set the length of a trial with --trial-seconds.",
         "on_error": "A trial with a failed request falls short anyway. Leave it out.",
         "checkpoint_folder": "Trials only train. Leave it out.",

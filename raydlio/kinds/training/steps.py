@@ -159,7 +159,7 @@ class Accelerator:
         while_spinning: Callable[[], None] = lambda: None,
     ) -> None:
         """The last `spin_s` of each sleep are spent calling `while_spinning`."""
-        self._durations = _durations(time, seed)
+        self._durations: Iterator[float] = _durations(time, seed)
         self._activity = activity
         self._spin_s, self._while_spinning = spin_s, while_spinning
         self._owed_s = 0.0
@@ -168,6 +168,10 @@ class Accelerator:
         """The sum and the largest of the times by which sleeps overshot."""
         # By default the kernel lets this thread's timers fire up to 50 µs late.
         ctypes.CDLL(None).prctl(_PR_SET_TIMERSLACK, 1, 0, 0, 0)
+
+    def stop(self) -> None:
+        """All further steps take no time."""
+        self._durations = repeat(0.0)
 
     def compute(self, since: float) -> float:
         """Sleep until one compute time after `since`, and return the time of waking."""

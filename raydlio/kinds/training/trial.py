@@ -26,6 +26,8 @@ class Cursor:
 
     position: int = 0
     """The first sample, in one order of the dataset, that no trial has read yet."""
+    epoch: int = 0
+    """For a user's loader, the first that no trial has asked it for."""
 
 
 def excluded_steps(workload: Workload) -> int:
@@ -35,6 +37,12 @@ def excluded_steps(workload: Workload) -> int:
 def least_steps(workload: Workload) -> int:
     """The shortest epoch that is worth judging."""
     return excluded_steps(workload) + _LEAST_MEASURED_STEPS
+
+
+def steps_for(workload: Workload, seconds: float) -> int:
+    """The measured steps of a trial. The workload must have some compute time."""
+    step_s = workload.train.computation_time.mean_s
+    return max(_MIN_STEPS, math.ceil(min(seconds / step_s, LARGEST // 4)))
 
 
 class TrialRun(Training):
@@ -67,8 +75,8 @@ class TrialRun(Training):
         self.workload = whole = self._whole
         plan = super()._plan(hosts, real_memory_bytes, **samples)
         wanted = steps = plan.steps_per_epoch
-        if step_s := whole.train.computation_time.mean_s:
-            wanted = max(_MIN_STEPS, math.ceil(min(self._seconds / step_s, LARGEST)))
+        if whole.train.computation_time.mean_s:
+            wanted = steps_for(whole, self._seconds)
             # Readers that are far ahead take a while to settle.
             ahead = plan.reading.read_ahead_samples // plan.batch_size
             wanted = max(wanted, 2 * min(ahead, wanted)) + excluded_steps(whole)

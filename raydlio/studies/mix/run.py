@@ -33,6 +33,7 @@ if TYPE_CHECKING:
 
 _INTERVALS = 80
 _SHORT_OVERLAP_S = 2.0
+_NOT_SHOWN = ("params", "loader_args")
 _FOR_EVER = [(-1e9, 1e9)]
 _OPERATION_RATE = replace(OPERATIONS, better="higher", axis=("operations/s", 1))
 
@@ -209,8 +210,8 @@ def _operation_rate(result: RunResult, intervals: Intervals) -> list[Figure]:
 
 
 def plan_of(mixing: Mixing) -> Planned:
-    """The jobs as they were read. `params` are left out, since they may hold a secret."""
-    own = [{k: v for k, v in job.given.items() if k != "params"} for job in mixing.jobs]
+    """The jobs as they were read, without the maps of values, which may hold a secret."""
+    own = [{k: v for k, v in job.given.items() if k not in _NOT_SHOWN} for job in mixing.jobs]
     listed, rows = [], [("JOB", "KIND", "START", "")]
     for job, given in zip(mixing.jobs, own, strict=True):
         listed.append({"name": job.name, "kind": job.kind, "start_s": job.keys.start, **given})

@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from raydlio.errors import UsageError
+from raydlio.errors import RaydlioError, UsageError
 from raydlio.results.base import RecordFields
 from raydlio.results.outside import DataRead
 from raydlio.results.search import LimitSearch
@@ -76,9 +76,15 @@ class FindMax(Study[LimitSearch]):
                 self._stopped_by = axis.too_large
                 return
             described = axis.describe(load) + ", to confirm" * confirming
-            tried = run_trial(
-                runner, run, described, axis.passes, done, load=load, confirming=confirming
-            )
+            try:
+                tried = run_trial(
+                    runner, run, described, axis.passes, done, load=load, confirming=confirming
+                )
+            except RaydlioError as error:
+                if not axis.lowers_ceiling(load, error):
+                    raise
+                runner.session.observer.note(f"note: {error.message}")
+                continue
             done.append(tried)
             self._counted.append(tried)
 

@@ -13,7 +13,7 @@ from raydlio.studies.runner import StudyRunner
 if TYPE_CHECKING:
     from raydlio.launch.cluster.capacity import Clients
 
-_OF_CROWDING = ("client_cpu", "barrier")  # A straggler stays slow among more hosts.
+_OF_CROWDING = ("client_cpu", "loader_cpu", "barrier")  # A straggler stays slow on more hosts.
 
 
 class SearchHosts:

@@ -105,15 +105,13 @@ class Sweeping(Study[Search]):
 
     def _trial(self, values: Mapping[str, Any]) -> tuple[Run[Any], dict[str, Any]]:
         settings, swept = self._settings(values), dict[str, Any]()
-        keys = {key: value for key, value in values.items() if key not in settings.options()}
         for key, value in values.items():
-            if key in keys:
-                swept |= _as_understood(settings.chosen, key, value)
+            if key in settings.options():
+                swept[key] = _as_shown(getattr(settings, key))
             else:
-                typed = getattr(settings, key)
-                swept[key] = os.fspath(typed) if isinstance(typed, os.PathLike) else typed
-        if keys:
-            settings = settings.with_workload(settings.required_workload().override(keys))
+                swept |= self._sweeper.with_keys(settings, {key: value})[1]
+        keys = {key: value for key, value in values.items() if key not in settings.options()}
+        settings = self._sweeper.with_keys(settings, keys)[0]
         run = Run(settings, partial(self._sweeper.job, settings, swept))
         if (hosts := swept.get("num_client_hosts") or 0) > run.job.ranks:
             raise UsageError(
@@ -167,8 +165,7 @@ def _combinations(values: Mapping[str, Iterable[Any]]) -> list[dict[str, Any]]:
     return [dict(zip(lists, each, strict=True)) for each in itertools.product(*lists.values())]
 
 
-def _as_understood(workload: Workload, key: str, value: Any) -> Mapping[str, Any]:
-    """Under the key's current spelling, typed, and with a secret masked."""
-    if understood := replace(workload, overrides={}).override({key: value}).overrides:
-        return understood
-    raise UsageError(f"{key} has no effect in raydlio", "Sweep another key.")
+def _as_shown(value: Any) -> Any:
+    if callable(value):
+        return getattr(value, "__name__", type(value).__name__)
+    return os.fspath(value) if isinstance(value, os.PathLike) else value

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from raydlio.analysis.incidents import find_incidents
 from raydlio.analysis.judge import INCOMPLETE
@@ -16,7 +16,7 @@ from raydlio.dataset.files import share_dataset
 from raydlio.dataset.own.inspection import inspect_on
 from raydlio.dataset.own.read_only import data_read
 from raydlio.errors import ConfigError, UsageError, WrongBytesError
-from raydlio.kinds.training.busy import judged, time_spent
+from raydlio.kinds.training.busy import TimeSpent, judged, time_spent
 from raydlio.kinds.training.driver import Training
 from raydlio.kinds.training.epochs import figures_of, run_steps
 from raydlio.kinds.training.figures import Figures
@@ -25,20 +25,29 @@ from raydlio.kinds.training.result import Result
 from raydlio.kinds.training.soak import Epochs, for_duration, patiently
 from raydlio.kinds.training.steps import Epoch
 from raydlio.kinds.training.user_loader import rank as feeding
+from raydlio.kinds.training.user_loader import torchrun
+from raydlio.kinds.training.user_loader.arguments import (
+    require_taken,
+    secrets_in,
+    shown,
+    signature_of,
+)
+from raydlio.kinds.training.user_loader.caches import ClientCaches
 from raydlio.kinds.training.user_loader.figures import LoaderFigures, OwnReaders, diagnose
-from raydlio.kinds.training.user_loader.sources import LoaderFunction, find_sources
+from raydlio.kinds.training.user_loader.sources import (
+    LoaderFunction,
+    find_sources,
+    written_signature,
+)
 from raydlio.metrics.operations import OperationRecord
 from raydlio.metrics.progress import Progress
 from raydlio.metrics.records import split_merged, steps_table
-from raydlio.metrics.usage import MAX_CACHED_SHARE
 from raydlio.results.base import Common, ResultWarning
 from raydlio.results.outside import DataRead
 from raydlio.results.rules import OWN_LOADER, verdict_of
 from raydlio.runner.ending import timestamp
 from raydlio.runner.job import Job
 from raydlio.runner.recording import recording
-from raydlio.runner.storage import describe_storage
-from raydlio.storage.mounts import caching_of
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -49,13 +58,23 @@ _OTHER_PHASES = ("generate_data", "evaluation", "checkpoint")
 _OF_CACHES = ("page_cache", "cache_unknown")
 
 
+class Reads(NamedTuple):
+    """Of all ranks."""
+
+    batches: int
+    bytes_read: int
+    fetched_bytes: int
+
+
 class LoaderTraining(Job[Result]):
     workload: Workload
     uses_cluster = True
+    is_trial = False
 
     def __init__(
         self,
         loader: str | LoaderFunction,
+        arguments: Mapping[str, Any],
         workload: Workload,
         hosts: Sequence[HostPlan],
         data: Location | None,
@@ -66,7 +85,10 @@ class LoaderTraining(Job[Result]):
     ) -> None:
         """`data` is for raydlio's own readers. It is inspected unless the workload describes it."""
         self._sources = find_sources(loader)
-        self._function = None if isinstance(loader, str) else loader
+        self._function = function = None if isinstance(loader, str) else loader
+        self._arguments, self._keywords = arguments, dict[str, int | None]()
+        if signature := signature_of(function) if function else written_signature(self._sources):
+            require_taken(self._sources.name, signature, list(arguments))
         super().__init__(self._sources.module.strip("_"), sum(host.ranks for host in hosts))
         if "train.computation_time" not in workload.given_keys and not workload.preset_name:
             raise UsageError("--loader needs --step-time", "Give the seconds of one training step.")
@@ -79,7 +101,7 @@ class LoaderTraining(Job[Result]):
         self._first_step_at: str | None = None
         self._own: tuple[Training, list[bytearray], OperationRecord] | None = None
         self._own_warnings: list[ResultWarning] = []
-        self._cachings: set[str] = set()
+        self._caches = ClientCaches(workload, data)
 
     def locations(self) -> list[str]:
         return [self._data.uri] if self._data else []
@@ -90,15 +112,46 @@ class LoaderTraining(Job[Result]):
     def prepare(self, group: RankGroup) -> None:
         from raydlio.launch.ranks.actor import ship_by_value
 
-        self._cachings = {
-            caching_of(f.filesystem) for f in describe_storage(group, self.locations())
-        }
-        if self._data:
-            share_dataset(group, self.workspace, self.workload, self._data.uri)
-        group.all(feeding.install, self._sources, self._data and self._data.uri)
-        arguments = (self._sources, self._function, self.workload, group.pids, ship_by_value)
-        group.all(feeding.load, *arguments, stage=Progress("importing the loader"))
-        lengths, steps = self._open(group, 1), self.plan.steps_per_epoch
+        secrets, location = secrets_in(self._arguments), self._data and self._data.uri
+        group.environment = replace(group.environment, withheld=secrets)
+        if location:
+            share_dataset(group, self.workspace, self.workload, location)
+        self._caches.begin(group)
+        torchrun.set_variables(group)
+        group.all(feeding.install, self._sources, location, secrets)
+        loader = (self._sources, self._function, self._arguments)
+        order = (feeding.load, *loader, self.workload, group.pids, ship_by_value)
+        self._keywords = group.all(*order, stage=Progress("importing the loader"))[0]
+        self._begin(group)
+
+    def measure(self, group: RankGroup) -> None:
+        plan, self._first_step_at = self.plan, timestamp()
+        for number in (epochs := Epochs(plan.epochs, self._duration_s)):
+            if number > 1:
+                self._caches.evict(group, more_follows=True)
+                self._open(group, number - 1)
+            epoch = Epoch(
+                phase="train",
+                number=number,
+                steps=plan.steps_per_epoch,
+                batch_size=plan.batch_size,
+                reading=plan.reading,
+                step_block=step_block(self.workload, plan),
+            )
+            label = f"epoch {number}" + ("" if self._duration_s else f"/{plan.epochs}")
+            used = self._run_epoch(group, epoch, label)
+            self._used = list(map(feeding.EpochUsage.added, self._used, used)) or used
+        self.plan = replace(self.plan, epochs=epochs.number)
+
+    def follow_up(self, group: RankGroup) -> None:
+        group.all(feeding.end_workers)
+        if self._data and self._needs_comparison(group):
+            self._compare(group, self._data)
+        self._caches.evict(group, more_follows=self.is_trial)
+
+    def _begin(self, group: RankGroup) -> None:
+        """Calls the function for the first epoch, and settles the plan."""
+        lengths, steps = self._open(group, 0), self.plan.steps_per_epoch
         if not steps and not all(lengths):
             raise UsageError("the loader does not tell its length, or is empty", "Add --steps K.")
         if not steps:  # A rank with fewer is then named, where a real job would hang.
@@ -109,42 +162,26 @@ class LoaderTraining(Job[Result]):
             steps = self.workload.train.total_training_steps
         self.plan = self._plan(group.hosts, steps)
 
-    def measure(self, group: RankGroup) -> None:
-        plan, self._first_step_at = self.plan, timestamp()
-        for number in (epochs := Epochs(plan.epochs, self._duration_s)):
-            if number > 1:
-                self._open(group, number)
-            epoch = Epoch(
-                phase="train",
-                number=number,
-                steps=plan.steps_per_epoch,
-                batch_size=plan.batch_size,
-                reading=plan.reading,
-                step_block=step_block(self.workload, plan),
-            )
-            task, label = (
-                functools.partial(feeding.run_epoch, epoch=epoch),
-                f"epoch {number}" + ("" if self._duration_s else f"/{plan.epochs}"),
-            )
-            with patiently(group, self._goes_on):
-                used, table = run_steps(group, task, epoch.steps, label)
-            self._used = list(map(feeding.EpochUsage.added, self._used, used)) or used
-            au_percent = self._figures(table, completed=True).au_percent
-            group.observer.note(f"{label}: {epoch.steps:,} steps, AU {au_percent:.2f}%")
-        self.plan = replace(plan, epochs=epochs.number)
+    def _run_epoch(self, group: RankGroup, epoch: Epoch, label: str) -> list[feeding.EpochUsage]:
+        task = functools.partial(feeding.run_epoch, epoch=epoch)
+        with patiently(group, self._goes_on):
+            used, table = run_steps(group, task, epoch.steps, label)
+        au_percent = self._figures(table, completed=True).au_percent
+        group.observer.note(f"{label}: {epoch.steps:,} steps, AU {au_percent:.2f}%")
+        return used
 
-    def follow_up(self, group: RankGroup) -> None:
-        group.all(feeding.end_workers)
-        if not self._data:
-            return
+    def _needs_comparison(self, group: RankGroup) -> bool:
+        return True
+
+    def _compare(self, group: RankGroup, data: Location) -> None:
         group.observer.note("reading the same data with raydlio's own readers")
         kept, group.step_rows = (
             (group.step_rows, group.operations),
             [bytearray() for _ in group.step_rows],
         )
         try:
-            matching = self._matching_workload(group, self._data)
-            own = _SameSteps(matching, group.hosts, self._data, probes=self._probes)
+            matching = self._matching_workload(group, data)
+            own = _SameSteps(matching, group.hosts, data, probes=self._probes)
             own.most_steps = self.plan.steps_per_epoch
             own.results_path, own.workspace = self.results_path, self.workspace
             own.prepare(group)
@@ -163,20 +200,24 @@ class LoaderTraining(Job[Result]):
             group.step_rows, group.operations = kept
 
     def result(self, group: RankGroup | None, common: Common) -> Result:
-        steps = steps_table(group.step_rows if group else [])
-        completed = common["status"] == "completed"
-        train, loader = self._figures(steps, completed), LoaderFigures(name=self._sources.name)
-        diagnosis = INCOMPLETE
+        steps, completed = self._steps(group), common["status"] == "completed"
+        train, diagnosis, warnings = self._figures(steps, completed), INCOMPLETE, []
+        loader = LoaderFigures(name=self._sources.name)
         if completed and group:
-            incidents = find_incidents(group.operations)
-            planned_s = sum(each.planned_s for each in self._used)
-            spent = time_spent(steps, (train,), planned_s)
-            train = judged(train, spent, incidents, self._goes_on)
+            train, reads = self._judged(group, steps), self._reads()
             loader = self._loader_figures(train, steps, self._own_readers(group, common))
-            cores = sum(host.cpus for host in common["hosts"]) / self.ranks
             diagnosis = diagnose(
-                train, loader, self.workload.train.computation_time.mean_s, cores, incidents.outages
+                train,
+                loader,
+                self.workload.train.computation_time.mean_s,
+                sum(host.cpus for host in common["hosts"]) / self.ranks,
+                find_incidents(group.operations).outages,
+                self._keywords,
+                has_data=bool(self._data),
+                start_counts=self._start_counts(),
             )
+            of_caches = self._caches.warnings(reads.bytes_read, reads.fetched_bytes)
+            warnings = [*self._own_warnings, *of_caches]
         singles, sums = split_merged(steps)
         return Result(
             **common,
@@ -188,9 +229,9 @@ class LoaderTraining(Job[Result]):
             train=replace(train, bytes_per_s=None),
             eval=None,
             checkpoint=None,
-            loader=loader,
+            loader=replace(loader, arguments=shown(self._arguments)),
             diagnosis=diagnosis,
-            warnings=tuple(self._warnings()) if completed else (),
+            warnings=tuple(warnings),
             rules=verdict_of([("INVALID", OWN_LOADER)]),
             retries=0,
             steps=singles,
@@ -218,8 +259,28 @@ class LoaderTraining(Job[Result]):
             reading=replace(plan.reading, loader=self._sources.name),
         )
 
-    def _open(self, group: RankGroup, number: int) -> list[int | None]:
-        return group.all(feeding.open_epoch, number, stage=Progress("calling the loader"))
+    def _open(self, group: RankGroup, epoch: int) -> list[int | None]:
+        return group.all(feeding.open_epoch, epoch, stage=Progress("calling the loader"))
+
+    def _steps(self, group: RankGroup | None) -> pa.Table:
+        return steps_table(group.step_rows if group else [])
+
+    def _judged(self, group: RankGroup, steps: pa.Table) -> Figures:
+        train, incidents = self._figures(steps, completed=True), find_incidents(group.operations)
+        return judged(train, self._spent(steps, train), incidents, self._goes_on)
+
+    def _spent(self, steps: pa.Table, train: Figures) -> TimeSpent:
+        return time_spent(steps, (train,), sum(each.planned_s for each in self._used))
+
+    def _start_counts(self) -> bool:
+        return True
+
+    def _reads(self) -> Reads:
+        return Reads(
+            self.ranks * self.plan.epochs * self.plan.steps_per_epoch,
+            sum(each.bytes_read for each in self._used),
+            sum(each.usage.fetched_bytes for each in self._used),
+        )
 
     def _figures(self, table: pa.Table, completed: bool) -> Figures:
         steps = self.plan.steps_per_epoch
@@ -233,16 +294,13 @@ class LoaderTraining(Job[Result]):
             and "dataset.format" not in given.given_keys - given.overrides.keys()
         ):
             workload = Workload.from_dict(inspect_on(group, given, data.uri, self.ranks).workload)
-        plan = self.plan
         workers = max(each.workers for each in self._used)
         changes = {
             "train.epochs": 1,
             "reader.read_threads": max(workers, workload.reader.read_threads),
         }
         if "reader.batch_size" not in given.given_keys and not given.preset_name:
-            step_bytes = sum(u.bytes_read for u in self._used) / (
-                self.ranks * plan.epochs * plan.steps_per_epoch
-            )
+            step_bytes = (reads := self._reads()).bytes_read / reads.batches
             changes["reader.batch_size"] = max(1, round(step_bytes / workload.dataset.sample_bytes))
         only_reading = {f"workflow.{key}": False for key in _OTHER_PHASES}
         return workload.override({**changes, **only_reading, "train.total_training_steps": -1})
@@ -288,24 +346,6 @@ class LoaderTraining(Job[Result]):
             cores_needed=later_cpu_s / compute_s if compute_s else None,
             own_readers=own,
         )
-
-    def _warnings(self) -> Iterator[ResultWarning]:
-        yield from self._own_warnings
-        read = sum(each.bytes_read for each in self._used)
-        cached = 1 - sum(each.usage.fetched_bytes for each in self._used) / read if read else 1
-        if cached <= MAX_CACHED_SHARE or (self._data and self._data.is_object):
-            return
-        cure = "Use data that these hosts have not read lately, or more than their memory holds."
-        if read and self._cachings and self._cachings <= {"counted", "memory"}:
-            text = f"{cached:.0%} of the loader's bytes came from the clients' memory. {cure}"
-            yield ResultWarning("page_cache", text, flatters=True)
-        else:
-            text = (
-                "raydlio cannot tell if the clients' memory served this loader, whatever the "
-                "settings. It did not if these hosts had not read the data lately, and the run "
-                "read no sample twice."
-            )
-            yield ResultWarning("cache_unknown", text)
 
 
 class _SameSteps(Training):

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 from raydlio.analysis.judge import of_outages
 from raydlio.kinds.training.figures import Figures
+from raydlio.kinds.training.user_loader import advice
 from raydlio.results.base import Diagnosis
 from raydlio.results.incidents import Outage
 from raydlio.units import counted, format_rate, format_seconds
@@ -29,6 +30,8 @@ class OwnReaders:
 @dataclass(frozen=True, kw_only=True)
 class LoaderFigures:
     name: str
+    arguments: dict[str, Any] = field(default_factory=dict)
+    """The keywords that its function was given, with secrets masked."""
     workers: int = 0
     """The most worker processes that one rank had at work."""
     cpu_s: float = 0.0
@@ -44,6 +47,11 @@ class LoaderFigures:
     """To make a batch in each step's compute time. All three are for each accelerator, and count
     from each epoch's first batch on."""
     own_readers: OwnReaders | None = None
+    sustained_percent: float | None = None
+    """In a trial: of the batches that the steps need, how many it makes once its prefetch is used
+    up. None if it made no rank wait for long."""
+    memory_bytes: int | None = None
+    """In a trial: the most that a rank and its workers held at its end."""
 
 
 def diagnose(
@@ -51,9 +59,13 @@ def diagnose(
     loader: LoaderFigures,
     step_s: float,
     cores: float,
-    outages: Sequence[Outage] = (),
+    outages: Sequence[Outage],
+    keywords: advice.Keywords,
+    *,
+    has_data: bool,
+    start_counts: bool,
 ) -> Diagnosis:
-    """`cores` are those that each rank's host has for it."""
+    """`cores` are those that each rank's host has for it. `start_counts` in Busy, or does not."""
     used, needed, own = loader.cores_used or 0.0, loader.cores_needed, loader.own_readers
     evidence = [
         f"The loader and {counted(loader.workers, 'worker')} used {used:.2f} cores an accelerator, "
@@ -67,8 +79,13 @@ def diagnose(
     if (loader.first_batch_s or 0) >= _LONG_START_S:
         evidence.append(
             f"An epoch's first batch took {format_seconds(loader.first_batch_s or 0)}, with "
-            f"{format_seconds(loader.first_batch_cpu_s or 0)} of CPU. Busy counts that; AU and "
-            "the cores above do not."
+            f"{format_seconds(loader.first_batch_cpu_s or 0)} of CPU. "
+            + ("Busy counts that; AU does not." if start_counts else "A trial leaves that out.")
+        )
+    if (sustained := loader.sustained_percent) is not None and sustained < train.au_bar_percent:
+        evidence.append(
+            f"With its prefetch used up, it made {sustained:.0f}% of the batches that the steps "
+            "need."
         )
     if own:
         evidence.append(
@@ -83,14 +100,18 @@ def diagnose(
         found = of_outages(outages)
         summary = f"{found.summary} raydlio cannot see whether the loader waited for the storage."
         return Diagnosis("loader_waits", (*found.evidence, *evidence), summary, found.next_step)
+    share = min(train.au_percent or 0, sustained or 100) / 100
+    more = advice.for_waiting(keywords, loader.workers, share)
     if own and own.diagnosis.blames_storage:
         summary = f"The storage is the limit, also without the loader. {own.diagnosis.summary}"
         facts = (*evidence, *own.diagnosis.evidence)
-        step = own.diagnosis.next_step
-        if own.diagnosis.settings:  # Those are the settings of raydlio's own readers.
-            step = "Give the loader more workers, or a deeper prefetch."
-        return Diagnosis(own.diagnosis.bottleneck, facts, summary, step)
-    if train.meets_au_bar and first_s * len(train.epochs) >= lost_s / 2:
+        if not own.diagnosis.settings:  # Any would be those of raydlio's own readers.
+            more = advice.Advice(own.diagnosis.next_step, {})
+        return Diagnosis(
+            own.diagnosis.bottleneck, facts, summary, more.text, settings=more.settings
+        )
+    is_start = start_counts and first_s * len(train.epochs) >= lost_s / 2
+    if train.meets_au_bar and is_start:
         summary = (
             f"Each epoch waits {format_seconds(first_s)} for its first batch, while the loader "
             f"uses {format_seconds(loader.first_batch_cpu_s or 0)} of CPU. The later batches "
@@ -99,24 +120,20 @@ def diagnose(
         step = "Run longer epochs, or keep the loader's workers from one epoch to the next."
         return Diagnosis("first_batch", tuple(evidence), summary, step)
     is_fed = bool(own and own.diagnosis.bottleneck == "none")
-    stalled = 1 - (train.au_percent or 0) / 100
     wanted = used + (loader.cores_queued or 0.0)
-    if needed and wanted >= _BUSY_SHARE * min(max(1, loader.workers), cores) * stalled:
+    if needed and wanted >= _BUSY_SHARE * min(max(1, loader.workers), cores) * (1 - share):
         summary = (
             f"The loader's CPU is the limit{', not the storage' * is_fed}: it would need "
             f"{needed:.1f} cores for each accelerator."
         )
-        advice = (
-            f"Give each accelerator {counted(math.ceil(needed / 0.8), 'worker')} and as many "
-            "cores, or make the decoding cheaper."
-        )
-        return Diagnosis("loader_cpu", tuple(evidence), summary, advice)
+        more = advice.for_cpu(keywords, loader.workers, needed, cores)
+        return Diagnosis("loader_cpu", tuple(evidence), summary, more.text, settings=more.settings)
     if is_fed:
         summary = "The storage can feed these accelerators. The loader waits, with CPU to spare."
-        advice = "Give it more workers or a deeper prefetch, or look for what else it waits on."
-        return Diagnosis("loader_waits", tuple(evidence), summary, advice)
-    advice = "Add --data-dir, and raydlio reads the same data itself to tell the storage's part."
+        step = f"{more.text} If that does not help, look for what else it waits on."
+        return Diagnosis("loader_waits", tuple(evidence), summary, step, settings=more.settings)
     summary = "The loader waits, with CPU to spare: for the storage, or for something of its own."
-    return Diagnosis(
-        "unknown", tuple(evidence), summary, own.diagnosis.next_step if own else advice
-    )
+    step = more.text
+    if not has_data:
+        step += " With --data-dir, raydlio reads the same data itself to tell the storage's part."
+    return Diagnosis("unknown", tuple(evidence), summary, step, settings=more.settings)

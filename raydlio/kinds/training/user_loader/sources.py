@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import contextlib
+import inspect
 import os
 import site
 import sys
@@ -17,8 +18,9 @@ from raydlio.config.origin import at_origin, input_file
 from raydlio.errors import UsageError
 from raydlio.units import MIB, format_bytes
 
-LoaderFunction = Callable[[int, int, int], Iterable[Any]]
-"""Takes the rank, the world size and the epoch, each counted from 0 where it is an index."""
+LoaderFunction = Callable[..., Iterable[Any]]
+"""Takes the rank, the world size and the epoch, each counted from 0 where it is an index, and then
+the loader's arguments as keywords."""
 
 _MOST_BYTES = 32 * MIB
 _FORM = "Write MODULE:FUNCTION, such as my_loader:batches or src/my_loader.py:batches."
@@ -36,13 +38,9 @@ class Sources:
 
 def find_sources(loader: str | LoaderFunction) -> Sources:
     """The module, and each module or package beside it that these import."""
-    if isinstance(loader, str):
-        module, _, function = loader.strip().rpartition(":")
-    else:
-        inner = getattr(loader, "func", loader)  # Of a functools.partial.
-        module, function = inner.__module__, getattr(inner, "__name__", type(inner).__name__)
+    module, function = _named(loader)
     roots = [os.getcwd(), *sys.path]
-    if module.endswith(".py") or "/" in module:
+    if _is_path(module):
         if not (path := Path(input_file(module)).absolute()).is_file():
             raise UsageError(f"--loader: there is no file {module}", _FORM)
         module, roots = path.stem, [str(path.parent)]
@@ -54,7 +52,62 @@ def find_sources(loader: str | LoaderFunction) -> Sources:
         root, top = Path(script).absolute().parent, Path(script).stem
     installed = (*site.getsitepackages(), site.getusersitepackages(), sysconfig.get_path("stdlib"))
     files = _with_imports(root, top) if root and str(root) not in installed else {}
-    return Sources(f"{module}:{function}", module, function, files, at_origin("."))
+    return Sources(loader_name(loader), module, function, files, at_origin("."))
+
+
+def loader_name(loader: str | LoaderFunction) -> str:
+    module, function = _named(loader)
+    return f"{Path(module).stem if _is_path(module) else module}:{function}"
+
+
+def _named(loader: str | LoaderFunction) -> tuple[str, str]:
+    """The module or its file, and the function."""
+    if isinstance(loader, str):
+        module, _, function = loader.strip().rpartition(":")
+        return module, function
+    inner = getattr(loader, "func", loader)  # Of a functools.partial.
+    return inner.__module__, getattr(inner, "__name__", type(inner).__name__)
+
+
+def _is_path(module: str) -> bool:
+    return module.endswith(".py") or "/" in module
+
+
+def written_signature(sources: Sources) -> inspect.Signature | None:
+    """That of a plain `def` in the module's file. Of any other function only an import can tell."""
+    path = sources.module.replace(".", "/")
+    source = sources.files.get(f"{path}.py") or sources.files.get(f"{path}/__init__.py", b"")
+    with contextlib.suppress(SyntaxError, ValueError):
+        tree, name = ast.parse(source), sources.function
+        mentions = [n for n in ast.walk(tree) if _is_binding(n, name)]
+        found = mentions[0] if len(mentions) == 1 else None
+        if isinstance(found, ast.FunctionDef) and found in tree.body and not found.decorator_list:
+            return inspect.Signature(list(_parameters(found.args)))
+    return None
+
+
+def _is_binding(node: ast.AST, name: str) -> bool:
+    if isinstance(node, ast.alias):
+        return (node.asname or node.name) in (name, "*")
+    if isinstance(node, ast.Name):
+        return node.id == name and isinstance(node.ctx, ast.Store)
+    return isinstance(node, ast.FunctionDef | ast.ClassDef) and node.name == name
+
+
+def _parameters(written: ast.arguments) -> Iterator[inspect.Parameter]:
+    """A default stands as None, whatever it is."""
+    new = inspect.Parameter
+    positional = [*written.posonlyargs, *written.args]
+    for index, each in enumerate(positional):
+        kind = new.POSITIONAL_OR_KEYWORD if each in written.args else new.POSITIONAL_ONLY
+        has_default = index >= len(positional) - len(written.defaults)
+        yield new(each.arg, kind, default=None if has_default else new.empty)
+    if written.vararg:
+        yield new(written.vararg.arg, new.VAR_POSITIONAL)
+    for each, default in zip(written.kwonlyargs, written.kw_defaults, strict=True):
+        yield new(each.arg, new.KEYWORD_ONLY, default=None if default else new.empty)
+    if written.kwarg:
+        yield new(written.kwarg.arg, new.VAR_KEYWORD)
 
 
 def _with_imports(root: Path, top: str) -> dict[str, bytes]:

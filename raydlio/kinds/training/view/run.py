@@ -12,6 +12,7 @@ from raydlio.kinds.checkpoint import view as checkpoints
 from raydlio.kinds.training.figures import rows_of
 from raydlio.kinds.training.plan import describe_method
 from raydlio.kinds.training.result import Result
+from raydlio.kinds.training.user_loader.arguments import as_settings
 from raydlio.kinds.training.view import phases
 from raydlio.kinds.training.view.evidence import evidence_charts, evidence_tables
 from raydlio.kinds.training.view.step_charts import training_charts
@@ -52,7 +53,8 @@ def view(result: Result) -> View:
         title=title,
         verdict=_if_modified(_verdict(result), result),
         figures=figures,
-        settings={"data_dir": result.data_dir},
+        settings={"data_dir": result.data_dir}
+        | as_settings(result.loader.arguments if result.loader else {}),
         place=result.data_dir,
         hosts=plan.hosts,
         heading=f"{title} on {counted(len(plan.hosts), 'host')}",

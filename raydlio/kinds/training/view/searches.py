@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from raydlio.config.parsing.keys import flatten
 from raydlio.kinds.training.search_result import MaxSearch, Sweep, TrainingSearch, TrainingTrial
+from raydlio.kinds.training.user_loader.arguments import as_settings
 from raydlio.kinds.training.view.summary import model_title
 from raydlio.output.html.overview import Point, scaling_charts
 from raydlio.output.trials import trials_view, unconfirmed, with_answer
@@ -79,6 +80,7 @@ def _shared(search: TrainingSearch, what: str, keys: Sequence[str] = ()) -> View
     return replace(
         trials_view(search, ", ".join(words), head, (_cells(t, others) for t in search.trials)),
         settings={"accelerator_type": accelerator, "data_dir": search.data_dir}
+        | as_settings(search.loader_arguments)
         | flatten(search.workload),
         place=search.data_dir,
         heading=f"{model} on {accelerator}" if accelerator else model,

@@ -14,6 +14,7 @@ from raydlio.kinds.training.figures import Figures
 from raydlio.kinds.training.plan import Plan
 from raydlio.kinds.training.read_plan import unmodelled_loader
 from raydlio.kinds.training.result import Result
+from raydlio.kinds.training.user_loader.arguments import flag_of
 from raydlio.output.text import plan_text
 from raydlio.results.view import Row
 from raydlio.units import counted, format_bytes, format_rate, format_seconds
@@ -119,7 +120,9 @@ def result_rows(result: Result) -> list[Row]:
         rows.append(("Modified", ", ".join(keys)))
     if operations := result.evidence and result.evidence.operations:
         rows += _operations(operations)
-    rows.append(("Loader", result.plan.reading.loader))
+    arguments = result.loader.arguments if result.loader else {}
+    flags = (flag_of(name, value) for name, value in arguments.items())
+    rows.append(("Loader", " ".join([result.plan.reading.loader, *flags])))
     if (loader := result.loader) and loader.cores_needed is not None:
         rows.append(
             ("Loader's CPU", f"{loader.cores_needed:.2f} cores needed for each accelerator")
