@@ -26,17 +26,22 @@ class DataRead:
 def require_outside(results: str, read: Iterable[DataRead], store: StorageProcess) -> None:
     """`results` is the folder in which a run gets one of its own."""
     for data in read:
-        paths = []
-        if f"{results}/".startswith(prefix := f"{data.location.removesuffix('/')}/"):
-            paths.append(results[len(prefix) :])
-        if os.path.isabs(results) and os.path.isabs(data.location):
-            with contextlib.suppress(StorageError):  # The run will say which mount hangs.
-                paths += store.run(data.location, _TIMEOUT_S, _paths_to, results, data.location)
-        if any(data.reaches(f"{path}/run".lstrip("/")) for path in paths):
+        if lies_in(results, data, store):
             raise UsageError(
                 f"the results would go to {results}, inside the data in {data.location}",
                 "raydlio only reads that data. Give a --results-dir outside it.",
             )
+
+
+def lies_in(folder: str, data: DataRead, store: StorageProcess) -> bool:
+    """Whether a new folder in this one would be part of the data."""
+    paths = []
+    if f"{folder}/".startswith(prefix := f"{data.location.removesuffix('/')}/"):
+        paths.append(folder[len(prefix) :])
+    if os.path.isabs(folder) and os.path.isabs(data.location):
+        with contextlib.suppress(StorageError):  # The run will say which mount hangs.
+            paths += store.run(data.location, _TIMEOUT_S, _paths_to, folder, data.location)
+    return any(data.reaches(f"{path}/run".lstrip("/")) for path in paths)
 
 
 def _paths_to(results: str, data: str) -> list[str]:

@@ -100,7 +100,7 @@ class Summary:
     ranks: int | None = None
     num_hosts: int | None = None
     data_bytes: int | None = None
-    """How much data a suite gave it."""
+    """How much data a suite gave it, or how much of the user's own it read."""
     settings: dict[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from typing import ClassVar, Generic
+from typing import Any, ClassVar, Generic
 
 from raydlio.errors import UsageError
 from raydlio.results.base import Record, ResultWarning
@@ -50,6 +50,8 @@ class Part(Generic[RunSettingsT]):
 
     unscored: ClassVar[tuple[str, ...]] = ()
     """Figures that depend on the size or the load that the suite chose."""
+    own_data: ClassVar[type[Part[Any]] | None] = None
+    """Stands in for this class where a job names its own place, which it then only reads."""
 
     def __init__(self, settings: RunSettingsT, given: Collection[str]) -> None:
         """`given` names the settings that the suite's file has. Those stay as they are."""

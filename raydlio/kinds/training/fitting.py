@@ -1,19 +1,21 @@
-"""Training in a suite: a dataset as large as the budgets allow, generated just before its runs."""
+"""Training in a suite: on a dataset as large as the budgets allow, or on the user's own."""
 
 from __future__ import annotations
 
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from raydlio.config.workload import Workload
 from raydlio.dataset.datagen import datagen
 from raydlio.errors import UsageError
+from raydlio.kinds.training.result import Result
 from raydlio.kinds.training.settings import TrainingSettings
 from raydlio.kinds.training.trial import least_steps
+from raydlio.kinds.training.user_loader.sources import loader_name
 from raydlio.launch.options import Launch
-from raydlio.results.base import ResultWarning
+from raydlio.results.base import Record, ResultWarning
 from raydlio.runner.fitting import SPACE_MARGIN, Part, Room
 from raydlio.runner.settings import SearchSettings
 from raydlio.units import KIB
@@ -21,16 +23,64 @@ from raydlio.units import KIB
 _GENERATING_SHARE = 0.25
 _FILE_OVERHEAD_BYTES = 8 * KIB  # Headers, an index file, and whole blocks.
 _SMALLEST_SAMPLE_BYTES = 4 * KIB
+_READING_SHARE = 0.25  # Of a part's time, in compute. Slow storage and a comparison take longer.
+_SIZE_UNKNOWN = ResultWarning(
+    "unsized", "Only its loader knows how large the data is, which may fit in the storage's cache."
+)
+
+
+class OwnDataPart(Part[TrainingSettings]):
+    """The user's data stays as it is, so only the run's length is fitted."""
+
+    def fit(self, room: Room) -> None:
+        written, whole = self.written, self.written.chosen
+        if whole.workflow.generate_data or whole.workflow.checkpoint:
+            raise UsageError(
+                "a suite only reads a job's own data_dir, and this job would write",
+                "Set workflow.generate_data and workflow.checkpoint to false under `params`.",
+            )
+        self.settings = written.with_workload(whole.override({"dataset.read_only": True}))
+        dataset = whole.dataset
+        samples = dataset.num_files_train * dataset.num_samples_per_file
+        self.data_bytes = 0 if written.loader else samples * dataset.sample_bytes
+        if isinstance(written, SearchSettings):
+            self.warnings = [_SIZE_UNKNOWN] if written.loader else []
+            return
+        ranks, seconds = (
+            written.ranks(written.num_accelerators, "", 1),
+            _READING_SHARE * room.seconds,
+        )
+        steps = samples // (ranks * whole.reader.batch_size) * whole.train.epochs
+        is_long = written.loader or steps * whole.train.computation_time.mean_s > seconds
+        is_bounded = whole.train.total_training_steps > 0 or "train.epochs" in whole.overrides
+        duration = written.duration or (seconds if is_long and not is_bounded else None)
+        self.settings = replace(self.settings, num_accelerators=ranks, duration=duration)
+
+    def prepare(self, room: Room) -> None:
+        """Its length follows from the plan alone, so that every system gets the same one."""
+
+    def review(self, results: Sequence[Record]) -> None:
+        """A cache need hold only what one epoch read."""
+        runs = (each for each in results if isinstance(each, Result))
+        read = max((epoch.bytes_read for run in runs for epoch in run.train.epochs), default=0)
+        self.data_bytes = min(filter(None, (self.data_bytes, read)), default=0)
+
+    def describe(self) -> str:
+        written = self.written
+        loader = f" with {loader_name(written.loader)}" if written.loader else ""
+        return f"your data in {written.data.uri}{loader}, {_goal(written)}"
 
 
 class TrainingPart(Part[TrainingSettings]):
+    own_data = OwnDataPart
+
     def fit(self, room: Room) -> None:
         written, is_search = self.written, isinstance(self.written, SearchSettings)
         if written.loader or (written.chosen.workflow.checkpoint and not is_search):
             raise UsageError(
                 "a suite cannot keep a loader, or checkpoints during training, within its budget",
-                "Remove `loader`, or add `params: {workflow.checkpoint: false}` and a checkpoint "
-                "job.",
+                "Give the loader its `data_dir`, or add `params: {workflow.checkpoint: false}` and "
+                "a checkpoint job.",
             )
         whole = written.required_workload()
         self._ranks = 1 if is_search else written.ranks(written.num_accelerators, "", 1)
@@ -61,11 +111,8 @@ class TrainingPart(Part[TrainingSettings]):
             self._generate(files, room)
 
     def describe(self) -> str:
-        goal = (
-            "to its most accelerators" if isinstance(self.written, SearchSettings) else "training"
-        )
         name = f"{self._workload.model.name} {self._workload.accelerator or ''}"
-        return f"{name.strip()}, {goal}"
+        return f"{name.strip()}, {_goal(self.written)}"
 
     def _use_files(self, files: int) -> None:
         self._workload = self._workload.override({"dataset.num_files_train": files})
@@ -107,6 +154,10 @@ class TrainingPart(Part[TrainingSettings]):
                 f"To fit the budget, samples and steps are 1/{divisor} of their size. An "
                 "accelerator asks for the same bandwidth, in more and smaller reads.",
             )
+
+
+def _goal(settings: TrainingSettings) -> str:
+    return "to its most accelerators" if isinstance(settings, SearchSettings) else "training"
 
 
 def _shrunk(workload: Workload, divisor: int) -> dict[str, float]:

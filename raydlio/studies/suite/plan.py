@@ -1,8 +1,8 @@
-"""A suite's parts, each with its share of the budgets. Planning starts nothing."""
+"""A suite's parts, each with its share of the budgets. Planning writes nothing."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from importlib.resources import files
 from typing import Any
@@ -35,6 +35,9 @@ class PlannedPart:
     description: str
     seconds: float
     estimated_bytes: int
+    """What it writes."""
+    only_reads: bool = False
+    """Whether it runs on the user's own data."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,12 +54,17 @@ def read_suite(file: PathLike | None) -> list[SuiteJob]:
     path = str(files(__package__) / "default.yaml") if file is None else file
     jobs = read_jobs(path, "suite file", SuiteKeys)
     for job in jobs:
-        if (place := job.benchmark.place) in job.given:
+        if reads_own_data(job) and ("model" in job.given or not job.benchmark.part.own_data):
+            place = job.benchmark.place
             raise ConfigError(
                 f"{job.lines[place]}: the suite chooses {place} itself, below --data-dir",
-                "Remove that key.",
+                "Remove that key. Only a training job with no `model` can read your own data.",
             )
     return jobs
+
+
+def reads_own_data(job: SuiteJob) -> bool:
+    return job.benchmark.place in job.given
 
 
 def space_for(budget_bytes: int | None, free_bytes: int | None) -> int:
@@ -67,13 +75,18 @@ def space_for(budget_bytes: int | None, free_bytes: int | None) -> int:
 
 def space_of_a_part(space_bytes: int, jobs: Sequence[SuiteJob], settings: SuiteSettings) -> int:
     """Kept data adds up."""
-    return space_bytes // len(jobs) if settings.keep_data else space_bytes
+    writing = sum(not reads_own_data(job) for job in jobs)
+    return space_bytes // max(1, writing) if settings.keep_data else space_bytes
 
 
 def plan_parts(
-    jobs: Sequence[SuiteJob], settings: SuiteSettings, space_bytes: int, work_dir: str = ""
+    jobs: Sequence[SuiteJob],
+    settings: SuiteSettings,
+    space_bytes: int,
+    work_dir: str = "",
+    own: Mapping[str, Any] = {},
 ) -> tuple[SuitePlan, list[Part[Any]]]:
-    """Each part gets a folder in `work_dir`, the suite's own."""
+    """Each part gets a folder in `work_dir`, the suite's own, unless `own` has its settings."""
     location, seconds = settings.location(), settings.time_budget
     each_bytes = space_of_a_part(space_bytes, jobs, settings)
     if seconds < (least_s := _LEAST_PART_S * len(jobs)):
@@ -85,7 +98,11 @@ def plan_parts(
     parts, planned = [], []
     for job, own_s in zip(jobs, times, strict=True):
         kind, place = job.benchmark, join_key(work_dir or location, folder_of(job.name))
-        parts.append(part := kind.part(job.settings(settings, **{kind.place: place}), job.given))
+        if only_reads := job.name in own:
+            part = (kind.part.own_data or Part)(own[job.name], job.given)
+        else:
+            part = kind.part(job.settings(settings, **{kind.place: place}), job.given)
+        parts.append(part)
         with job.located():
             part.fit(Room(own_s, each_bytes))
             work_of(job, part.settings)  # Refuses what it can before any part has run.
@@ -95,14 +112,19 @@ def plan_parts(
                 kind=job.kind,
                 description=part.describe() or kind.summary,
                 seconds=own_s,
-                estimated_bytes=round(part.data_bytes),
+                estimated_bytes=0 if only_reads else round(part.data_bytes),
+                only_reads=only_reads,
             )
         )
+    sized = (
+        f"A part{' that writes its data' * bool(own)} is sized to hold at most "
+        f"{format_bytes(each_bytes)}, and no more than it can write in a quarter of its time. "
+    )
     cautions = [
-        f"A part is sized to hold at most {format_bytes(each_bytes)}, and no more than it can "
-        "write in a quarter of its time. raydlio empties the clients' caches, but cannot empty the "
-        f"storage's own: if that is over 1/{CACHE_FACTOR} of a part's data, the part may measure "
-        "the cache.",
+        f"{sized * (len(own) < len(jobs))}raydlio empties the clients' caches, but cannot empty "
+        f"the storage's own: if that is over 1/{CACHE_FACTOR} of a part's data, the part may "
+        "measure the cache.",
+        *(f"{name} only reads your data, and measures the storage that holds it." for name in own),
         *(
             f"{job.name}: {warning.message}"
             for job, part in zip(jobs, parts, strict=True)
@@ -128,23 +150,33 @@ def work_of(job: SuiteJob, settings: Any) -> Work[Any]:
     return FindMax(job.benchmark, settings) if job.is_search else job.benchmark.new_run(settings)
 
 
+def _written(part: PlannedPart) -> str:
+    if part.only_reads:
+        return "only read"
+    return format_bytes(part.estimated_bytes) if part.estimated_bytes else "unknown"
+
+
 def plan_summary(plan: SuitePlan) -> str:
     rows = [
         (
             each.name,
             format_seconds(each.seconds),
-            format_bytes(each.estimated_bytes) if each.estimated_bytes else "unknown",
+            _written(each),
             each.description,
         )
         for each in plan.parts
     ]
+    writes = not all(each.only_reads for each in plan.parts)
+    space = f"at most {format_bytes(plan.space_budget_bytes)} at a time" if writes else "no writes"
+    estimate = (
+        f"The data is an estimate for storage that writes {format_rate(MODEST_BYTES_PER_S)}. "
+        "Faster storage gets more."
+    )
     return "\n".join(
         [
-            f"A suite on {plan.data_dir}: about {format_seconds(plan.time_budget_s)}, and at most "
-            f"{format_bytes(plan.space_budget_bytes)} at a time",
+            f"A suite on {plan.data_dir}: about {format_seconds(plan.time_budget_s)}, and {space}",
             table([("PART", "TIME", "DATA", ""), *rows], "  "),
-            f"The data is an estimate for storage that writes {format_rate(MODEST_BYTES_PER_S)}. "
-            "Faster storage gets more.",
+            *[estimate] * writes,
             *(f"caution: {text}" for text in plan.cautions),
         ]
     )

@@ -16,7 +16,7 @@ class Suite(Runs):
     kind: Literal["suite"] = "suite"
     data_dir: str
     work_dir: str
-    """The suite's own subfolder of `data_dir`."""
+    """The suite's own subfolder of `data_dir`. Empty if every part only read the user's data."""
     made_folders: tuple[str, ...]
     """The folders above `work_dir` that were not there before, the deepest first."""
     command: str

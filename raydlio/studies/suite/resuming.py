@@ -59,7 +59,7 @@ def digests_of(
     shared = command_line(replace(settings, file=None))
 
     def digest(job: SuiteJob, seconds: float) -> str:
-        own = job.settings(settings, **{job.benchmark.place: plan.data_dir})
+        own = job.settings(settings, **{job.benchmark.place: plan.data_dir, **job.given})
         workload = own.chosen.to_dict() if isinstance(own, WorkloadSettings) else None
         keys = {key: getattr(own, key) for key in job.given if key != "params"}
         text = json.dumps([shared, seconds, job.kind, workload, keys], sort_keys=True, default=str)

@@ -7,7 +7,8 @@ import shlex
 import shutil
 import time
 import traceback
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -19,6 +20,7 @@ from raydlio.metrics.hosts import HostFacts
 from raydlio.results.base import Record, RecordFields, ResultWarning, RunResult, Status
 from raydlio.results.folder import ResultsFolder
 from raydlio.results.kinds import view_of
+from raydlio.results.outside import DataRead
 from raydlio.results.summary import Summary, summarize
 from raydlio.results.troubles import troubles, warnings_of
 from raydlio.runner.ending import unexpected
@@ -27,6 +29,7 @@ from raydlio.runner.session import Session
 from raydlio.studies.job_file import folder_of
 from raydlio.studies.repeat import listed
 from raydlio.studies.runner import OutOfTimeError, Step, Study, StudyRunner
+from raydlio.studies.suite import own_data
 from raydlio.studies.suite import plan as planning
 from raydlio.studies.suite.plan import SuiteJob, SuitePlan
 from raydlio.studies.suite.result import Suite
@@ -44,12 +47,20 @@ _REMOVING_SHARE = 0.3  # Of the time that generating the data took.
 
 @verb(SuiteSettings)
 def plan_suite(settings: SuiteSettings) -> SuitePlan:
-    """What `suite` would do. The free space counts only if this machine has the folder."""
-    location, jobs = settings.location(), planning.read_suite(settings.file)
+    """What `suite` would do. The free space counts only if this machine has the folder.
+
+    It starts nothing, except one rank to look at your own data.
+    """
+    settings = own_data.with_place(settings, jobs := planning.read_suite(settings.file))
+    location = settings.location()
+    with ExitStack() as stack:
+        own = own_data.look_at_own_data(jobs, settings, stack)
     nearest = (Path(location), *Path(location).parents) if os.path.isabs(location) else ()
     free_bytes = next((shutil.disk_usage(p).free or None for p in nearest if p.is_dir()), None)
     space_bytes = planning.space_for(settings.space_budget, free_bytes)
-    return planning.plan_parts(jobs, settings, space_bytes)[0]
+    plan, parts = planning.plan_parts(jobs, settings, space_bytes, own=own)
+    own_data.data_read(jobs, parts, settings)
+    return plan
 
 
 @verb(SuiteSettings)
@@ -58,19 +69,23 @@ def suite(settings: SuiteSettings) -> Suite:
 
     If a part fails the others still run, and then `RunError` holds the saved `result`.
     """
-    return Evaluating(settings).run()
+    with ExitStack() as stack:
+        return Evaluating(settings, stack).run()
 
 
 class Evaluating(Study[Suite]):
     settings: SuiteSettings
     _folder: WorkFolder
 
-    def __init__(self, settings: SuiteSettings) -> None:
-        super().__init__(settings, "suite")
-        settings.location()
+    def __init__(self, settings: SuiteSettings, stack: ExitStack) -> None:
         self._jobs = jobs = planning.read_suite(settings.file)
+        super().__init__(settings := own_data.with_place(settings, jobs), "suite")
+        settings.location()
+        self._own = own_data.look_at_own_data(jobs, settings, stack)
+        self._writes = len(self._own) < len(jobs)
         space_bytes = planning.space_for(settings.space_budget, None)
-        self._plan, _ = planning.plan_parts(jobs, settings, space_bytes)
+        self._plan, parts = planning.plan_parts(jobs, settings, space_bytes, own=self._own)
+        self._data_read = own_data.data_read(jobs, parts, settings)
         self._earlier = (
             earlier_suite(settings, self.results_root, jobs) if settings.resume else None
         )
@@ -88,6 +103,9 @@ class Evaluating(Study[Suite]):
         """The parts' folders whose data stays."""
         self._write_rate: float | None = None
         self._warnings: list[ResultWarning] = []
+
+    def data_read(self) -> Iterable[DataRead]:
+        return self._data_read
 
     def new_folder(self, current: Session, root: PathLike, name: str) -> ResultsFolder:
         folder = super().new_folder(current, root, name)
@@ -138,7 +156,7 @@ class Evaluating(Study[Suite]):
             warnings=tuple(self._warnings),
             runs=tuple(self._runs),
             data_dir=self._plan.data_dir,
-            work_dir=self._folder.path,
+            work_dir=self._folder.path if self._writes else "",
             made_folders=self._folder.made_folders,
             command=self._command,
             part_settings=self._digests,
@@ -168,13 +186,14 @@ class Evaluating(Study[Suite]):
                 for part in earlier.parts
                 if part.status == "failed" and (cause := part.answer.partition("\n")[0])
             )
-            self._kept = [folder_of(part.name) for part in kept if settings.keep_data]
-        free_bytes = self._folder.open([folder_of(job.name) for job in self._jobs])
+            self._kept = [folder_of(part.name) for part in kept if self._keeps(part.name)]
+        folders = [folder_of(job.name) for job in self._jobs if job.name not in self._own]
+        free_bytes = self._folder.open(folders) if folders else None
         free_bytes = None if settings.skip_space_check else free_bytes
         self._folder.empty(self._kept)
         space_bytes = planning.space_for(settings.space_budget, free_bytes)
         self._plan, parts = planning.plan_parts(
-            self._jobs, settings, space_bytes, self._folder.path
+            self._jobs, settings, space_bytes, self._folder.path, self._own
         )
         current.observer.note(planning.plan_summary(self._plan))
         runner.has_begun = True
@@ -189,7 +208,7 @@ class Evaluating(Study[Suite]):
             self._plan.space_budget_bytes, self._jobs, self.settings
         )
         room = Room(own_s, space_bytes, self._write_rate)
-        self._kept += [folder_of(job.name)] * self.settings.keep_data
+        self._kept += [folder_of(job.name)] * self._keeps(job.name)
         planned_s = next(each.seconds for each in self._plan.parts if each.name == job.name)
         took_s = 0.0
         try:
@@ -228,6 +247,9 @@ class Evaluating(Study[Suite]):
             self._write_rate = room.write_bytes_per_s
             self._record(job, part, results, failure)
 
+    def _keeps(self, name: str) -> bool:
+        return self.settings.keep_data and name not in self._own
+
     def _failed(self, runner: StudyRunner, job: SuiteJob, text: str, error: Exception) -> Summary:
         runner.session.observer.note(f"{job.name} failed: {text}")
         if result := getattr(error, "result", None):
@@ -243,11 +265,11 @@ class Evaluating(Study[Suite]):
         self._runs += (listed(result, name) for result in results)
         for result in (each for each in results if isinstance(each, RunResult)):
             self._hosts |= {host.name: host for host in result.hosts}
-            self._storage = result.storage
-        before_bytes = self.settings.keep_data * sum(
-            each.data_bytes or 0 for each in self._summaries.values()
-        )
-        self._peak_bytes = max(self._peak_bytes, before_bytes + round(part.data_bytes))
+            if name not in self._own or not (self._writes or self._storage):
+                self._storage = result.storage
+        if name not in self._own:
+            kept = (s.data_bytes or 0 for s in self._summaries.values() if self._keeps(s.name))
+            self._peak_bytes = max(self._peak_bytes, sum(kept) + round(part.data_bytes))
         if failure or not results:
             ended = failure or _unfinished(job, "interrupted", "Interrupted")
             warnings = (*troubles(warnings_of(results)), *ended.warnings)

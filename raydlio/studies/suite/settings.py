@@ -5,14 +5,19 @@ from __future__ import annotations
 from raydlio.config.locations import NULL, PathLike, normalize_location
 from raydlio.config.settings import option
 from raydlio.config.value_types import Duration, Factor, Size, WithUnit
-from raydlio.errors import UsageError
+from raydlio.errors import SettingError, UsageError
 from raydlio.runner.settings import RunSettings
 from raydlio.storage.registry import storage_class
 from raydlio.studies.job_file import JobKeys
 
 
 class SuiteSettings(RunSettings, group="suite"):
-    data_dir: PathLike = option("a folder or s3://bucket/prefix", flags="--* -dd", metavar="D")
+    data_dir: PathLike | None = option(
+        "a folder or s3://bucket/prefix (required, unless every job reads your own data)",
+        default=None,
+        flags="--* -dd",
+        metavar="D",
+    )
     time_budget: WithUnit[Duration] = option("the time for all parts", default=1800.0)
     space_budget: WithUnit[Size | None] = option(
         "the most data at one time (default: half of the free space, up to 500GiB)", default=None
@@ -28,6 +33,9 @@ class SuiteSettings(RunSettings, group="suite"):
     )
 
     def location(self) -> str:
+        if self.data_dir is None:
+            hint = "Give a folder or s3://bucket/prefix, in which the suite may write."
+            raise SettingError("data_dir", "--data-dir is missing", hint)
         storage_class(location := normalize_location(self.data_dir))
         if location == NULL:
             raise UsageError(

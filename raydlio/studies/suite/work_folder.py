@@ -57,6 +57,8 @@ class WorkFolder:
 
     def empty(self, keeping: Sequence[str] = ()) -> None:
         """Remove raydlio's data, except in these subfolders."""
+        if not self._keeper:
+            return
         with self._keeping_house() as keeper:
             self._sweep(keeper, ["", *keeping])
 
