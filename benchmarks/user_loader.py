@@ -3,6 +3,7 @@
 Target: the two AUs lie within 1 point.
 """
 
+import json
 import os
 import subprocess
 import sys
@@ -17,11 +18,11 @@ from tests.support.slow_filesystem import slow_filesystem
 EXAMPLES = Path(__file__).resolve().parents[1] / "examples" / "loaders"
 STEPS, STEP_S = 80, 0.05
 BARE = f"""
-import time
+import json, sys, time
 from pytorch_files import batches
 
-iterator, compute_s = iter(batches(0, 1, 0)), 0.0
-for step in range({STEPS}):
+iterator, compute_s = iter(batches(0, 1, 0, **json.loads(sys.argv[2]))), 0.0
+for step in range(int(sys.argv[1])):
     if step == 1:
         began, compute_s = time.perf_counter(), 0.0
     next(iterator)
@@ -32,9 +33,10 @@ print(100 * compute_s / (time.perf_counter() - began))
 """
 
 
-def bare(folder):
+def bare(folder, steps=STEPS, **arguments):
     env = os.environ | {"PYTHONPATH": str(EXAMPLES), "RAYDLIO_DATA_DIR": folder}
-    return float(subprocess.check_output([sys.executable, "-c", BARE], env=env))
+    words = [sys.executable, "-c", BARE, str(steps), json.dumps(arguments)]
+    return float(subprocess.check_output(words, env=env))
 
 
 def ours(folder, results):
