@@ -14,6 +14,7 @@ import webdataset
 def batches(rank, world_size, epoch, batch_size=8, shuffle_buffer=100):
     shards = sorted(map(str, Path(os.environ["RAYDLIO_DATA_DIR"]).rglob("*.tar")))
     random.Random(epoch).shuffle(shards)
-    samples = webdataset.WebDataset(shards[rank::world_size], shardshuffle=False)
+    # The shards are shared out here, so WebDataset must not do so again by RANK and WORLD_SIZE.
+    samples = webdataset.WebDataset(shards[rank::world_size], shardshuffle=False, nodesplitter=None)
     samples = samples.shuffle(shuffle_buffer)  # Add .decode() here.
     return samples.batched(batch_size, collation_fn=None, partial=False)

@@ -16,7 +16,7 @@ from raydlio.config.environment import Environment, secrets_of_argument
 from raydlio.config.masking import MASK
 from raydlio.config.parsing.scalars import plain
 from raydlio.config.yamltext import LocatedMap
-from raydlio.errors import SettingError
+from raydlio.errors import SettingError, UsageError
 from raydlio.results.view import setting_text
 
 SETTING = "loader_args"
@@ -149,16 +149,15 @@ def require_taken(loader: str, signature: inspect.Signature, names: Sequence[str
     for name in names:
         if name not in keywords and (name in signature.parameters or not takes_any):
             hint = f"It takes: {', '.join(keywords)}." if keywords else "It takes none. Add one."
-            raise SettingError(SETTING, f"{loader} takes no argument {name}", hint)
+            raise UsageError(f"{loader} takes no argument {name}", hint)
     for name, default in keywords.items():
         if default is inspect.Parameter.empty and name not in names:
             hint = f"Add --loader-arg {name}=VALUE."
-            raise SettingError(SETTING, f"{loader} needs the argument {name}", hint)
+            raise UsageError(f"{loader} needs the argument {name}", hint)
     try:
         signature.bind(0, 1, 0, **dict.fromkeys(names))
     except TypeError:
-        raise SettingError(
-            "loader",
+        raise UsageError(
             f"{loader} cannot be called with a rank, a world size and an epoch",
             "Define it as function(rank, world_size, epoch), with any further keywords.",
         ) from None

@@ -34,10 +34,13 @@ class ClientCaches:
         pattern = self._workload.dataset.file_pattern
         self._files_opened = self._on_each_host(group, eviction.begin, data.uri, pattern)
 
-    def evict(self, group: RankGroup, *, more_follows: bool) -> None:
-        """With `more_follows`, another epoch or trial will read the same files."""
-        opened = self._on_each_host(group, eviction.evict_read)
-        self._files_opened = max(self._files_opened, opened * more_follows)
+    def between_epochs(self, group: RankGroup) -> None:
+        self._files_opened = max(self._files_opened, self._on_each_host(group, eviction.evict_read))
+
+    def end(self, group: RankGroup, is_trial: bool) -> None:
+        """After a trial, others will read the same files."""
+        opened = self._on_each_host(group, eviction.end)
+        self._files_opened = max(self._files_opened, opened * is_trial)
 
     def warnings(self, read_bytes: int, fetched_bytes: int) -> Iterator[ResultWarning]:
         if self._files_opened:

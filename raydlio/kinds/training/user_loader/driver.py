@@ -128,7 +128,7 @@ class LoaderTraining(Job[Result]):
         plan, self._first_step_at = self.plan, timestamp()
         for number in (epochs := Epochs(plan.epochs, self._duration_s)):
             if number > 1:
-                self._caches.evict(group, more_follows=True)
+                self._caches.between_epochs(group)
                 self._open(group, number - 1)
             epoch = Epoch(
                 phase="train",
@@ -147,7 +147,7 @@ class LoaderTraining(Job[Result]):
         group.all(feeding.end_workers)
         if self._data and self._needs_comparison(group):
             self._compare(group, self._data)
-        self._caches.evict(group, more_follows=self.is_trial)
+        self._caches.end(group, self.is_trial)
 
     def _begin(self, group: RankGroup) -> None:
         """Calls the function for the first epoch, and settles the plan."""

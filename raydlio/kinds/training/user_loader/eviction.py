@@ -51,6 +51,10 @@ class _Files:
         if self._folders is not None:
             self._opened = OpenedFiles(self.storage.root, self._folders)
 
+    def stop_watching(self) -> None:
+        if self._opened:
+            self._opened.close()
+
     def all_keys(self) -> Iterator[str]:
         """As far as they can be listed. The loader or the comparison names what is wrong."""
         with contextlib.suppress(UsageError):
@@ -105,13 +109,20 @@ def begin(context: RankContext, location: str, pattern: str | None) -> int:
 
 
 def evict_read(context: RankContext) -> int:
-    """After an epoch or a run. Returns as `begin` does."""
+    """After an epoch. Returns as `begin` does."""
     files: _Files = context.state[_Files]
     context.activity.begin(_PHASE, root=files.storage.root)
     if (keys := files.opened_keys()) is None:
         return files.evict(files.all_keys())
     files.evict(keys)
     return 0
+
+
+def end(context: RankContext) -> int:
+    """After a run. Returns as `begin` does."""
+    opened = evict_read(context)
+    context.state.pop(_Files).stop_watching()
+    return opened
 
 
 def _in_chunks(keys: Iterable[str]) -> Iterator[list[str]]:

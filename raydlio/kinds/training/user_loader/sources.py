@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import contextlib
+import functools
 import inspect
 import os
 import site
@@ -121,7 +122,7 @@ def _with_imports(root: Path, top: str) -> dict[str, bytes]:
                     "Install that code on every host, and run from another folder.",
                 )
             files[str(path.relative_to(root))] = source = Path(input_file(path)).read_bytes()
-            waiting += (new := set(_imported(source)) - seen)
+            waiting += (new := _imported(source) - seen)
             seen |= new
     return files
 
@@ -133,10 +134,13 @@ def _files_of(root: Path, name: str) -> Iterator[Path]:
         yield from filter(Path.is_file, (root / name).rglob("*.py"))  # Editors leave dead links.
 
 
-def _imported(source: bytes) -> Iterator[str]:
+@functools.lru_cache(maxsize=4096)  # Each trial of a sweep finds its sources.
+def _imported(source: bytes) -> frozenset[str]:
+    names: set[str] = set()
     with contextlib.suppress(SyntaxError, ValueError):  # The rank's import will explain it.
         for node in ast.walk(ast.parse(source)):
             if isinstance(node, ast.Import):
-                yield from (alias.name.partition(".")[0] for alias in node.names)
+                names.update(alias.name.partition(".")[0] for alias in node.names)
             elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
-                yield node.module.partition(".")[0]
+                names.add(node.module.partition(".")[0])
+    return frozenset(names)

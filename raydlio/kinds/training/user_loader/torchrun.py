@@ -16,9 +16,8 @@ if TYPE_CHECKING:
 
 
 def set_variables(group: RankGroup) -> None:
-    """A `MASTER_ADDR` or `MASTER_PORT` that the user sent stays."""
-    master, sent = group.first(_reserve_master), group.environment.values
-    shared = {name: sent.get(name, value) for name, value in master.items()} | {
+    """Any that the user sent keeps that value."""
+    shared = group.first(_reserve_master) | {
         "GROUP_WORLD_SIZE": str(len(group.hosts)),
         "ROLE_NAME": "default",
         "TORCHELASTIC_RUN_ID": secrets.token_hex(8),
@@ -26,7 +25,8 @@ def set_variables(group: RankGroup) -> None:
         "TORCHELASTIC_MAX_RESTARTS": "0",
         "TORCHELASTIC_USE_AGENT_STORE": "False",  # There is no agent, so rank 0 serves the store.
     }
-    group.all(_set, shared, per_rank_args=lambda rank: [group.host_index[rank]])
+    sent = frozenset(group.environment.values)
+    group.all(_set, shared, sent, per_rank_args=lambda rank: [group.host_index[rank]])
 
 
 def _reserve_master(context: RankContext) -> dict[str, str]:
@@ -34,14 +34,13 @@ def _reserve_master(context: RankContext) -> dict[str, str]:
     return master_variables(context.address, holder.getsockname()[1])
 
 
-def _set(context: RankContext, shared: Mapping[str, str], host: int) -> None:
-    os.environ.update(
-        {
-            **shared,
-            **rank_variables(context.rank, context.ranks, context.local_rank, context.local_ranks),
-            "ROLE_RANK": str(context.rank),
-            "ROLE_WORLD_SIZE": str(context.ranks),
-            "GROUP_RANK": str(host),
-            "NODE_RANK": str(host),
-        }
-    )
+def _set(context: RankContext, shared: Mapping[str, str], sent: frozenset[str], host: int) -> None:
+    variables = {
+        **shared,
+        **rank_variables(context.rank, context.ranks, context.local_rank, context.local_ranks),
+        "ROLE_RANK": str(context.rank),
+        "ROLE_WORLD_SIZE": str(context.ranks),
+        "GROUP_RANK": str(host),
+        "NODE_RANK": str(host),
+    }
+    os.environ.update({name: value for name, value in variables.items() if name not in sent})
