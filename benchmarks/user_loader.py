@@ -17,25 +17,26 @@ from tests.support.slow_filesystem import slow_filesystem
 
 EXAMPLES = Path(__file__).resolve().parents[1] / "examples" / "loaders"
 STEPS, STEP_S = 80, 0.05
-BARE = f"""
+BARE = """
 import json, sys, time
 from pytorch_files import batches
 
-iterator, compute_s = iter(batches(0, 1, 0, **json.loads(sys.argv[2]))), 0.0
-for step in range(int(sys.argv[1])):
+steps, step_s, arguments = json.loads(sys.argv[1])
+iterator, compute_s = iter(batches(0, 1, 0, **arguments)), 0.0
+for step in range(steps):
     if step == 1:
         began, compute_s = time.perf_counter(), 0.0
     next(iterator)
     loaded = time.perf_counter()
-    time.sleep({STEP_S})
+    time.sleep(step_s)
     compute_s += time.perf_counter() - loaded
 print(100 * compute_s / (time.perf_counter() - began))
 """
 
 
-def bare(folder, steps=STEPS, **arguments):
+def bare(folder, steps=STEPS, step_s=STEP_S, **arguments):
     env = os.environ | {"PYTHONPATH": str(EXAMPLES), "RAYDLIO_DATA_DIR": folder}
-    words = [sys.executable, "-c", BARE, str(steps), json.dumps(arguments)]
+    words = [sys.executable, "-c", BARE, json.dumps([steps, step_s, arguments])]
     return float(subprocess.check_output(words, env=env))
 
 

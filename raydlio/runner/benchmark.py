@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Generic, NamedTuple
 from raydlio.config.host_plan import HostPlan
 from raydlio.config.settings import Settings, flags_of, verb
 from raydlio.errors import SettingError, UsageError
+from raydlio.launch.jobs.needed import JobNeeded
 from raydlio.output.text import host_list, table
 from raydlio.results.base import Document
 from raydlio.results.figures import Figure
@@ -18,7 +19,8 @@ from raydlio.results.kinds import Kind, all_kinds, find_kind
 from raydlio.runner.fitting import Part
 from raydlio.runner.hosts import planned_hosts
 from raydlio.runner.job import Job, ResultT
-from raydlio.runner.run import Run
+from raydlio.runner.run import Run, results_root
+from raydlio.runner.session import expect_results_in
 from raydlio.runner.settings import RunSettings
 from raydlio.runner.trials import LoadAxis, RunSettingsT, Sweeper, is_not_poor
 from raydlio.workspace.recipe import Recipe
@@ -108,7 +110,11 @@ class Benchmark(Kind[ResultT], Generic[RunSettingsT, ResultT]):
         return self.load.model  # type: ignore[return-value]
 
     def completed(self, settings: RunSettingsT, stack: ExitStack) -> RunSettingsT:
-        return self.complete(settings, stack) if self.complete else settings
+        try:
+            return self.complete(settings, stack) if self.complete else settings
+        except JobNeeded as needed:  # The session that would have named the folder never opens.
+            expect_results_in(results_root(settings, needed.workload))
+            raise
 
     def new_run(self, settings: RunSettingsT) -> Run[ResultT]:
         """Of completed settings."""

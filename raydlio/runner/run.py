@@ -66,8 +66,7 @@ class Work(ABC, Generic[RecordT]):
 
     @property
     def results_root(self) -> PathLike:
-        of_workload = self.workload and self.workload.output.folder
-        return self.settings.results_dir or of_workload or "results"
+        return results_root(self.settings, self.workload)
 
     def new_folder(self, current: Session, root: PathLike, name: str) -> ResultsFolder:
         return ResultsFolder(root, name, current.environment, read=self.data_read())
@@ -75,6 +74,10 @@ class Work(ABC, Generic[RecordT]):
     @abstractmethod
     def run_below(self, current: Session, root: PathLike, name: str) -> RecordT:
         """In a new folder in `root`, whose name begins with `name`."""
+
+
+def results_root(settings: RunSettings, workload: Workload | None) -> PathLike:
+    return settings.results_dir or (workload and workload.output.folder) or "results"
 
 
 class Run(Work[ResultT]):

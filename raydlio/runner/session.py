@@ -108,10 +108,7 @@ def session(
     So the user's files are to be read before this, and the folder for `results` named here."""
     if uses_cluster:
         launch.named_hosts  # noqa: B018
-        place = normalize_location(results or NULL)
-        if "://" not in place and not comes_back(output_path(place)):
-            hint = "Give the results' folder as a plain path, with no variable in it."
-            raise UsageError(f"in the job, the results would go to {place} on the head", hint)
+        expect_results_in(results or NULL)
         require_cluster_here(launch, workload)
     try:
         with interruptible(), showing(launch.progress) as observer:
@@ -121,6 +118,14 @@ def session(
                 yield current
     except KeyboardInterrupt as interrupt:
         raise interrupt if isinstance(interrupt, Interrupted) else Interrupted() from None
+
+
+def expect_results_in(results: PathLike) -> None:
+    """So that a Ray job brings them back."""
+    place = normalize_location(results)
+    if "://" not in place and not comes_back(output_path(place)):
+        hint = "Give the results' folder as a plain path, with no variable in it."
+        raise UsageError(f"in the job, the results would go to {place} on the head", hint)
 
 
 @contextlib.contextmanager

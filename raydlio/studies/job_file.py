@@ -8,7 +8,7 @@ from __future__ import annotations
 import contextlib
 import re
 import unicodedata
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
@@ -17,6 +17,7 @@ from raydlio.config.settings import Settings, nearest, option
 from raydlio.config.textfile import read_text
 from raydlio.config.yamltext import LocatedMap, parse_yaml
 from raydlio.errors import ConfigError, SettingError, UsageError
+from raydlio.launch.jobs.needed import JobNeeded
 from raydlio.launch.options import Launch, overridden
 from raydlio.runner.benchmark import (
     Benchmark,
@@ -25,6 +26,7 @@ from raydlio.runner.benchmark import (
     find_benchmark,
     settings_for,
 )
+from raydlio.runner.settings import RunSettings
 
 MAX_JOBS = 64
 SEARCH = "find-max"
@@ -93,6 +95,30 @@ def read_jobs(path: PathLike, what: str, keys: type[KeysT]) -> list[JobSpec[Keys
         if jobs.setdefault(folder_of(job.name), job) is not job:
             raise ConfigError(f"{job.where}: a second job named {job.name}", "Give each a `name`.")
     return list(jobs.values())
+
+
+def completed_settings(
+    jobs: Sequence[JobSpec[KeysT]],
+    study: RunSettings,
+    stack: contextlib.ExitStack,
+    check: Callable[[dict[str, Any]], object],
+) -> dict[str, Any]:
+    """Each job's, by its name. A cluster that looks at a job's data goes on the stack.
+
+    If that takes a Ray job, `check` first gets the others, so that their files go with it.
+    """
+    written = [(job, job.settings(study, results_dir=study.results_dir)) for job in jobs]
+    completed, needed = {}, None
+    for job, settings in written:
+        try:
+            with job.located():
+                completed[job.name] = job.benchmark.completed(settings, stack)
+        except JobNeeded as raised:
+            needed = raised
+    if needed:
+        check(completed)
+        raise needed
+    return completed
 
 
 def folder_of(name: str) -> str:

@@ -21,7 +21,7 @@ class TrainingTrial(Trial):
     au_percent: float | None
     """None, like the other figures, if the storage failed the trial's requests."""
     sustained_percent: float | None
-    """Kept for scripts that read it. It is not shown."""
+    """As in the result's `evidence` or `loader`. It is not shown."""
     samples_per_s: float | None
     bytes_per_s: float | None
     """DLIO's figure."""

@@ -24,7 +24,7 @@ from raydlio.runner.benchmark import Planned
 from raydlio.runner.run import Run
 from raydlio.runner.settings import RunSettings
 from raydlio.runner.trials import describe_settings
-from raydlio.studies.job_file import JobKeys, JobSpec, read_jobs
+from raydlio.studies.job_file import JobKeys, JobSpec, completed_settings, read_jobs
 from raydlio.studies.mix.result import Mix, MixedJob
 from raydlio.studies.runner import Span, Step, Study, StudyRunner
 
@@ -66,11 +66,7 @@ class Mixing(Study[Mix]):
         if len(self.jobs) < 2:
             where = self.jobs[0].where
             raise ConfigError(f"{where}: a mix needs a second job", "Add one to `jobs:`.")
-        self._runs: dict[str, Run[RunResult]] = {}
-        for job in self.jobs:
-            own = job.settings(settings)
-            with job.located():
-                self._runs[job.name] = job.benchmark.new_run(job.benchmark.completed(own, stack))
+        self._runs = self._new_runs(completed_settings(self.jobs, settings, stack, self._new_runs))
         self._require_no_clash()
         self._alone: dict[str, RunResult] = {}
         self._together: dict[str, RunResult] = {}
@@ -92,6 +88,13 @@ class Mixing(Study[Mix]):
         warnings = tuple(self._warnings(jobs)) if self._spans else ()
         timeline = self._timeline() if self._spans else None
         return Mix(**fields, file=self._file, jobs=jobs, warnings=warnings, timeline=timeline)
+
+    def _new_runs(self, settings: dict[str, Any]) -> dict[str, Run[RunResult]]:
+        runs = {}
+        for job in (job for job in self.jobs if job.name in settings):
+            with job.located():
+                runs[job.name] = job.benchmark.new_run(settings[job.name])
+        return runs
 
     def _step(self, job: JobSpec[MixKeys], part: str, results: dict[str, RunResult]) -> Step[Any]:
         return Step(

@@ -11,7 +11,8 @@ from raydlio.errors import UsageError
 from raydlio.results.loading import open_store
 from raydlio.results.outside import DataRead, lies_in
 from raydlio.runner.fitting import Part
-from raydlio.studies.suite.plan import SuiteJob, reads_own_data, work_of
+from raydlio.studies.job_file import completed_settings
+from raydlio.studies.suite.plan import SuiteJob, plan_parts, reads_own_data, space_for, work_of
 from raydlio.studies.suite.settings import SuiteSettings
 
 
@@ -19,12 +20,12 @@ def look_at_own_data(
     jobs: Sequence[SuiteJob], settings: SuiteSettings, stack: ExitStack
 ) -> dict[str, Any]:
     """The completed settings of each such job, by its name. A cluster goes on the stack."""
-    written = [(job, job.settings(settings)) for job in jobs if reads_own_data(job)]
-    completed = {}
-    for job, own in written:
-        with job.located():
-            completed[job.name] = job.benchmark.completed(own, stack)
-    return completed
+
+    def plan_the_others(own: dict[str, Any]) -> None:
+        if others := [job for job in jobs if job.name in own or not reads_own_data(job)]:
+            plan_parts(others, settings, space_for(settings.space_budget, None), own=own)
+
+    return completed_settings(list(filter(reads_own_data, jobs)), settings, stack, plan_the_others)
 
 
 def with_place(settings: SuiteSettings, jobs: Sequence[SuiteJob]) -> SuiteSettings:

@@ -81,14 +81,14 @@ class Evaluating(Study[Suite]):
         self._jobs = jobs = planning.read_suite(settings.file)
         super().__init__(settings := own_data.with_place(settings, jobs), "suite")
         settings.location()
+        self._earlier = (
+            earlier_suite(settings, self.results_root, jobs) if settings.resume else None
+        )
         self._own = own_data.look_at_own_data(jobs, settings, stack)
         self._writes = len(self._own) < len(jobs)
         space_bytes = planning.space_for(settings.space_budget, None)
         self._plan, parts = planning.plan_parts(jobs, settings, space_bytes, own=self._own)
         self._data_read = own_data.data_read(jobs, parts, settings)
-        self._earlier = (
-            earlier_suite(settings, self.results_root, jobs) if settings.resume else None
-        )
         if earlier := self._earlier:
             label, meta = settings.label or earlier.label, settings.meta or earlier.meta
             self.settings = replace(settings, label=label, meta=meta)

@@ -107,6 +107,23 @@ def test_only_the_files_that_the_command_reads_go_along(order_of, tmp_path):
     assert not order.may_hold_secret and b"hush" not in pickle.dumps(order)
 
 
+@pytest.mark.parametrize("verb", ["run", "mix", "suite"])
+def test_a_look_at_own_data_leaves_no_file_and_no_result_behind(verb, order_of, tmp_path):
+    own = "kind: training, data_dir: 's3://b/a', step_time: 1, num_accelerators: 1"
+    (tmp_path / "own.py").write_text("def batches(*_): ...")
+    (tmp_path / "jobs.yaml").write_text(
+        f"jobs: [{{name: a, {own}, batch_size: 1}}, {{name: b, {own}, loader: 'own.py:batches'}}]"
+    )
+    words = {
+        "run": "-dd s3://b/a --batch-size 1 --step-time 1 -na 1",
+        "mix": "jobs.yaml",
+        "suite": "--file jobs.yaml",
+    }
+    order = order_of(verb, *words[verb].split(), "-rd", "out")
+    assert order.outputs == (str(tmp_path / "out"),)
+    assert verb == "run" or str(tmp_path / "own.py") in order.files
+
+
 def test_the_laptops_keys_stay_and_its_endpoint_is_a_default(orders, monkeypatch):
     own = {"AWS_SECRET_ACCESS_KEY": "hush-hush", "AWS_PROFILE": "me", "AWS_CA_BUNDLE": "/ca"}
     for name, value in (own | {"AWS_ENDPOINT_URL": "http://s3.lab:9000"}).items():
