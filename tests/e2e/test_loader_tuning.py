@@ -40,12 +40,13 @@ import torch.distributed as dist
 dist.init_process_group("gloo")
 
 def batches(rank, world_size, epoch, job):
-    total = torch.tensor(job * (rank + 1))
-    dist.all_reduce(total)
-    assert (dist.get_rank(), total.item()) == (rank, job * sum(range(world_size + 1)))
     with open("ports", "a") as log:
         print(os.environ["MASTER_PORT"], file=log)
-    return range(40)
+    while True:
+        total = torch.tensor(job * (rank + 1))
+        dist.all_reduce(total)
+        assert (dist.get_rank(), total.item()) == (rank, job * sum(range(world_size + 1)))
+        yield total
 """
 QUICK = {"step_time": 0.01, "probe": False, "progress": False}
 GLOO = {"env": {"GLOO_SOCKET_IFNAME": "lo"}}
@@ -112,6 +113,7 @@ def test_a_search_starts_a_process_group_for_each_trial(cluster):
     library("torch")
     Path("mine.py").write_text(DISTRIBUTED)
     given = {"loader_args": {"job": 1}, "params": {"metric.au": 1e-6}, "max_accelerators": 3}
+    given["trial_seconds"] = 0.3
     found = raydlio.find_max(loader="mine.py:batches", **given, **QUICK, **GLOO)
     assert (found.max_accelerators, found.confirmed) == (3, True)
 
@@ -120,7 +122,9 @@ def test_a_search_starts_a_process_group_for_each_trial(cluster):
 def test_two_loaders_in_a_mix_have_a_process_group_each(cluster):
     library("torch")
     Path("mine.py").write_text(DISTRIBUTED)
-    job = "kind: training, loader: 'mine.py:batches', step_time: 0.05, num_accelerators: 2"
+    job = (
+        "kind: training, loader: 'mine.py:batches', steps: 40, step_time: 0.05, num_accelerators: 2"
+    )
     jobs = (f"{{name: j{n}, {job}, loader_args: {{job: {n}}}}}" for n in (1, 2))
     Path("mix.yaml").write_text(f"jobs: [{', '.join(jobs)}]")
     done = raydlio.mix("mix.yaml", progress=False, **GLOO)

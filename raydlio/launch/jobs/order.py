@@ -36,7 +36,7 @@ _OF_MPI = ("OMPI_MCA_", "PMIX_MCA_", "PRTE_MCA_")
 _HEADS_OWN = re.compile(r"PATH|HOME|TMPDIR|PYTHON\w*|LD_\w+|RAY_\w+")
 _NAMES_A_FILE = re.compile(r"FILE|PROFILE|BUNDLE|METADATA|CREDENTIALS")
 _SECRET_LIKE = re.compile(
-    r"(?i)(secret|passw|token(?!s)|credential|auth|sig|key(_id)?)\w*['\"]?\s*[:=](?!\s*None\b)"
+    r"(?i)(secret|passw|passphrase|pwd|token(?!s)|credential|auth|sig|key(_id)?)\w*['\"]?\s*[:=](?!\s*None\b)"
 )
 
 

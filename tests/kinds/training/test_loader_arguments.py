@@ -73,6 +73,11 @@ def test_only_what_looks_like_a_secret_is_masked():
     assert {"hf_abcdefgh", "hunter2", "sesame"} <= secrets_in(secret) and not secrets_in(harmless)
 
 
+def test_long_lists_are_shown_short_and_still_differ():
+    first, second = (shown({"files": list(range(n, n + 999))})["files"] for n in (0, 1))
+    assert first.startswith("<999 values") and first != second
+
+
 @pytest.mark.parametrize(
     ("words", "said"),
     [

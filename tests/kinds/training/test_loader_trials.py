@@ -15,11 +15,24 @@ from tests.support.jobs import without_ray
 from tests.support.ranks import ThreadGroup
 
 STEP_S = 0.1
-clock = threading.local()
+running = threading.local()
+
+
+class Clock:
+    """That of the rank whose task this thread runs."""
+
+    def __getattr__(self, name):
+        return running.context.state.get((Clock, name), 0)
+
+    def __setattr__(self, name, value):
+        running.context.state[Clock, name] = value
+
+
+clock = Clock()
 
 
 def now():
-    clock.s = getattr(clock, "s", 0) + 1e-7
+    clock.s = clock.s + 1e-7
     return clock.s
 
 
@@ -32,11 +45,11 @@ class Meter:
         self.workers, self._before = 0, 0
 
     def start(self):
-        self._before = getattr(clock, "bytes", 0)
+        self._before = clock.bytes
 
     def sample(self):
-        self.workers = getattr(clock, "workers", 0)
-        return Usage(0.0, getattr(clock, "bytes", 0) - self._before, 0)
+        self.workers = clock.workers
+        return Usage(0.0, clock.bytes - self._before, 0)
 
     queued_s = network_bytes = memory_bytes = int
 
@@ -82,6 +95,14 @@ def simulated(monkeypatch, tmp_path):
         context.state[rank._Installed] = rank._Installed(called, workload, recorder, Meter())
         return dict(arguments)
 
+    def on_all(group, task, *arguments, run=ThreadGroup.all, **keywords):
+        def as_rank(context, *given):
+            running.context = context
+            return task(context, *given)
+
+        return run(group, as_rank, *arguments, **keywords)
+
+    monkeypatch.setattr(ThreadGroup, "all", on_all)
     monkeypatch.setattr(rank, "install", lambda *_: None)
     monkeypatch.setattr(rank, "load", load)
     monkeypatch.setattr(sources, "_with_imports", lambda *_: {})

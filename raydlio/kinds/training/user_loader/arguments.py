@@ -9,7 +9,8 @@ import math
 import os
 import re
 import shlex
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import zlib
+from collections.abc import Callable, Iterator, Mapping, Sequence, Sized
 from typing import Any
 
 from raydlio.config.environment import Environment, secrets_of_argument
@@ -23,6 +24,7 @@ SETTING = "loader_args"
 PREFIX = "loader."
 """Begins an argument's key in a sweep, and among a result's settings."""
 
+_MOST_SHOWN = 32
 _WORDS = {"true": True, "false": False, "none": None, "null": None}
 _WHOLE = re.compile(r"[+-]?(0|[1-9]\d{0,17})", re.A)  # 007 is a name.
 _FRACTION = re.compile(r"[+-]?((0|[1-9]\d*)?\.\d+(e[+-]?\d\d?)?|[1-9]\d*e[+-]?\d\d?)", re.A | re.I)
@@ -108,10 +110,11 @@ def shown(arguments: Mapping[str, Any]) -> dict[str, Any]:
     """As plain data with no secret in it. An object shows only its type."""
 
     def show(name: str, value: Any) -> Any:
-        if isinstance(value := plain(value), Mapping):
-            return {str(key): show(f"{name}.{key}", each) for key, each in value.items()}
+        value = plain(value) if getattr(value, "ndim", None) == 0 else value  # A numpy number.
+        if isinstance(value, Mapping):
+            return _short({str(key): show(f"{name}.{key}", each) for key, each in value.items()})
         if isinstance(value, list | tuple):
-            return [show(name, each) for each in value]
+            return _short([show(name, each) for each in value])
         if value is None or isinstance(value, bool):
             return value
         if not isinstance(value, str | int | float | os.PathLike):
@@ -122,6 +125,12 @@ def shown(arguments: Mapping[str, Any]) -> dict[str, Any]:
         return value if isinstance(value, int | float) and math.isfinite(value) else str(value)
 
     return {name: show(name, value) for name, value in arguments.items()}
+
+
+def _short(values: Sized) -> Any:
+    if len(values) <= _MOST_SHOWN:
+        return values
+    return f"<{len(values):,} values, CRC {zlib.crc32(json.dumps(values).encode()):08x}>"
 
 
 def as_settings(arguments: Mapping[str, Any]) -> dict[str, Any]:

@@ -17,7 +17,7 @@ from raydlio.units import counted
 
 _LEAST_INTERVAL_S = 0.25
 _METERING_SHARE = 0.01
-_WINDOW_SHARE = 1 / 3  # Of a trial's compute time.
+WINDOW_SHARE = 1 / 3  # Of a trial's compute time.
 _BURSTS, _QUICK_TRIALS = 2, 10
 _END = object()
 
@@ -79,48 +79,56 @@ class TrialBatches(UserBatches):
     emptied after them, which shows whether it kept up or lived on its prefetch."""
 
     def __init__(
-        self, iterable: Iterable[Any], steps: int, meter: UsageMeter, on_end: Callable[[], None]
+        self, iterable: Iterable[Any], steps: int, meter: UsageMeter, step_s: float
     ) -> None:
-        """If the batches end early, `on_end` is called, and the remaining steps are not real."""
         super().__init__(iterable, steps, meter)
-        self._on_end, self.has_ended = on_end, False
+        self._step_s, self._is_settled, self.has_ended = step_s, False, False
+        self.on_end: Callable[[], None] = lambda: None
+        """Called if the batches end early. The remaining steps are then not real."""
         self.start_s, self.at_start = 0.0, Usage()
         self.start_bytes = self.before = self.after = self.memory_bytes = 0
         """`before` and `after` count the batches outside the steps."""
 
-    def warm_up(self, step_s: float, spare: int, activity: Activity) -> None:
-        """An untimed step for each worker, but no more than `spare`."""
+    def warm_up(self, steps: int, activity: Activity) -> None:
+        """Untimed steps, until there have been so many."""
         asked = perf_counter()
-        self._meter.start()
-        super().start()
-        while self.before < min(spare, max(1, self._meter.workers)) and self._take():
+        if not self.before:
+            self._meter.start()
+            super().start()
+        while self.before < steps and not self.has_ended:
+            self.has_ended = not self._take()
             self.start_s += perf_counter() - asked
-            self.before = activity.done = self.before + 1
-            activity.plan_sleep(step_s)
-            sleep(step_s)
+            self.before = activity.done = self.before + (not self.has_ended)
+            activity.plan_sleep(self._step_s)
+            sleep(self._step_s)
             self._sample()
             asked = perf_counter()
-        self.at_start, self.start_bytes, self.bytes_read = self.usage, self.bytes_read, 0
-        least = _BURSTS * max(2, self._meter.workers)
-        self.supply = Supply(step_s, _WINDOW_SHARE * self._steps * step_s, least)
 
     def start(self) -> None:
-        """`warm_up` has done so."""
+        """The loader runs already. Its usage counts anew."""
+        self.at_start, self.start_bytes, self.bytes_read = self.usage, self.bytes_read, 0
+        least = _BURSTS * max(2, self._meter.workers)
+        self.supply = Supply(self._step_s, WINDOW_SHARE * self._steps * self._step_s, least)
 
     def next_batch(self) -> None:
         self.taken += self._take_and_time()
 
     def close(self, wait: bool = False) -> None:
         if wait:
+            self.supply.stop_computing(perf_counter())
             self._sample()
 
-    def sprint(self, activity: Activity) -> None:
-        """Takes batches with no compute in between, until the supply is known."""
-        self.supply.stop_computing(perf_counter())
-        while not self.supply.is_settled(_QUICK_TRIALS * self._steps) and self._take_and_time():
+    def sprint(self, count: int, activity: Activity) -> bool:
+        """Takes batches with no compute in between. Returns whether the supply is known."""
+        until = self.after + count
+        while self.after < until and self._take_and_time():
             self.after = activity.done = self.after + 1
-        self.memory_bytes = self._meter.memory_bytes()
+        self._is_settled |= self.supply.is_settled(_QUICK_TRIALS * self._steps)
+        return self._is_settled
+
+    def end(self) -> None:
         self._sample()
+        self.memory_bytes = self._meter.memory_bytes()
         self._let_go()
 
     def _take_and_time(self) -> bool:
@@ -129,7 +137,7 @@ class TrialBatches(UserBatches):
             self.supply.enter(asked, perf_counter())
             return True
         self.has_ended = True
-        self._on_end()
+        self.on_end()
         return False
 
 

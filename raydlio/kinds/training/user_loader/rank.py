@@ -166,23 +166,43 @@ def run_epoch(context: RankContext, epoch: Epoch) -> EpochUsage:
     return _usage_of(batches, own.meter, accelerator.planned_s)
 
 
-def run_trial(context: RankContext, epoch: Epoch, spare: int) -> tuple[EpochUsage, TrialFacts]:
-    """The loader's start may take `spare` batches."""
+def start_trial(context: RankContext, steps: int) -> int:
+    """Takes the first batch. Returns the number of workers."""
     own: _Installed = context.state[_Installed]
-    activity, accelerator = context.activity, accelerator_for(context, own.workload, epoch)
-    batches = TrialBatches(own.iterable, epoch.steps, own.meter, accelerator.stop)
+    step_s = own.workload.train.computation_time.mean_s
+    batches = context.state[TrialBatches] = TrialBatches(own.iterable, steps, own.meter, step_s)
     own.iterable = ()
     _begin(context, "starting the loader")
-    batches.warm_up(own.workload.train.computation_time.mean_s, spare, activity)
+    batches.warm_up(1, context.activity)
+    return own.meter.workers
+
+
+def run_trial(context: RankContext, epoch: Epoch, untimed_steps: int) -> EpochUsage:
+    own: _Installed = context.state[_Installed]
+    batches: TrialBatches = context.state[TrialBatches]
+    if not batches.has_ended:
+        batches.warm_up(untimed_steps, context.activity)
+    accelerator = accelerator_for(context, own.workload, epoch)
+    batches.on_end = accelerator.stop
     context.meet()
-    activity.begin("train", epoch.number)
+    context.activity.begin("train", epoch.number)
     own.meter.start()
     step_loop(context, epoch, batches, accelerator, own.steps)
-    used = _usage_of(batches, own.meter, accelerator.planned_s)
-    activity.begin("emptying the loader's prefetch")
-    batches.sprint(activity)
+    return _usage_of(batches, own.meter, accelerator.planned_s)
+
+
+def sprint(context: RankContext, count: int) -> tuple[bool, bool]:
+    """Returns whether the supply is known, and whether the batches have ended."""
+    batches: TrialBatches = context.state[TrialBatches]
+    context.activity.begin("using up the loader's prefetch")
+    return batches.sprint(count, context.activity), batches.has_ended
+
+
+def end_trial(context: RankContext) -> TrialFacts:
+    batches: TrialBatches = context.state.pop(TrialBatches)
+    batches.end()
     later_batches = batches.taken + batches.after
-    return used, TrialFacts(
+    return TrialFacts(
         steps=batches.taken,
         length=batches.before + later_batches if batches.has_ended else None,
         batches=batches.before + later_batches,

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import functools
+import math
+import time
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
@@ -17,9 +19,11 @@ from raydlio.kinds.training.figures import Figures
 from raydlio.kinds.training.steps import Epoch
 from raydlio.kinds.training.trial import Cursor, excluded_steps, least_steps, steps_for
 from raydlio.kinds.training.user_loader import rank as feeding
+from raydlio.kinds.training.user_loader.batches import WINDOW_SHARE
 from raydlio.kinds.training.user_loader.driver import LoaderTraining, Reads
 from raydlio.kinds.training.user_loader.figures import LoaderFigures, OwnReaders
 from raydlio.kinds.training.user_loader.sources import LoaderFunction
+from raydlio.metrics.progress import Progress
 from raydlio.metrics.records import steps_table
 from raydlio.units import counted
 
@@ -30,6 +34,7 @@ if TYPE_CHECKING:
 
 _STEPS_SHARE = 2 / 3  # Of a short epoch. The rest is for the loader's start, and for emptying it.
 _MOSTLY = 0.5
+_LEAST_ROUND_S = 0.25  # The pauses between rounds count against the loader.
 
 
 class TooFewBatchesError(UsageError):
@@ -79,10 +84,18 @@ class LoaderTrial(LoaderTraining):
         self.plan = self._plan(group.hosts, steps)
 
     def _run_epoch(self, group: RankGroup, epoch: Epoch, label: str) -> list[feeding.EpochUsage]:
-        epoch = replace(epoch, step_block=1)
-        task = functools.partial(feeding.run_trial, epoch=epoch, spare=self._spare)
-        answers, _ = run_steps(group, task, epoch.steps, label)
-        self._facts = facts = [each for _, each in answers]
+        """Every rank takes the same number of batches, since a loader's ranks may wait for each
+        other."""
+        starting = Progress("starting the loader")
+        workers = max(group.all(feeding.start_trial, epoch.steps, stage=starting))
+        task = functools.partial(
+            feeding.run_trial,
+            epoch=replace(epoch, step_block=1),
+            untimed_steps=min(self._spare, workers),
+        )
+        used, _ = run_steps(group, task, epoch.steps, label)
+        self._use_up_prefetch(group, math.ceil(WINDOW_SHARE * epoch.steps / 2))
+        self._facts = facts = group.all(feeding.end_trial)
         self._length = min((f.length for f in facts if f.length is not None), default=self._length)
         if (steps := min(each.steps for each in facts)) < epoch.steps:
             least = min(least_steps(self.workload), epoch.steps - self._spare)
@@ -94,7 +107,16 @@ class LoaderTrial(LoaderTraining):
             steps_per_epoch=steps,
             samples_left_out=left_out * self.ranks * self.plan.batch_size,
         )
-        return [used for used, _ in answers]
+        return used
+
+    def _use_up_prefetch(self, group: RankGroup, count: int) -> None:
+        stage = Progress("using up the loader's prefetch")
+        while True:
+            began = time.monotonic()
+            known, ended = zip(*group.all(feeding.sprint, count, stage=stage), strict=True)
+            if all(known) or any(ended):
+                return
+            count *= 2 if time.monotonic() - began < _LEAST_ROUND_S else 1
 
     @property
     def _fewest_steps(self) -> int:
