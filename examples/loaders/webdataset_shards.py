@@ -14,6 +14,8 @@ import webdataset
 def batches(rank, world_size, epoch, batch_size=8, shuffle_buffer=100):
     shards = sorted(map(str, Path(os.environ["RAYDLIO_DATA_DIR"]).rglob("*.tar")))
     random.Random(epoch).shuffle(shards)
+    if len(shards) < world_size:
+        return []  # find-max takes that for the limit of this dataset.
     # The shards are shared out here, so WebDataset must not do so again by RANK and WORLD_SIZE.
     samples = webdataset.WebDataset(shards[rank::world_size], shardshuffle=False, nodesplitter=None)
     samples = samples.shuffle(shuffle_buffer)  # Add .decode() here.

@@ -116,7 +116,7 @@ class Accelerators(LoadAxis[TrainingSearchSettings, Result]):
         count = min(max(1, samples // (steps * self._workload.reader.batch_size)), MOST_LOAD)
         if self._too_many:
             below = (int(each.load) for each in done if each.load < self._too_many)
-            count = min(count, max(self._too_many // 2, *below, 1))
+            count = min(count, (max(below, default=0) + self._too_many) // 2)
         reason = f"the dataset is too small to give more of them {steps} steps: add files"
         if self._too_many:
             reason = f"at {self._too_many:,} the loader gives some rank too few batches: add files"

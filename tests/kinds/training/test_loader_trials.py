@@ -146,6 +146,16 @@ def test_a_slow_start_fails_no_trial(length):
     assert trial.passed and trial.busy_percent > 99
 
 
+def test_one_stall_near_the_end_is_not_taken_for_the_loaders_pace():
+    def stalling(rank, world_size, epoch):
+        yield from range(900)
+        wait(5)
+        yield from range(12)
+
+    given = {"step_time": STEP_S, "max_accelerators": 1, "trial_seconds": 10}
+    assert raydlio.find_max(loader=stalling, **given).trials[0].passed
+
+
 def test_an_epoch_that_was_read_during_the_start_is_charged_for_it():
     (trial,) = sweep({"loader.start_s": [60]}, batches=40, ready=40).trials
     assert (trial.passed, trial.diagnosis.bottleneck) == (False, "first_batch")
@@ -160,7 +170,7 @@ def test_the_most_accelerators_that_a_loader_feeds_are_found():
 
 def test_a_loader_that_runs_out_of_data_bounds_the_search():
     found = raydlio.find_max(loader=sharded, step_time=STEP_S, trial_seconds=1)
-    assert (found.max_accelerators, found.limited_by, found.confirmed) == (4, "dataset", True)
+    assert (found.max_accelerators, found.limited_by, found.confirmed) == (5, "dataset", True)
     found = raydlio.find_max(loader=pool, loader_args={"batches": 30}, step_time=STEP_S)
     assert (found.limited_by, found.confirmed) == ("dataset", True)
     with pytest.raises(raydlio.UsageError, match="only 3 of the 6 batches"):

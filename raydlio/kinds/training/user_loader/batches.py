@@ -108,7 +108,8 @@ class TrialBatches(UserBatches):
         """The loader runs already. Its usage counts anew."""
         self.at_start, self.start_bytes, self.bytes_read = self.usage, self.bytes_read, 0
         least = _BURSTS * max(2, self._meter.workers)
-        self.supply = Supply(self._step_s, WINDOW_SHARE * self._steps * self._step_s, least)
+        window_s = WINDOW_SHARE * self._steps * self._step_s
+        self.supply = Supply(perf_counter(), self._step_s, window_s, least)
 
     def next_batch(self) -> None:
         self.taken += self._take_and_time()

@@ -77,6 +77,7 @@ class TrialFacts:
     later_cpu_s: float
     """These two are of the time after its start."""
     supply_share: float | None
+    is_supply_measured: bool
     memory_bytes: int
 
 
@@ -214,6 +215,7 @@ def end_trial(context: RankContext) -> TrialFacts:
         later_batches=later_batches,
         later_cpu_s=batches.usage.cpu_s,
         supply_share=batches.supply.share(),
+        is_supply_measured=batches.supply.is_measured(),
         memory_bytes=batches.memory_bytes,
     )
 

@@ -143,7 +143,7 @@ class LoaderTrial(LoaderTraining):
         """If the loader read most of its epoch while it started, that was its work."""
         return any(
             each.length is not None
-            and each.supply_share is None
+            and not each.is_supply_measured
             and each.start_bytes > _MOSTLY * each.bytes_read
             for each in self._facts
         )
@@ -154,7 +154,9 @@ class LoaderTrial(LoaderTraining):
 
     def _spent(self, steps: pa.Table, train: Figures) -> TimeSpent:
         spent = super()._spent(steps, train)
-        start_s = max(each.start_s for each in self._facts) * self._start_counts()
+        start_s = 0.0
+        if self._start_counts():  # The steps bear their share of it.
+            start_s = max(f.start_s * self.plan.steps_per_epoch / f.batches for f in self._facts)
         supplied_s = spent.compute_s / (self._supply_share() or 1)
         return replace(spent, elapsed_s=max(spent.elapsed_s + start_s, supplied_s))
 
