@@ -24,7 +24,7 @@ from raydlio.runner.benchmark import Planned
 from raydlio.runner.run import Run
 from raydlio.runner.settings import RunSettings
 from raydlio.runner.trials import describe_settings
-from raydlio.studies.job_file import JobKeys, JobSpec, read_jobs
+from raydlio.studies.job_file import JobKeys, JobSpec, completed_settings, read_jobs
 from raydlio.studies.mix.result import Mix, MixedJob
 from raydlio.studies.runner import Span, Step, Study, StudyRunner
 
@@ -33,6 +33,7 @@ if TYPE_CHECKING:
 
 _INTERVALS = 80
 _SHORT_OVERLAP_S = 2.0
+_NOT_SHOWN = ("params", "loader_args")
 _FOR_EVER = [(-1e9, 1e9)]
 _OPERATION_RATE = replace(OPERATIONS, better="higher", axis=("operations/s", 1))
 
@@ -65,11 +66,7 @@ class Mixing(Study[Mix]):
         if len(self.jobs) < 2:
             where = self.jobs[0].where
             raise ConfigError(f"{where}: a mix needs a second job", "Add one to `jobs:`.")
-        self._runs: dict[str, Run[RunResult]] = {}
-        for job in self.jobs:
-            own = job.settings(settings)
-            with job.located():
-                self._runs[job.name] = job.benchmark.new_run(job.benchmark.completed(own, stack))
+        self._runs = self._new_runs(completed_settings(self.jobs, settings, stack, self._new_runs))
         self._require_no_clash()
         self._alone: dict[str, RunResult] = {}
         self._together: dict[str, RunResult] = {}
@@ -91,6 +88,13 @@ class Mixing(Study[Mix]):
         warnings = tuple(self._warnings(jobs)) if self._spans else ()
         timeline = self._timeline() if self._spans else None
         return Mix(**fields, file=self._file, jobs=jobs, warnings=warnings, timeline=timeline)
+
+    def _new_runs(self, settings: dict[str, Any]) -> dict[str, Run[RunResult]]:
+        runs = {}
+        for job in (job for job in self.jobs if job.name in settings):
+            with job.located():
+                runs[job.name] = job.benchmark.new_run(settings[job.name])
+        return runs
 
     def _step(self, job: JobSpec[MixKeys], part: str, results: dict[str, RunResult]) -> Step[Any]:
         return Step(
@@ -209,8 +213,8 @@ def _operation_rate(result: RunResult, intervals: Intervals) -> list[Figure]:
 
 
 def plan_of(mixing: Mixing) -> Planned:
-    """The jobs as they were read. `params` are left out, since they may hold a secret."""
-    own = [{k: v for k, v in job.given.items() if k != "params"} for job in mixing.jobs]
+    """The jobs as they were read, without the maps of values, which may hold a secret."""
+    own = [{k: v for k, v in job.given.items() if k not in _NOT_SHOWN} for job in mixing.jobs]
     listed, rows = [], [("JOB", "KIND", "START", "")]
     for job, given in zip(mixing.jobs, own, strict=True):
         listed.append({"name": job.name, "kind": job.kind, "start_s": job.keys.start, **given})
