@@ -157,7 +157,7 @@ def test_side_files_do_not_change_an_indexed_dataset(written, copy, name):
     [
         ("mds", "mosaic-local"),
         ("packed", "mosaic-download"),
-        ("lit-packed", "litdata-download"),
+        ("lit-packed", "litdata-local"),
         ("csv", "huggingface-streaming"),
     ],
 )
