@@ -12,7 +12,7 @@ from raydlio.config.workload import Workload
 from raydlio.dataset import measuring
 from raydlio.dataset.keys import SAMPLE_FILES, PackedKeys, spaced
 from raydlio.dataset.listing import ARRAY_FORMATS, Found, stated_samples
-from raydlio.dataset.measuring import SampledFile
+from raydlio.dataset.measuring import Measured, SampledFile
 from raydlio.dataset.shards import ListedFiles
 from raydlio.errors import DatasetError
 from raydlio.formats.common.streams import has_generated_name
@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 
     from raydlio.launch.ranks.group import RankGroup
 
+_STAGE = "counting samples"
 _CONFIRMING_FILES = 8
 _AGREEMENT = 0.1  # An estimate this close to the workload's count confirms it.
 _STANDARD_ERRORS = 3  # An estimate is lowered by so many, so that the data holds the steps.
@@ -38,12 +39,12 @@ def count_files(
     """Files with no samples are left out."""
     import pyarrow as pa
 
-    dataset, keys = workload.dataset, found.files
+    keys = found.files
     assert isinstance(keys, pa.Array)
-    counts, exact = found.counts, True
+    counts, exact, counter = found.counts, True, _Counter(group, workload, location, keys)
     if counts is None:
-        counts, exact = _Counter(group, workload, location, keys).counts(opens_all)
-    table, miscounted = pa.table({"key": keys, "samples": counts}), None
+        counts, exact = counter.counts(opens_all)
+    table = pa.table({"key": keys, "samples": counts})
     if len(empty := np.flatnonzero(counts == 0)):
         example = keys[empty[0]].as_py()
         if len(empty) == len(keys):
@@ -52,18 +53,14 @@ def count_files(
             f"note: skipping {counted(len(empty), 'file')} with no samples, such as {example}"
         )
         table = table.filter(counts > 0)
-    if stated_samples(workload) and dataset.format in ARRAY_FORMATS:
-        differing = np.flatnonzero((counts != dataset.num_samples_per_file) & (counts > 0))
-        for index in (i for i in differing if exact or i in spaced(len(keys), SAMPLE_FILES)):
-            miscounted = keys[index].as_py(), int(counts[index])
-            break
-    return ListedFiles(table, exact, found.left_out, miscounted)
+    return ListedFiles(table, exact, found.left_out, counter.miscounted)
 
 
 class _Counter:
     def __init__(self, group: RankGroup, workload: Workload, location: str, keys: pa.Array) -> None:
         self._group, self._workload, self._location, self._keys = group, workload, location, keys
         self._files = len(keys)
+        self.miscounted: tuple[str, int] | None = None
 
     def counts(self, opens_all: bool) -> tuple[NDArray[np.int64], bool]:
         """And whether the ranks can hold the files to them."""
@@ -73,60 +70,60 @@ class _Counter:
         if dataset.format == "parquet":  # A real job reads every footer before its first step too.
             return self._counted(), True
         if self._states_counts(opens_all) and files > _CONFIRMING_FILES:
-            *others, last = self._sample(_CONFIRMING_FILES)
+            *others, last = self._confirming_sample()
             if {file.samples for file in others} == {each := dataset.num_samples_per_file}:
                 # The last shard is often short.
                 return np.append(np.full(files - 1, each, np.int64), last.samples), True
         if opens_all:
             return self._counted(), True
-        sample = self._sample(SAMPLE_FILES)
-        if len(sample) == files and all(file.exact for file in sample):
-            return np.array([file.samples for file in sample], np.int64), True
-        return self._estimated(sample), False
+        keys = PackedKeys.of(self._keys, np.arange(files))
+        task = (measuring.measure_sample, self._workload, self._location, keys, SAMPLE_FILES)
+        measured = self._group.first(*task, stage=_STAGE)
+        for error in measured.errors:
+            raise error
+        self._miscount(measured.sample)
+        if len(measured.sample) == files and all(file.exact for file in measured.sample):
+            return np.array([file.samples for file in measured.sample], np.int64), True
+        return self._lowered_estimate(measured), False
 
     def _states_counts(self, opens_all: bool) -> bool:
         """Whether the workload's count is the user's word, and not what `inspect` saw of a few."""
         workload, dataset = self._workload, self._workload.dataset
         if dataset.samples_vary:
             return False
-        is_one_table = dataset.format == "csv" and dataset.num_samples_per_file == 1
-        if dataset.format in ARRAY_FORMATS or is_one_table:
+        if dataset.format in ARRAY_FORMATS or measuring.is_one_sample(workload):
             return True
         is_held = has_generated_name(self._keys[0].as_py()) or opens_all
         return bool(stated_samples(workload)) and is_held and not dataset.read_only
 
-    def _estimated(self, sample: Sequence[SampledFile]) -> NDArray[np.int64]:
-        """The files outside the sample are taken to be like those in it, the last one aside."""
-        places, stated = spaced(self._files, SAMPLE_FILES), stated_samples(self._workload) or 0
-        agree = [not f.exact and abs(f.samples - stated) <= _AGREEMENT * stated for f in sample]
-        seen = np.array([stated if ok else f.samples for f, ok in zip(sample, agree, strict=True)])
-        error = math.hypot(*(f.error for f, ok in zip(sample, agree, strict=True) if not ok))
-        counts, variance = np.zeros(self._files), (error / max(1, seen.sum())) ** 2
-        if unseen := self._files - len(sample):
-            listed = self._sizes() if np.ptp(seen[:-1]) else None
-            sizes = np.ones(self._files, np.int64) if listed is None else listed
-            usual, usual_sizes = seen[:-1], sizes[places[:-1]]
-            density = usual.sum() / max(1, usual_sizes.sum())
-            spread = np.std(usual - density * usual_sizes, ddof=1) / max(1, usual.mean())
-            variance += spread**2 * (1 / len(usual) + 1 / unseen)
-            counts = density * sizes
-        counts[places] = seen
+    def _lowered_estimate(self, measured: Measured) -> NDArray[np.int64]:
+        sample, stated = measured.sample, stated_samples(self._workload) or 0
+        seen, errors = [], []
+        for file in sample:
+            agrees = not file.exact and abs(file.samples - stated) <= _AGREEMENT * stated
+            seen.append(stated if agrees else file.samples)
+            errors.append(0 if agrees else file.error)
+        counts, variance = measured.estimate(seen)
+        variance += (math.hypot(*errors) / max(1, sum(seen))) ** 2
         kept = np.full(self._files, max(_LEAST_KEPT, 1 - _STANDARD_ERRORS * math.sqrt(variance)))
-        kept[[place for place, file in zip(places, sample, strict=True) if file.exact]] = 1
+        kept[[place for place, file in zip(measured.places, sample, strict=True) if file.exact]] = 1
         rounded = np.diff(np.floor(np.cumsum(counts * kept) + 1e-3), prepend=0)
         return np.asarray(np.maximum(rounded, counts > 0), np.int64)
 
-    def _sample(self, most: int) -> Sequence[SampledFile]:
-        keys = self._keys.take(spaced(self._files, most)).to_pylist()
+    def _confirming_sample(self) -> Sequence[SampledFile]:
+        keys = self._keys.take(spaced(self._files, _CONFIRMING_FILES)).to_pylist()
         task = (measuring.sample_files, self._workload, self._location, keys)
-        sample, errors = self._group.first(*task, stage="counting samples")
+        sample, errors = self._group.first(*task, stage=_STAGE)
         for error in errors:
             raise error
+        self._miscount(sample)
         return sample
 
-    def _sizes(self) -> NDArray[np.int64] | None:
-        keys = PackedKeys.of(self._keys, np.arange(self._files))
-        return self._group.first(measuring.listed_sizes, self._location, keys, stage="listing")
+    def _miscount(self, sample: Sequence[SampledFile]) -> None:
+        stated = stated_samples(self._workload)
+        if stated and self._workload.dataset.format in ARRAY_FORMATS:
+            others = ((f.key, f.samples) for f in sample if f.samples not in (0, stated))
+            self.miscounted = next(others, None)
 
     def _counted(self) -> NDArray[np.int64]:
         shares = np.array_split(np.arange(self._files), self._group.ranks)
@@ -135,6 +132,6 @@ class _Counter:
             self._workload,
             self._location,
             per_rank_args=lambda rank: [PackedKeys.of(self._keys, shares[rank])],
-            stage=Progress("counting samples", total=self._files, unit="files"),
+            stage=Progress(_STAGE, total=self._files, unit="files"),
         )
         return np.concatenate(rows)

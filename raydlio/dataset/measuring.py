@@ -2,30 +2,28 @@
 
 from __future__ import annotations
 
-import random
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from statistics import median
-from time import perf_counter
 
 import numpy as np
 from numpy.typing import NDArray
 
-from raydlio.config.locations import is_object_location
 from raydlio.config.workload import Workload
-from raydlio.dataset.listing import open_for
+from raydlio.dataset.keys import spaced
+from raydlio.dataset.listing import ARRAY_FORMATS, open_for
+from raydlio.dataset.sizes import MOST_SIZED_FILES, listed_sizes
 from raydlio.errors import DatasetError, NotFoundError, UsageError
 from raydlio.formats.base import Count
 from raydlio.formats.common.streams import has_generated_name
-from raydlio.formats.registry import open_format
+from raydlio.formats.registry import format_class, open_format
 from raydlio.rank.context import RankContext
 from raydlio.rank.pool import for_each
 from raydlio.storage.base import Lane, Source
 
+OUTSIZE = 2
+
 _HEADERLESS_FORMATS = ("jsonl", "csv", "tfrecord", "files")
-_TIMED_LOOKUPS = 9
-_FROM_MEMORY_S = 50e-6  # No server and no disk answers this soon.
 
 
 @dataclass(frozen=True)
@@ -40,9 +38,50 @@ class SampledFile:
     """In its largest block that is read as one, such as a row group."""
 
 
+@dataclass(frozen=True)
+class Measured:
+    files: int
+    sample: tuple[SampledFile, ...]
+    """In the order of their names, without those that could not be read."""
+    errors: tuple[UsageError, ...]
+    places: Sequence[int]
+    """Of the sample among all the files."""
+    sizes: NDArray[np.int64] | None = None
+    """Of all the files, where those are known."""
+
+    def estimate(self, seen: Sequence[int] | None = None) -> tuple[NDArray[np.float64], float]:
+        """Each file's samples, and the relative variance of their sum. `seen` corrects the
+        sample's counts. The last shard is often short, so it stands only for itself."""
+        seen = [file.samples for file in self.sample] if seen is None else seen
+        counts, variance = np.zeros(self.files), 0.0
+        if seen and (unseen := self.files - len(seen)):
+            typical = slice(-1 if any(seen[:-1]) else None)
+            usual, known = np.array(seen[typical]), self.sizes is not None
+            sizes = np.ones(self.files, np.int64) if self.sizes is None else self.sizes
+            usual_sizes = sizes[self.places[typical]]
+            density = usual.sum() / max(1, usual_sizes.sum())
+            counts += density * sizes
+            if np.ptp(usual):
+                spread = np.std(usual - density * usual_sizes, ddof=1) / usual.mean()
+                variance = float(spread**2 * (1 / len(usual) + 1 / unseen))
+            elif known:  # Shards of one count may well differ in size, but not by this much.
+                low, high = usual_sizes.min() / OUTSIZE, usual_sizes.max() * OUTSIZE
+                counts[(low <= sizes) & (sizes <= high)] = usual[0]
+        counts[self.places] = seen
+        return counts, variance
+
+
 def may_be_empty(workload: Workload, key: str) -> bool:
     """Spark and Beam write no bytes for an empty partition. In other formats that is damage."""
     return workload.dataset.format in _HEADERLESS_FORMATS and not has_generated_name(key)
+
+
+def is_one_sample(workload: Workload) -> bool:
+    """Whether each file counts as one sample."""
+    dataset = workload.dataset
+    is_single = dataset.num_samples_per_file == 1 and not dataset.samples_vary
+    may_be = dataset.format in (*ARRAY_FORMATS, "csv")
+    return format_class(dataset.format).one_sample or (is_single and may_be)
 
 
 def sample_files(
@@ -104,30 +143,20 @@ def count_samples(
     return counts
 
 
-def listed_sizes(
-    context: RankContext, location: str, keys: Iterable[str]
-) -> NDArray[np.int64] | None:
-    """The files' sizes, if a listing brings them along: an object store's does, and a filesystem's
-    may leave them in the host's memory. None where asking would warm the run's own look-ups."""
-    storage, keys = open_for(context, "listing", location), list(keys)
-    if is_object_location(location):
-        sizes: dict[str, int | None] = dict.fromkeys(keys)
-        for key, status in storage.walk():
-            context.activity.done += 1
-            if status and key in sizes:
-                sizes[key] = status.size_bytes
-        return None if None in sizes.values() else np.fromiter(sizes.values(), np.int64)
-
-    def size(key: str) -> int:
-        context.activity.done += 1
-        return storage.size(key) or 0
-
-    def lookup_s(key: str) -> float:
-        began = perf_counter()
-        size(key)
-        return perf_counter() - began
-
-    # At random, since an earlier trial has looked up its own choice.
-    if median(map(lookup_s, random.choices(keys, k=_TIMED_LOOKUPS))) > _FROM_MEMORY_S:
-        return None
-    return np.fromiter(map(size, keys), np.int64)
+def measure_sample(
+    context: RankContext, workload: Workload, location: str, all_keys: Iterable[str], most: int
+) -> Measured:
+    """Evenly spaced files. Where their sizes or their emptiness show that those miss the bulk of
+    the data, others too."""
+    keys = list(all_keys)
+    places, sizes = spaced(len(keys), most), None
+    if most < len(keys) <= MOST_SIZED_FILES:
+        sizes = listed_sizes(open_for(context, "listing", location), context.activity, keys)
+    if sizes is not None and sizes.max() > OUTSIZE * sizes[places].max():
+        places = sorted({*places, int(sizes.argmax())})
+    while True:
+        sample, errors = sample_files(context, workload, location, [keys[at] for at in places])
+        if errors or len(places) == len(keys) or any(file.samples for file in sample):
+            place_of = {keys[at]: at for at in places}
+            return Measured(len(keys), sample, errors, [place_of[f.key] for f in sample], sizes)
+        places = spaced(len(keys), 2 * len(places))

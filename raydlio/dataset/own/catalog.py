@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from raydlio.dataset.keys import SAMPLE_FILES, KeyCollector, sorted_keys, spaced
 from raydlio.dataset.own.globs import is_glob, matcher
 from raydlio.dataset.own.naming import MARKER_ENDINGS, MEDIA_OF, Label, Name, Naming, is_marker
+from raydlio.dataset.sizes import MOST_SIZED_FILES, listed_sizes
 from raydlio.formats.registry import format_class
 from raydlio.rank.activity import Activity
 from raydlio.rank.pool import for_each
@@ -29,7 +30,7 @@ class Skipped:
     files: int
     examples: tuple[str, ...]
     bytes: int | None = None
-    """Estimated, for over 32 files of one ending. None for files that cannot be data."""
+    """Perhaps estimated, for over 32 files of one ending. None for files that cannot be data."""
 
 
 class Entry(NamedTuple):
@@ -48,6 +49,7 @@ class Group:
     ending: str
     label: Label
     describes: bool = False
+    may_be_labels: bool = False
     format: str | None = None
     entries: Mapping[str, Entry] | None = None
     """Of at least these files, if an index names them."""
@@ -71,6 +73,11 @@ class Group:
         import pyarrow as pa
 
         return [replace(self, keys=pa.array(keys, pa.large_string()), **changes)] if keys else []
+
+
+def about(files: int) -> str:
+    """What goes before the bytes of so many files."""
+    return "about " * (files > SAMPLE_FILES)
 
 
 def endings_of(formats: Iterable[str]) -> dict[str, str]:
@@ -142,7 +149,7 @@ class Catalog:
         self.skipped[reason] = Skipped(reason, before.files + 1, examples)
 
     def weigh(self, groups: Iterable[Group]) -> int:
-        """Their bytes: by their index, or else from the sizes of a small sample of each."""
+        """Their bytes: by their index or the listing, or else from a small sample of each."""
         total = 0
         for group in groups:
             if group not in self._weights:
@@ -153,6 +160,10 @@ class Catalog:
     def _bytes_of(self, group: Group) -> int:
         if group.entries and group.entries[group.example].size_bytes is not None:
             return sum(group.entries[key].size_bytes or 0 for key in group.keys.to_pylist())
+        if SAMPLE_FILES < len(group) <= MOST_SIZED_FILES:
+            known = listed_sizes(self.storage, self.activity, group.keys.to_pylist())
+            if known is not None:
+                return int(known.sum())
         sizes: list[int] = []
 
         def look(key: str, lane: Lane) -> None:

@@ -18,7 +18,7 @@ from typing import TYPE_CHECKING, Any
 from raydlio.config.schema import Dataset
 from raydlio.config.workload import Workload
 from raydlio.dataset.keys import SAMPLE_FILES, sorted_keys
-from raydlio.dataset.own.catalog import EXAMPLES, Catalog, Entry, Group, Skipped
+from raydlio.dataset.own.catalog import EXAMPLES, Catalog, Entry, Group, Skipped, about
 from raydlio.dataset.own.naming import (
     CONTAINERS,
     MEDIA_OF,
@@ -29,6 +29,7 @@ from raydlio.dataset.own.naming import (
     pattern_of,
 )
 from raydlio.dataset.own.splits import Splits, described, files_in
+from raydlio.dataset.sizes import common_folder
 from raydlio.errors import DatasetError
 from raydlio.formats.common.streams import has_generated_name
 from raydlio.formats.registry import BUILT_IN
@@ -181,11 +182,16 @@ class _Chooser:
         """The groups that could be one dataset, those with the most training bytes first."""
         sorts: list[list[Group]] = []
         for alike in _grouped(groups, _sort_of):
-            mixed = _grouped(alike, lambda group: group.format or group.ending)
+            copies = [group for group in alike if _is_packed_copy(group, alike)]
+            mixed = _grouped(
+                (group for group in alike if group not in copies),
+                lambda group: (group.format or group.ending, group.may_be_labels),
+            )
             if len(mixed) > 1:
                 mixed.sort(key=self._catalog.weigh, reverse=True)
             strays = [each for each in mixed[1:] if self._is_stray(each, mixed[0])]
             sorts += [[g for each in mixed if each not in strays for g in each], *strays]
+            sorts += [copies] if copies else []
         if len(sorts) > 1:
             sorts.sort(key=self._weight, reverse=True)
         return sorts
@@ -194,6 +200,8 @@ class _Chooser:
         """Whether a few pictures, say, are a cover or masks, and not samples among the many."""
         if not self._outweighs(many, [*many, *few]):
             return False
+        if few[0].may_be_labels:
+            return True
         theirs = [key for group in few for key in group.sample()]
         series = {pattern_of(key) for group in many for key in group.sample()}
         if any(pattern_of(key) in series for key in theirs):
@@ -225,7 +233,8 @@ class _Chooser:
 
     def _sized(self, groups: Sequence[Group]) -> str:
         files, _, example = described(groups).partition(", ")
-        return f"{files}, {format_bytes(self._catalog.weigh(groups))}, {example}"
+        size = about(files_in(groups)) + format_bytes(self._catalog.weigh(groups))
+        return f"{files}, {size}, {example}"
 
     def _several(self, sorts: Sequence[Sequence[Group]]) -> DatasetError:
         formats = [_format_of(groups) for groups in sorts]
@@ -248,7 +257,7 @@ class _Chooser:
     def _glob(self, groups: Sequence[Group]) -> str:
         """One that matches these files, and few others."""
         keys = [key for group in groups for key in group.sample()]
-        folder = os.path.commonpath([os.path.dirname(key) for key in keys])
+        folder = common_folder(keys)
         parts = groups[0].ending.count(".") + 1
         endings = sorted({".".join(key.rpartition("/")[2].split(".")[-parts:]) for key in keys})
         name = f"*.{endings[0]}" if len(endings) == 1 else f"*.{{{','.join(endings)}}}"
@@ -285,11 +294,21 @@ def _may_be_containers(catalog: Catalog, groups: Sequence[Group]) -> bool:
     )
 
 
+def _is_packed_copy(group: Group, groups: Sequence[Group]) -> bool:
+    """Whether its files have been unpacked beside them."""
+    plain = [each for each in groups if each.ending == group.ending.rpartition(".")[0]]
+    names = (key.rpartition(".")[0] for key in group.sample())
+    return all(any(name in _next_to(each, name) for each in plain) for name in names)
+
+
 def _has_neighbour(group: Group, key: str) -> bool:
-    """Whether it has a file in the same folder, next to this one by name."""
+    return any(each.rpartition("/")[0] == key.rpartition("/")[0] for each in _next_to(group, key))
+
+
+def _next_to(group: Group, key: str) -> list[str]:
+    """Its files just before and after this one by name, or that very file."""
     at = bisect.bisect(group.keys, key, key=lambda each: each.as_py())
-    beside = group.keys[max(0, at - 1) : at + 1].to_pylist()
-    return any(each.rpartition("/")[0] == key.rpartition("/")[0] for each in beside)
+    return list(group.keys[max(0, at - 1) : at + 1].to_pylist())
 
 
 def _grouped(groups: Iterable[Group], by: Callable[[Group], object]) -> list[list[Group]]:

@@ -103,6 +103,9 @@ def own_workload(
         )
     found = _inspect(given, data_dir, launch, ranks, keep_cluster)
     notes = [f"training on {found.format}, {found.training_split}: {size_text(found)}"]
+    for name, size in found.splits.items():
+        if name != found.training_split:
+            notes.append(f"not training on {name}: {size_text(size)}")
     if skipped := sum(each.files for each in found.skipped):
         notes.append(f"other files are skipped ({skipped:,}); `raydlio inspect` says why")
     notes += [each.message for each in found.warnings]
@@ -177,24 +180,13 @@ def _is_given(workload: Workload, key: str) -> bool:
 
 
 def _size(found: DatasetSurvey, split: SampledSplit) -> SplitSize:
-    sample, scale = split.sample, split.files / (len(split.sample) or 1)
-    samples, size_bytes = sum(f.samples for f in sample), sum(f.size_bytes for f in sample)
-    if len(sample) > 1 and not split.errors:
-        # The last shard is often short, so it is counted once and not scaled up.
-        last, scale = sample[-1], (split.files - 1) / (len(sample) - 1)
-        samples = last.samples + round(scale * (samples - last.samples))
-        size_bytes = last.size_bytes + round(scale * (size_bytes - last.size_bytes))
-    else:
-        samples, size_bytes = round(scale * samples), round(scale * size_bytes)
-    is_whole = len(sample) == split.files
-    is_counted = is_whole and all(file.exact for file in sample) and not found.guesses_counts
-    if split.indexed_samples is not None:
-        samples, is_counted = split.indexed_samples, not split.errors
+    is_counted = split.samples_exact and not found.guesses_counts
     return SplitSize(
         files=split.files,
-        samples=samples,
-        bytes=split.indexed_bytes or size_bytes,
-        exact=is_counted and (is_whole or split.indexed_bytes is not None),
+        samples=split.samples,
+        bytes=split.size_bytes,
+        exact=is_counted and split.bytes_exact,
+        samples_exact=is_counted,
     )
 
 
@@ -211,7 +203,8 @@ def _keys(found: DatasetSurvey) -> dict[str, Any]:
         dataset["num_files_train"] = size.files
         # The last of many shards is often short, which a run allows for.
         usual = split.sample[:-1] if split.files > SAMPLE_FILES else split.sample
-        if len({file.samples for file in usual}) == 1 and all(file.exact for file in usual):
+        is_alike = len({file.samples for file in usual}) == 1 and all(f.exact for f in usual)
+        if is_alike and abs(usual[0].samples * size.files - size.samples) <= usual[0].samples:
             each = max(1, usual[0].samples)
         else:
             each, dataset["samples_vary"] = max(1, round(size.samples / size.files)), True

@@ -64,6 +64,9 @@ _DESCRIPTIONS = re.compile(
     r"|(?:dataset_infos?|dataset_dict|state|features|raydlio-\w+)\.json"
     r"|(?:readme|license)(?:\.\w+)?|_[a-z_]+\d*"
 )
+_LABELS = r"(?:masks?|labels?|annotations?|segmentations?|targets?|gt)"
+_LABELS_FOLDER = re.compile(rf"(?:^|[/_-]){_LABELS}(?:/|$)")
+_LABELS_FILE = re.compile(rf"^y[_.]|_(?:y|{_LABELS})\.|^{_LABELS}[-_.]")
 _TOOLS_FOLDERS = {
     *(DELTA_LOG, "_change_data", "_temporary", "_spark_metadata", "__macosx", "__pycache__")
 }
@@ -83,6 +86,8 @@ class Name(NamedTuple):
     label: Label
     describes: bool
     """Whether files of this name usually describe a dataset, as `labels.csv` does."""
+    may_be_labels: bool
+    """Whether it is named as samples' labels or masks are, which may have the samples' ending."""
 
 
 class Naming:
@@ -107,7 +112,8 @@ class Naming:
             describes = bool(_DESCRIPTIONS.fullmatch(name))
         if label is _NO_LABEL and (split := split_named(name)):
             label = Label(split, "file's name")
-        return Name(ending, label, describes)
+        may_be_labels = _has_labels(folder) or bool(_LABELS_FILE.search(name))
+        return Name(ending, label, describes, may_be_labels)
 
     def _ending(self, name: str) -> str:
         """Empty if it has none."""
@@ -139,6 +145,11 @@ def is_marker(key: str) -> bool:
 def pattern_of(key: str) -> str:
     """What the names of a numbered series have in common, whatever their endings."""
     return re.sub(r"\d+", "0", key.rpartition(".")[0])
+
+
+@functools.lru_cache(maxsize=1024)
+def _has_labels(folder: str) -> bool:
+    return bool(_LABELS_FOLDER.search(folder))
 
 
 @functools.lru_cache(maxsize=1024)

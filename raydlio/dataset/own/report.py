@@ -9,7 +9,7 @@ from statistics import median
 from typing import Any
 
 from raydlio.config.workload import Workload
-from raydlio.dataset.own.catalog import Skipped
+from raydlio.dataset.own.catalog import Skipped, about
 from raydlio.dataset.own.sampling import DatasetSurvey
 from raydlio.output.text import table
 from raydlio.results.base import ResultWarning
@@ -30,6 +30,7 @@ class SplitSize:
     bytes: int
     exact: bool
     """False if `samples` or `bytes` is an estimate. The files are always counted."""
+    samples_exact: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,13 +59,13 @@ class Inspection(SplitSize):
 
 
 def size_text(size: SplitSize) -> str:
-    about = "" if size.exact else "about "
-    samples = counted(size.samples, "sample")
-    return f"{counted(size.files, 'file')}, {about}{samples}, {about}{format_bytes(size.bytes)}"
+    samples = "about " * (not size.samples_exact) + counted(size.samples, "sample")
+    size_bytes = "about " * (not size.exact) + format_bytes(size.bytes)
+    return f"{counted(size.files, 'file')}, {samples}, {size_bytes}"
 
 
 def skipped_text(skipped: Skipped) -> str:
-    size = "" if skipped.bytes is None else f", {format_bytes(skipped.bytes)}"
+    size = "" if skipped.bytes is None else f", {about(skipped.files)}{format_bytes(skipped.bytes)}"
     names = ", ".join(skipped.examples) + ", ..." * (skipped.files > len(skipped.examples))
     return f"{counted(skipped.files, 'file')}{size}, {skipped.reason}: {names}"
 
@@ -79,7 +80,12 @@ def inspection_summary(found: Inspection) -> str:
         rows.append((name, middle if low == high else f"{low} to {high}, median {middle}"))
     if not found.exact:
         basis = counted(found.files_sampled, "training file")
-        rows.append(("Estimated", f"samples and sizes, from a look at {basis}"))
+        rows.append(
+            (
+                "Estimated",
+                f"{'samples and ' * (not found.samples_exact)}sizes, from a look at {basis}",
+            )
+        )
     for each in found.skipped:
         rows.append(("Skipped", skipped_text(each)))
     lines = [f"{found.data_dir}: {found.format}", table(rows, "  ")]

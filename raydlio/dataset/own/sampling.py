@@ -18,7 +18,13 @@ from raydlio.dataset.listing import (
     require_as_indexed,
 )
 from raydlio.dataset.manifest import load_manifest
-from raydlio.dataset.measuring import SampledFile, sample_files
+from raydlio.dataset.measuring import (
+    Measured,
+    SampledFile,
+    is_one_sample,
+    measure_sample,
+    sample_files,
+)
 from raydlio.dataset.own.catalog import Skipped
 from raydlio.dataset.own.choice import FILES, Choice, choose
 from raydlio.dataset.own.naming import MEDIA_OF, TRAIN
@@ -36,9 +42,10 @@ class SampledSplit:
     sample: tuple[SampledFile, ...]
     """In the order of their names, without those that could not be read."""
     errors: tuple[UsageError, ...]
-    indexed_samples: int | None = None
-    indexed_bytes: int | None = None
-    """Of all its files, where an index gives them."""
+    samples: int
+    size_bytes: int
+    samples_exact: bool
+    bytes_exact: bool
 
 
 @dataclass(frozen=True)
@@ -129,14 +136,24 @@ def _sample(
     context: RankContext, workload: Workload, choice: Choice, splits: Sequence[str], most: int
 ) -> SampledSplit:
     keys, location = choice.keys(splits), choice.catalog.storage.root
-    places, entries = spaced(len(keys), most), choice.entries(keys, workload.dataset)
-    counts = [entries[place].samples for place in places] if entries else None
-    sample, errors = sample_files(
-        context, workload, location, keys.take(places).to_pylist(), counts
-    )
-    if not entries:
-        return SampledSplit(len(keys), sample, errors)
-    samples = sum(each.samples or 0 for each in entries)
+    entries, is_single = choice.entries(keys, workload.dataset), is_one_sample(workload)
+    if entries or is_single:
+        places = spaced(len(keys), most)
+        counts = [entries[place].samples for place in places] if entries else None
+        chosen = keys.take(places).to_pylist()
+        sample, errors = sample_files(context, workload, location, chosen, counts)
+        found = Measured(len(keys), sample, errors, places[len(errors) :])
+        samples = sum(each.samples or 0 for each in entries) if entries else len(keys)
+        is_counted = True
+    else:
+        found = measure_sample(context, workload, location, keys.to_pylist(), most)
+        samples = round(found.estimate()[0].sum())
+        is_counted = len(found.sample) == len(keys) and all(file.exact for file in found.sample)
+    size_bytes = sum(each.size_bytes or 0 for each in entries or ())
+    size_bytes = size_bytes if found.sizes is None else int(found.sizes.sum())
+    is_weighed = bool(size_bytes) or len(found.sample) == len(keys)
+    size_bytes = size_bytes or round(found.estimate([f.size_bytes for f in found.sample])[0].sum())
+    is_counted = is_counted and not found.errors
     return SampledSplit(
-        len(keys), sample, errors, samples, sum(each.size_bytes or 0 for each in entries) or None
+        len(keys), found.sample, found.errors, samples, size_bytes, is_counted, is_weighed
     )

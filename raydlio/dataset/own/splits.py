@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from itertools import takewhile
 
 from raydlio.config.schema import Dataset
 from raydlio.dataset.own.catalog import Group
@@ -82,4 +83,14 @@ def _is_coincidence(labelled: Sequence[Group], unsplit: Sequence[Group]) -> bool
         is_sample = labelled[0].format in ("npy", "npz", "hdf5", "safetensors", None)
         if is_sample and others >= _MANY * files_in(labelled):
             return True
+    if found_in == "folder's name" and _sibling_folders(labelled[0].example, sample) > 1:
+        return True
     return split == TRAIN or len({key.rpartition("/")[0] for key in sample}) >= _MANY
+
+
+def _sibling_folders(labelled: str, others: Iterable[str]) -> int:
+    """Of the folder that has a split's word in its name. `mnist_test` has only `mnist`."""
+    parents = list(takewhile(lambda name: not split_named(name), labelled.split("/")))
+    paths = (key.split("/")[:-1] for key in others)
+    depth = len(parents)
+    return len({path[depth] for path in paths if len(path) > depth and path[:depth] == parents})

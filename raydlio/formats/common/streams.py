@@ -7,19 +7,21 @@ import math
 import re
 from abc import abstractmethod
 from collections.abc import Iterator
+from typing import ClassVar
 
 import numpy as np
 
 from raydlio.errors import DatasetError
 from raydlio.formats.base import Count, Format, cut_short, too_few
 from raydlio.formats.common.compression import decompressed, method_of, sniffed
-from raydlio.formats.common.reading import read_span
+from raydlio.formats.common.reading import peek, read_span
 from raydlio.formats.common.shapes import mean_shape
 from raydlio.storage.base import Chunk, Source
 from raydlio.units import KIB, MIB
 
 _ESTIMATE_BYTES = 2 * MIB
 _ESTIMATE_SAMPLES = 8
+_WINDOWS, _WINDOW_BYTES, _LEAST_LINES = 30, 32 * KIB, 30
 _HOP_BYTES = 8 * KIB  # Room for a label and the headers around it.
 _COMPRESSED_SLICE_BYTES = 16 * KIB
 _WIDE_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)
@@ -37,6 +39,8 @@ class StreamFormat(Format):
     """
 
     streamed = True
+    has_lines: ClassVar[bool] = False
+    """Whether it is text, whose lines can be counted in any part of a file."""
 
     @abstractmethod
     def walk(self, source: Source, counting: bool) -> Iterator[Mark]:
@@ -53,16 +57,19 @@ class StreamFormat(Format):
             budget = _ESTIMATE_BYTES * (1 if offset < source.size // 2 else 2)
             is_enough = budget <= fetched and found >= _ESTIMATE_SAMPLES
             if is_enough and fetched < source.size and offset < source.size:
-                return _extrapolated(marks, source.size)
+                count = _extrapolated(marks, source.size)
+                return _checked_by_lines(source, count, marks) if self.has_lines else count
         return Count(marks[-1][0], exact=True)
 
-    def read_all(self, source: Source) -> Iterator[int]:
-        """As `read`, for however many samples the file really holds."""
+    def read_found(self, source: Source, share: float) -> Iterator[int]:
+        """As `read`, for however many samples this share of the file's bytes begins with."""
         done = 0
-        for found, _ in self.walk(source, counting=False):
+        for found, offset in self.walk(source, counting=False):
             if found > done:
                 yield found - done
                 done = found
+            if share < 1 and offset >= share * source.size:
+                return
 
     def read(self, source: Source, first: int, count: int, total: int) -> Iterator[int]:
         is_counted = is_generated(source)
@@ -96,6 +103,25 @@ def _extrapolated(marks: list[Mark], size_bytes: int) -> Count:
     misses = samples - lengths * samples.sum() / lengths.sum()
     error = scale * math.sqrt((misses**2).sum() * (1 - 1 / scale))
     return Count(round(scale * samples.sum()), exact=False, error=float(error))
+
+
+def _checked_by_lines(source: Source, count: Count, marks: list[Mark]) -> Count:
+    """Text is often sorted by length. So an estimate from its start gives way to one from windows
+    all over the file, if the two disagree."""
+    if method_of(peek(source)):
+        return count
+    samples, offset = next(mark for mark in marks if mark[0])
+    start_lines = sum(bytes(chunk).count(b"\n") for chunk in source.chunks(0, offset))
+    step = (source.size - _WINDOW_BYTES) / _WINDOWS
+    starts = (int((number + 0.5) * step) for number in range(_WINDOWS))
+    lines = np.array([bytes(source.read(at, _WINDOW_BYTES)).count(b"\n") for at in starts])
+    if lines.sum() < _LEAST_LINES:
+        return count
+    scale = samples / start_lines * source.size / (_WINDOWS * _WINDOW_BYTES)
+    estimate, error = scale * lines.sum(), scale * math.sqrt((np.diff(lines) ** 2).sum() / 2)
+    if abs(estimate - count.samples) <= 3 * math.hypot(error, count.error):
+        return count
+    return Count(round(estimate), exact=False, error=float(error))
 
 
 def is_generated(source: Source) -> bool:

@@ -25,6 +25,7 @@ class Csv(StreamFormat):
         *(f"{a}.{b}" for a in ("csv", "tsv") for b in ("gz", "bz2", "xz", "zip", "zst")),
     )
     compressions = ("gzip", "bz2", "xz", "zip")
+    has_lines = True
 
     def encode(self, shape: Shape, noise: Noise) -> Iterator[Chunk]:
         text = self._text(math.prod(shape), noise)

@@ -32,6 +32,7 @@ class JsonLines(StreamFormat):
         ),
     )
     compressions = ("gzip", "zstd")
+    has_lines = True
 
     def encode(self, shape: Shape, noise: Noise) -> Iterator[Chunk]:
         lines = gathered(self._lines(shape, noise))

@@ -44,8 +44,8 @@ class AsFound(Format):
         if not source.size and may_be_empty(self.workload, source.key):
             return iter(())
         if isinstance(self._format, StreamFormat):
-            if count == total:
-                return self._format.read_all(source)
+            if not first:
+                return self._format.read_found(source, count / total)
             if source.size > _PERHAPS_EMPTY_BYTES:  # Counting would mean reading all of it.
                 return self._format.read(source, first, count, total)
         found = self.count_samples(source)

@@ -50,7 +50,7 @@ class Sweeping(Study[Search]):
         """`given` are the keywords that all trials share, and `values` the lists of the others."""
         self._kind, self._given, self._stack = kind, given, stack
         self._completed: dict[Any, dict[str, Any]] = {}
-        lists = {_setting_named(kind, key): each for key, each in values.items()}
+        lists = {_setting_named(kind, given, key): each for key, each in values.items()}
         shorthands = (each for name, each in kind.settings.options().items() if name in lists)
         if len(lists) < len(values) or any(e.key.partition("=")[0] in lists for e in shorthands):
             raise UsageError(
@@ -133,7 +133,7 @@ def parse_sweeps(words: Sequence[str]) -> dict[str, list[str]]:
     return lists
 
 
-def _setting_named(kind: Benchmark[Any, Any], key: str) -> str:
+def _setting_named(kind: Benchmark[Any, Any], given: Mapping[str, Any], key: str) -> str:
     """The name of one of the kind's settings, or else of a workload key."""
     options = {name: each for name, each in kind.settings.options().items() if each.flags}
     name = key.lower().replace("-", "_")
@@ -149,7 +149,10 @@ def _setting_named(kind: Benchmark[Any, Any], key: str) -> str:
     known = [name for name, each in options.items() if not each.is_shared]
     if issubclass(kind.settings, WorkloadSettings):
         known = [each for each, _ in declared_keys(Workload) if each.endswith(f".{name}")] or known
-    raise UsageError(f"{kind.name} has no setting {key} to sweep", nearest(name, known))
+    hint = nearest(name, known)
+    if given.get("loader"):
+        hint = f"For an argument of the loader, write --sweep loader.{name}=A,B."
+    raise UsageError(f"{kind.name} has no setting {key} to sweep", hint)
 
 
 def _combinations(values: Mapping[str, Iterable[Any]]) -> list[dict[str, Any]]:

@@ -82,11 +82,39 @@ def test_mixed_pictures_are_all_samples(tmp_path, side):
     assert (found.format, found.samples, found.exact, steps(found)) == ("files", 20, True, 20)
 
 
-def test_masks_are_not_samples(tmp_path):
-    put(tmp_path, series("images/{}.jpg", 10), picture("jpeg"))
-    put(tmp_path, series("masks/{}.png", 10), picture("png", 4))
+@pytest.mark.parametrize("masks", ["masks/{}.png", "images/{}_mask.png"])
+@pytest.mark.parametrize("kind", ["jpeg", "png"])
+def test_masks_are_not_samples(tmp_path, kind, masks):
+    put(tmp_path, series(f"images/{{}}.{kind}", 10), picture(kind))
+    put(tmp_path, series(masks, 10), picture("png", 4))
     found = inspected(tmp_path)
-    assert (found.format, steps(found)) == ("jpeg", 10)
+    assert (found.format, steps(found)) == (kind, 10)
+
+
+def test_classes_named_like_masks_or_splits_are_read(tmp_path):
+    for name in ("mask", "blood_test", "mri"):
+        put(tmp_path, series(name + "/{}.jpg", 3), picture("jpeg"))
+    assert steps(inspected(tmp_path)) == 9
+
+
+def test_labels_beside_their_array_are_not_samples(tmp_path):
+    np.save(tmp_path / "x_train.npy", np.zeros((50, 100)))
+    np.save(tmp_path / "y_train.npy", np.zeros(50))
+    assert steps(inspected(tmp_path, dataset={"num_samples_per_file": 50})) == 50
+
+
+def test_shards_beside_their_compressed_copies_count_once(tmp_path):
+    put(tmp_path, series("{}.jsonl", 3), LINES * 10)
+    put(tmp_path, series("{}.jsonl.xz", 3), lzma.compress(LINES * 10))
+    assert steps(inspected(tmp_path)) == 300
+
+
+def test_one_large_file_among_many_small_ones_is_weighed(tmp_path):
+    put(tmp_path, series("{:03}.jpg", 40), picture("jpeg"))
+    put(tmp_path, series("{:03}.mp4", 100), b"x")
+    os.truncate(tmp_path / "001.mp4", 1 << 22)
+    found = inspected(tmp_path)
+    assert (found.format, found.samples, found.samples_exact) == ("files", 100, True)
 
 
 @pytest.mark.parametrize("name", ["test.jpg", "my_test_photo.jpg", "dev-team.jpg", "train_2.jpg"])

@@ -14,8 +14,10 @@ from raydlio import Workload
 from raydlio.formats.records.tfrecord import frame_header
 from raydlio.kinds.training.driver import Training
 from raydlio.storage.posix import PosixStorage
+from raydlio.storage.registry import open_storage
 from tests.support.own_data import codes, inspected, put, steps, trained
 from tests.support.ranks import train_on_threads
+from tests.support.s3 import s3_server  # noqa: F401
 
 ROW_BYTES = 100
 
@@ -55,7 +57,7 @@ WRITERS = {
 
 
 @pytest.fixture
-def touched(monkeypatch):
+def touched(monkeypatch, sizes_are_listed):
     """The files that were opened or looked up before the timing. Looking one up is slow."""
     keys, before = set(), set()
 
@@ -68,6 +70,7 @@ def touched(monkeypatch):
         real = getattr(PosixStorage, name)
         monkeypatch.setattr(PosixStorage, name, spied)
 
+    monkeypatch.setattr("raydlio.dataset.sizes._FROM_MEMORY_S", 0.0005)
     spy("open", 0)
     spy("size", 0.001)
     measure = Training.measure
@@ -88,7 +91,7 @@ def test_uneven_files_are_not_all_touched_before_the_timing(tmp_path, touched, e
     found, rows = uneven(tmp_path, ending)
     result = trained(found)
     (count,) = result.train.steps_by_rank
-    assert len(touched) < 50
+    assert len(touched) <= 32 + 2 * 9  # The sample, and the timed look-ups of inspect and run.
     assert not found.exact and result.samples_are_estimated
     assert 0.7 * rows < count <= rows
     if ending != "h5":  # Its header is larger than these rows.
@@ -98,8 +101,7 @@ def test_uneven_files_are_not_all_touched_before_the_timing(tmp_path, touched, e
 
 
 @pytest.mark.parametrize("ending", ["csv", "jsonl", "tfrecord"])
-def test_sizes_that_cost_nothing_make_the_estimate_close(tmp_path, monkeypatch, ending):
-    monkeypatch.setattr("raydlio.dataset.measuring._FROM_MEMORY_S", 1.0)
+def test_sizes_that_cost_nothing_make_the_estimate_close(tmp_path, ending):
     found, rows = uneven(tmp_path, ending)
     assert 0.99 * rows <= steps(found) <= rows
 
@@ -145,7 +147,9 @@ def test_a_wrong_estimate_is_owned_up_to_and_each_step_still_reads_real_samples(
     ],
     ids=lambda each: each if isinstance(each, str) else "",
 )
-def test_an_empty_shard_that_the_sample_missed_is_skipped(tmp_path, ending, full, empty, ranks):
+def test_an_empty_shard_that_the_sample_missed_is_skipped(
+    tmp_path, touched, ending, full, empty, ranks
+):
     put(tmp_path, [f"{index:03}.{ending}" for index in range(100)], full)
     put(tmp_path, f"001.{ending}", empty)
     found = inspected(tmp_path)
@@ -162,3 +166,38 @@ def test_a_csv_has_a_header_and_quoted_line_breaks(tmp_path):
     put(tmp_path, "a.csv", b"id,text\n" + b'1,"one\ntwo ""2""\nthree"\n' * 50)
     found = inspected(tmp_path)
     assert (found.samples, found.exact, steps(found)) == (50, True, 50)
+
+
+@pytest.mark.parametrize("rest", [b"", WRITERS["jsonl"](2)])
+def test_one_large_shard_that_the_spacing_misses(tmp_path, rest):
+    put(tmp_path, [f"{index:03}.jsonl" for index in range(100)], rest)
+    put(tmp_path, "001.jsonl", WRITERS["jsonl"](900))
+    found, rows = inspected(tmp_path), 900 + 99 * rest.count(b"\n")
+    assert (found.samples, found.bytes, steps(found)) == (rows, rows * ROW_BYTES, rows)
+
+
+def test_shards_with_samples_are_looked_for_among_many_empty_ones(tmp_path, touched):
+    put(tmp_path, [f"{index:03}.jsonl" for index in range(100)], b"")
+    put(tmp_path, "001.jsonl 050.jsonl", WRITERS["jsonl"](50))
+    assert trained(inspected(tmp_path)).train.bytes_read >= 80 * ROW_BYTES
+
+
+@pytest.mark.parametrize("order", [list, reversed])
+def test_text_that_is_sorted_by_length(tmp_path, order):
+    long, short = (b'{"a":"' + b"x" * length + b'"}\n' for length in (10_000, 1000))
+    put(tmp_path, "0.jsonl", b"".join(order([long * 500, short * 9500])))
+    result = trained(found := inspected(tmp_path))
+    assert found.samples == pytest.approx(10_000, rel=0.05)
+    assert 8000 <= result.train.steps_by_rank[0] <= 10_000
+
+
+def test_an_object_stores_listing_gives_the_sizes(s3_server, monkeypatch):  # noqa: F811
+    for name, value in s3_server.env.items():
+        monkeypatch.setenv(name, value)
+    storage = open_storage(root := f"s3://{s3_server.new_bucket()}/data")
+    for index in range(40):
+        storage.write(f"a/{index:02}.jsonl", [WRITERS["jsonl"](index)])
+        storage.write(f"b/{index:02}.wav", [b"x" * index])
+    found = inspected(root)
+    assert (found.samples, steps(found), found.skipped[0].bytes) == (780, 780, 780)
+    assert steps(inspected(f"{root}/b")) == 40

@@ -76,8 +76,7 @@ def test_a_large_dataset_is_estimated_from_a_small_sample(tmp_path, opened):
 
 
 @pytest.mark.parametrize("lines", [[10] * 99 + [3], [10, 40, 20] * 33 + [3]])
-def test_many_streams_are_counted_without_opening_them(tmp_path, opened, lines, monkeypatch):
-    monkeypatch.setattr("raydlio.dataset.measuring._FROM_MEMORY_S", 1.0)
+def test_many_streams_are_counted_without_opening_them(tmp_path, opened, lines):
     for index, count in enumerate(lines):
         (tmp_path / f"{index:03}.jsonl").write_text('{"a": 1}\n' * count)
     workload = Workload.from_dict(inspected(tmp_path).workload)

@@ -67,8 +67,9 @@ def diagnose(
 ) -> Diagnosis:
     """`cores` are those that each rank's host has for it. `start_counts` in Busy, or does not."""
     used, needed, own = loader.cores_used or 0.0, loader.cores_needed, loader.own_readers
+    workers = f" and {counted(loader.workers, 'worker')}" if loader.workers else ""
     evidence = [
-        f"The loader and {counted(loader.workers, 'worker')} used {used:.2f} cores an accelerator, "
+        f"The loader{workers} used {used:.2f} cores an accelerator, "
         f"of {cores:.3g} that the hosts have for each."
     ]
     if needed is not None:
