@@ -126,6 +126,8 @@ def _with_defaults(workload: Workload, settings: dict[str, Any]) -> Workload:
 def _is_file(context: RankContext, location: str) -> bool:
     folder, _, name = location.rpartition("/")
     context.activity.begin("listing")
+    if os.path.isfile(location):
+        return True
     if "." in name and not folder.endswith(":/") and not os.path.isdir(location):
         with contextlib.suppress(StorageError):  # The listing will say what is wrong.
             return bool(context.open_storage(folder or "/").size(name))
@@ -152,6 +154,9 @@ def _sample(
     size_bytes = sum(each.size_bytes or 0 for each in entries or ())
     size_bytes = size_bytes if found.sizes is None else int(found.sizes.sum())
     is_weighed = bool(size_bytes) or len(found.sample) == len(keys)
+    groups = choice.splits.groups(splits)
+    if is_single and len(choice.catalog.groups) > len(groups):  # They were weighed to be chosen.
+        size_bytes = choice.catalog.weigh(groups)
     size_bytes = size_bytes or round(found.estimate([f.size_bytes for f in found.sample])[0].sum())
     is_counted = is_counted and not found.errors
     return SampledSplit(

@@ -115,6 +115,7 @@ def test_one_large_file_among_many_small_ones_is_weighed(tmp_path):
     os.truncate(tmp_path / "001.mp4", 1 << 22)
     found = inspected(tmp_path)
     assert (found.format, found.samples, found.samples_exact) == ("files", 100, True)
+    assert found.bytes == 99 + (1 << 22)
 
 
 @pytest.mark.parametrize("name", ["test.jpg", "my_test_photo.jpg", "dev-team.jpg", "train_2.jpg"])

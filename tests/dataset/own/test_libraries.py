@@ -2,12 +2,15 @@
 
 import json
 import shutil
+from pathlib import Path
 
 import pytest
 
 from raydlio import DatasetError
+from raydlio.storage.registry import open_storage
 from tests.support.dataset_libraries import run_with_libraries
 from tests.support.own_data import inspected, put, steps, trained
+from tests.support.s3 import s3_server  # noqa: F401
 
 WRITE = """
 import json, os, sys, wave
@@ -192,3 +195,14 @@ def test_a_delta_log_with_a_gap_is_refused(copy):
     ((folder := copy("delta")) / "_delta_log/00000000000000000000.json").unlink()
     with pytest.raises(DatasetError, match=r"lacks the commit 0+\.json"):
         inspected(folder)
+
+
+@pytest.mark.parametrize("name", ["merged", "history", "history/day=a%20b"])
+def test_an_index_is_read_from_a_bucket(written, s3_server, monkeypatch, name):  # noqa: F811
+    for variable, value in s3_server.env.items():
+        monkeypatch.setenv(variable, value)
+    folder, counts = written
+    storage = open_storage(root := f"s3://{s3_server.new_bucket()}")
+    for path in filter(Path.is_file, (folder / name.partition("/")[0]).rglob("*")):
+        storage.write(str(path.relative_to(folder)), [path.read_bytes()])
+    assert steps(inspected(f"{root}/{name}")) == counts[name]
