@@ -103,10 +103,12 @@ def _survey(context: RankContext, workload: Workload, location: str) -> DatasetS
     probing = looking_inside if name == "csv" else probing
 
     title = training[0] if len(training) == 1 else TRAIN
-    splits = {title: _sample(context, probing, choice, training, SAMPLE_FILES)}
+    splits = {title: _sample(context, probing, location, choice, training, SAMPLE_FILES)}
     for split in choice.splits.names:
         if split not in training:
-            splits[split] = _sample(context, probing, choice, [split], _OTHER_SPLITS_FILES)
+            splits[split] = _sample(
+                context, probing, location, choice, [split], _OTHER_SPLITS_FILES
+            )
     rows = 0
     if name in ARRAY_FORMATS and looking_inside != probing:
         first = [file.key for file in splits[title].sample[:1]]
@@ -135,9 +137,14 @@ def _is_file(context: RankContext, location: str) -> bool:
 
 
 def _sample(
-    context: RankContext, workload: Workload, choice: Choice, splits: Sequence[str], most: int
+    context: RankContext,
+    workload: Workload,
+    location: str,
+    choice: Choice,
+    splits: Sequence[str],
+    most: int,
 ) -> SampledSplit:
-    keys, location = choice.keys(splits), choice.catalog.storage.root
+    keys = choice.keys(splits)
     entries, is_single = choice.entries(keys, workload.dataset), is_one_sample(workload)
     if entries or is_single:
         places = spaced(len(keys), most)
