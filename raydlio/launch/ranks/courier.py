@@ -163,12 +163,13 @@ class Courier:
                 self._late_leaders.add(call.actor)
             else:
                 self._late_leaders.discard(call.actor)
-                reports = pickle.loads(answer)
+                # Each layer is freed once it is unpacked, since a listing can take a gigabyte.
+                reports, answer = pickle.loads(answer), None
             for rank in call.ranks:
-                if report := reports.get(rank):
+                if reports.get(rank):
                     self._answered(rank, call, now)
                     self._apart.discard(rank)
-                    yield self._news(rank, call, pickle.loads(report))
+                    yield self._news(rank, call, pickle.loads(reports.pop(rank) or b""))
                 elif rank == call.actor:
                     self._answered(rank, call, now)
                     self.awaited.discard(rank)
