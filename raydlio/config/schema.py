@@ -196,6 +196,10 @@ class Dataset:
         return file_extension(self.format, self.compression)
 
     @property
+    def has_one_sample_a_file(self) -> bool:
+        return self.num_samples_per_file == 1 and not self.samples_vary
+
+    @property
     def item_bytes(self) -> int:
         return 1 if self.format in ("jpeg", "png") else ELEMENT_BYTES[self.record_element_type]
 

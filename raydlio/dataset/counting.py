@@ -14,7 +14,7 @@ from raydlio.dataset.keys import SAMPLE_FILES, PackedKeys, spaced
 from raydlio.dataset.listing import ARRAY_FORMATS, Found, stated_samples
 from raydlio.dataset.measuring import Measured, SampledFile
 from raydlio.dataset.shards import ListedFiles
-from raydlio.errors import DatasetError
+from raydlio.errors import DatasetError, UsageError
 from raydlio.formats.common.streams import has_generated_name
 from raydlio.formats.registry import open_format
 from raydlio.metrics.progress import Progress
@@ -79,10 +79,8 @@ class _Counter:
         keys = PackedKeys.of(self._keys, np.arange(files))
         task = (measuring.measure_sample, self._workload, self._location, keys, SAMPLE_FILES)
         measured = self._group.first(*task, stage=_STAGE)
-        for error in measured.errors:
-            raise error
-        self._miscount(measured.sample)
-        if len(measured.sample) == files and all(file.exact for file in measured.sample):
+        self._check(measured.sample, measured.errors)
+        if measured.is_counted:
             return np.array([file.samples for file in measured.sample], np.int64), True
         return self._lowered_estimate(measured), False
 
@@ -114,12 +112,13 @@ class _Counter:
         keys = self._keys.take(spaced(self._files, _CONFIRMING_FILES)).to_pylist()
         task = (measuring.sample_files, self._workload, self._location, keys)
         sample, errors = self._group.first(*task, stage=_STAGE)
-        for error in errors:
-            raise error
-        self._miscount(sample)
+        self._check(sample, errors)
         return sample
 
-    def _miscount(self, sample: Sequence[SampledFile]) -> None:
+    def _check(self, sample: Sequence[SampledFile], errors: Sequence[UsageError]) -> None:
+        """Raises the first error, and notes an array whose count is not the workload's."""
+        if errors:
+            raise errors[0]
         stated = stated_samples(self._workload)
         if stated and self._workload.dataset.format in ARRAY_FORMATS:
             others = ((f.key, f.samples) for f in sample if f.samples not in (0, stated))

@@ -138,10 +138,11 @@ def catalog_of(
 ) -> Catalog:
     """`named` is the format that is wanted, if one is."""
     dataset = workload.dataset
-    formats = [*registry.BUILT_IN, *sorted(entry_points(group=registry.GROUP).names)]
-    is_one = named not in (None, FILES)  # The run's ranks then import no other format.
-    endings = endings_of([named] if named and is_one else formats)
-    endings[BARE_SHARD] = named if named and is_one else "tfrecord"
+    if named and named != FILES:  # The run's ranks then import no other format.
+        endings = endings_of([named]) | {BARE_SHARD: named}
+    else:
+        formats = [*registry.BUILT_IN, *sorted(entry_points(group=registry.GROUP).names)]
+        endings = endings_of(formats) | {BARE_SHARD: "tfrecord"}
     catalog = Catalog(storage, context.activity, endings, dataset.file_prefix)
     _allow_slow_listing(context, storage.root)
     catalog.list_files(dataset.file_pattern, folder)

@@ -49,6 +49,11 @@ class Measured:
     sizes: NDArray[np.int64] | None = None
     """Of all the files, where those are known."""
 
+    @property
+    def is_counted(self) -> bool:
+        """Whether the sample is all of the files, each with its exact count."""
+        return len(self.sample) == self.files and all(file.exact for file in self.sample)
+
     def estimate(self, seen: Sequence[int] | None = None) -> tuple[NDArray[np.float64], float]:
         """Each file's samples, and the relative variance of their sum. `seen` corrects the
         sample's counts. The last shard is often short, so it stands only for itself."""
@@ -79,9 +84,8 @@ def may_be_empty(workload: Workload, key: str) -> bool:
 def is_one_sample(workload: Workload) -> bool:
     """Whether each file counts as one sample."""
     dataset = workload.dataset
-    is_single = dataset.num_samples_per_file == 1 and not dataset.samples_vary
     may_be = dataset.format in (*ARRAY_FORMATS, "csv")
-    return format_class(dataset.format).one_sample or (is_single and may_be)
+    return format_class(dataset.format).one_sample or (dataset.has_one_sample_a_file and may_be)
 
 
 def sample_files(

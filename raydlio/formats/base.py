@@ -37,9 +37,6 @@ class Format(ABC):
     one_sample: ClassVar[bool] = False
     """Whether every file is one sample, so that none needs counting."""
 
-    streamed: ClassVar[bool] = False
-    """Whether `read` takes an estimate for `total`, since counting may mean reading it all."""
-
     samples_per_task: int | None = None
     """If set, runs of this many samples of one file may be read side by side."""
 

@@ -28,7 +28,7 @@ from raydlio.dataset.own.naming import (
     UNSPLIT,
     pattern_of,
 )
-from raydlio.dataset.own.splits import Splits, described, files_in
+from raydlio.dataset.own.splits import Splits, files_in
 from raydlio.dataset.sizes import common_folder
 from raydlio.errors import DatasetError
 from raydlio.formats.common.streams import has_generated_name
@@ -214,7 +214,7 @@ class _Chooser:
         splits = self.splits(groups)
         wanted = splits.training()
         if self._workload.dataset.train_split == "auto" or not wanted:
-            wanted = list({*wanted, UNSPLIT} if wanted != [UNSPLIT] else wanted)
+            wanted = list({*wanted, UNSPLIT})
         return splits.groups(wanted)
 
     def _weight(self, groups: Sequence[Group]) -> float:
@@ -232,9 +232,9 @@ class _Chooser:
         return self._catalog.weigh(part) >= LEAST_SHARE * self._catalog.weigh(whole)
 
     def _sized(self, groups: Sequence[Group]) -> str:
-        files, _, example = described(groups).partition(", ")
-        size = about(files_in(groups)) + format_bytes(self._catalog.weigh(groups))
-        return f"{files}, {size}, {example}"
+        files = files_in(groups)
+        size = about(files) + format_bytes(self._catalog.weigh(groups))
+        return f"{counted(files, 'file')}, {size}, such as {groups[0].example}"
 
     def _several(self, sorts: Sequence[Sequence[Group]]) -> DatasetError:
         formats = [_format_of(groups) for groups in sorts]

@@ -157,7 +157,7 @@ def _sample(
     else:
         found = measure_sample(context, workload, location, keys.to_pylist(), most)
         samples = round(found.estimate()[0].sum())
-        is_counted = len(found.sample) == len(keys) and all(file.exact for file in found.sample)
+        is_counted = found.is_counted
     size_bytes = sum(each.size_bytes or 0 for each in entries or ())
     size_bytes = size_bytes if found.sizes is None else int(found.sizes.sum())
     is_weighed = bool(size_bytes) or len(found.sample) == len(keys)

@@ -38,7 +38,6 @@ class StreamFormat(Format):
     that datagen named is held to its count.
     """
 
-    streamed = True
     has_lines: ClassVar[bool] = False
     """Whether it is text, whose lines can be counted in any part of a file."""
 

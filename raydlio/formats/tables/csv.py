@@ -32,15 +32,15 @@ class Csv(StreamFormat):
         return compressed(text, self.dataset.compression, self.dataset.compression_level)
 
     def count_samples(self, source: Source) -> int:
-        return 1 if self._is_one_sample() else super().count_samples(source)
+        return 1 if self.dataset.has_one_sample_a_file else super().count_samples(source)
 
     def estimate_samples(self, source: Source) -> Count:
-        if self._is_one_sample() or is_generated(source):
+        if self.dataset.has_one_sample_a_file or is_generated(source):
             return Count(self.count_samples(source), exact=True)
         return super().estimate_samples(source)
 
     def read(self, source: Source, first: int, count: int, total: int) -> Iterator[int]:
-        if not (self._is_one_sample() or is_generated(source)):
+        if not (self.dataset.has_one_sample_a_file or is_generated(source)):
             yield from super().read(source, first, count, total)
         elif (rows := super().count_samples(source)) < total:
             raise too_few(source, rows, total)
@@ -50,7 +50,9 @@ class Csv(StreamFormat):
     def walk(self, source: Source, counting: bool) -> Iterator[Mark]:
         content = FileContent(source, source.chunks())
         head, chunks = sniffed(content.chunks)
-        rows = Rows(may_have_header=not (self._is_one_sample() or is_generated(source)))
+        rows = Rows(
+            may_have_header=not (self.dataset.has_one_sample_a_file or is_generated(source))
+        )
         offset = skip_bytes = utf8_start(source, head, "Save the file as UTF-8.")
         for chunk in chunks:
             for at in range(skip_bytes, len(chunk), CHUNK_BYTES):
@@ -69,9 +71,6 @@ class Csv(StreamFormat):
                 cause = "" if rows.ended else ": it has no LF or CRLF"
                 raise source.damaged(f"ends inside line {rows.ended + 1:,}{cause}")
             yield rows.count + 1, source.size
-
-    def _is_one_sample(self) -> bool:
-        return self.dataset.num_samples_per_file == 1 and not self.dataset.samples_vary
 
     def _text(self, row_values: int, noise: Noise) -> Iterator[Chunk]:
         dtype = np.dtype(self.dataset.record_element_type)

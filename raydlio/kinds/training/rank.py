@@ -71,7 +71,7 @@ def prepare_epoch(context: RankContext, epoch: Epoch, shard: Shard) -> None:
     if trainer.workload.reader.drop_caches and trainer.storage.evicts and context.local_rank == 0:
         context.activity.rest(_DROP_PATIENCE * context.stall_timeout_s)
         page_cache.drop_all()
-    trainer.reader.map_files(shard, lanes)
+    trainer.reader.map_files(shard)
 
 
 def run_epoch(context: RankContext) -> EpochCounters:

@@ -9,7 +9,6 @@ import threading
 import zlib
 from collections import deque
 from collections.abc import Generator, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from functools import partial
 from itertools import chain, cycle
@@ -28,6 +27,7 @@ from raydlio.kinds.training.loaders.mapped_files import MappedFiles
 from raydlio.kinds.training.read_plan import downloads_shards, maps_files
 from raydlio.rank.byte_samples import sampler_of
 from raydlio.rank.context import RankContext
+from raydlio.rank.pool import for_each
 from raydlio.storage.base import Lane, Source, Storage
 
 _FILES_PER_STRIDE = 128  # Sample this many files, then as many of every second one, and so on.
@@ -92,21 +92,15 @@ class PieceReader:
             self.cache.opened(source, piece._replace(samples=0))
             return self._format.block_starts(source, fresh)
 
-    def map_files(self, shard: Shard, lanes: Sequence[Lane]) -> None:
+    def map_files(self, shard: Shard) -> None:
         """Map each file of a scattered shard, and read its headers, as a job does at its start."""
         if not (self.maps_files and isinstance(shard, ScatteredShard)):
             return
-        files = iter(list(shard.dataset))
 
-        def work(lane: Lane) -> None:
-            try:
-                for file in files:
-                    sum(self.fetch(Sample(file.key, 0, 0, file.file_samples), lane))
-            finally:
-                deque(files, maxlen=0)  # After an error, the other threads stop too.
+        def map_file(file: Piece, lane: Lane) -> None:
+            sum(self.fetch(Sample(file.key, 0, 0, file.file_samples), lane))
 
-        with ThreadPoolExecutor(len(lanes)) as pool:
-            list(pool.map(work, lanes))
+        for_each(shard.dataset, map_file, self._activity)
 
     def pause(self, seconds: float) -> None:
         self._activity.plan_sleep(seconds)
