@@ -7,8 +7,10 @@ The first names benchmarks, or one of the layouts in `LAYOUTS`.
 """
 
 import re
+from functools import partial
 
 from benchmarks.common import record
+from benchmarks.common.figure import shown
 from benchmarks.common.options import Refused
 
 MARKED = re.compile(r"(<!-- figures: ([\w -]+) -->\n).*?(<!-- end of figures -->)", re.S)
@@ -86,26 +88,51 @@ def _headlines(runs):
     return markdown(("What", "raydlio", "Peer", "Ratio"), rows)
 
 
-def _fidelity_grid(runs):
-    """A row for each loader and a column for each condition, and then the totals."""
-    runs, grid, sources, totals = _runs_of(["fidelity"], runs), {}, {}, []
+def _grid(runs, title, cell_of):
+    """A table of the figures to which `cell_of` gives a row, a column and a text. Then the rest."""
+    grid, sources, rest = {}, {}, []
     for number, run in enumerate(runs, 1):
         source = str(number) if len(runs) > 1 else ""
         for figure in run.figures:
-            if cell := re.fullmatch(r"AU, (\S+), (\S+)", figure.what):
-                text = f"{figure.value:.1f} / {figure.peer_value:.1f}"
-                grid.setdefault(cell[1], {})[cell[2]] = text if figure.met else f"**{text}**"
-                sources.setdefault(cell[1], {})[source] = None
+            if cell := cell_of(figure):
+                row, column, text = cell
+                grid.setdefault(row, {})[column] = f"**{text}**" if figure.met is False else text
+                sources.setdefault(row, {})[source] = None
             else:
-                totals.append((figure.what, figure.cells()[0], source))
-    conditions = list(dict.fromkeys(name for row in grid.values() for name in row))
-    header = ("Loader", *(f"`{name}`" for name in conditions), "Run")
+                rest.append((figure.what, *figure.cells(), source))
+    columns = list(dict.fromkeys(name for row in grid.values() for name in row))
+    header = (title, *(f"`{name}`" for name in columns), "Run")
     rows = [
-        (f"`{name}`", *(row.get(each, "") for each in conditions), ", ".join(sources[name]))
+        (name, *(row.get(each, "") for each in columns), ", ".join(sources[name]))
         for name, row in grid.items()
     ]
-    parts = markdown(header, rows), markdown(("What", "raydlio", "Run"), totals), _sources(runs)
-    return "\n\n".join(parts)
+    others = [markdown(("What", "raydlio", "Peer", "Ratio", "Run"), rest)] if rest else []
+    return "\n\n".join([markdown(header, rows), *others, _sources(runs)])
 
 
-LAYOUTS = {"headlines": _headlines, "fidelity-grid": _fidelity_grid}
+def _fidelity_grid(runs):
+    def cell_of(figure):
+        cell = re.fullmatch(r"AU, (\S+), (\S+)", figure.what)
+        return cell and (f"`{cell[1]}`", cell[2], f"{figure.value:.1f} / {figure.peer_value:.1f}")
+
+    return _grid(_runs_of(["fidelity"], runs), "Loader", cell_of)
+
+
+def _engine_grid(benchmark, runs):
+    def cell_of(figure):
+        row, is_cell, condition = figure.what.rpartition("; ")
+        values = (figure.value, figure.peer_value)
+        text = " / ".join(shown(value) for value in values if value is not None)
+        return is_cell and (f"{row}, {figure.unit}" if figure.unit else row, condition, text)
+
+    return _grid(_runs_of([benchmark], runs), "What", cell_of)
+
+
+LAYOUTS = {
+    "headlines": _headlines,
+    "fidelity-grid": _fidelity_grid,
+    **{
+        f"{name}-grid": partial(_engine_grid, name)
+        for name in ("checkpoint_engines", "kvcache_engines", "loading_engines")
+    },
+}

@@ -47,7 +47,7 @@ class Behaviour:
     slow_client_s: float = 0.0
     """The latency of the one client that reads first, in place of `latency_s`."""
     metadata_s: float = 0.0
-    """Added to every look-up and open, and to every request for an object."""
+    """Added to every look-up, open, mkdir, sync and rename, and to every request for an object."""
     tail_every: int = 0
     """One in so many reads and writes takes `tail_s` longer, and holds up no other."""
     tail_s: float = 0.0
@@ -68,7 +68,7 @@ class Request(NamedTuple):
     at: float
     """When it arrived, by `time.time`."""
     operation: str
-    """`stat`, `open`, `read` or `write`."""
+    """`stat`, `open`, `read`, `write`, `mkdir`, `sync` or `rename`."""
     key: str
     offset: int = 0
     size_bytes: int = 0

@@ -174,7 +174,15 @@ class _Writable(_Operations, Passthrough):
             self._settle(path, self._losses.pop(path, None))
         return super().release(path, info)
 
+    def mkdir(self, path, mode):
+        self._delays.look_up("mkdir", path[1:])
+        super().mkdir(path, mode)
+
+    def fsync(self, path, data_only, info):
+        self._delays.look_up("sync", self._open[info.fh][0])
+
     def rename(self, old, new):
+        self._delays.look_up("rename", new[1:])
         super().rename(old, new)
         self._cached.discard(new[1:])
         self._settle(new, self._losses.pop(old, None))
