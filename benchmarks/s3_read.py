@@ -17,9 +17,9 @@ from raydlio import Workload
 from raydlio.dataset.names import Names
 from raydlio.dataset.shards import PatternFiles
 from raydlio.kinds.training import rank as loop
+from raydlio.kinds.training.memory import storage_options
 from raydlio.kinds.training.read_plan import plan_reading
 from raydlio.rank.context import RankContext
-from raydlio.storage.base import StorageOptions
 from raydlio.units import KIB, MIB
 from tests.support.s3 import running_server
 from tests.support.workloads import write_dataset
@@ -55,7 +55,7 @@ def rank_reader(workload, location):
     batch, objects = workload.reader.batch_size, workload.dataset.num_files_train
     reading, context = plan_reading(workload, batch, objects=True), RankContext()
     assert reading.reads_in_flight == workload.storage.storage_options.prefetch_window
-    loop.set_up(context, workload, location, StorageOptions(whole_reads=reading.whole_files))
+    loop.set_up(context, workload, location, storage_options(workload, reading))
     shard = PatternFiles(Names.of(workload, "train"), objects, 1).deal(objects, None)(0)
     epoch = loop.Epoch(
         phase="train", number=1, steps=objects // batch, batch_size=batch, reading=reading

@@ -65,7 +65,10 @@ class Bench:
         dataset = self.dataset(loader, condition)
         behaviour = condition.behaviour(loader, dataset.sizes)
         if loader.on_s3:
-            return slow_proxy(self.s3, dataset.sizes, behaviour, clients=condition.ranks)
+            folder = dataset.folder if loader.is_large else None
+            for key in dataset.sizes if folder else ():  # So that the disk adds no delay.
+                (folder / key).read_bytes()
+            return slow_proxy(self.s3, dataset.sizes, behaviour, condition.ranks, folder)
         return slow_filesystem(dataset.folder, behaviour)
 
 

@@ -10,6 +10,7 @@ from benchmarks.fidelity.sides import Outcome, run_peer, run_raydlio
 
 BYTES_TOLERANCE = 0.1
 REQUESTS_FACTOR = 2
+MOST_RANK_BYTES = 2**30
 # One such wait in each step would move AU by about the tolerance.
 SHORT_OF_CPU_S = STEP_S * Loader.tolerance_points / 100
 
@@ -36,6 +37,7 @@ class Cell:
     peer: Side
     tolerance_points: float = Loader.tolerance_points
     judges_traffic: bool = False
+    is_large: bool = False
 
     @property
     def gap(self):
@@ -58,6 +60,7 @@ class Cell:
         targets = {
             "steps": self.ours.steps != self.peer.steps,
             "AU": abs(self.gap) > self.tolerance_points and not self.peer_short_of_cpu,
+            "memory": self.ours.rank_memory_bytes >= MOST_RANK_BYTES,
             "false pass": self.ours.passed
             and self.peer.au_percent < AU_BAR_PERCENT - self.tolerance_points,
             "diagnosis": not self.ours.passed and self.ours.bottleneck not in self.causes,
@@ -69,7 +72,8 @@ class Cell:
 
 
 def measure_cells(bench, loader, conditions, ranks_at_once):
-    for group in _groups(conditions, ranks_at_once):
+    conditions = [condition for condition in conditions if condition.suits(loader)]
+    for group in _groups(conditions, 1 if loader.is_large else ranks_at_once):
         for condition in group:
             bench.dataset(loader, condition)
         peers, ours = (_together(run, bench, loader, group) for run in (run_peer, run_raydlio))
@@ -82,6 +86,7 @@ def measure_cells(bench, loader, conditions, ranks_at_once):
                 peer=peer,
                 tolerance_points=loader.tolerance_points,
                 judges_traffic=loader.judges_traffic,
+                is_large=loader.is_large,
             )
 
 

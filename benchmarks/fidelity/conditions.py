@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from benchmarks.fidelity.loaders import PIECES_PER_STEP, STEP_S
+from benchmarks.fidelity.loaders import LARGE, PIECES_PER_STEP
 from tests.support.delays import Behaviour
 
 BASE_LATENCY_S = 0.01
@@ -26,10 +26,13 @@ class Condition:
         usual = {"only": "train/", "latency_s": BASE_LATENCY_S}
         return Behaviour(**usual | self.settings(loader, sizes))
 
+    def suits(self, loader):
+        return not loader.is_large or self.name in LARGE
+
     def steps(self, loader, usual):
         # FUSE makes a folder's look-ups one at a time, so a step of 8 cold files takes 0.64 s.
         is_slow = self.name == "cold-metadata" and loader.pieces_per_file == 1 and not loader.on_s3
-        return usual // 4 if is_slow else usual
+        return usual // 4 if is_slow else round(usual * loader.share_of_steps)
 
     def causes(self, loader):
         on_s3 = [self.cause_on_s3] if loader.on_s3 and self.cause_on_s3 else []
@@ -48,7 +51,7 @@ def _places(loader, sizes, every):
 
 def _needed_bytes_per_s(loader, sizes):
     piece_bytes = sum(sizes.values()) / len(sizes) / loader.pieces_per_file
-    return piece_bytes * PIECES_PER_STEP / STEP_S
+    return piece_bytes * PIECES_PER_STEP / loader.step_s
 
 
 CONDITIONS = (

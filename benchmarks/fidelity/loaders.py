@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 STEP_S = 0.1
 PIECES_PER_STEP = 8
 AU_BAR_PERCENT = 90
+LARGE = ("healthy", "steady", "cold-metadata", "bandwidth")
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -36,6 +37,10 @@ class Loader:
     """Of AU."""
     judges_traffic: bool = False
     """Whether the bytes and requests that the storage sees have targets too."""
+    step_s: float = STEP_S
+    share_of_steps: float = 1.0
+    is_large: bool = False
+    """Its peer takes gigabytes. So its cells run one at a time, and only those of `LARGE`."""
 
     @property
     def uses_mpi(self):
@@ -48,7 +53,7 @@ class Loader:
         files = multiple * max(1, round(steps * PIECES_PER_STEP / self.pieces_per_file / multiple))
         common = {
             "dataset": {"num_files_train": files * ranks},
-            "train": {"epochs": 1, "computation_time": STEP_S},
+            "train": {"epochs": 1, "computation_time": self.step_s},
             "metric": {"au": AU_BAR_PERCENT / 100},
         }
         return merged(self.sections, common)
@@ -74,6 +79,31 @@ def _hugging_face(dataset, batch_size):
         cold_metadata={"open_s": 1.2},
         tolerance_points=3.0,
         judges_traffic=True,
+    )
+
+
+def _large_objects(name, size_bytes, latency_s, window=None, **settings):
+    options = {"storage_options": {"prefetch_window": window}} if window else {}
+    return Loader(
+        name=name,
+        program="dlio_rank.py",
+        environment="fork",
+        sections={
+            "dataset": _NPY | {"format": "npz", "record_length_bytes": size_bytes},
+            "reader": _PYTORCH,
+            "storage": {"storage_library": "s3dlio"} | options,
+        },
+        peer_sections={
+            "framework": "pytorch",
+            "reader": {"multiprocessing_context": "forkserver"},
+            # Of the dummy sample that a worker hands over. MLPerf's unet3d shrinks it too.
+            "dataset": {"record_length_bytes_resize": 4096},
+        },
+        on_s3=True,
+        starving_latency_s=latency_s,
+        judges_traffic=True,
+        is_large=True,
+        **settings,
     )
 
 
@@ -134,6 +164,18 @@ LOADERS = (
         starving_latency_s=0.3,
         cold_metadata={"first_lookup_s": 0.3},
         tail=(10, 3.0),  # It takes objects as they arrive, which hides a rare slow one.
+    ),
+    _large_objects(
+        "fork-s3-large", 12_000_000, 12.0, step_s=0.25, cold_metadata={"first_lookup_s": 12.0}
+    ),
+    _large_objects(
+        "fork-s3-ranges",
+        34_000_000,
+        0.5,
+        window=2,
+        step_s=1.0,
+        share_of_steps=0.25,
+        cold_metadata={"first_lookup_s": 1.5},
     ),
     Loader(
         name="fork-parquet",

@@ -13,6 +13,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated, Literal
 
+from benchmarks.common.memory_guard import memory_guard
 from benchmarks.common.options import (
     AtLeast,
     Refused,
@@ -57,7 +58,9 @@ def measure(
     output.parent.mkdir(parents=True, exist_ok=True)
     save()
     with contextlib.ExitStack() as stack:
-        bench = Bench(stack, environments, steps, max(each.ranks for each in conditions))
+        stack.enter_context(memory_guard())
+        suited = (each for each in conditions if any(map(each.suits, loaders)))
+        bench = Bench(stack, environments, steps, max((each.ranks for each in suited), default=1))
         print(table.header(), file=sys.stderr)
         for loader in loaders:
             try:
@@ -70,7 +73,9 @@ def measure(
             save()
     print(f"\n{table.summary(cells)}\n", file=sys.stderr)
     yield from map(table.figure, cells)
-    if len(cells) == len(LOADERS) * len(CONDITIONS):  # A part must not replace the whole's totals.
+    yield from table.peak_memory(cells)
+    # A part must not replace the whole's totals.
+    if len(cells) == sum(each.suits(loader) for loader in LOADERS for each in CONDITIONS):
         yield from table.totals(cells)
     if failed:
         sys.exit(f"Not measured to the end: {', '.join(failed)}.")

@@ -16,7 +16,7 @@ import psutil
 import yaml
 
 import raydlio
-from benchmarks.fidelity.loaders import STEP_S, merged
+from benchmarks.fidelity.loaders import merged
 from tests.support import dataset_libraries
 
 PEERS = Path(__file__).parent / "peers"
@@ -38,6 +38,8 @@ class Outcome:
     """raydlio's own verdict."""
     bottleneck: str | None = None
     diagnosis: str | None = None
+    rank_memory_bytes: int = 0
+    """The peak of raydlio's largest rank."""
 
 
 def run_raydlio(bench, loader, condition, storage, start_line):
@@ -67,6 +69,7 @@ def run_raydlio(bench, loader, condition, storage, start_line):
         passed=result.train.meets_au_bar,
         bottleneck=result.diagnosis.bottleneck,
         diagnosis=result.diagnosis.summary,
+        rank_memory_bytes=max(result.host_figures["rank_memory_bytes"].to_pylist()),
     )
 
 
@@ -85,6 +88,7 @@ def run_peer(bench, loader, condition, storage, start_line):
         env["TMPDIR"] = str(folder)  # Two mpiruns that start together race for one session folder.
     if loader.on_s3:
         env |= bench.s3.env | {"AWS_ENDPOINT_URL": storage.addresses[0]}
+        env["S3DLIO_RANGE_CONCURRENCY"] = "4"  # As on any host of up to 4 cores.
     with _running(command, folder, env) as process:
         give_up = time.monotonic() + _START_S
         while not (folder / "ready").exists():
@@ -95,7 +99,7 @@ def run_peer(bench, loader, condition, storage, start_line):
         start_line.wait()
         (folder / "go").touch()
         with contextlib.suppress(subprocess.TimeoutExpired):
-            process.wait(60 + 20 * bench.steps * STEP_S)
+            process.wait(60 + 20 * bench.steps * loader.step_s * loader.share_of_steps)
         if process.returncode != 0:
             raise _failure(loader, "did not finish", folder)
     return Outcome(**json.loads((folder / "outcome.json").read_text()))

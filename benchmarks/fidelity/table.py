@@ -3,8 +3,9 @@
 from dataclasses import asdict
 
 from benchmarks.common.figure import Figure
-from benchmarks.fidelity.cells import BYTES_TOLERANCE, REQUESTS_FACTOR
+from benchmarks.fidelity.cells import BYTES_TOLERANCE, MOST_RANK_BYTES, REQUESTS_FACTOR
 from benchmarks.fidelity.loaders import AU_BAR_PERCENT
+from raydlio.units import MIB
 
 _COLUMNS = (
     *("Loader", "Storage", "raydlio AU", "Peer AU", "Gap", "Verdicts", "Peer short of CPU"),
@@ -78,6 +79,14 @@ def figure(cell):
         peer_value=cell.peer.au_percent,
         passed=not cell.misses,
     )
+
+
+def peak_memory(cells):
+    for name in dict.fromkeys(cell.loader for cell in cells if cell.is_large):
+        peak = max(cell.ours.rank_memory_bytes for cell in cells if cell.loader == name)
+        yield Figure(
+            f"A rank's peak memory, {name}", peak / MIB, "MiB", passed=peak < MOST_RANK_BYTES
+        )
 
 
 def totals(cells):

@@ -251,7 +251,7 @@ class Reader:
     verify: bool = False
     """Also check the format's checksums. Not in DLIO."""
     buffer_budget_bytes: Annotated[Positive, Bytes] = 256 * MIB
-    """The most read-buffer memory of one rank. Not in DLIO."""
+    """Beyond this much in flight, a rank drops objects' bytes as they arrive. Not in DLIO."""
     evict: bool = True
     """Keep the dataset and checkpoints out of the page cache. Not in DLIO."""
     drop_caches: bool = False
@@ -330,6 +330,8 @@ class StorageOptionsSection:
     """Requests that each reader keeps ahead."""
     prefetch_workers: Positive | None = None
     """Row-group reads in flight."""
+    range_concurrency: Annotated[Threads, Means(0, 1)] = 4
+    """Ranges of one large object in flight, as `S3DLIO_RANGE_CONCURRENCY` sets. Not in DLIO."""
     max_outstanding: Positive = 1024
     """With s3dlio, a further limit on the row-group reads in flight."""
     stagger_workers: bool = True

@@ -99,7 +99,9 @@ class Activity:
             moved_bytes=sum(lane.bytes_read for lane in lanes),
             compute_s=self.compute_s,
             steps_s=self.steps_s,
-            ticks=self.ticks + self.done + sum(lane.requests for _, lane in rooted),
+            ticks=self.ticks
+            + self.done
+            + sum(lane.requests + lane.bytes_read for _, lane in rooted),
             resting=now < max(self.rest_until, self._sleep_until),
             sleeping=now < self._sleep_until,
             file=_uri(self.root, self.failed_key) or _uri(root, key),

@@ -67,7 +67,7 @@ class Follower:
         if requests or waited_s:
             served_s = counts.served_s - last.served_s
             into.rows.append(Row(self._phase, middle_s, size_bytes, requests, waited_s, served_s))
-        if requests or not counts.waiting:
+        if requests or size_bytes or not counts.waiting:
             self.end(middle_s, into, size_bytes)
             self._answered_s = middle_s
         if counts.waiting:

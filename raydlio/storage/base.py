@@ -58,6 +58,17 @@ def is_partial(key: str) -> bool:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Dropping:
+    """How an object store reads large answers whose bytes nobody parses."""
+
+    budget_bytes: int
+    """Beyond this much in flight, bytes are dropped as they arrive."""
+    ranges_at_once: int = 0
+    """If set, a whole object is read as s3dlio does by default: its size is asked first, and a
+    large one comes in ranges, so many at once."""
+
+
+@dataclass(frozen=True, kw_only=True)
 class StorageOptions:
     direct: bool = False
     """Bypass the page cache with O_DIRECT."""
@@ -67,6 +78,7 @@ class StorageOptions:
     """The longest that one operation may take, retries included."""
     whole_reads: bool = False
     """Files are expected to fit one request: an object store reads each with one plain GET."""
+    dropping: Dropping | None = None
     large_writes: bool = False
     """The process writes large files.
 
@@ -196,20 +208,20 @@ class Lane:
             self._buffer = memoryview(memory)
         return self._buffer
 
-    def finish(self, size_bytes: int) -> None:
-        """Count the request that began at `busy_since`."""
+    def finish(self, size_bytes: int, counted_bytes: int = 0) -> None:
+        """Count the request that began at `busy_since`. Some bytes may be counted already."""
         asked, ended = self.busy_since, perf_counter()
         began = self.opened_at or asked or ended
         self.busy_since = self.opened_at = 0.0
         self.busy_s += ended - began
-        self.bytes_read += size_bytes
+        self.bytes_read += size_bytes - counted_bytes
         self.requests += 1
         if log := self._log:
             log((began, asked, ended, size_bytes, self._number, self.key))
 
 
 class Witness(Protocol):
-    """Is shown the bytes of each request, once the request has been timed."""
+    """Is shown the bytes of each request once it has been timed, or as they are dropped."""
 
     needs_whole_reads: bool
     """If not, a filesystem may keep only a few pages of a large read."""
@@ -261,20 +273,27 @@ class Source(ABC):
 
     def chunks(self, start: int = 0, stop: int | None = None) -> Iterator[memoryview]:
         """These bytes, by default the whole file, in order and in requests of the lane's size."""
-        if stop is None:
-            stop = self.size
+        for offset, length in self._requests(start, self.size if stop is None else stop):
+            yield self.read(offset, length)
+
+    def _requests(self, start: int, stop: int) -> Iterator[tuple[int, int]]:
+        """The offset and the length of each."""
         request_bytes = self.lane.request_bytes
         while start < stop:
             length = stop - start
             if length > request_bytes:
                 # End on a block boundary, so that O_DIRECT fetches no block twice.
                 length = request_bytes - start % ALIGNMENT % request_bytes
-            yield self.read(start, length)
+            yield start, length
             start += length
 
     def skimmed(self, start: int = 0) -> Iterator[memoryview]:
         """As `chunks`, for a caller that looks only at the first and last 4 KiB of each."""
         return self.chunks(start)
+
+    def drained(self, start: int, stop: int) -> Iterator[int]:
+        """As `chunks`, for a caller that wants only the length of each."""
+        return map(len, self.chunks(start, stop))
 
     def touch(self, spans: Iterable[tuple[int, int]]) -> Iterator[None]:
         """Read each start and stop, and yield after it. A filesystem does so by page faults."""
@@ -418,6 +437,10 @@ class Storage(ABC):
     def free_files(self) -> int | None:
         """How many more files fit. None where the storage does not tell."""
         return None
+
+    def drops_bytes(self) -> bool:
+        """Whether `Source.drained` takes little memory, however large its requests."""
+        return False
 
     def caching(self) -> Caching:
         return "unknown"

@@ -12,6 +12,7 @@ import shutil
 import stat
 import threading
 from collections.abc import Callable, Iterable, Iterator
+from itertools import starmap
 from time import perf_counter
 
 from raydlio.errors import NotFoundError, StorageError
@@ -107,6 +108,35 @@ class PosixSource(Source):
             return self.chunks(start)
         folds = self.storage.copies(self._fd, self.key)
         return self._folded_chunks(start) if folds else self.chunks(start)
+
+    def drained(self, start: int, stop: int) -> Iterator[int]:
+        is_large = min(stop - start, self.lane.request_bytes) > _FOLD_FROM_BYTES
+        is_seen_whole = self.witness and self.witness.needs_whole_reads
+        if is_large and not is_seen_whole and self.storage.copies(self._fd, self.key):
+            return starmap(self._drain, self._requests(start, stop))
+        return super().drained(start, stop)
+
+    def _drain(self, offset: int, length: int) -> int:
+        """One request, of which only the first page of each part is kept."""
+        whole = length - length % (self._block_bytes or 1)
+        part = _part_bytes(whole)
+        room = memoryview(bytearray((whole // part + 1) * ALIGNMENT + part))
+        parts = [
+            room[number * ALIGNMENT :][: min(part, whole - at)]
+            for number, at in enumerate(range(0, whole, part))
+        ]
+        self.lane.busy_since = perf_counter()
+        with self.storage._explained(self.key, "read"):
+            got = kept = os.preadv(self._fd, parts, offset) if parts else 0
+            size = self._block_bytes or part
+            while got < length and (more := len(os.pread(self._fd, size, offset + got))):
+                got = min(length, got + more)
+        self.lane.finish(got)
+        if got != length:
+            raise self.damaged(f"read {got:,} of {length:,} bytes at offset {offset:,}")
+        if self.witness:
+            self.witness.see_pages(self.key, offset, room[: kept // part * ALIGNMENT], part)
+        return length
 
     def _folded_chunks(self, start: int) -> Iterator[memoryview]:
         witness, self.witness = self.witness, None
@@ -424,6 +454,9 @@ class PosixStorage(Storage):
         # CephFS has no limit, and gives -1. FUSE mounts make the figure up: rclone's is 0.
         is_known = 0 <= status.f_favail <= status.f_files and status.f_files
         return status.f_favail if is_known and not mount_of(self.root).is_fuse else None
+
+    def drops_bytes(self) -> bool:
+        return not self.direct and filesystem_of(self.root) in COPYING
 
     def caching(self) -> Caching:
         return caching_of(filesystem_of(self.root), self.direct)

@@ -144,6 +144,9 @@ class FaultyProxy:
             self.requests.append(Request(method, path, byte_range, fault))
             return fault, self._released
 
+    def _local_span(self, path, byte_range):
+        """The file, offset and length to answer with in the server's place, if any."""
+
     def _throttle(self, size_bytes):
         if bytes_per_s := self.bytes_per_s:
             with self._lock:
@@ -210,6 +213,8 @@ class _Handler(BaseHTTPRequestHandler):
             released.wait()
         if fault in ("reset", "silence"):
             return self._hang_up()
+        if self.command == "GET" and (span := proxy._local_span(path, self.headers["Range"])):
+            return self._send_file(*span)
         return self._forward(path, body, fault, released)
 
     do_GET = do_HEAD = do_PUT = do_POST = do_DELETE = relay
@@ -247,6 +252,15 @@ class _Handler(BaseHTTPRequestHandler):
         if fault == "stall":
             released.wait()
         return self._hang_up()
+
+    def _send_file(self, file, offset, length):
+        headers = [("ETag", '"0"'), ("Last-Modified", self.date_time_string(0))]
+        if is_range := "Range" in self.headers:
+            span = f"{offset}-{offset + length - 1}/{file.stat().st_size}"
+            headers.append(("Content-Range", f"bytes {span}"))
+        self._start(206 if is_range else 200, headers, length)
+        with file.open("rb") as content:
+            self.connection.sendfile(content, offset, length)
 
     def _signed(self, path, body):
         path, _, query = path.partition("?")

@@ -4,7 +4,8 @@ with slow_proxy(s3_server, sizes, Behaviour(latency_s=0.01), clients=2) as stora
     first, second = storage.addresses
 
 The endpoints share one storage, and each counts as one client. `sizes` has each object's size by
-its key in the bucket; requests for anything else pass at once.
+its key in the bucket; requests for anything else pass at once. With a `folder` that holds the same
+files, GETs are answered from there, which takes little CPU time and memory.
 
 For faults that hit every object, and writes too, see `remote_proxy.py`.
 """
@@ -17,29 +18,40 @@ from tests.support.delays import Delays, answer, served
 from tests.support.faulty_proxy import FaultyProxy
 
 
-def slow_proxy(server, sizes, behaviour, clients=1):
-    return served(_serve, server, sizes, behaviour, clients)
+def slow_proxy(server, sizes, behaviour, clients=1, folder=None):
+    return served(_serve, server, sizes, behaviour, clients, folder)
 
 
-def _serve(pipe, server, sizes, behaviour, clients):
+def _serve(pipe, server, sizes, behaviour, clients, folder):
     delays = Delays(behaviour)
     with contextlib.ExitStack() as stack:
-        proxies = [stack.enter_context(_Proxy(server, sizes, delays)) for _ in range(clients)]
+        proxies = [
+            stack.enter_context(_Proxy(server, sizes, delays, folder)) for _ in range(clients)
+        ]
         answer(pipe, [proxy.endpoint for proxy in proxies], delays)
 
 
 class _Proxy(FaultyProxy):
-    def __init__(self, server, sizes, delays):
+    def __init__(self, server, sizes, delays, folder):
         super().__init__(server)
-        self._sizes, self._delays = sizes, delays
+        self._sizes, self._delays, self._folder = sizes, delays, folder
+
+    def _local_span(self, path, byte_range):
+        if self._folder and (key := _key(path)) in self._sizes:
+            return self._folder / key, *_span(byte_range, self._sizes[key])
+        return None
 
     def _admit(self, method, path, byte_range):
-        key = unquote(urlsplit(path).path).split("/", 2)[-1]
+        key = _key(path)
         if key in self._sizes and method == "HEAD":
             self._delays.look_up("stat", key)
         elif key in self._sizes and method == "GET":
             self._delays.read(key, *_span(byte_range, self._sizes[key]), client=self.endpoint)
         return super()._admit(method, path, byte_range)
+
+
+def _key(path):
+    return unquote(urlsplit(path).path).split("/", 2)[-1]
 
 
 def _span(byte_range, size_bytes):

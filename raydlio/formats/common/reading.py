@@ -45,8 +45,8 @@ def read_span(
     done = 0
     if start == stop and (now := done_at(stop)):
         yield now
-    for chunk in source.chunks(start, stop):
-        start += len(chunk)
+    for length in source.drained(start, stop):
+        start += length
         if (now := done_at(start)) > done:
             yield now - done
             done = now

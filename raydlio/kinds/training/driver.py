@@ -33,9 +33,11 @@ from raydlio.kinds.training.diagnosis.checks import PostRunChecks
 from raydlio.kinds.training.diagnosis.totals import sampled_reads
 from raydlio.kinds.training.epochs import figures_of, prepare_epoch, run_epoch
 from raydlio.kinds.training.figures import Figures
+from raydlio.kinds.training.memory import HostMemory, ReadMemory, storage_options
 from raydlio.kinds.training.plan import (
     Plan,
     plan_training,
+    read_memory,
     require_metric_window,
     step_block,
 )
@@ -56,12 +58,15 @@ from raydlio.runner.ending import timestamp
 from raydlio.runner.hosts import stated_memory_bytes
 from raydlio.runner.job import Claim, Job
 from raydlio.runner.wrong_bytes import require_right_bytes, sample_bytes
-from raydlio.storage.base import StorageOptions
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
     from raydlio.launch.ranks.group import RankGroup
+
+
+def _memory_of(group: RankGroup) -> list[HostMemory]:
+    return [HostMemory(host.name, host.ranks, host.memory_bytes) for host in group.facts]
 
 
 class Training(Job[Result]):
@@ -137,6 +142,7 @@ class Training(Job[Result]):
     def prepare(self, group: RankGroup) -> None:
         workload, location = self.workload, self.data.uri
         if workload.workflow.generate_data:
+            self._require_memory(group, drops=not self.data.direct)
             generate(group, workload, location, self.workspace)
         records = share_dataset(group, self.workspace, workload, location)
         self._is_generated = bool(records)
@@ -154,17 +160,22 @@ class Training(Job[Result]):
             train_samples=train.samples,
             eval_samples=valid.samples if valid else None,
         )
-        options = StorageOptions(direct=self.data.direct, whole_reads=plan.reading.whole_files)
+        options = storage_options(workload, plan.reading)
         splits = [train, valid] if valid else [train]
         with no_advice_to_write(self._listed is not None), advice_to_repair(self._is_generated):
-            check_hosts_see(group, workload, location, options, splits)
+            check_hosts_see(group, workload, location, replace(options, dropping=None), splits)
         self._originals = originals_of(group, location, records)
         sample_bytes(group, self._originals)
         recounts = any(isinstance(files, ListedFiles) and not files.exact for files in splits)
-        group.all(tasks.set_up, self.workload, location, options, self._goes_on, recounts)
+        hosts = _memory_of(group)
+        order = (self.workload, location, options, self._goes_on, recounts)
+        memory = self._require_memory(group, drops=all(group.all(tasks.set_up, *order)))
+        self.plan = plan = replace(plan, read_memory_bytes=memory.size_bytes)
         if self._checkpoints:
             self._checkpoints.set_up(group, plan)
-        self._checks = PostRunChecks(self.workload, plan, self.is_trial)
+        self._checks = PostRunChecks(
+            self.workload, plan, self.is_trial, lambda keys: memory.changed(keys).fits(hosts)
+        )
         self._files = {"train": train, "eval": valid} if valid else {"train": train}
         self._prepare_epoch(group, "train", 1)
 
@@ -258,6 +269,11 @@ class Training(Job[Result]):
         train = judged(train, spent, find_incidents(group.operations), self._goes_on)
         figures = saves.figures(steps, train) if saves else None
         return self._checks.case(steps, train, spent, group.operations, figures)
+
+    def _require_memory(self, group: RankGroup, drops: bool) -> ReadMemory:
+        memory = read_memory(self.workload, self.plan, drops)
+        memory.require_room(_memory_of(group) if reads_files(self.workload, self.data.uri) else ())
+        return memory
 
     def _keep_results_out(self, group: RankGroup, files: ListedFiles) -> None:
         """Only the listing has shown whether the data lies outside DLIO's folders."""

@@ -17,7 +17,8 @@ from raydlio.errors import ConfigError, UsageError
 from raydlio.formats.registry import open_format
 from raydlio.kinds.training.driver import Training
 from raydlio.kinds.training.fitting import TrainingPart
-from raydlio.kinds.training.plan import plan_training, require_metric_window
+from raydlio.kinds.training.memory import HostMemory
+from raydlio.kinds.training.plan import plan_training, read_memory, require_metric_window
 from raydlio.kinds.training.result import Result
 from raydlio.kinds.training.search import Accelerators, TrainingSweeper
 from raydlio.kinds.training.settings import TrainingSettings
@@ -76,12 +77,13 @@ def _plan(settings: TrainingSettings) -> Planned:
         steps = plan_training(workload, hosts).steps_per_epoch
         workload = for_duration(workload, steps, settings.duration)
     stated_bytes = stated_memory_bytes(settings.client_host_memory_in_gb, len(hosts))
+    memory_bytes = stated_bytes or local_memory_bytes(settings, hosts)
     plan = plan_training(
         workload,
         hosts,
         objects=data.is_object,
         direct=data.direct,
-        total_memory_bytes=stated_bytes or local_memory_bytes(settings, hosts),
+        total_memory_bytes=memory_bytes,
     )
     if not workload.dataset.read_only and reads_files(workload, data.uri):
         plan = replace(plan, generated_bytes=generated_bytes(workload))
@@ -94,6 +96,10 @@ def _plan(settings: TrainingSettings) -> Planned:
         notes.append(f"It would go on past failed reads, and past stalls of up to {longest}.")
     try:
         require_metric_window(workload, plan)
+        known = hosts if memory_bytes and reads_files(workload, data.uri) else ()
+        read_memory(workload, plan, drops=not data.direct).require_room(
+            [HostMemory(host.name, host.ranks, (memory_bytes or 0) / len(hosts)) for host in known]
+        )
     except ConfigError as error:
         notes.append(f"`run` would refuse this, since {error.message}. {error.hint}")
     return Planned(plan, plan_summary(workload, plan), notes)

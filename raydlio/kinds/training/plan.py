@@ -11,11 +11,12 @@ from raydlio.config.host_plan import HostPlan
 from raydlio.config.workload import Workload
 from raydlio.dataset.size import require_modest_spread
 from raydlio.errors import ConfigError
+from raydlio.kinds.training.memory import ReadMemory
 from raydlio.kinds.training.read_plan import Reading, plan_reading
 from raydlio.metrics.records import block_steps
 from raydlio.units import counted
 
-_METHOD = 2
+_METHOD = 3
 _MOST_EVALUATIONS = 1_000_000  # The plan lists them.
 FIRST_METHOD = "method 1 (samples in any order, and every file opened before the timing)"
 
@@ -44,6 +45,8 @@ class Plan:
     min_num_files_train: int | None
     """By MLPerf Storage's sizing rule. None unless the hosts' memory is known."""
     reading: Reading
+    read_memory_bytes: int | None = None
+    """About the most that each rank's reads take. None with a user's loader, and before 0.3."""
     method: int = 1
     """Rises whenever a change to raydlio's way of measuring moves the figures."""
 
@@ -91,6 +94,7 @@ def plan_training(
             )
     step_bytes = ranks * reader.batch_size * dataset.sample_bytes
     step_s = workload.train.computation_time.mean_s
+    reading = plan_reading(workload, reader.batch_size, objects=objects, direct=direct)
     return Plan(
         ranks=ranks,
         hosts=tuple(hosts),
@@ -106,9 +110,16 @@ def plan_training(
         min_num_files_train=(
             min_num_files_train(workload, ranks, total_memory_bytes) if total_memory_bytes else None
         ),
-        reading=plan_reading(workload, reader.batch_size, objects=objects, direct=direct),
+        reading=reading,
+        read_memory_bytes=ReadMemory(
+            workload, reading, steps * reader.batch_size, drops=objects
+        ).size_bytes,
         method=_METHOD,
     )
+
+
+def read_memory(workload: Workload, plan: Plan, drops: bool) -> ReadMemory:
+    return ReadMemory(workload, plan.reading, plan.steps_per_epoch * plan.batch_size, drops)
 
 
 def describe_method(plan: Plan) -> str:

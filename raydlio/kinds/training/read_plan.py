@@ -11,13 +11,16 @@ from typing import Literal
 
 from raydlio.config.workload import Workload
 from raydlio.storage.base import ALIGNMENT
-from raydlio.units import KIB, MIB
+from raydlio.storage.objects.ranges import RANGES_FROM_BYTES, ranges_of
+from raydlio.units import GIB, KIB, MIB
 
 RECORDS_AHEAD = 3  # Of each input of tf.data's interleave: two in its buffer, and one in hand.
 
 _HEADER_BYTES = 4 * KIB  # Room for a format's own headers, so that a small file takes one request.
 _TENSORFLOW_BUFFER_BYTES = 256 * KIB
-_OBJECT_RANGE_BYTES = 16 * MIB  # From this size on, DLIO has objects fetched in ranges.
+_OBJECT_RANGE_BYTES = 16 * MIB  # For a file that is parsed as it is read.
+_LOOK_UP_FROM_BYTES = 16 * MIB  # From this sample size on, DLIO lets s3dlio ask for sizes.
+_DIRECT_READ_BYTES = 2 * GIB - MIB  # Linux moves under 2 GiB in one call.
 # Through the page cache, the kernel's read-ahead shapes the requests; more would only take memory.
 _CACHED_READ_BYTES = 32 * MIB
 _ROW_GROUP_SLACK = 1.5  # Encoded, a row group may be larger than its values.
@@ -35,7 +38,6 @@ _PACKED_TEXT_READ_BYTES = 128 * KIB  # What gzip and zstd do.
 _LITDATA_CHUNKS, _LITDATA_OBJECTS = 2, 4  # Its `max_pre_download`, which it raises for objects.
 _PREDOWNLOAD_BATCHES = 8  # Of each of Mosaic's workers.
 _COALESCED_BYTES = 32 * MIB  # pyarrow's `range_size_limit`.
-_MAX_IN_FLIGHT = 512  # Each is a thread.
 _STREAMED = ("npz", "npy", "jpeg", "png")
 _READ_BY_SAMPLE = ("hdf5", "indexed_binary", "mmap_indexed_binary")
 _SHARDED = ("mds", "litdata")
@@ -79,12 +81,20 @@ class Reading:
     """Whether the dataset is in an object store."""
     direct: bool = False
     """Whether it is read with O_DIRECT."""
+    ranges_at_once: int = 0
+    """If set, an object's size is asked first, and a large one comes in so many ranges at once."""
+    requests_per_read: int = 1
+    """In flight for a file of the usual size, which counts as one of the `reads_in_flight`."""
+
+    @property
+    def requests_in_flight(self) -> int:
+        return self.reads_in_flight * self.requests_per_read
 
 
 def plan_reading(
     workload: Workload, batch_size: int, *, objects: bool, direct: bool = False
 ) -> Reading:
-    reading = _within_budget(workload, _loader(workload, objects), objects, direct)
+    reading = _with_requests(workload, _loader(workload, objects), objects, direct)
     if workload.reader.delivery == "any" and reading.fetching != "pool":
         reading = _pooled(workload, reading)
     ahead = _read_ahead(workload, reading, batch_size)
@@ -143,7 +153,7 @@ def _is_of_any_size(workload: Workload) -> bool:
 
 
 def _loader(workload: Workload, objects: bool) -> Reading:
-    """The loader as it would run with memory to spare, and with no request size yet."""
+    """The loader, with no request size yet."""
     dataset, reader, storage = workload.dataset, workload.reader, workload.storage
     workers = max(reader.read_threads, 1)
     library = storage.storage_library or ("s3dlio" if objects else None)
@@ -254,50 +264,76 @@ def _parquet(workload: Workload, base: Reading, library: str | None) -> Reading:
     )
 
 
-def _within_budget(workload: Workload, reading: Reading, objects: bool, direct: bool) -> Reading:
-    """Smaller requests come before fewer of them, down to a useful size."""
-    reader, file_bytes = workload.reader, _largest_file_bytes(workload)
-    budget_bytes, workers = reader.buffer_budget_bytes, reading.workers
-    in_flight = min(reading.reads_in_flight, max(workers, _MAX_IN_FLIGHT))
+def _with_requests(workload: Workload, reading: Reading, objects: bool, direct: bool) -> Reading:
+    """The loader's own sizes, whatever memory they take."""
+    dataset, file_bytes = workload.dataset, _largest_file_bytes(workload)
     request_bytes = _request_limit_bytes(workload, reading, objects, direct)
     if not _is_of_any_size(workload):
         request_bytes = min(file_bytes, request_bytes)
     if reading.fetching == "interleave" and not objects:
         request_bytes = _TENSORFLOW_BUFFER_BYTES
-    floor_bytes = min(budget_bytes, 8 * MIB if in_flight > workers else 256 * KIB)
-    # With O_DIRECT the device sees the request's size, so it must not depend on the loader.
-    sharers = min(in_flight, workers) if direct else in_flight
-    request_bytes = min(request_bytes, max(budget_bytes // sharers, floor_bytes))
-    request_bytes = reader.transfer_size or max(1, request_bytes // ALIGNMENT) * ALIGNMENT
-    in_flight = max(1, min(in_flight, budget_bytes // request_bytes))
+    at_once, ranges = 0, 1
+    if objects and _gets_whole_objects(workload, reading):
+        request_bytes = file_bytes
+        if reading.fetching == "stream" and dataset.sample_bytes >= _LOOK_UP_FROM_BYTES:
+            at_once = workload.storage.storage_options.range_concurrency
+            if (usual_bytes := usual_file_bytes(workload)) >= RANGES_FROM_BYTES:
+                request_bytes, ranges = ranges_of(usual_bytes, at_once)
+    if workload.reader.transfer_size:
+        request_bytes, at_once, ranges = workload.reader.transfer_size, 0, 1
+    else:
+        request_bytes = max(1, request_bytes // ALIGNMENT) * ALIGNMENT
     return replace(
         reading,
         request_bytes=request_bytes,
-        reads_in_flight=in_flight,
-        workers=min(workers, in_flight),
+        ranges_at_once=at_once,
+        requests_per_read=ranges if may_drop_whole_files(workload) else 1,
         whole_files=file_bytes <= request_bytes and not _is_of_any_size(workload),
     )
 
 
+def _gets_whole_objects(workload: Workload, reading: Reading) -> bool:
+    is_minio = reading.fetching == "chunks" and workload.storage.storage_library == "minio"
+    return reading.fetching == "stream" or is_minio
+
+
+def may_drop_whole_files(workload: Workload) -> bool:
+    """Whether the format's checks look at no more than a file's ends."""
+    name = workload.dataset.format
+    return name in ("npy", "files") or (name in _STREAMED and not workload.reader.verify)
+
+
+def samples_per_read(workload: Workload, reading: Reading) -> int:
+    """Of a file, or of the row groups that are read as one."""
+    dataset = workload.dataset
+    if dataset.format != "parquet":
+        return dataset.num_samples_per_file
+    rows = reading.groups_per_read * dataset.parquet.row_group_size
+    return min(dataset.num_samples_per_file, rows)
+
+
+def usual_file_bytes(workload: Workload) -> float:
+    dataset = workload.dataset
+    item_bytes = 1 if dataset.record_dims else dataset.item_bytes
+    return dataset.num_samples_per_file * dataset.sample_bytes * item_bytes
+
+
 def _row_group_bytes(workload: Workload, reading: Reading) -> int:
     """Room for one read. A user's row groups may be far larger than the workload says."""
-    dataset = workload.dataset
-    if dataset.num_samples_per_file == 1:  # The files have not been described.
-        return _OBJECT_RANGE_BYTES
-    rows = reading.groups_per_read * dataset.parquet.row_group_size
-    stated_bytes = max(MIB, math.ceil(_ROW_GROUP_SLACK * rows * dataset.sample_bytes))
-    share_bytes = workload.reader.buffer_budget_bytes // reading.reads_in_flight
-    read_bytes = max(min(stated_bytes, _largest_file_bytes(workload)), share_bytes)
-    return min(_OBJECT_RANGE_BYTES, read_bytes)
+    stated_bytes = samples_per_read(workload, reading) * workload.dataset.sample_bytes
+    return max(_OBJECT_RANGE_BYTES, _whole_pages(_ROW_GROUP_SLACK * stated_bytes))
 
 
 def _request_limit_bytes(workload: Workload, reading: Reading, objects: bool, direct: bool) -> int:
     dataset, is_buffered = workload.dataset, not (objects or direct)
     limit_bytes = _OBJECT_RANGE_BYTES if objects else _CACHED_READ_BYTES
-    if direct and not objects:
-        limit_bytes = workload.reader.buffer_budget_bytes
+    if direct and not objects:  # The device sees the request's size.
+        limit_bytes = _DIRECT_READ_BYTES
+        if _is_of_any_size(workload):
+            limit_bytes = max(_CACHED_READ_BYTES, _whole_pages(dataset.sample_bytes) + ALIGNMENT)
     if reading.fetching == "row-groups":
-        return _row_group_bytes(workload, reading)
+        size_bytes = _row_group_bytes(workload, reading)
+        return min(size_bytes, limit_bytes) if is_buffered else size_bytes
     if reading.fetching == "mapped":
         return _whole_pages(dataset.sample_bytes) + ALIGNMENT
     if reading.loader in ("webdataset", "litdata-local"):
@@ -320,7 +356,9 @@ def _request_limit_bytes(workload: Workload, reading: Reading, objects: bool, di
 def _pooled(workload: Workload, reading: Reading) -> Reading:
     """The same requests and depth, with no order among them."""
     if workload.reader.read_threads == 0:
-        return Reading(reading.request_bytes, 1, 0, reading.whole_files)
+        alone = Reading(reading.request_bytes, 1, 0, reading.whole_files)
+        at_once, ranges = reading.ranges_at_once, reading.requests_per_read
+        return replace(alone, ranges_at_once=at_once, requests_per_read=ranges)
     interleaves = reading.fetching == "interleave"
     return replace(
         reading,
@@ -335,10 +373,8 @@ def _pooled(workload: Workload, reading: Reading) -> Reading:
 def _read_ahead(workload: Workload, reading: Reading, batch_size: int) -> int:
     dataset, workers = workload.dataset, reading.workers
     batches = workers * reading.batches_per_worker + reading.prefetch_batches
-    each = dataset.num_samples_per_file
-    if dataset.format == "parquet":
-        each = min(each, reading.groups_per_read * dataset.parquet.row_group_size)
-    elif dataset.format == "tfrecord":  # A request's worth, since these files are streamed.
+    each = samples_per_read(workload, reading)
+    if dataset.format == "tfrecord":  # A request's worth, since these files are streamed.
         each = min(each, max(1, int(reading.request_bytes // dataset.sample_bytes)))
     fetched = {
         "pool": reading.reads_in_flight * each if reading.window else 0,

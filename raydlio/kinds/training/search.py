@@ -10,6 +10,7 @@ from raydlio.config.host_plan import HostPlan
 from raydlio.config.value_types import LARGEST
 from raydlio.config.workload import Workload
 from raydlio.errors import ConfigError, RaydlioError, UsageError
+from raydlio.kinds.training.memory import ReadMemory
 from raydlio.kinds.training.plan import au_bar_percent, describe_method
 from raydlio.kinds.training.result import Result
 from raydlio.kinds.training.search_result import MaxSearch, Sweep, TrainingTrial
@@ -63,10 +64,10 @@ class Accelerators(LoadAxis[TrainingSearchSettings, Result]):
                 "train.computation_time is 0, so no storage can keep an accelerator busy",
                 "Set it, or choose an accelerator with --accelerator-type.",
             )
-        reading = self.job(1, 1).plan.reading
-        self._buffer_bytes = (
-            0 if settings.loader else reading.reads_in_flight * reading.request_bytes
-        )
+        plan, workload = self.job(1, 1).plan, self._workload
+        # Until a trial has looked at the storage, hope that it can drop bytes.
+        memory = ReadMemory(workload, plan.reading, LARGEST, drops=not plan.reading.direct)
+        self._buffer_bytes = 0 if settings.loader else memory.size_bytes
 
     def bar(self) -> str:
         return f"an AU of {au_bar_percent(self._workload):g}%"
@@ -106,6 +107,7 @@ class Accelerators(LoadAxis[TrainingSearchSettings, Result]):
             if result.loader:
                 rank_bytes = result.loader.memory_bytes or rank_bytes
                 continue
+            self._buffer_bytes = plan.read_memory_bytes or self._buffer_bytes
             hosts = result.host_figures.to_pylist()
             rank_bytes = max(host["rank_memory_bytes"] for host in hosts)
             free_bytes |= {

@@ -100,10 +100,15 @@ def obstore_settings(bucket: str, endpoint: str) -> dict[str, Any]:
     from botocore import UNSIGNED
     from botocore.config import Config
     from botocore.exceptions import BotoCoreError
+    from botocore.utils import IMDSRegionProvider
 
     session = aws_session(signed=not is_anonymous())
     try:
-        region = session.get_config_variable("region") or "us-east-1"
+        region = session.get_config_variable("region")
+        if not (region or endpoint or is_anonymous() or os.environ.get(KEYS[0], "").strip()):
+            region = IMDSRegionProvider(session).provide()  # As s3dlio's SDK does for a role.
+            session.set_config_variable("region", region)
+        region = region or "us-east-1"
         if not endpoint:
             client = session.create_client("s3", config=Config(signature_version=UNSIGNED))
             endpoint = client.meta.endpoint_url.rstrip("/")

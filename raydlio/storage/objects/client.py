@@ -6,7 +6,7 @@ Each call is one attempt: `Requests` gives it a deadline and repeats it. A call 
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
@@ -41,6 +41,11 @@ class Objects(Protocol):
     def put(self, uri: str, content: Chunk) -> None: ...
 
     def delete(self, uri: str) -> None: ...
+
+
+class Bodies(Protocol):
+    def body(self, uri: str, offset: int, length: int | None) -> AsyncIterator[memoryview]:
+        """One GET, of the whole object if there is no length. The answer may come in pieces."""
 
 
 class Lister(Protocol):
@@ -82,6 +87,10 @@ class Client:
     endpoint: str
     """The S3 endpoint. Empty for Amazon's own, and for other stores."""
     objects: Objects
+    bodies: Bodies
+    """The cheapest way to get a large answer, which may hold all of it in memory."""
+    pieces: Bodies | None
+    """Holds only what has just arrived. None where no library can, or no read will need it."""
     names: Lister
     """The fastest way to list."""
     statuses: Lister

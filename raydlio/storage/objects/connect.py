@@ -8,7 +8,8 @@
 | az://                               | s3dlio     | s3dlio   | obstore                        |
 
 s3dlio is the first choice. Its wheels lack Google Cloud Storage, it signs every S3 request and puts
-the bucket in the path, and it cannot stream to or from Azure.
+the bucket in the path, and it cannot stream to or from Azure. It also holds each answer whole, so
+obstore makes the GETs whose bytes must be dropped as they arrive.
 """
 
 from __future__ import annotations
@@ -16,17 +17,21 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from typing import TYPE_CHECKING
 
 from raydlio.errors import ConfigError
 from raydlio.storage.base import StorageOptions
 from raydlio.storage.heap import reuse_large_buffers
 from raydlio.storage.objects.aws import is_virtual_hosted, require_both_keys_or_none
 from raydlio.storage.objects.botocore_client import BotocoreClient, XmlUpload
-from raydlio.storage.objects.client import Client, Objects
+from raydlio.storage.objects.client import Client
 from raydlio.storage.objects.endpoints import choose_endpoint, is_anonymous
 from raydlio.storage.objects.requests import Requests
 from raydlio.storage.objects.s3dlio_client import S3dlioClient
 from raydlio.storage.objects.upload import PartSettings, deadlines_for
+
+if TYPE_CHECKING:
+    from raydlio.storage.objects.obstore_client import ObstoreClient
 
 
 def connect(
@@ -48,9 +53,16 @@ def connect(
             endpoint = s3dlio.endpoint
     requests = Requests(endpoint, options.deadline_s, on_retry)
     botocore = BotocoreClient(root, endpoint, options.deadline_s)
+    objects = s3dlio or _obstore(root, endpoint, options, requests)
+    is_express = root.split("/")[2].endswith("--x-s3")  # Only the SDKs find such a bucket.
+    pieces = None
+    if options.dropping and not (s3dlio and is_express):
+        pieces = _obstore(root, endpoint, options, requests, for_bodies=True)
     client = Client(
         endpoint=endpoint,
-        objects=s3dlio or _obstore(root, endpoint, options, requests),
+        objects=objects,
+        bodies=s3dlio or pieces or objects,
+        pieces=pieces,
         names=s3dlio or botocore,  # obstore would list a folder's placeholder as a file.
         statuses=botocore,
         try_listing=s3dlio.try_listing if s3dlio else botocore.has_objects,
@@ -62,10 +74,12 @@ def connect(
     return client, requests
 
 
-def _obstore(root: str, endpoint: str, options: StorageOptions, requests: Requests) -> Objects:
+def _obstore(
+    root: str, endpoint: str, options: StorageOptions, requests: Requests, for_bodies: bool = False
+) -> ObstoreClient:
     from raydlio.storage.objects.obstore_client import ObstoreClient
 
-    obstore = ObstoreClient(root, endpoint, options)
+    obstore = ObstoreClient(root, endpoint, options, for_bodies)
     requests.prepare("reach", root, obstore.connect)
     return obstore
 
@@ -81,6 +95,8 @@ def _azure(root: str, options: StorageOptions, parts: PartSettings, requests: Re
     client = Client(
         endpoint="",
         objects=s3dlio,
+        bodies=s3dlio,
+        pieces=None,
         names=s3dlio,
         statuses=s3dlio,
         try_listing=s3dlio.try_listing,
@@ -93,6 +109,7 @@ def _azure(root: str, options: StorageOptions, parts: PartSettings, requests: Re
     writer = ObstoreClient(root, "", replace(options, deadline_s=part_deadline_s))
     return replace(
         client,
+        pieces=_obstore(root, "", options, requests, for_bodies=True) if options.dropping else None,
         statuses=ObstoreClient(root, "", options),
         begin_upload=partial(AzureUpload, writer, requests, parts),
     )

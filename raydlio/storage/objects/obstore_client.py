@@ -7,7 +7,7 @@ import functools
 import os
 import re
 import threading
-from collections.abc import Iterator
+from collections.abc import AsyncIterator, Iterator
 from datetime import timedelta
 from typing import Any
 
@@ -22,13 +22,20 @@ from raydlio.storage.objects.endpoints import endpoints_of
 from raydlio.storage.objects.google import google_token, is_anonymous_on_google
 from raydlio.storage.objects.requests import MAX_ATTEMPTS, Requests
 from raydlio.storage.objects.upload import FINISH_DEADLINES, PartSettings, deadlines_for
+from raydlio.units import KIB
+
+_LEAST_PIECE_BYTES = 128 * KIB
 
 
 class ObstoreClient:
     page_attempts = 1  # obstore repeats a page itself. Once it gives up, the listing cannot go on.
     page_deadlines = 1
 
-    def __init__(self, root: str, endpoint: str, options: StorageOptions) -> None:
+    def __init__(
+        self, root: str, endpoint: str, options: StorageOptions, for_bodies: bool = False
+    ) -> None:
+        """A client `for_bodies` leaves all timeouts and retries to its caller."""
+        self._for_bodies = for_bodies
         self._scheme, _, path = root.partition("://")
         self._names = path.split("/")[: 2 if self._scheme == "az" else 1]
         self._base = f"{self._scheme}://{'/'.join(self._names)}/"
@@ -55,6 +62,18 @@ class ObstoreClient:
             return memoryview(b"")
         with self._calling(uri) as key:
             return memoryview(obstore.get_range(self._store, key, start=offset, length=length))
+
+    async def body(self, uri: str, offset: int, length: int | None) -> AsyncIterator[memoryview]:
+        span: Any = {} if length is None else {"range": (offset, offset + length)}
+        with self._calling(uri) as key:
+            answer = await obstore.get_async(self._store, key, options=span)
+            pieces, left_bytes = answer.stream(_LEAST_PIECE_BYTES), len(range(*answer.range))
+            async for piece in pieces:
+                left_bytes -= len(piece)
+                yield memoryview(piece)
+                del piece  # Or it would be kept until the next has arrived.
+        if left_bytes:
+            raise RuntimeError(f"the response body lacks {left_bytes:,} bytes")
 
     def size(self, uri: str) -> int:
         return self.status(uri).size_bytes
@@ -110,6 +129,10 @@ class ObstoreClient:
                 "retry_timeout": timedelta(seconds=deadline_s),
             },
         }
+        if self._for_bodies:
+            settings["client_options"]["timeout"] = timedelta(days=1)
+            settings["client_options"]["connect_timeout"] = timedelta(seconds=deadline_s / 3)
+            settings["retry_config"]["max_retries"] = 0
         if self._scheme == "s3" and (bundle := os.environ.get("AWS_CA_BUNDLE")):
             with open(bundle, "rb") as file:
                 settings["client_options"]["root_certificate"] = file.read()

@@ -32,13 +32,21 @@ class OverloadError(RequestError):
     """A server that had been answering kept failing one request until its retries ran out."""
 
 
+def require_within_range(uri: str, asked_bytes: int, got_bytes: int) -> None:
+    if got_bytes > asked_bytes:
+        raise StorageError(
+            f"cannot read {uri}: asked for {asked_bytes:,} bytes and got {got_bytes:,}",
+            "The server, or a proxy in front of it, ignores the Range header.",
+        )
+
+
 class Requests:
     def __init__(self, endpoint: str, deadline_s: float, on_retry: Callable[[], None]) -> None:
         self._endpoint = endpoint
-        self._deadline_s = deadline_s
+        self.deadline_s = deadline_s
         self._on_retry = on_retry
         self._lock = threading.Lock()
-        self._reached = False
+        self.reached = False
 
     def send(
         self,
@@ -50,59 +58,48 @@ class Requests:
         deadlines: int = 1,
     ) -> T:
         """Call `function(*arguments)` with retries. A long call may get several `deadlines`."""
-        began = time.monotonic()
-        wait_s = self._deadline_s * deadlines
-        give_up = stop_retrying = began + wait_s
-        attempt, cause, words = 0, LATE, "the answer was not complete by the deadline"
+        tries = Attempts(self, action, uri, attempts)
+        wait_s = self.deadline_s * deadlines
+        give_up = stop_retrying = tries.began + wait_s
         thread = this_thread()
-
-        def failure() -> StorageError:
-            effort = f"{counted(attempt, 'attempt')} in {format_seconds(time.monotonic() - began)}"
-            return self._failure(action, uri, cause, f"{effort}; {words}")
-
         while True:
-            attempt += 1
+            tries.count += 1
             try:
                 if thread:
-                    result = thread.call(give_up, failure, function, arguments)
+                    result = thread.call(give_up, tries.failure, function, arguments)
                 else:
                     result = call_within(wait_s, function, *arguments)
             except TimeoutError:
                 break  # An earlier attempt's failure, if there is one, says more.
             except (RuntimeError, ValueError, OSError) as error:
-                cause, words = diagnose(str(error), uri), detail(str(error), uri)
+                tries.failed(error)
             else:
-                self._reached = True
+                self.reached = True
                 return result
-            if cause is UNREACHABLE and not self._reached:
-                attempts = min(attempts, _ATTEMPTS_IF_NEVER_REACHED)
-            pause_s = min(_FIRST_PAUSE_S * 2 ** (attempt - 1), _LONGEST_PAUSE_S)
-            pause_s *= _jitter.uniform(0.5, 1)
-            now = time.monotonic()
-            wait_s = give_up - now - pause_s
             # The extra deadlines are for a slow call. One that keeps failing gets only one.
-            stop_retrying = min(stop_retrying, now + self._deadline_s)
-            late = now + pause_s >= stop_retrying
-            if not cause.transient or attempt >= attempts or late:
-                break
-            time.sleep(pause_s)
-            with self._lock:
-                self._on_retry()
-        raise failure()
+            stop_retrying = min(stop_retrying, time.monotonic() + self.deadline_s)
+            time.sleep(tries.pause_s(stop_retrying))
+            self.count_retry()
+            wait_s = give_up - time.monotonic()
+        raise tries.failure()
+
+    def count_retry(self) -> None:
+        with self._lock:
+            self._on_retry()
 
     def prepare(self, action: str, uri: str, function: Callable[[], None]) -> None:
         """As `send`, for a call that does not show whether the store answers."""
-        reached = self._reached
+        reached = self.reached
         self.send(action, uri, function)
-        self._reached = reached
+        self.reached = reached
 
-    def _failure(self, action: str, uri: str, cause: Cause, details: str) -> StorageError:
+    def failure(self, action: str, uri: str, cause: Cause, details: str) -> StorageError:
         if cause is MISSING:
             return NotFoundError(f"{uri}: {cause.summary}", cause.hint)
         if cause is RACE:
             return WriteRaceError(f"cannot {action} {uri}: {cause.summary}", cause.hint)
         where = self._route() if uri.startswith("s3://") else ""
-        kind = OverloadError if cause.transient and self._reached else RequestError
+        kind = OverloadError if cause.transient and self.reached else RequestError
         failure = kind(f"cannot {action} {uri}{where}: {cause.summary} ({details})", cause.hint)
         failure.cause = cause
         return failure
@@ -111,3 +108,33 @@ class Requests:
         where = f" at {self._endpoint}" if self._endpoint else ""
         proxy = proxy_for(self._endpoint)
         return f"{where} through the proxy {proxy}" if proxy else where
+
+
+class Attempts:
+    """Those of one request: what went wrong last, and whether to try again."""
+
+    __slots__ = ("_action", "_cause", "_most", "_requests", "_uri", "_words", "began", "count")
+
+    def __init__(self, requests: Requests, action: str, uri: str, most: int = MAX_ATTEMPTS) -> None:
+        self._requests, self._action, self._uri, self._most = requests, action, uri, most
+        self._cause, self._words = LATE, "the answer was not complete by the deadline"
+        self.began, self.count = time.monotonic(), 0
+
+    def failed(self, error: Exception) -> None:
+        self._cause, self._words = diagnose(str(error), self._uri), detail(str(error), self._uri)
+        if self._cause is UNREACHABLE and not self._requests.reached:
+            self._most = min(self._most, _ATTEMPTS_IF_NEVER_REACHED)
+
+    def pause_s(self, give_up: float) -> float:
+        """The wait before the next attempt. Raises the failure if there is to be none."""
+        pause_s = min(_FIRST_PAUSE_S * 2.0 ** (self.count - 1), _LONGEST_PAUSE_S)
+        pause_s *= _jitter.uniform(0.5, 1)
+        is_late = time.monotonic() + pause_s >= give_up
+        if not self._cause.transient or self.count >= self._most or is_late:
+            raise self.failure()
+        return pause_s
+
+    def failure(self) -> StorageError:
+        spent = format_seconds(time.monotonic() - self.began)
+        details = f"{counted(self.count, 'attempt')} in {spent}; {self._words}"
+        return self._requests.failure(self._action, self._uri, self._cause, details)

@@ -6,6 +6,7 @@ import math
 import os
 import sys
 import threading
+from collections.abc import AsyncIterator
 from datetime import datetime
 from importlib import import_module
 from typing import Any
@@ -42,6 +43,12 @@ class S3dlioClient:
 
     def get_range(self, uri: str, offset: int, length: int) -> memoryview:
         return memoryview(self._s3dlio.get_range(uri, offset, length))
+
+    async def body(self, uri: str, offset: int, length: int | None) -> AsyncIterator[memoryview]:
+        if length is None:
+            yield memoryview(await self._s3dlio.get_async(uri))
+        else:
+            yield memoryview(await self._s3dlio.get_range_async(uri, offset, length))
 
     def size(self, uri: str) -> int:
         return int(self._s3dlio.stat(uri)["size"])

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import builtins
 import contextlib
-from collections.abc import Callable, Iterable, Iterator
+import mmap
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from time import perf_counter
 from typing import TypeVar
 
 from raydlio.errors import ConfigError, NotFoundError, StorageError
 from raydlio.storage.base import (
+    ALIGNMENT,
     PROBED,
     Caching,
     Capabilities,
@@ -27,12 +29,15 @@ from raydlio.storage.base import (
 from raydlio.storage.objects.client import Lister, ListingPage
 from raydlio.storage.objects.connect import connect
 from raydlio.storage.objects.errors import DENIED, MISSING, NO_UPLOAD, PAST_THE_END
-from raydlio.storage.objects.requests import RequestError
+from raydlio.storage.objects.ranges import RANGES_FROM_BYTES, STREAM_BYTES, ranges_of
+from raydlio.storage.objects.requests import RequestError, require_within_range
+from raydlio.storage.objects.transfers import Get, Sink, Transfers
 from raydlio.storage.objects.upload import part_settings, write_object
 
 T = TypeVar("T")
 
 _LIST_THREADS = 16
+_MOST_SIZES = 100_000
 
 
 class ObjectSource(Source):
@@ -72,11 +77,76 @@ class ObjectSource(Source):
         if start != self._size or stop is not None:
             yield from super().chunks(start, stop)
 
+    def skimmed(self, start: int = 0) -> Iterator[memoryview]:
+        """Where bytes are dropped, the whole object is one chunk, with zeros between its ends."""
+        options = self.storage.options
+        dropping = options.dropping
+        if start or not (dropping and (options.whole_reads or dropping.ranges_at_once)):
+            return self.chunks(start)
+        gets, at_once = [Get(0, None)], 1
+        if dropping.ranges_at_once:
+            if self._size is None:
+                self._size = self.storage.sizes.get(self.key)
+            if (size := self.size) >= RANGES_FROM_BYTES:
+                step, at_once = ranges_of(size, dropping.ranges_at_once)
+                gets = [Get(at, min(step, size - at)) for at in range(0, size, step)]
+        ends = _Ends(self._size)
+        size = self._transfer(gets, at_once, ends.see)
+        if self._size not in (None, size):
+            raise self.damaged(f"read {size:,} of {self._size:,} bytes")
+        self._size = size
+        if dropping.ranges_at_once and len(self.storage.sizes) < _MOST_SIZES:
+            self.storage.sizes[self.key] = size
+        return iter((ends.view(size),) if size else ())
+
+    def drained(self, start: int, stop: int) -> Iterator[int]:
+        for offset, length in self._requests(start, stop):
+            if not self.storage.options.dropping or length <= STREAM_BYTES:
+                self.read(offset, length)
+            elif (got := self._transfer([Get(offset, length)], 1, None)) != length:
+                raise self.damaged(f"read {got:,} of {length:,} bytes at offset {offset:,}")
+            yield length
+
+    def _transfer(self, gets: Sequence[Get], at_once: int, sink: Sink | None) -> int:
+        def see(offset: int, piece: memoryview) -> None:
+            if sink:
+                sink(offset, piece)
+            if self.witness:
+                self.witness.see(self.key, offset, piece)
+
+        return self.storage.transfer(self.uri, gets, at_once, self.lane, see)
+
     def _fetch(self, offset: int, length: int) -> memoryview:
         return self.storage.get_range(self.uri, offset, length)
 
     def close(self) -> None:
         pass
+
+
+class _Ends:
+    """An object's first and last page, from pieces that come in order unless its size is known."""
+
+    def __init__(self, size_bytes: int | None) -> None:
+        self._tail_from = size_bytes - ALIGNMENT if size_bytes else 0
+        self._head = bytearray(ALIGNMENT)
+        self._last: dict[int, bytes] = {}
+        """The ends of the latest pieces, by their offsets."""
+
+    def see(self, offset: int, piece: memoryview) -> None:
+        if offset < ALIGNMENT:
+            start = piece[: ALIGNMENT - offset]
+            self._head[offset : offset + len(start)] = start
+        if (stop := offset + len(piece)) > self._tail_from:
+            last = self._last.items()
+            self._last = {at: end for at, end in last if at + len(end) > stop - ALIGNMENT}
+            self._last[max(offset, stop - ALIGNMENT)] = bytes(piece[-ALIGNMENT:])
+
+    def view(self, size_bytes: int) -> memoryview:
+        """Only the pages that are written take memory."""
+        view = memoryview(mmap.mmap(-1, size_bytes, flags=mmap.MAP_PRIVATE))
+        for at, end in ((0, bytes(self._head)), *self._last.items()):
+            view[at : at + len(end)] = end[: max(0, size_bytes - at)]
+        return view
 
 
 class ObjectStorage(Storage):
@@ -90,6 +160,10 @@ class ObjectStorage(Storage):
         self._send = self._requests.send
         self._delete = self._objects.delete
         self._lists: bool | None = None
+        self.sizes: dict[str, int] = {}
+        """Of objects that have been read. s3dlio too asks for a size only once."""
+        if options.dropping:
+            self._transfers = Transfers(self._client, self._requests, options.dropping.budget_bytes)
 
     def open(self, key: str, lane: Lane) -> Source:
         return ObjectSource(self, key, lane)
@@ -104,12 +178,20 @@ class ObjectStorage(Storage):
             if error.cause is PAST_THE_END:
                 return memoryview(b"")
             raise
-        if len(view) > length:
-            raise StorageError(
-                f"cannot read {uri}: asked for {length:,} bytes and got {len(view):,}",
-                "The server, or a proxy in front of it, ignores the Range header.",
-            )
+        require_within_range(uri, length, len(view))
         return view
+
+    def transfer(self, uri: str, gets: Sequence[Get], at_once: int, lane: Lane, sink: Sink) -> int:
+        """Returns the bytes received: none if the object ends before one of the ranges."""
+        try:
+            return self._transfers.run(uri, gets, at_once, lane, sink)
+        except RequestError as error:
+            if error.cause is PAST_THE_END:
+                return 0
+            raise self._explained(error, uri) from None
+
+    def drops_bytes(self) -> bool:
+        return self._client.pieces is not None
 
     def head(self, uri: str) -> int:
         return self._request("look up", self._objects.size, uri)
@@ -240,13 +322,16 @@ class ObjectStorage(Storage):
         try:
             return self._send(action, uri, function, uri, *arguments)
         except RequestError as error:
-            if error.cause is DENIED and not self._may_list():
-                raise NotFoundError(
-                    f"{uri}: the object is missing, or access is denied: keys that may not list "
-                    "get the same answer for both",
-                    f"{MISSING.hint} {DENIED.hint}",
-                ) from None
-            raise
+            raise self._explained(error, uri) from None
+
+    def _explained(self, error: RequestError, uri: str) -> StorageError:
+        if error.cause is DENIED and not self._may_list():
+            return NotFoundError(
+                f"{uri}: the object is missing, or access is denied: keys that may not list "
+                "get the same answer for both",
+                f"{MISSING.hint} {DENIED.hint}",
+            )
+        return error
 
     def _list(self, folder: str, recursive: bool) -> tuple[builtins.list[str], builtins.list[str]]:
         """The keys in this folder, and the URIs of the subfolders that remain to be listed."""

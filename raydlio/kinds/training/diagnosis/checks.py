@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -41,7 +41,15 @@ if TYPE_CHECKING:
 
 
 class PostRunChecks:
-    def __init__(self, workload: Workload, plan: Plan, is_trial: bool) -> None:
+    def __init__(
+        self,
+        workload: Workload,
+        plan: Plan,
+        is_trial: bool,
+        fits: Callable[[dict[str, int]], bool] = lambda keys: True,
+    ) -> None:
+        """`fits` tells whether the hosts' memory holds the reads that these keys would give."""
+        self._fits = fits
         self._workload, self._plan, self._is_trial = workload, plan, is_trial
         self.totals = RunTotals(plan.hosts)
         self._checks = Checks()
@@ -142,17 +150,17 @@ class PostRunChecks:
         samples += self._plan.samples_left_out // self._plan.ranks
         if times < 2 or (wanted > samples and not reading.objects):  # They would share the cache.
             return None
-        budget = {"reader.buffer_budget_bytes": FACTOR * workload.reader.buffer_budget_bytes}
         options = (
             {"reader.read_threads": times * max(workload.reader.read_threads, 1)},
             {"storage.storage_options.prefetch_window": times * (reading.window or 1)},
         )
-        for keys in (*options, *(each | budget for each in options)):
+        for keys in options:
             try:
                 deeper = replan(workload.override(keys), reading)
             except ConfigError:
                 continue
-            if deeper.reads_in_flight >= max(2 * reading.reads_in_flight, wanted // 2):
+            is_deeper = deeper.reads_in_flight >= max(2 * reading.reads_in_flight, wanted // 2)
+            if is_deeper and self._fits(keys):
                 return Depth(deeper.reads_in_flight, deeper.request_bytes, Advice.params(keys))
         return None
 

@@ -34,7 +34,7 @@ def find_outliers(
     waited_s = sum(epoch.duration_s for epoch in train.epochs) * loss.data_percent / 100
     # Of tf.data's threads, only those in the cycle read on through a file.
     streams = reading.fetching == "interleave" and workload.dataset.num_samples_per_file > 1
-    depth = reading.workers if streams else reading.reads_in_flight
+    depth = reading.workers if streams else reading.requests_in_flight
     available_s = depth * step_s * sum(train.steps_by_rank)
     keeps_up = (histogram.total_s - slow_s) * workload.metric.au <= available_s
     # Where headers and data are read in turn, all the data is slower than the median read.

@@ -104,7 +104,7 @@ class ThreadedSource(ABC):
         self._arrival = threading.Lock()
         self._arrival.acquire()
         self._loop_waits = False
-        self._threads: list[threading.Thread] = []
+        self._threads: dict[Lane, threading.Thread] = {}
         self._live_threads = 0
 
     @property
@@ -112,8 +112,10 @@ class ThreadedSource(ABC):
         return sum(map(_bytes_of, self.readers.lanes))
 
     def start(self) -> None:
-        for thread in self._threads:
-            thread.start()
+        # The lanes go to the workers in turn, so no worker's requests all queue behind another's.
+        for lane in self.readers.lanes:
+            if thread := self._threads.get(lane):
+                thread.start()
 
     def next_batch(self) -> None:
         self._taken += self._batch_size
@@ -140,7 +142,7 @@ class ThreadedSource(ABC):
             for wakeup in self._wakeups:
                 wakeup.notify_all()
         if wait:
-            for thread in self._threads:
+            for thread in self._threads.values():
                 while thread.is_alive() and not self._error:  # A stuck reader never ends.
                     thread.join(_JOIN_POLL_S)
             if self._error:
@@ -153,8 +155,8 @@ class ThreadedSource(ABC):
 
     def add_thread(self, work: Callable[[Lane], None], lane: Lane) -> None:
         name = f"reader {len(self._threads)}"
-        self._threads.append(
-            threading.Thread(target=self._run, args=(work, lane), name=name, daemon=True)
+        self._threads[lane] = threading.Thread(
+            target=self._run, args=(work, lane), name=name, daemon=True
         )
         self._live_threads += 1
 

@@ -252,6 +252,7 @@ class LoaderTraining(Job[Result]):
         return replace(
             plan,
             steps_per_epoch=steps,
+            read_memory_bytes=None,
             num_files_train=0,
             samples_left_out=0,
             dataset_bytes=0,

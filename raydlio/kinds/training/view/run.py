@@ -117,7 +117,8 @@ def _headroom(result: Result) -> float | None:
     evidence, busy_percent = result.evidence, result.train.busy_percent
     if not (evidence and evidence.mean_reads_in_flight and busy_percent):
         return None
-    return result.plan.reading.reads_in_flight / evidence.mean_reads_in_flight * busy_percent / 100
+    most = result.plan.reading.requests_in_flight
+    return most / evidence.mean_reads_in_flight * busy_percent / 100
 
 
 def _if_modified(verdict: Verdict, result: Result) -> Verdict:

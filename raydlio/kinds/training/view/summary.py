@@ -11,8 +11,8 @@ from raydlio.config.workload import Workload
 from raydlio.kinds.checkpoint.view import training_rows
 from raydlio.kinds.training.diagnosis.evidence import Operations
 from raydlio.kinds.training.figures import Figures
-from raydlio.kinds.training.plan import Plan
-from raydlio.kinds.training.read_plan import unmodelled_loader
+from raydlio.kinds.training.plan import Plan, read_memory
+from raydlio.kinds.training.read_plan import Reading, unmodelled_loader
 from raydlio.kinds.training.result import Result
 from raydlio.kinds.training.user_loader.arguments import flag_of
 from raydlio.output.text import plan_text
@@ -88,9 +88,10 @@ def plan_summary(workload: Workload, plan: Plan) -> str:
         ("Loader", _loader(workload, plan)),
         (
             "Reads",
-            f"up to {format_bytes(reading.request_bytes)} a request, {reading.reads_in_flight} in "
-            f"flight, {counted(reading.read_ahead_samples, 'sample')} ahead, on each rank",
+            f"{_requests(reading)}, {counted(reading.read_ahead_samples, 'sample')} "
+            "ahead, on each rank",
         ),
+        ("Memory", _memory(workload, plan)),
     ]
     if plan.eval_epochs:
         times = counted(len(plan.eval_epochs), "time")
@@ -104,6 +105,21 @@ def plan_summary(workload: Workload, plan: Plan) -> str:
         model_title(workload.to_dict(), workload.accelerator), workload.accelerator, plan.ranks
     )
     return plan_text(title, plan.hosts, rows)
+
+
+def _requests(reading: Reading) -> str:
+    reads, size = reading.reads_in_flight, format_bytes(reading.request_bytes)
+    if (ranges := reading.requests_per_read) == 1:
+        return f"up to {size} a request, {reads:,} in flight"
+    return f"{counted(reads, 'object')} in flight, each in ranges of {size}, {ranges} at once"
+
+
+def _memory(workload: Workload, plan: Plan) -> str:
+    reading = plan.reading
+    most = format_bytes(read_memory(workload, plan, reading.objects).size_bytes)
+    least = format_bytes(read_memory(workload, plan, not reading.direct).size_bytes)
+    text = f"up to about {most} a rank for its reads"
+    return text if least == most else f"{text}, or {least} on ext4, XFS, Btrfs, tmpfs or NFS"
 
 
 def _generated(plan: Plan) -> str:
