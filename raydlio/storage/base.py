@@ -18,6 +18,9 @@ from raydlio.errors import DatasetError, NotFoundError, StorageError
 # O_DIRECT wants offsets, lengths and addresses on block boundaries, and sometimes on whole pages.
 ALIGNMENT = mmap.PAGESIZE
 _HUGE_PAGES_FROM_BYTES = 8 << 20  # They spare a large buffer most of its faults and TLB misses.
+KEPT_OF_FILE_BYTES = 1 << 20
+KEPT_OF_OBJECT_BYTES = 128 << 10
+"""The least `Storage.kept_bytes` of a filesystem, and of an object store."""
 RESTORE = "Restore the file, and check that no other program changes it."
 ONE_WRITER = "Let the other job end, or give each job a folder of its own."
 
@@ -438,9 +441,9 @@ class Storage(ABC):
         """How many more files fit. None where the storage does not tell."""
         return None
 
-    def drops_bytes(self) -> bool:
-        """Whether `Source.drained` takes little memory, however large its requests."""
-        return False
+    def kept_bytes(self) -> int | None:
+        """About what `Source.drained` holds of a request of any size. None if it holds all."""
+        return None
 
     def caching(self) -> Caching:
         return "unknown"

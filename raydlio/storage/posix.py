@@ -19,6 +19,7 @@ from raydlio.errors import NotFoundError, StorageError
 from raydlio.storage import page_cache
 from raydlio.storage.base import (
     ALIGNMENT,
+    KEPT_OF_FILE_BYTES,
     ONE_WRITER,
     PROBED,
     RESTORE,
@@ -455,8 +456,9 @@ class PosixStorage(Storage):
         is_known = 0 <= status.f_favail <= status.f_files and status.f_files
         return status.f_favail if is_known and not mount_of(self.root).is_fuse else None
 
-    def drops_bytes(self) -> bool:
-        return not self.direct and filesystem_of(self.root) in COPYING
+    def kept_bytes(self) -> int | None:
+        folds = not self.direct and filesystem_of(self.root) in COPYING
+        return KEPT_OF_FILE_BYTES if folds else None
 
     def caching(self) -> Caching:
         return caching_of(filesystem_of(self.root), self.direct)

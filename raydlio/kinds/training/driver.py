@@ -33,7 +33,7 @@ from raydlio.kinds.training.diagnosis.checks import PostRunChecks
 from raydlio.kinds.training.diagnosis.totals import sampled_reads
 from raydlio.kinds.training.epochs import figures_of, prepare_epoch, run_epoch
 from raydlio.kinds.training.figures import Figures
-from raydlio.kinds.training.memory import HostMemory, ReadMemory, storage_options
+from raydlio.kinds.training.memory import HostMemory, storage_options
 from raydlio.kinds.training.plan import (
     Plan,
     plan_training,
@@ -63,10 +63,6 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
     from raydlio.launch.ranks.group import RankGroup
-
-
-def _memory_of(group: RankGroup) -> list[HostMemory]:
-    return [HostMemory(host.name, host.ranks, host.memory_bytes) for host in group.facts]
 
 
 class Training(Job[Result]):
@@ -142,7 +138,7 @@ class Training(Job[Result]):
     def prepare(self, group: RankGroup) -> None:
         workload, location = self.workload, self.data.uri
         if workload.workflow.generate_data:
-            self._require_memory(group, drops=not self.data.direct)
+            read_memory(workload, self.plan).require_room(self._host_memory(group))
             generate(group, workload, location, self.workspace)
         records = share_dataset(group, self.workspace, workload, location)
         self._is_generated = bool(records)
@@ -167,9 +163,12 @@ class Training(Job[Result]):
         self._originals = originals_of(group, location, records)
         sample_bytes(group, self._originals)
         recounts = any(isinstance(files, ListedFiles) and not files.exact for files in splits)
-        hosts = _memory_of(group)
+        hosts = self._host_memory(group)
         order = (self.workload, location, options, self._goes_on, recounts)
-        memory = self._require_memory(group, drops=all(group.all(tasks.set_up, *order)))
+        kept = group.all(tasks.set_up, *order)
+        kept_bytes = None if None in kept else max(filter(None, kept))
+        memory = replace(read_memory(self.workload, plan), kept_bytes=kept_bytes)
+        memory.require_room(hosts)
         self.plan = plan = replace(plan, read_memory_bytes=memory.size_bytes)
         if self._checkpoints:
             self._checkpoints.set_up(group, plan)
@@ -270,10 +269,9 @@ class Training(Job[Result]):
         figures = saves.figures(steps, train) if saves else None
         return self._checks.case(steps, train, spent, group.operations, figures)
 
-    def _require_memory(self, group: RankGroup, drops: bool) -> ReadMemory:
-        memory = read_memory(self.workload, self.plan, drops)
-        memory.require_room(_memory_of(group) if reads_files(self.workload, self.data.uri) else ())
-        return memory
+    def _host_memory(self, group: RankGroup) -> list[HostMemory]:
+        facts = group.facts if reads_files(self.workload, self.data.uri) else ()
+        return [HostMemory(host.name, host.ranks, host.memory_bytes) for host in facts]
 
     def _keep_results_out(self, group: RankGroup, files: ListedFiles) -> None:
         """Only the listing has shown whether the data lies outside DLIO's folders."""

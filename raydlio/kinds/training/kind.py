@@ -97,7 +97,7 @@ def _plan(settings: TrainingSettings) -> Planned:
     try:
         require_metric_window(workload, plan)
         known = hosts if memory_bytes and reads_files(workload, data.uri) else ()
-        read_memory(workload, plan, drops=not data.direct).require_room(
+        read_memory(workload, plan).require_room(
             [HostMemory(host.name, host.ranks, (memory_bytes or 0) / len(hosts)) for host in known]
         )
     except ConfigError as error:

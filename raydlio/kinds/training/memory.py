@@ -21,8 +21,8 @@ from raydlio.kinds.training.read_plan import (
     usual_file_bytes,
 )
 from raydlio.runner.trials import RANK_BYTES
-from raydlio.storage.base import Dropping, StorageOptions
-from raydlio.storage.objects.ranges import STREAM_BYTES
+from raydlio.storage.base import KEPT_OF_FILE_BYTES, KEPT_OF_OBJECT_BYTES, Dropping, StorageOptions
+from raydlio.storage.objects.ranges import DROPPED_FROM_BYTES
 from raydlio.units import KIB, MIB, counted, format_bytes
 
 _THREAD_BYTES = 64 * KIB
@@ -39,7 +39,7 @@ class HostMemory(NamedTuple):
 def storage_options(workload: Workload, reading: Reading) -> StorageOptions:
     """What makes a storage ask for what the plan says."""
     budget_bytes, dropping = workload.reader.buffer_budget_bytes, None
-    is_large = _request_bytes(workload, reading) > STREAM_BYTES
+    is_large = _request_bytes(workload, reading) > DROPPED_FROM_BYTES
     if reading.objects and _may_drop(workload, reading) and (is_large or reading.ranges_at_once):
         dropping = Dropping(budget_bytes=budget_bytes, ranges_at_once=reading.ranges_at_once)
     return StorageOptions(direct=reading.direct, whole_reads=reading.whole_files, dropping=dropping)
@@ -52,8 +52,14 @@ class ReadMemory:
     workload: Workload
     reading: Reading
     samples: int
-    drops: bool
-    """Whether the storage can drop bytes as they arrive."""
+    kept_bytes: int | None
+    """What the storage holds of a request whose bytes are dropped. None if it cannot drop any."""
+
+    @classmethod
+    def at_best(cls, workload: Workload, reading: Reading, samples: int) -> ReadMemory:
+        """Until a rank has looked at the storage."""
+        kept_bytes = KEPT_OF_OBJECT_BYTES if reading.objects else KEPT_OF_FILE_BYTES
+        return cls(workload, reading, samples, None if reading.direct else kept_bytes)
 
     @property
     def size_bytes(self) -> int:
@@ -67,9 +73,9 @@ class ReadMemory:
         if _may_drop(workload, reading):
             requests = reads * reading.requests_per_read
             held_bytes = requests * each_bytes
-            if self.drops:
+            if self.kept_bytes:
                 budget_bytes = workload.reader.buffer_budget_bytes if reading.objects else 0
-                held_bytes = min(held_bytes, budget_bytes + requests * STREAM_BYTES)
+                held_bytes = min(held_bytes, budget_bytes + requests * self.kept_bytes)
         elif reading.objects and not reading.whole_files:
             held_bytes *= 2  # An answer is let go once the next has come.
         return held_bytes + reading.reads_in_flight * _THREAD_BYTES
@@ -82,7 +88,7 @@ class ReadMemory:
 
     def changed(self, keys: dict[str, int]) -> ReadMemory:
         workload = self.workload.override(keys)
-        return ReadMemory(workload, replan(workload, self.reading), self.samples, self.drops)
+        return ReadMemory(workload, replan(workload, self.reading), self.samples, self.kept_bytes)
 
     def require_room(self, hosts: Sequence[HostMemory]) -> None:
         """Hosts that are too small even for ranks with no buffers are not refused here."""

@@ -46,7 +46,7 @@ class Plan:
     """By MLPerf Storage's sizing rule. None unless the hosts' memory is known."""
     reading: Reading
     read_memory_bytes: int | None = None
-    """About the most that each rank's reads take. None with a user's loader, and before 0.3."""
+    """About the most that each rank's reads take: before a run, if the storage can drop bytes."""
     method: int = 1
     """Rises whenever a change to raydlio's way of measuring moves the figures."""
 
@@ -111,15 +111,15 @@ def plan_training(
             min_num_files_train(workload, ranks, total_memory_bytes) if total_memory_bytes else None
         ),
         reading=reading,
-        read_memory_bytes=ReadMemory(
-            workload, reading, steps * reader.batch_size, drops=objects
+        read_memory_bytes=ReadMemory.at_best(
+            workload, reading, steps * reader.batch_size
         ).size_bytes,
         method=_METHOD,
     )
 
 
-def read_memory(workload: Workload, plan: Plan, drops: bool) -> ReadMemory:
-    return ReadMemory(workload, plan.reading, plan.steps_per_epoch * plan.batch_size, drops)
+def read_memory(workload: Workload, plan: Plan) -> ReadMemory:
+    return ReadMemory.at_best(workload, plan.reading, plan.steps_per_epoch * plan.batch_size)
 
 
 def describe_method(plan: Plan) -> str:

@@ -48,9 +48,8 @@ def set_up(
     options: StorageOptions,
     goes_on: bool = False,
     recounts: bool = False,
-) -> bool:
-    """`recounts` says that the files' counts are estimates. Returns whether the storage can drop
-    bytes as they arrive."""
+) -> int | None:
+    """`recounts` says that the files' counts are estimates. Returns `Storage.kept_bytes`."""
     context.stall_timeout_s *= PATIENCE if goes_on else 1
     storage = context.open_storage(location, options)
     file_format = AsFound(workload) if recounts else None
@@ -58,7 +57,7 @@ def set_up(
     steps = StepRecorder(context, workload)
     context.state[Trainer] = Trainer(workload, storage, reader, steps, recounts)
     gc.freeze()  # A full collection of all that Ray has imported would hold up a step.
-    return storage.drops_bytes()
+    return storage.kept_bytes()
 
 
 def prepare_epoch(context: RankContext, epoch: Epoch, shard: Shard) -> None:

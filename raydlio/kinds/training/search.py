@@ -10,7 +10,6 @@ from raydlio.config.host_plan import HostPlan
 from raydlio.config.value_types import LARGEST
 from raydlio.config.workload import Workload
 from raydlio.errors import ConfigError, RaydlioError, UsageError
-from raydlio.kinds.training.memory import ReadMemory
 from raydlio.kinds.training.plan import au_bar_percent, describe_method
 from raydlio.kinds.training.result import Result
 from raydlio.kinds.training.search_result import MaxSearch, Sweep, TrainingTrial
@@ -64,10 +63,7 @@ class Accelerators(LoadAxis[TrainingSearchSettings, Result]):
                 "train.computation_time is 0, so no storage can keep an accelerator busy",
                 "Set it, or choose an accelerator with --accelerator-type.",
             )
-        plan, workload = self.job(1, 1).plan, self._workload
-        # Until a trial has looked at the storage, hope that it can drop bytes.
-        memory = ReadMemory(workload, plan.reading, LARGEST, drops=not plan.reading.direct)
-        self._buffer_bytes = 0 if settings.loader else memory.size_bytes
+        self._buffer_bytes = self.job(1, 1).plan.read_memory_bytes or 0
 
     def bar(self) -> str:
         return f"an AU of {au_bar_percent(self._workload):g}%"

@@ -6,7 +6,7 @@ Each call is one attempt: `Requests` gives it a deadline and repeats it. A call 
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncGenerator, Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
@@ -44,8 +44,14 @@ class Objects(Protocol):
 
 
 class Bodies(Protocol):
-    def body(self, uri: str, offset: int, length: int | None) -> AsyncIterator[memoryview]:
-        """One GET, of the whole object if there is no length. The answer may come in pieces."""
+    def body(self, uri: str, offset: int, length: int | None) -> AsyncGenerator[memoryview]:
+        """One GET, of the whole object if there is no length. The answer may come in pieces,
+        each of which is valid only until the task next waits."""
+
+
+class Pieces(Bodies, Protocol):
+    kept_bytes: int
+    """About the most that it holds of each answer."""
 
 
 class Lister(Protocol):
@@ -89,7 +95,7 @@ class Client:
     objects: Objects
     bodies: Bodies
     """The cheapest way to get a large answer, which may hold all of it in memory."""
-    pieces: Bodies | None
+    pieces: Pieces | None
     """Holds only what has just arrived. None where no library can, or no read will need it."""
     names: Lister
     """The fastest way to list."""

@@ -9,7 +9,8 @@
 
 s3dlio is the first choice. Its wheels lack Google Cloud Storage, it signs every S3 request and puts
 the bucket in the path, and it cannot stream to or from Azure. It also holds each answer whole, so
-obstore makes the GETs whose bytes must be dropped as they arrive.
+GETs whose bytes are dropped as they arrive use raydlio's own connections, or obstore where those
+cannot serve: on Azure, through a proxy, and with redirects.
 """
 
 from __future__ import annotations
@@ -24,7 +25,7 @@ from raydlio.storage.base import StorageOptions
 from raydlio.storage.heap import reuse_large_buffers
 from raydlio.storage.objects.aws import is_virtual_hosted, require_both_keys_or_none
 from raydlio.storage.objects.botocore_client import BotocoreClient, XmlUpload
-from raydlio.storage.objects.client import Client
+from raydlio.storage.objects.client import Bodies, Client, Pieces
 from raydlio.storage.objects.endpoints import choose_endpoint, is_anonymous
 from raydlio.storage.objects.requests import Requests
 from raydlio.storage.objects.s3dlio_client import S3dlioClient
@@ -54,14 +55,22 @@ def connect(
     requests = Requests(endpoint, options.deadline_s, on_retry)
     botocore = BotocoreClient(root, endpoint, options.deadline_s)
     objects = s3dlio or _obstore(root, endpoint, options, requests)
+    bodies: Bodies = objects
+    pieces: Pieces | None = None
     is_express = root.split("/")[2].endswith("--x-s3")  # Only the SDKs find such a bucket.
-    pieces = None
     if options.dropping and not (s3dlio and is_express):
-        pieces = _obstore(root, endpoint, options, requests, for_bodies=True)
+        from raydlio.storage.objects.socket_client import SocketClient
+
+        sockets = SocketClient(root, endpoint, options.deadline_s)
+        requests.prepare("reach", root, sockets.connect)
+        is_direct = sockets.is_direct()
+        pieces = sockets if is_direct else _obstore(root, endpoint, options, requests, True)
+        # s3dlio decrypts on several cores.
+        bodies = s3dlio if s3dlio and (sockets.tls or not is_direct) else pieces
     client = Client(
         endpoint=endpoint,
         objects=objects,
-        bodies=s3dlio or pieces or objects,
+        bodies=bodies,
         pieces=pieces,
         names=s3dlio or botocore,  # obstore would list a folder's placeholder as a file.
         statuses=botocore,

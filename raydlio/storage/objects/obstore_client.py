@@ -7,7 +7,7 @@ import functools
 import os
 import re
 import threading
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncGenerator, Iterator
 from datetime import timedelta
 from typing import Any
 
@@ -30,6 +30,7 @@ _LEAST_PIECE_BYTES = 128 * KIB
 class ObstoreClient:
     page_attempts = 1  # obstore repeats a page itself. Once it gives up, the listing cannot go on.
     page_deadlines = 1
+    kept_bytes = 1536 * KIB
 
     def __init__(
         self, root: str, endpoint: str, options: StorageOptions, for_bodies: bool = False
@@ -63,7 +64,7 @@ class ObstoreClient:
         with self._calling(uri) as key:
             return memoryview(obstore.get_range(self._store, key, start=offset, length=length))
 
-    async def body(self, uri: str, offset: int, length: int | None) -> AsyncIterator[memoryview]:
+    async def body(self, uri: str, offset: int, length: int | None) -> AsyncGenerator[memoryview]:
         span: Any = {} if length is None else {"range": (offset, offset + length)}
         with self._calling(uri) as key:
             answer = await obstore.get_async(self._store, key, options=span)

@@ -1,12 +1,12 @@
-"""How s3dlio, left to itself, cuts a large object into ranges."""
+"""How s3dlio cuts a large object into ranges, and which answers count as large."""
 
 from __future__ import annotations
 
 from raydlio.units import MIB
 
 RANGES_FROM_BYTES = 32 * MIB
-STREAM_BYTES = MIB
-"""About the most that a connection holds of an answer whose bytes are dropped as they arrive."""
+DROPPED_FROM_BYTES = MIB
+"""An answer of up to this size is always held whole."""
 
 
 def ranges_of(size_bytes: float, at_once: int) -> tuple[int, int]:

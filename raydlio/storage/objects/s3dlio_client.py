@@ -6,7 +6,7 @@ import math
 import os
 import sys
 import threading
-from collections.abc import AsyncIterator
+from collections.abc import AsyncGenerator
 from datetime import datetime
 from importlib import import_module
 from typing import Any
@@ -44,7 +44,7 @@ class S3dlioClient:
     def get_range(self, uri: str, offset: int, length: int) -> memoryview:
         return memoryview(self._s3dlio.get_range(uri, offset, length))
 
-    async def body(self, uri: str, offset: int, length: int | None) -> AsyncIterator[memoryview]:
+    async def body(self, uri: str, offset: int, length: int | None) -> AsyncGenerator[memoryview]:
         if length is None:
             yield memoryview(await self._s3dlio.get_async(uri))
         else:

@@ -29,7 +29,7 @@ from raydlio.storage.base import (
 from raydlio.storage.objects.client import Lister, ListingPage
 from raydlio.storage.objects.connect import connect
 from raydlio.storage.objects.errors import DENIED, MISSING, NO_UPLOAD, PAST_THE_END
-from raydlio.storage.objects.ranges import RANGES_FROM_BYTES, STREAM_BYTES, ranges_of
+from raydlio.storage.objects.ranges import DROPPED_FROM_BYTES, RANGES_FROM_BYTES, ranges_of
 from raydlio.storage.objects.requests import RequestError, require_within_range
 from raydlio.storage.objects.transfers import Get, Sink, Transfers
 from raydlio.storage.objects.upload import part_settings, write_object
@@ -101,7 +101,7 @@ class ObjectSource(Source):
 
     def drained(self, start: int, stop: int) -> Iterator[int]:
         for offset, length in self._requests(start, stop):
-            if not self.storage.options.dropping or length <= STREAM_BYTES:
+            if not self.storage.options.dropping or length <= DROPPED_FROM_BYTES:
                 self.read(offset, length)
             elif (got := self._transfer([Get(offset, length)], 1, None)) != length:
                 raise self.damaged(f"read {got:,} of {length:,} bytes at offset {offset:,}")
@@ -190,8 +190,8 @@ class ObjectStorage(Storage):
                 return 0
             raise self._explained(error, uri) from None
 
-    def drops_bytes(self) -> bool:
-        return self._client.pieces is not None
+    def kept_bytes(self) -> int | None:
+        return self._client.pieces.kept_bytes if self._client.pieces else None
 
     def head(self, uri: str) -> int:
         return self._request("look up", self._objects.size, uri)

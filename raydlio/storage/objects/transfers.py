@@ -10,6 +10,7 @@ import asyncio
 import threading
 import time
 from collections.abc import Callable, Iterable
+from contextlib import aclosing
 from dataclasses import dataclass
 from time import perf_counter
 from typing import NamedTuple
@@ -17,8 +18,10 @@ from typing import NamedTuple
 from raydlio.storage.base import Lane
 from raydlio.storage.objects.client import Client
 from raydlio.storage.objects.requests import Attempts, Requests, require_within_range
+from raydlio.units import KIB
 
 _WATCH_EVERY_S = 0.1
+_LEAST_MOVE_BYTES = 64 * KIB  # A trickle of less does not put off a deadline.
 _PASSED_OVER_DEADLINES = 1.25  # By default a minute, after which s3dlio too asks again.
 
 
@@ -45,8 +48,8 @@ class _Transfer:
 
 class Transfers:
     def __init__(self, client: Client, requests: Requests, budget_bytes: int) -> None:
-        """While the requests in flight ask for at most `budget_bytes`, each answer comes in one
-        piece, which takes less CPU time."""
+        """While the answers in flight fit `budget_bytes`, each comes in one piece, which takes less
+        CPU time. It is held twice while the library joins it."""
         self._whole, self._pieces, self._requests = client.bodies, client.pieces, requests
         self._budget_bytes, self._asked_bytes = budget_bytes, 0
         self._active: set[_Transfer] = set()
@@ -120,19 +123,21 @@ class Transfers:
 
     async def _attempt(self, uri: str, get: Get, transfer: _Transfer, sink: Sink) -> int:
         # A repeated request may have been too slow to come in one piece.
-        is_shallow = self._asked_bytes <= self._budget_bytes and transfer.attempts.count == 1
+        is_shallow = 2 * self._asked_bytes <= self._budget_bytes and transfer.attempts.count == 1
         client = self._pieces if self._pieces and not is_shallow else self._whole
-        lane, size_bytes = transfer.lane, 0
-        async for piece in client.body(uri, *get):
-            if get.length:
-                require_within_range(uri, get.length, size_bytes + len(piece))
-            sink(get.offset + size_bytes, piece)
-            size_bytes += len(piece)
-            del piece  # Or it would be kept until the next has arrived.
-            transfer.moved_at = time.monotonic()
-            if size_bytes > transfer.counted_bytes:
-                lane.bytes_read += size_bytes - transfer.counted_bytes
-                transfer.counted_bytes, self._moved_at = size_bytes, transfer.moved_at
+        lane, size_bytes, moved_bytes = transfer.lane, 0, 0
+        async with aclosing(client.body(uri, *get)) as pieces:
+            async for piece in pieces:
+                if get.length:
+                    require_within_range(uri, get.length, size_bytes + len(piece))
+                sink(get.offset + size_bytes, piece)
+                size_bytes += len(piece)
+                del piece  # Or it would be kept until the next has arrived.
+                if size_bytes >= moved_bytes + _LEAST_MOVE_BYTES:
+                    moved_bytes, transfer.moved_at = size_bytes, time.monotonic()
+                    if size_bytes > transfer.counted_bytes:
+                        lane.bytes_read += size_bytes - transfer.counted_bytes
+                        transfer.counted_bytes, self._moved_at = size_bytes, transfer.moved_at
         return size_bytes
 
     def _give_up_at(self, attempts: Attempts) -> float:

@@ -19,17 +19,21 @@ _KEPT_CONNECTIONS = 1024
 _MAX_REDIRECTS = 5
 
 
+def tls_context() -> ssl.SSLContext:
+    tls = ssl.create_default_context()
+    tls.verify_flags &= ~ssl.VERIFY_X509_STRICT  # It refuses many a private CA.
+    if bundle := os.environ.get("AWS_CA_BUNDLE"):
+        try:
+            tls.load_verify_locations(bundle)
+        except OSError as error:
+            raise RuntimeError(f"CA bundle {bundle}: {error}") from None
+    return tls
+
+
 class Transport:
     def __init__(self, deadline_s: float) -> None:
-        tls = ssl.create_default_context()
-        tls.verify_flags &= ~ssl.VERIFY_X509_STRICT  # It refuses many a private CA.
-        if bundle := os.environ.get("AWS_CA_BUNDLE"):
-            try:
-                tls.load_verify_locations(bundle)
-            except OSError as error:
-                raise RuntimeError(f"CA bundle {bundle}: {error}") from None
         self._settings: dict[str, Any] = {
-            "ssl_context": tls,
+            "ssl_context": tls_context(),
             "maxsize": _KEPT_CONNECTIONS,
             "timeout": deadline_s / 2,
         }
@@ -52,7 +56,7 @@ class Transport:
                 ),
             )
         except HTTPError as error:
-            raise RuntimeError(_in_s3dlios_words(getattr(error, "reason", error))) from None
+            raise RuntimeError(in_s3dlios_words(getattr(error, "reason", error))) from None
         content = urllib3.HTTPResponse(io.BytesIO(answer.data), preload_content=False)
         return AWSResponse(request.url, answer.status, answer.headers, content)
 
@@ -71,7 +75,7 @@ def _login(proxy: str) -> dict[str, str]:
     return urllib3.make_headers(proxy_basic_auth=login or None)
 
 
-def _in_s3dlios_words(error: BaseException) -> str:
+def in_s3dlios_words(error: BaseException) -> str:
     error = getattr(error, "original_error", error)  # Of a proxy.
     if isinstance(error, NewConnectionError):
         return f"client error (Connect): {error}"

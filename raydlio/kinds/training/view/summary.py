@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from raydlio.config.parsing.keys import flatten
@@ -115,9 +116,10 @@ def _requests(reading: Reading) -> str:
 
 
 def _memory(workload: Workload, plan: Plan) -> str:
-    reading = plan.reading
-    most = format_bytes(read_memory(workload, plan, reading.objects).size_bytes)
-    least = format_bytes(read_memory(workload, plan, not reading.direct).size_bytes)
+    memory = read_memory(workload, plan)
+    most = least = format_bytes(memory.size_bytes)
+    if not plan.reading.objects:
+        most = format_bytes(replace(memory, kept_bytes=None).size_bytes)
     text = f"up to about {most} a rank for its reads"
     return text if least == most else f"{text}, or {least} on ext4, XFS, Btrfs, tmpfs or NFS"
 
