@@ -249,7 +249,11 @@ class LoadAxis(ABC, Generic[SearchSettingsT, ResultT]):
             ceiling = Ceiling(load, "max_load", "--max-load allows no more")
         if not self._adds_ranks:
             return ceiling
-        return on_these_hosts(current, ceiling, RANK_BYTES, {}, self._first_ranks)
+        return on_these_hosts(current, ceiling, self.rank_bytes(), {}, self._first_ranks)
+
+    def rank_bytes(self) -> int:
+        """The memory of one rank."""
+        return RANK_BYTES
 
     def lowers_ceiling(self, load: float, error: RaydlioError) -> bool:
         """Whether a trial's error shows only that `ceiling` must be below its load from now on."""

@@ -8,6 +8,7 @@ import mmap
 import re
 import secrets
 from abc import ABC, abstractmethod
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from time import perf_counter
@@ -22,6 +23,8 @@ RESTORE = "Restore the file, and check that no other program changes it."
 ONE_WRITER = "Let the other job end, or give each job a folder of its own."
 
 Chunk = bytes | bytearray | memoryview
+Span = tuple[int, int] | tuple[int, int, int, int]
+"""A start and a stop. With a width and a step, only so many bytes at each step between them."""
 
 # Whether the kernel's per-process byte counter shows what really came from this storage.
 Caching = Literal["counted", "memory", "uncached", "unknown"]
@@ -276,12 +279,14 @@ class Source(ABC):
         """As `chunks`, for a caller that looks only at the first and last 4 KiB of each."""
         return self.chunks(start)
 
-    def touch(self, spans: Iterable[tuple[int, int]]) -> Iterator[None]:
-        """Read each start and stop, and yield after it. A filesystem does so by page faults."""
-        for start, stop in spans:
-            for _ in self.chunks(start, stop):
-                pass
+    def touch(self, spans: Iterable[Span]) -> Iterator[None]:
+        """Read each span, and yield after it. A filesystem does so by page faults."""
+        for start, stop, *_ in spans:
+            deque(self.chunks(start, stop), maxlen=0)
             yield
+
+    def expect_sequential(self) -> None:  # noqa: B027
+        """Tell a filesystem to read further ahead."""
 
     def read_in_blocks(self) -> None:  # noqa: B027
         """From now on, read as Python's `open` does: whole blocks, then one more for the rest."""

@@ -1,11 +1,13 @@
 """Which filesystem holds a path, and what the kernel can tell about reads from it."""
 
+import contextlib
 import os
 import re
 from dataclasses import dataclass
 
 from raydlio.config.masking import MASK, strip_userinfo
 from raydlio.storage.base import Caching
+from raydlio.units import KIB
 
 _IN_MEMORY = {"tmpfs", "ramfs", "devtmpfs"}
 # These add what they fetch to `read_bytes` in /proc/self/io; others may not.
@@ -59,6 +61,16 @@ def mount_of(path: str) -> Mount:
 
 def filesystem_of(path: str) -> str:
     return mount_of(path).filesystem
+
+
+def read_ahead_bytes(path: str) -> int | None:
+    """The most that the kernel reads ahead in this file. None if it does not tell."""
+    device = os.stat(path).st_dev
+    name = f"{os.major(device)}:{os.minor(device)}"
+    for folder in (f"/sys/class/bdi/{name}", f"/sys/dev/block/{name}/../bdi"):  # Or a partition's.
+        with contextlib.suppress(OSError), open(f"{folder}/read_ahead_kb") as setting:
+            return int(setting.read()) * KIB
+    return None
 
 
 def unescape(field: str) -> str:

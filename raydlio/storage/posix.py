@@ -28,6 +28,7 @@ from raydlio.storage.base import (
     Lane,
     ReplacedError,
     Source,
+    Span,
     Storage,
     StorageOptions,
     Witness,
@@ -179,7 +180,7 @@ class PosixSource(Source):
             got += len(rest)
         return view[:got]
 
-    def touch(self, spans: Iterable[tuple[int, int]]) -> Iterator[None]:
+    def touch(self, spans: Iterable[Span]) -> Iterator[None]:
         if self.storage.direct or not self._size:
             yield from super().touch(spans)
             return
@@ -189,23 +190,25 @@ class PosixSource(Source):
         ):
             if (mapping := self._mapping) is None:
                 mapping = self._mapping = mmap.mmap(self._fd, 0, mmap.MAP_PRIVATE, mmap.PROT_READ)
-            for start, stop in spans:
+            for start, stop, *strides in spans:
                 if stop > self._size:
                     raise self.damaged(f"has {self._size:,} bytes, but should have {stop:,}")
                 self.lane.busy_since = perf_counter()
-                # A fault inside a system call frees the GIL, and fails with an error, not SIGBUS.
-                at = start
-                while at < stop:
-                    with memoryview(mapping)[at:stop] as view:
-                        at += os.pwrite(scratch.fileno(), view, 0)
-                self.lane.finish(stop - start)
-                if self.witness:
-                    with memoryview(mapping)[start:stop] as view:
+                width, step = strides or (stop - start, stop - start or 1)
+                rows = range(start, stop, step)
+                _fault_in(mapping, rows, width, scratch.fileno())
+                self.lane.finish(len(rows) * width)
+                if self.witness:  # Any other bytes would be faults of its own.
+                    with memoryview(mapping)[start : start + width] as view:
                         self.witness.see(self.key, start, view)
                 # The pages stay cached, but add nothing to this process, and can be evicted.
                 low = start - start % _FAULT_AROUND_BYTES
                 mapping.madvise(mmap.MADV_DONTNEED, low, stop - low + -stop % _FAULT_AROUND_BYTES)
                 yield
+
+    def expect_sequential(self) -> None:
+        with self.storage._explained(self.key, "read"):
+            os.posix_fadvise(self._fd, 0, 0, os.POSIX_FADV_SEQUENTIAL)
 
     def read_in_blocks(self) -> None:
         if not self.storage.direct:
@@ -484,6 +487,26 @@ class PosixStorage(Storage):
                             yield key
                         elif entry.name not in NEVER_ENTERED:
                             pending.append(key)
+
+
+def _fault_in(mapping: mmap.mmap, rows: range, width: int, scratch_fd: int) -> None:
+    """Copies so many bytes from each of these offsets, in order.
+
+    A fault inside a system call frees the GIL, and fails with an error, not SIGBUS.
+    """
+    copied, parts = 0, list[memoryview]()
+    with memoryview(mapping) as whole:
+        try:
+            while copied < len(rows) * width:
+                done, within = divmod(copied, width)
+                parts = [whole[at : at + width] for at in rows[done : done + _MAX_PARTS]]
+                parts[0] = parts[0][within:]
+                copied += os.pwritev(scratch_fd, parts, 0)
+        except OSError as error:  # A page that cannot be read is a "bad address".
+            number = errno.EIO if error.errno == errno.EFAULT else error.errno or errno.EIO
+            raise OSError(number, os.strerror(number)) from None
+        finally:
+            parts.clear()  # An error's traceback would keep them, and so the mapping, open.
 
 
 def _folded(view: memoryview) -> list[memoryview]:

@@ -91,14 +91,21 @@ def _tensor(name: str, entry: dict[str, list[int]], base: int) -> Tensor:
     return Tensor(name, str(entry["dtype"]), tuple(shape), base + start, base + stop)
 
 
-def encode_header(
-    shapes: Iterable[tuple[str, tuple[int, ...]]], dtype: str, item_bytes: int
-) -> tuple[bytes, int]:
+class Entry(NamedTuple):
+    """A tensor that has no place in a file yet."""
+
+    name: str
+    dtype: str
+    shape: tuple[int, ...]
+    size_bytes: int
+
+
+def encode_header(tensors: Iterable[Entry]) -> tuple[bytes, int]:
     """The start of a file of these tensors, and how many bytes of data must follow it."""
     entries: dict[str, object] = {"__metadata__": {"format": "pt"}}
     end = 0
-    for name, shape in shapes:
-        start, end = end, end + math.prod(shape) * item_bytes
+    for name, dtype, shape, size_bytes in tensors:
+        start, end = end, end + size_bytes
         entries[name] = {"dtype": dtype, "shape": shape, "data_offsets": (start, end)}
     text = json.dumps(entries, separators=(",", ":")).encode()
     text += b" " * (-len(text) % 8)  # So that the data is aligned.
@@ -134,7 +141,7 @@ class Safetensors(Format):
         dtype = np.dtype(self.dataset.record_element_type)
         name = "BOOL" if dtype.kind == "b" else f"{dtype.kind.upper()}{8 * dtype.itemsize}"
         shape = (self.dataset.num_samples_per_file, *shape)
-        return encode_header([("x", shape)], name, dtype.itemsize)
+        return encode_header([Entry("x", name, shape, math.prod(shape) * dtype.itemsize)])
 
     def _count(self, tensors: list[Tensor]) -> int:
         if (expected := self.dataset.num_samples_per_file) == 1:

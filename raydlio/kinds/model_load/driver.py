@@ -2,35 +2,42 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import sys
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
 
 from raydlio.analysis.case import Advice, Case, Depth
 from raydlio.analysis.judge import judge
-from raydlio.analysis.warnings import cache_unknown, cached_share, page_cache
+from raydlio.analysis.warnings import cache_unknown, page_cache
 from raydlio.config.locations import NULL, is_object_location, normalize_location
 from raydlio.dataset.own.read_only import no_advice_to_write
 from raydlio.errors import DatasetError, RunError, UsageError
-from raydlio.kinds.model_load import presets
-from raydlio.kinds.model_load.originals import originals_of
-from raydlio.kinds.model_load.plan import (
-    ModelLoadPlan,
-    headers_of,
-    ranges_of,
-    smaller_counts,
+from raydlio.kinds.model_load import generating, strategies
+from raydlio.kinds.model_load.choice import storage_cache, strategy_to_use
+from raydlio.kinds.model_load.files import (
+    FoundModel,
+    ModelFile,
+    find_model,
+    model_keys,
+    mount_facts,
 )
-from raydlio.kinds.model_load.presets import ModelRecipe
-from raydlio.kinds.model_load.rank import ModelFile, allows_direct, find_model, load, model_keys
-from raydlio.kinds.model_load.result import ModelLoadFigures, ModelLoadResult, Round
+from raydlio.kinds.model_load.generating import ModelRecipe
+from raydlio.kinds.model_load.originals import originals_of
+from raydlio.kinds.model_load.plan import ModelLoadPlan, smaller_counts
+from raydlio.kinds.model_load.rank import Load, load
+from raydlio.kinds.model_load.result import ModelLoadFigures, ModelLoadResult, StrategyTime
+from raydlio.kinds.model_load.rounds import TimedRound, places
 from raydlio.kinds.model_load.settings import ModelLoadSettings
+from raydlio.kinds.model_load.shares import ranges_of
+from raydlio.kinds.model_load.strategies import CACHED, Strategy
 from raydlio.metrics.latency import Histogram
 from raydlio.metrics.probe import Probe
 from raydlio.metrics.progress import Progress
-from raydlio.metrics.reads import ReadCounters, reads_table
-from raydlio.metrics.transfers import RankTransfer, transfers_table
-from raydlio.rank.bulk_reading import BulkRead, ByteRange, drop_from_cache
+from raydlio.metrics.reads import reads_table
+from raydlio.metrics.transfers import transfers_table
+from raydlio.rank.bulk_reading import ByteRange, drop_from_cache
 from raydlio.results.base import Common, ResultWarning
 from raydlio.results.outside import DataRead
 from raydlio.runner.hosts import planned_hosts
@@ -39,9 +46,9 @@ from raydlio.runner.probe import Checks, at_ranges
 from raydlio.runner.storage import hosts_apart, require_room
 from raydlio.runner.transfers import deeper_by, transfer_case
 from raydlio.runner.wrong_bytes import require_right_bytes, sample_bytes
-from raydlio.storage.mounts import WHERE_DIRECT_IS_UNCACHED
+from raydlio.storage.mounts import WHERE_DIRECT_IS_UNCACHED, filesystem_of
 from raydlio.storage.registry import storage_class
-from raydlio.units import MIB, counted, format_bytes, format_rate, format_seconds
+from raydlio.units import KIB, MIB, counted, format_bytes, format_rate, format_seconds
 from raydlio.workspace.file_list import NAME as FILE_LIST
 
 if TYPE_CHECKING:
@@ -49,6 +56,7 @@ if TYPE_CHECKING:
 
 _SAMPLED_READS = 50_000
 _PROBE_BUFFERS_BYTES = 512 * MIB
+_USUAL_READ_AHEAD_BYTES = 128 * KIB
 
 
 class ModelLoad(Job[ModelLoadResult]):
@@ -60,27 +68,32 @@ class ModelLoad(Job[ModelLoadResult]):
         if self.location == NULL:
             raise UsageError("null:// keeps no model to load", "Use a real storage.")
         ranks = settings.ranks(settings.replicas * settings.tensor_parallel, "the number of ranks")
-        self.model = settings.model or self.location.rstrip("/").rpartition("/")[2]
+        self.model = settings.model_name or self.location.rstrip("/").rpartition("/")[2]
         super().__init__(f"{self.model[:40]}-load", ranks)
-        self._shards = presets.preset_shards(self.model, settings.scale) if settings.model else []
-        # As Run:ai's Model Streamer, which vLLM can load with.
-        threads, request_bytes = 8 if is_object_location(self.location) else 16, 8 * MIB
+        described = settings.generated
+        self._shards = generating.shards_of(described, settings.scale) if described else []
+        self._on_objects, self._allows_direct = is_object_location(self.location), False
         self.plan = ModelLoadPlan(
             ranks=ranks,
             hosts=planned_hosts(settings, ranks),
             replicas=settings.replicas,
             tensor_parallel=settings.tensor_parallel,
-            strategy=settings.strategy,
-            concurrency=settings.concurrency or threads,
-            request_bytes=request_bytes,
+            strategy="all",
+            concurrency=1,
+            request_bytes=1,
             files=len(self._shards) or None,
             model_bytes=sum(shard.size_bytes for shard in self._shards) or None,
+            left_out=("its encoders of images or sound",)
+            * bool(described and described.is_text_part),
         )
+        # Until a rank has looked, this machine's view of the folder stands in.
+        self._choose(None if self._on_objects else filesystem_of(self.location), sys.maxsize)
         self._removes = False
         self._files: list[ModelFile] = []
-        self._ranges: list[list[ByteRange]] = []
-        self._rounds: dict[int, list[RankTransfer]] = {}
-        self._reads: list[ReadCounters] = []
+        self._timed: list[TimedRound] = []
+        self._by_strategy: dict[Strategy, TimedRound] = {}
+        self._scaling: list[TimedRound] = []
+        self._storage_cache: ResultWarning | None = None
         self._probe: Probe | None = None
         self._checks = Checks()
 
@@ -94,49 +107,59 @@ class ModelLoad(Job[ModelLoadResult]):
         return [Claim("model", self.location, bool(self._shards))]
 
     def prepare(self, group: RankGroup) -> None:
-        location, plan = self.location, self.plan
+        location = self.location
         if self._shards:
             self._generate(group)
         records = self.workspace.share(group, location, ModelRecipe, [FILE_LIST])
         with no_advice_to_write(instead="Check --model-dir, and that every host can read it."):
-            found = self._files = self._find(group)
+            found, others, self._lookup_s = self._find(group)
         if apart := hosts_apart(group, location, [found[0].key, found[-1].key]):
             raise DatasetError(
                 f"{apart[0]} and {group.host_of(0)} do not see the same model in {location}",
                 "Mount the same storage at that path on every host.",
             )
-        self._originals = originals_of(location, self._shards, records, found)
+        self._files, self._originals = found, originals_of(location, self._shards, records, found)
         sample_bytes(group, self._originals)
-        size = plan.tensor_parallel
-        self._ranges = [
-            ranges_of(found, plan.strategy, place, size, plan.request_bytes)
-            for place in range(size)
-        ]
-        # The page cache has a part only where the ranks of one replica read the same bytes.
-        # Replicas that share a host would share it too, as separate servers cannot.
-        pairs = {(host, rank // size) for rank, host in enumerate(group.host_index)}
-        shares_cache = plan.strategy == "all" and len(pairs) == len(group.hosts)
-        direct = not shares_cache and all(
-            group.all(allows_direct, location, found[0].key, ranks=group.leaders)
+        mounts = group.all(mount_facts, location, found[0].key, ranks=group.leaders)
+        self._allows_direct = all(mount.allows_direct for mount in mounts)
+        self.plan = replace(
+            self.plan,
+            hosts=tuple(group.hosts),
+            files=len(found),
+            model_bytes=sum(file.size_bytes for file in found),
+            read_ahead_bytes=mounts[0].read_ahead_bytes,
+            left_out=(*self.plan.left_out, *others),
         )
-        sizes = {"files": len(found), "model_bytes": sum(file.size_bytes for file in found)}
-        self.plan = replace(plan, hosts=tuple(group.hosts), direct=direct, **sizes)  # type: ignore[arg-type]
-        group.all(presets.flush, location, ranks=group.leaders, stage=Progress("flushing"))
+        filesystem = None if self._on_objects else mounts[0].filesystem
+        self._choose(filesystem, min(mount.available_bytes for mount in mounts))
+        group.all(generating.flush, location, ranks=group.leaders, stage=Progress("flushing"))
         self._evict(group)
 
     def measure(self, group: RankGroup) -> None:
-        self._reads = self._round(group, self.plan.replicas)
+        plan, timed = self.plan, self._by_strategy
+        first, *others = plan.tries or [plan.strategy]
+        timed[first] = self._round(group, first, plan.replicas)
+        if not (others and plan.default_strategy):
+            return
+        for strategy in others:
+            timed[strategy] = self._round(group, strategy, plan.replicas)
+        again = self._round(group, first, plan.replicas, " again")
+        self._storage_cache = storage_cache(first, timed[first].ready_s, again.ready_s)
+        if self._storage_cache:
+            timed[first] = again
+        times = {strategy: each.ready_s for strategy, each in timed.items()}
+        self.plan = timed[strategy_to_use(times, plan.default_strategy)].plan
 
     def verify(self, group: RankGroup) -> None:
         require_right_bytes(group, self._originals)
 
     def follow_up(self, group: RankGroup) -> None:
         """Fewer replicas come after all of them, so that the main figure meets no warm cache."""
-        for replicas in smaller_counts(self.plan.replicas) if self._settings.scaling else ():
-            self._evict(group)
-            self._round(group, replicas)
+        plan = self.plan
+        for replicas in smaller_counts(plan.replicas) if self._settings.scaling else ():
+            self._scaling.append(self._round(group, plan.strategy, replicas))
         if self._settings.probe:
-            aim = at_ranges(self.location, self.plan.direct, self._ranges_of)
+            aim = at_ranges(self.location, self._allows_direct, self._probed_ranges)
             self._probe = self._checks.probe(group, self._case(group), aim)
 
     def clean_up(self, group: RankGroup) -> None:
@@ -144,25 +167,27 @@ class ModelLoad(Job[ModelLoadResult]):
             self.workspace.remove(group, self.location, ModelRecipe)
 
     def result(self, group: RankGroup | None, common: Common) -> ModelLoadResult:
-        parts, size = self._parts, self.plan.tensor_parallel
-        figures, diagnosis = ModelLoadFigures(bytes_read=sum(part.bytes for part in parts)), None
-        if parts and group and common["status"] == "completed":
-            rounds = tuple(_round_of(count, self._rounds[count]) for count in sorted(self._rounds))
-            cached = cached_share((part.bytes, part.bytes_from_storage) for part in parts)
+        main = self._by_strategy.get(self.plan.strategy)
+        reads = [each.reads for each in main.loads] if main else []
+        figures = ModelLoadFigures(bytes_read=main.figures.bytes_read if main else 0)
+        diagnosis, warnings = None, list[ResultWarning]()
+        if (scale := self._settings.scale) < 1:
+            text = f"--scale shrank the model to {scale:g} of its size, and its time with it."
+            warnings.append(ResultWarning("scaled", text))
+        if main and group and common["status"] == "completed":
             figures = replace(
                 figures,
-                ready_s=rounds[-1].ready_s,
-                bytes_per_s=rounds[-1].bytes_per_s,
-                replica_ready_s=tuple(
-                    max(part.own_s for part in parts[first : first + size])
-                    for first in range(0, len(parts), size)
-                ),
-                latency=Histogram.merged(reads.histogram for reads in self._reads).latency(),
-                cached_percent=None if cached is None else 100 * cached,
-                scaling=rounds,
+                ready_s=main.ready_s,
+                bytes_per_s=main.figures.bytes_per_s,
+                replica_ready_s=main.replica_ready_s,
+                latency=Histogram.merged(each.histogram for each in reads).latency(),
+                cached_percent=None if main.cached_share is None else 100 * main.cached_share,
+                scaling=tuple(each.figures for each in (*self._scaling, main)),
+                strategies=tuple(self._strategy_times()) if self.plan.tries else (),
             )
             diagnosis = judge(self._case(group))
-        records = [part for each in self._rounds.values() for part in each]
+            warnings += self._cache_warnings(main)
+        records = [part for each in self._timed for part in each.parts]
         return ModelLoadResult(
             **common,
             model=self.model,
@@ -170,24 +195,64 @@ class ModelLoad(Job[ModelLoadResult]):
             plan=self.plan,
             model_load=figures,
             diagnosis=diagnosis,
-            warnings=tuple(self._warnings(figures)),
+            warnings=(*warnings, *self._checks.warnings),
             retries=sum(part.retries for part in records),
             transfers=transfers_table(records),
-            reads=reads_table(
-                [(r, read) for r, own in enumerate(self._reads) for read in own.sample]
-            ),
+            reads=reads_table([(r, read) for r, own in enumerate(reads) for read in own.sample]),
         )
 
-    @property
-    def _parts(self) -> list[RankTransfer]:
-        return self._rounds.get(self.plan.replicas, [])
+    def _choose(self, filesystem: str | None, available_bytes: int) -> None:
+        plan, asked = self.plan, self._settings.asked_strategy
+        default = strategies.unconfigured(filesystem, plan.model_bytes or 0, available_bytes)
+        tries = strategies.candidates(self._on_objects, plan.tensor_parallel)
+        self.plan = replace(plan, default_strategy=default, tries=tuple(tries) * (asked == "best"))
+        self.plan = self._planned(default if asked is None or asked == "best" else asked)
+
+    def _planned(self, strategy: Strategy) -> ModelLoadPlan:
+        together = min(self.plan.tensor_parallel, self.plan.hosts[0].ranks)
+        how = (strategy, self._settings.concurrency, self._on_objects, together)
+        return replace(
+            self.plan,
+            strategy=strategy,
+            **strategies.reading(*how)._asdict(),
+            direct=self._allows_direct and strategy not in CACHED,
+            engine_flags=strategies.vllm_flags(*how),
+        )
+
+    def _strategy_times(self) -> Iterator[StrategyTime]:
+        for each in sorted(self._by_strategy.values(), key=lambda each: each.ready_s):
+            yield StrategyTime(
+                strategy=each.plan.strategy,
+                engine_flags=each.plan.engine_flags,
+                ready_s=each.ready_s,
+                bytes_read=each.figures.bytes_read,
+            )
 
     def _case(self, group: RankGroup) -> Case:
-        depth = Depth(self.plan.concurrency, self.plan.request_bytes)
-        deeper = deeper_by(depth, partial(Advice.flag, "concurrency"), _PROBE_BUFFERS_BYTES)
-        return transfer_case(group, self._parts, self._reads, depth, deeper, self._probe)
+        plan = self.plan
+        main, depth = self._by_strategy[plan.strategy], Depth(plan.concurrency, plan.request_bytes)
+        advice = partial(Advice.flag, "concurrency")
+        if is_cached := plan.strategy in CACHED:
+            # The storage sees the kernel's read-ahead, which PyTorch has it double for a mapping.
+            window = 2 * (plan.read_ahead_bytes or _USUAL_READ_AHEAD_BYTES)
+            depth = Depth(1, plan.request_bytes if plan.strategy == "eager" else window)
+            if plan.strategy == "prefetch":
+                files_a_rank = -(-len(self._files) // plan.tensor_parallel)
+                depth = Depth(min(plan.concurrency, files_a_rank), strategies.BUFFERED_READ_BYTES)
+        best = None if plan.tries else Advice("--strategy best", {"strategy": "best"})
+        deeper = deeper_by(depth, (lambda _: best) if is_cached else advice, _PROBE_BUFFERS_BYTES)
+        reads = [each.reads for each in main.loads]
+        case = transfer_case(group, main.parts, reads, depth, deeper, self._probe)
+        return replace(case, lookup_share=main.opening_share, requests_are_alike=not is_cached)
 
-    def _find(self, group: RankGroup) -> list[ModelFile]:
+    def _probed_ranges(self, rank: int) -> list[ByteRange]:
+        plan = self.plan
+        # The ranks of a host divide the reading between them when they share its page cache.
+        strategy = "slices" if plan.strategy in CACHED else plan.strategy
+        place = (rank % plan.tensor_parallel, plan.tensor_parallel)
+        return ranges_of(self._files, strategy, *place, max(plan.request_bytes, 8 * MIB))
+
+    def _find(self, group: RankGroup) -> FoundModel:
         try:
             return group.first(find_model, self.location, stage="checking the model")
         except DatasetError as error:
@@ -198,7 +263,7 @@ class ModelLoad(Job[ModelLoadResult]):
 
     def _generate(self, group: RankGroup) -> None:
         location, shards = self.location, self._shards
-        group.first(presets.check_folder, location, stage="checking the folder")
+        group.first(generating.check_folder, location, stage="checking the folder")
         earlier = self.workspace.claim(group, location, ModelRecipe)
         if earlier and not any(record.finished for record in earlier):  # Its job was killed.
             self.workspace.remove(group, location, ModelRecipe)
@@ -217,10 +282,10 @@ class ModelLoad(Job[ModelLoadResult]):
             "Free some space, use another --model-dir, or shrink the model with --scale.",
         )
         self._removes = True
-        records = self.workspace.declare(group, location, presets.recipe_of(shards))
+        records = self.workspace.declare(group, location, generating.recipe_of(shards))
         stage = Progress("generating the model", total=len(shards), unit="files")
-        group.all(presets.write_shards, location, records, shards, stage=stage)
-        group.first(presets.write_index, location, records, shards)
+        group.all(generating.write_shards, location, records, shards, stage=stage)
+        group.first(generating.write_index, location, records, shards)
         if self._settings.keep:  # From now on it only reads, and others may too.
             self._removes = False
             self.workspace.release(group, finished=True)
@@ -229,56 +294,55 @@ class ModelLoad(Job[ModelLoadResult]):
         keys = [file.key for file in self._files]
         group.all(drop_from_cache, self.location, keys, ranks=group.leaders)
 
-    def _order(self, name: str) -> BulkRead:
-        return BulkRead(
-            location=self.location,
-            direct=self.plan.direct,
-            threads=self.plan.concurrency,
-            request_bytes=self.plan.request_bytes,
-            shares_requests=True,
+    def _round(
+        self, group: RankGroup, strategy: Strategy, replicas: int, suffix: str = ""
+    ) -> TimedRound:
+        plan = self._planned(strategy)
+        name = f"loading {counted(replicas, 'replica')}{f' by {strategy}' * bool(plan.tries)}"
+        name += suffix
+        if self._timed:
+            self._evict(group)
+        order = Load(
             name=name,
+            location=self.location,
+            files=self._files,
+            lookup_s=self._lookup_s,
+            strategy=strategy,
+            tensor_parallel=plan.tensor_parallel,
+            concurrency=plan.concurrency,
+            request_bytes=plan.request_bytes,
+            direct=plan.direct,
+            sampled=_SAMPLED_READS // self.ranks,
         )
-
-    def _ranges_of(self, rank: int) -> list[ByteRange]:
-        return self._ranges[rank % self.plan.tensor_parallel]
-
-    def _round(self, group: RankGroup, replicas: int) -> list[ReadCounters]:
-        name, busy = f"loading {counted(replicas, 'replica')}", replicas * self.plan.tensor_parallel
-        headers = headers_of(self._files)
-        answers = group.all(
+        busy = places(group.host_index, plan.tensor_parallel)[: replicas * plan.tensor_parallel]
+        loads = group.all(
             load,
-            self._order(name),
-            _SAMPLED_READS // self.ranks,
-            per_rank_args=lambda rank: (
-                [headers, self._ranges_of(rank)] if rank < busy else [[], []]
-            ),
+            order,
+            per_rank_args=lambda rank: [busy[rank] if rank < len(busy) else None],
             stage=Progress(name),
-        )[:busy]
-        self._rounds[replicas] = parts = [part for part, _ in answers]
-        done = _round_of(replicas, parts)
-        group.observer.note(
-            f"{name}: {format_seconds(done.ready_s)}, {format_rate(done.bytes_per_s)}"
         )
-        return [reads for _, reads in answers]
+        self._timed.append(done := TimedRound(plan, loads[: len(busy)], group.host_index))
+        group.observer.note(
+            f"{name}: {format_seconds(done.ready_s)}, {format_rate(done.figures.bytes_per_s)}"
+        )
+        return done
 
-    def _warnings(self, figures: ModelLoadFigures) -> Iterator[ResultWarning]:
-        if (scale := self._settings.scale) < 1:
-            text = f"--scale shrank the model to {scale:g} of its size, and its time with it."
-            yield ResultWarning("scaled", text)
-        advice = "Keep the model on a real device, and give each replica a host."
-        if cached := page_cache((figures.cached_percent or 0) / 100, advice):
+    def _cache_warnings(self, main: TimedRound) -> Iterator[ResultWarning]:
+        if hosts := main.hosts_if_shared:
+            text = (
+                f"{counted(self.plan.replicas, 'replica')} ran on {counted(hosts, 'host')}, and "
+                "those on one host shared its page cache, so the storage served them once. To "
+                "stand for separate servers, give each replica a host, or use --strategy all."
+            )
+            yield ResultWarning("shared_cache", text, flatters=True)
+        advice = "Keep the model on a real device, and stop other programs that have it mapped."
+        if cached := page_cache(main.cached_share, advice):
             yield cached
-        elif figures.ready_s and figures.cached_percent is None:
-            advice = f"On {WHERE_DIRECT_IS_UNCACHED}, use a --strategy that reads with O_DIRECT. "
+        elif main.cached_share is None:
+            advice = f"On {WHERE_DIRECT_IS_UNCACHED}, --strategy all rules that out. "
             yield cache_unknown(
                 f"{advice * (not self.plan.direct)}If it is a mounted bucket, give the bucket's "
                 "URI instead."
             )
-        yield from self._checks.warnings
-
-
-def _round_of(replicas: int, parts: Sequence[RankTransfer]) -> Round:
-    ready_s, size_bytes = max(part.own_s for part in parts), sum(part.bytes for part in parts)
-    return Round(
-        replicas=replicas, ready_s=ready_s, bytes_read=size_bytes, bytes_per_s=size_bytes / ready_s
-    )
+        if self._storage_cache:
+            yield self._storage_cache

@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from raydlio.config.settings import verb
 from raydlio.errors import UsageError
 from raydlio.kinds.model_load.driver import ModelLoad
-from raydlio.kinds.model_load.presets import ModelRecipe, preset_shards
+from raydlio.kinds.model_load.generating import ModelRecipe, shards_of
 from raydlio.kinds.model_load.result import ModelLoadResult
 from raydlio.kinds.model_load.settings import ModelLoadSettings, ReplicaSearchSettings
 from raydlio.kinds.model_load.view import during, plan_summary, view
 from raydlio.runner.benchmark import Benchmark, Planned
 from raydlio.runner.fitting import SMALLEST_PART_BYTES, Part, Room, rounded_down
-from raydlio.runner.trials import LoadAxis
+from raydlio.runner.session import Session
+from raydlio.runner.trials import Ceiling, LoadAxis, Tried
 from raydlio.units import counted, format_seconds
 
 
@@ -39,6 +41,21 @@ class _Replicas(LoadAxis[ReplicaSearchSettings, ModelLoadResult]):
     def describe(self, load: float) -> str:
         return counted(int(load), "replica")
 
+    def ceiling(self, current: Session, done: Sequence[Tried[ModelLoadResult]]) -> Ceiling:
+        found, settings = super().ceiling(current, done), self.settings
+        has_one_a_host = settings.accelerators_per_host == settings.tensor_parallel
+        if settings.shares_page_cache and has_one_a_host and found.reason.endswith("slots"):
+            reason = (
+                "the clients ran out: replicas on one host would share its page cache, "
+                "unless they load with --strategy all"
+            )
+            return found._replace(reason=reason)
+        return found
+
+    def rank_bytes(self) -> int:
+        plan = self.job(1, 1).plan
+        return super().rank_bytes() + plan.concurrency * plan.request_bytes
+
 
 class _ModelPart(Part[ModelLoadSettings]):
     """The model is scaled down, and with it the bar of a search."""
@@ -47,13 +64,13 @@ class _ModelPart(Part[ModelLoadSettings]):
 
     def fit(self, room: Room) -> None:
         written, scale = self.written, self.written.scale
-        if not written.model:
+        if not (model := written.generated):
             raise UsageError("it lacks a model to generate", "Add such as `model: llama3-8b`.")
         if "scale" not in self.given:
-            whole_bytes = sum(shard.size_bytes for shard in preset_shards(written.model, 1))
+            whole_bytes = sum(shard.size_bytes for shard in shards_of(model, 1))
             wanted = max(SMALLEST_PART_BYTES, room.writable_bytes(1 / 15))
             scale = rounded_down(min(1, wanted / whole_bytes))
-        self.data_bytes = sum(shard.size_bytes for shard in preset_shards(written.model, scale))
+        self.data_bytes = sum(shard.size_bytes for shard in shards_of(model, scale))
         room.require(self.data_bytes)
         if isinstance(written, ReplicaSearchSettings):
             written = replace(written, ready_within=written.ready_within * scale / written.scale)
@@ -61,7 +78,7 @@ class _ModelPart(Part[ModelLoadSettings]):
 
     def describe(self) -> str:
         goal = ", to find how many" * isinstance(self.written, ReplicaSearchSettings)
-        return f"{self.written.model}, loaded by its replicas at once{goal}"
+        return f"{self.written.model_name}, loaded by its replicas at once{goal}"
 
 
 MODEL_LOAD = Benchmark(

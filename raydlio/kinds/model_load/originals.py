@@ -7,8 +7,9 @@ import zlib
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-from raydlio.kinds.model_load.presets import ModelRecipe, Shard, shard_chunks
-from raydlio.kinds.model_load.rank import ModelFile
+from raydlio.formats.arrays.safetensors import Entry
+from raydlio.kinds.model_load.files import ModelFile
+from raydlio.kinds.model_load.generating import ModelRecipe, Shard, shard_chunks
 from raydlio.rank.byte_check import Originals
 from raydlio.rank.byte_samples import ByteSampler
 from raydlio.storage.base import Chunk
@@ -46,7 +47,10 @@ def originals_of(
         recipes = [ModelRecipe(**record.recipe or {}) for record in records]
         seeds = {each for recipe in recipes for each in recipe.shards.items()}
         described = (
-            Shard(file.key, tuple((tensor.name, tensor.shape) for tensor in file.tensors))
+            Shard(
+                file.key,
+                tuple(Entry(t.name, t.dtype, t.shape, t.stop - t.start) for t in file.tensors),
+            )
             for file in (found if seeds else ())
         )
         shards = [each for each in described if (each.key, zlib.crc32(each.header[0])) in seeds]

@@ -1,128 +1,208 @@
-"""A rank's side: it finds and checks a model's safetensors files, and then loads its share."""
+"""A rank's side of a load: it reads its part of the model as an engine's worker would."""
 
 from __future__ import annotations
 
-import json
-import posixpath
-import re
+import contextlib
+import copy
+import mmap
+import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
+from itertools import chain, islice
 from time import perf_counter
+from typing import NamedTuple
 
-from raydlio.errors import DatasetError, NotFoundError, StorageError
-from raydlio.formats.arrays.safetensors import Tensor, read_header
+from raydlio.kinds.model_load.files import ModelFile
+from raydlio.kinds.model_load.shares import header_ranges, mapped_spans, ranges_of, requests_of
+from raydlio.kinds.model_load.strategies import BUFFERED_READ_BYTES, CACHED, Strategy
 from raydlio.metrics.reads import ReadCounters, ReadLog
 from raydlio.metrics.transfers import RankTransfer
-from raydlio.rank.bulk_reading import BulkRead, ByteRange, read_ranges
+from raydlio.rank.activity import Activity
+from raydlio.rank.bulk_reading import ByteRange, timed_load
+from raydlio.rank.byte_samples import sampler_of
 from raydlio.rank.context import RankContext
 from raydlio.rank.kernel import Recorder
 from raydlio.rank.pool import for_each
-from raydlio.storage.base import Lane, Storage, StorageOptions
-from raydlio.units import MIB
+from raydlio.storage.base import Lane, Source, Storage, StorageOptions
 
-INDEX = "model.safetensors.index.json"
-_ENDING, _INDEX_ENDING = ".safetensors", ".safetensors.index.json"
-_MAX_INDEX_BYTES = 100 * MIB
-_AGAIN = "Download or copy the model again."
+# Run:ai's Model Streamer fills this many buffers, of at most this size, and opens a file for each.
+_BUFFERS, _BUFFER_BYTES = 18, 40 * 10**9 // 18
 
 
-@dataclass(frozen=True)
-class ModelFile:
-    key: str
-    size_bytes: int
-    tensors: tuple[Tensor, ...]
+@dataclass(frozen=True, kw_only=True)
+class Load:
+    """What the driver sends to every rank."""
+
+    name: str
+    location: str
+    files: Sequence[ModelFile]
+    lookup_s: float
+    """Of a file that this host does not know yet."""
+    strategy: Strategy
+    tensor_parallel: int
+    concurrency: int
+    request_bytes: int
+    direct: bool
+    sampled: int
 
 
-def model_keys(context: RankContext, location: str) -> list[str]:
-    """The safetensors files and indexes anywhere below the folder."""
-    context.activity.begin("listing the model", root=location)
-    keys = (key for key in context.open_storage(location).list() if "/." not in f"/{key}")
-    return sorted(key for key in keys if key.lower().endswith((_ENDING, _INDEX_ENDING)))
+class Place(NamedTuple):
+    """Of a rank among those of its replica."""
+
+    in_replica: int
+    on_host: int
+    ranks_on_host: int
 
 
-def find_model(context: RankContext, location: str) -> list[ModelFile]:
-    storage = context.open_storage(location)
-    storage.check(writing=False)
-    found = model_keys(context, location)
-    # A model's files are at the top of its folder. Those below are often another form of it.
-    top = [key for key in found if "/" not in key]
-    if not top:
-        below = ", ".join(list(dict.fromkeys(map(posixpath.dirname, found)))[:8])
-        raise DatasetError(
-            f"{location} holds no .safetensors file"
-            + (f" itself; these do: {below}" if below else ""),
-            "Name the folder that has the model's files, or add --model PRESET to generate them.",
-        )
-    indexes = [key for key in top if key.lower().endswith(_INDEX_ENDING)]
-    if len(indexes) > 1 and INDEX not in indexes:
-        raise DatasetError(f"{location} has several indexes: {', '.join(indexes)}", "Keep one.")
-    index = INDEX if INDEX in indexes else next(iter(indexes), None)
-    wanted = _read_index(storage, index) if index else {key: set() for key in top}
-    lanes, files = [Lane(MIB) for _ in range(8)], {}
-    context.activity.begin("checking the model", 0, lanes, location)
+class Loaded(NamedTuple):
+    transfer: RankTransfer
+    reads: ReadCounters
+    opening_s: float
+    """The time in which it looked files up and opened them, one at a time."""
 
-    def check(key: str, lane: Lane) -> None:
+
+def load(context: RankContext, order: Load, place: Place | None) -> Loaded:
+    """A rank with no place only meets the others."""
+    storage = context.open_storage(order.location, StorageOptions(direct=order.direct))
+    log, is_cached = ReadLog(order.sampled, (context.rank,)), order.strategy in CACHED
+    lanes = [Lane(order.request_bytes, n) for n in range(1 if is_cached else order.concurrency)]
+    for lane in lanes:
+        lane.reset(log.append)
+    context.activity.begin(order.name, 0, lanes, order.location)
+    loader = _Loader(context, storage, order)
+    with Recorder(log, samples_host=False), contextlib.ExitStack() as afterwards:
+        read_all = loader.prepared(place, afterwards) if place else lambda: None
+        part = timed_load(context, storage, order.name, read_all)
+    counters = log.counters(perf_counter() - (time.time() - part.started_unix_s))
+    return Loaded(part, counters, loader.opening_s)
+
+
+class _Loader:
+    def __init__(self, context: RankContext, storage: Storage, order: Load) -> None:
+        self._storage, self._order, self._activity = storage, order, context.activity
+        self._sampler, self._opener = sampler_of(context), Lane(0)
+        self.opening_s = 0.0
+
+    def prepared(self, place: Place, afterwards: contextlib.ExitStack) -> Callable[[], None]:
+        """The timed work."""
+        order, activity = self._order, self._activity
+        activity.side_lanes = [(order.location, self._opener)]
+        afterwards.callback(setattr, activity, "side_lanes", ())
+        share = (place.in_replica, order.tensor_parallel, order.request_bytes)
+        if order.strategy not in CACHED:
+            ranges = ranges_of(order.files, order.strategy, *share)
+            return partial(self._stream, ranges, afterwards)
+
+        def read_all() -> None:
+            self._look_up_files()
+            if order.strategy == "prefetch":
+                keys = [file.key for file in order.files[place.on_host :: place.ranks_on_host]]
+                afterwards.enter_context(_prefetching(self._storage, keys, order.concurrency))
+            each = self._read_whole if order.strategy == "eager" else partial(self._map, share)
+            for_each(order.files, each, activity)
+
+        return read_all
+
+    def _look_up_files(self) -> None:
+        """Engines begin with that. raydlio's check of the model has already had the host's cache
+        learn the answers, so each takes at least as long as it did then."""
+        for file in self._order.files if self._storage.evicts else ():
+            with self._opening(file.key):
+                due = perf_counter() + self._order.lookup_s
+                self._storage.size(file.key)
+                time.sleep(max(0.0, due - perf_counter()))
+
+    def _map(self, share: tuple[int, int, int], file: ModelFile, lane: Lane) -> None:
+        """safetensors maps a file for its header, and PyTorch maps it again for the tensors."""
+        with self._open(file.key, lane) as first:
+            for _ in first.touch([(0, file.header_bytes)]):
+                pass
+            with self._open(file.key, lane) as source:
+                source.expect_sequential()
+                for _ in source.touch(mapped_spans(file, *share)):
+                    pass
+
+    def _read_whole(self, file: ModelFile, lane: Lane) -> None:
+        """The engine reads a file into new memory, and then copies each tensor to new memory while
+        the storage idles. So does this, a piece at a time."""
+        with self._open(file.key, lane) as source:
+            sizes = [_copy_to_new_memory(chunk) for chunk in source.chunks()]
+        for size in sizes:
+            _copy_to_new_memory(lane.buffer(size)[:size])
+            self._activity.ticks += 1
+
+    def _stream(self, ranges: Sequence[ByteRange], afterwards: contextlib.ExitStack) -> None:
+        """The headers' lengths, then the headers, then the tensors."""
+        order = self._order
+        self._look_up_files()
+        total = sum(stop - start for _, start, stop in ranges)
+        buffer_bytes = min(_BUFFER_BYTES, -(-total // _BUFFERS))
+        for stage in (*header_ranges(order.files), ranges):
+            requests = self._opened(stage, buffer_bytes, afterwards)
+            queued = list(islice(requests, order.concurrency))  # It submits a full queue at once.
+            for_each(chain(queued, requests), _read_request, self._activity)
+
+    def _opened(
+        self, ranges: Sequence[ByteRange], buffer_bytes: int, afterwards: contextlib.ExitStack
+    ) -> Iterator[tuple[Source, int, int]]:
+        """Each request with its open file. One thread does all of the streamer's opening."""
+        source, room = None, buffer_bytes
+        for each in ranges:
+            if (room := room - (size := each.stop - each.start)) < 0:
+                source, room = None, buffer_bytes - size
+            if not source or source.key != each.key:
+                source = afterwards.enter_context(self._open(each.key, self._opener))
+            yield from ((source, *span) for span in requests_of(each, self._order.request_bytes))
+
+    def _open(self, key: str, lane: Lane) -> Source:
+        with self._opening(key):
+            source = self._storage.open(key, lane)
+        if self._sampler:
+            source.witness = self._sampler.witness(key)
+        return source
+
+    @contextlib.contextmanager
+    def _opening(self, key: str) -> Iterator[None]:
+        opener = self._opener
+        opener.key, opener.busy_since = key, (began := perf_counter())
+        yield
+        opener.busy_since = 0.0
+        self.opening_s += perf_counter() - began
+        self._activity.ticks += 1
+
+
+def _copy_to_new_memory(view: memoryview) -> int:
+    with mmap.mmap(-1, len(view), mmap.MAP_PRIVATE) as memory:
+        return memory.write(view)
+
+
+def _read_request(request: tuple[Source, int, int], lane: Lane) -> None:
+    shared, start, stop = request
+    source = copy.copy(shared)
+    source.lane, lane.key = lane, shared.key
+    source.read(start, stop - start)
+
+
+@contextlib.contextmanager
+def _prefetching(storage: Storage, keys: Sequence[str], threads: int) -> Iterator[None]:
+    """Reads the files into the page cache meanwhile. An engine does not wait for that to end."""
+    stopped, background = threading.Event(), Activity()
+    background.begin("prefetching", lanes=[Lane(BUFFERED_READ_BYTES) for _ in range(threads)])
+
+    def read(key: str, lane: Lane) -> None:
+        with storage.open(key, lane) as source:
+            for _ in source.skimmed():
+                if stopped.is_set():
+                    return
+
+    with ThreadPoolExecutor(1, "prefetch") as pool:
+        wanted = (key for key in keys if not stopped.is_set())
+        done = pool.submit(for_each, wanted, read, background)
         try:
-            with storage.open(key, lane) as source:
-                files[key] = ModelFile(key, source.size, tuple(read_header(source)))
-        except NotFoundError:
-            raise DatasetError(
-                f"{storage.uri(key)} is missing, and {index} names it", _AGAIN
-            ) from None
-        if absent := wanted[key] - {tensor.name for tensor in files[key].tensors}:
-            raise DatasetError(f"{storage.uri(key)} lacks the tensor {min(absent)}", _AGAIN)
-
-    for_each(wanted, check, context.activity)
-    if not index:
-        _require_every_shard(storage, top)
-    return [files[key] for key in sorted(files)]
-
-
-def allows_direct(context: RankContext, location: str, key: str) -> bool:
-    storage = context.open_storage(location, StorageOptions(direct=True))
-    try:
-        with storage.open(key, Lane(MIB)) as source:
-            source.read(0, 1)
-    except StorageError:
-        return False
-    return storage.evicts
-
-
-def _require_every_shard(storage: Storage, keys: list[str]) -> None:
-    """Without an index, the names still tell how many there should be."""
-    for key in keys:
-        if match := re.fullmatch(r"(.*-)(\d{1,6})(-of-(\d{1,6})\.safetensors)", key):
-            for number in range(1, int(match[4]) + 1):
-                if (shard := f"{match[1]}{number:0{len(match[2])}}{match[3]}") not in keys:
-                    raise DatasetError(f"{storage.uri(shard)} is missing", _AGAIN)
-
-
-def _read_index(storage: Storage, index: str) -> dict[str, set[str]]:
-    """The names of each file's tensors."""
-    if (storage.size(index) or 0) > _MAX_INDEX_BYTES:
-        raise DatasetError(f"{storage.uri(index)} is larger than 100 MiB", _AGAIN)
-    wanted: dict[str, set[str]] = {}
-    try:
-        for tensor, key in json.loads(storage.read_bytes(index))["weight_map"].items():
-            if key.startswith("/") or ".." in key.split("/"):
-                raise ValueError
-            wanted.setdefault(key, set()).add(tensor)
-        next(iter(wanted))
-    except (ValueError, KeyError, TypeError, AttributeError, RecursionError, StopIteration):
-        problem = "has no weight_map of tensors to files in this folder"
-        raise DatasetError(f"{storage.uri(index)} {problem}", _AGAIN) from None
-    return wanted
-
-
-def load(
-    context: RankContext,
-    order: BulkRead,
-    sampled: int,
-    headers: Sequence[Sequence[ByteRange]],
-    ranges: Sequence[ByteRange],
-) -> tuple[RankTransfer, ReadCounters]:
-    log = ReadLog(sampled, (context.rank,))
-    with Recorder(log, samples_host=False):
-        part = read_ranges(context, order, ranges, log.append, first=headers)
-    return part, log.counters(perf_counter() - (time.time() - part.started_unix_s))
+            yield
+        finally:
+            stopped.set()
+    done.result()

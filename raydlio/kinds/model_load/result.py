@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from raydlio.kinds.model_load.plan import ModelLoadPlan
+from raydlio.kinds.model_load.strategies import Strategy
 from raydlio.metrics.latency import Latency
 from raydlio.results.base import RunResult, table_field
 
@@ -22,6 +23,15 @@ class Round:
 
 
 @dataclass(frozen=True, kw_only=True)
+class StrategyTime:
+    strategy: Strategy
+    engine_flags: str
+    """Those with which vLLM reads in this way."""
+    ready_s: float
+    bytes_read: int
+
+
+@dataclass(frozen=True, kw_only=True)
 class ModelLoadFigures:
     """Of all the replicas that were asked for. The times are None unless the run completed."""
 
@@ -35,13 +45,15 @@ class ModelLoadFigures:
     """Of the bytes, from the clients' memory. None where the filesystem does not tell."""
     scaling: tuple[Round, ...] = ()
     """By the number of replicas, up to all."""
+    strategies: tuple[StrategyTime, ...] = ()
+    """With `--strategy best`, all that were tried, the quickest first."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class ModelLoadResult(RunResult):
     kind: Literal["model-load"] = "model-load"
     model: str
-    """The preset's name, or the folder's."""
+    """The generated model's name, or the folder's."""
     model_dir: str
     plan: ModelLoadPlan
     model_load: ModelLoadFigures

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import asdict
 
+from raydlio.kinds.model_load.choice import WORTH_A_FLAG
 from raydlio.kinds.model_load.plan import ModelLoadPlan
 from raydlio.kinds.model_load.result import ModelLoadResult
+from raydlio.kinds.model_load.strategies import CACHED
 from raydlio.metrics.intervals import Intervals, share_inside
 from raydlio.output.html import plotting as plot
 from raydlio.output.text import plan_text
@@ -15,7 +16,17 @@ from raydlio.results.view import Chart, Row, Timeline, Verdict, View
 from raydlio.units import counted, format_bytes, format_rate, format_seconds
 
 READY = Quantity("ready_s", "Ready after", format_seconds, better="lower", axis=("s", 1))
-_READS = {"slices": "its slice of each tensor", "files": "its own files", "all": "every file"}
+_READS = {
+    "mmap": "maps the files, and copies its part of each tensor",
+    "eager": "reads every file whole, one after another",
+    "prefetch": "maps the files, while threads read them into the page cache",
+    "slices": "streams its slice of each tensor",
+    "files": "streams its own files",
+    "all": "streams every file",
+}
+_LOAD = ("replicas", "tensor_parallel", "files", "model_bytes")
+_READING = ("strategy", "concurrency", "request_bytes", "direct")
+_LISTED = 3
 
 
 def view(result: ModelLoadResult) -> View:
@@ -25,10 +36,13 @@ def view(result: ModelLoadResult) -> View:
     figures = READY.of(found.ready_s, noise=noise) + READ_RATE.of(found.bytes_per_s, noise=noise)
     if latency:
         figures += READ_P50.of(latency.p50_s) + READ_P99.of(latency.p99_s)
-    settings = {key: value for key, value in asdict(plan).items() if key not in ("ranks", "hosts")}
+    reading = {"strategy": "best"} if plan.tries else {key: getattr(plan, key) for key in _READING}
+    settings = {key: getattr(plan, key) for key in _LOAD} | reading
     headline = f"{replicas} ready after {format_seconds(found.ready_s or 0)}"
     if any(warning.code == "scaled" for warning in result.warnings):  # Its time would flatter.
         headline = f"{replicas} loaded at {format_rate(found.bytes_per_s or 0)}"
+    if found.strategies:
+        headline = _advice(result)
     return View(
         result=result,
         title=f"{result.model}, loading {replicas}",
@@ -37,7 +51,7 @@ def view(result: ModelLoadResult) -> View:
         settings={"model": result.model, "model_dir": result.model_dir, **settings},
         place=result.model_dir,
         hosts=plan.hosts,
-        rows=[*_rows(result), *_plan_rows(plan)],
+        rows=[*_rows(result), *_plan_rows(plan, has_run=bool(found.ready_s))],
         charts=_charts(result),
         timeline=Timeline.of_reads(result.reads, latency.reads if latency else 0),
         series=f"{result.model} load",
@@ -58,17 +72,42 @@ def during(result: ModelLoadResult, intervals: Intervals) -> list[Figure]:
 
 def plan_summary(model: str, plan: ModelLoadPlan) -> str:
     title = f"{model}, loading {counted(plan.replicas, 'replica')}"
-    return plan_text(title, plan.hosts, _plan_rows(plan))
+    return plan_text(title, plan.hosts, _plan_rows(plan, has_run=False))
 
 
-def _plan_rows(plan: ModelLoadPlan) -> Iterator[Row]:
+def _advice(result: ModelLoadResult) -> str:
+    plan, times = (
+        result.plan,
+        {each.strategy: each.ready_s for each in result.model_load.strategies},
+    )
+    ready = f"ready in {format_seconds(times[plan.strategy])}"
+    if len(times) == 1:
+        return f"vLLM has one way to load from an object store on one rank: {ready}"
+    if not plan.default_strategy or plan.strategy == plan.default_strategy:
+        return f"Keep vLLM's default: {ready}, and no flag saves {1 - WORTH_A_FLAG:.0%} of that"
+    default = format_seconds(times[plan.default_strategy])
+    return f"With vLLM's {plan.engine_flags}, {ready} instead of {default}"
+
+
+def _plan_rows(plan: ModelLoadPlan, has_run: bool) -> Iterator[Row]:
     if plan.files and plan.model_bytes:
         yield "Model", f"{format_bytes(plan.model_bytes)} in {counted(plan.files, 'file')}"
-    who = "a replica's rank reads every file"
-    if plan.tensor_parallel > 1:
-        who = f"each of a replica's {plan.tensor_parallel} ranks reads {_READS[plan.strategy]}"
-    how = f"{plan.concurrency} requests of {format_bytes(plan.request_bytes)} in flight"
-    yield "Reads", f"{who}; {how}" + (", with O_DIRECT" if plan.direct else "")
+    if others := plan.left_out:
+        more = f" and {counted(len(others) - _LISTED, 'more file')}" * (len(others) > _LISTED)
+        yield "Left out", ", ".join(others[:_LISTED]) + more
+    if plan.tries and not has_run:
+        yield "Tries", f"{', '.join(plan.tries)}, each with the page cache emptied"
+        return
+    as_in = f", as with vLLM's {plan.engine_flags}" * bool(plan.engine_flags)
+    is_default = plan.strategy == plan.default_strategy and "{" not in plan.engine_flags
+    yield "Strategy", plan.strategy + (", vLLM's default on this storage" if is_default else as_in)
+    who = f"each of a replica's {plan.tensor_parallel} ranks"
+    who = who if plan.tensor_parallel > 1 else "a replica's rank"
+    how = f"; {plan.concurrency} requests of {format_bytes(plan.request_bytes)} in flight"
+    if plan.strategy in CACHED:
+        ahead = plan.read_ahead_bytes
+        how = "" if ahead is None else f"; the mount's read-ahead is {format_bytes(ahead)}"
+    yield "Reads", f"{who} {_READS[plan.strategy]}{how}{', with O_DIRECT' * plan.direct}"
 
 
 def _rows(result: ModelLoadResult) -> Iterator[Row]:
@@ -79,6 +118,11 @@ def _rows(result: ModelLoadResult) -> Iterator[Row]:
     first = f"; the first after {format_seconds(times[0])}" if len(times) > 1 else ""
     yield "Ready", f"all after {format_seconds(found.ready_s)}{first}"
     yield "Read", f"{format_rate(found.bytes_per_s)}, {format_bytes(found.bytes_read)} in all"
+    for each in found.strategies if len(found.strategies) > 1 else ():
+        flags = (
+            "the default" if each.strategy == result.plan.default_strategy else each.engine_flags
+        )
+        yield f"By {each.strategy}", f"{format_seconds(each.ready_s)}: {flags}"
     if len(found.scaling) > 1:
         yield (
             "By replicas",
@@ -90,6 +134,11 @@ def _rows(result: ModelLoadResult) -> Iterator[Row]:
 
 def _charts(result: ModelLoadResult) -> Iterator[Chart]:
     found, seconds = result.model_load, plot.axis("Seconds", rangemode="tozero")
+    if len(tried := found.strategies) > 1:
+        names, times_s = [each.strategy for each in tried], (each.ready_s for each in tried)
+        data = [plot.bars("Ready", names, plot.numbers(times_s), plot.BLUE)]
+        caption, along = "Shorter is better.", plot.axis("Strategy", type="category")
+        yield plot.chart("Time by strategy", caption, data, along, seconds)
     if times := found.replica_ready_s:
         data = [plot.bars("Ready", list(range(1, len(times) + 1)), plot.numbers(times), plot.BLUE)]
         along = plot.counting_axis("Replica", len(times))

@@ -5,4 +5,4 @@ jobs:
   - {name: Packed records, kind: find-max, model: resnet50, accelerator_type: h100, share: 3}
   - {name: Checkpoints, kind: checkpoint, model: llama3-8b, share: 1.5}
   - {name: KV cache, kind: kvcache, model: llama3.1-8b, num_accelerators: 2, share: 1.5}
-  - {name: Model loading, kind: model-load, model: llama3-8b, replicas: 2, scaling: false}
+  - {name: Model loading, kind: model-load, model: llama3-8b, replicas: 2, strategy: all, scaling: false}

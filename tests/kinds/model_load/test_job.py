@@ -11,11 +11,11 @@ from safetensors.numpy import save_file
 
 import raydlio
 from raydlio.formats.arrays.safetensors import Tensor
-from raydlio.kinds.model_load import presets
 from raydlio.kinds.model_load.driver import ModelLoad
-from raydlio.kinds.model_load.plan import ranges_of, smaller_counts
-from raydlio.kinds.model_load.rank import INDEX, ModelFile
+from raydlio.kinds.model_load.files import INDEX, ModelFile
+from raydlio.kinds.model_load.plan import smaller_counts
 from raydlio.kinds.model_load.settings import ModelLoadSettings
+from raydlio.kinds.model_load.shares import ranges_of
 from raydlio.output.terminal import summary
 from raydlio.storage.posix import PosixSource, PosixStorage
 from raydlio.units import MIB
@@ -47,7 +47,7 @@ def load(folder, group=None, **arguments):
 @pytest.mark.parametrize(("strategy", "copies"), [("slices", 1), ("files", 1), ("all", 2)])
 def test_each_replica_reads_the_model_and_leaves_it_alone(tmp_path, strategy, copies):
     size = write_model(tmp_path / "m")
-    (tmp_path / "m/consolidated.safetensors").write_text("the index does not name this")
+    (tmp_path / "m/adapter.safetensors").write_text("the index does not name this")
     before = {path: path.stat().st_mtime_ns for path in (tmp_path / "m").iterdir()}
     result = load(tmp_path / "m", replicas=3, tensor_parallel=2, strategy=strategy)
     found = result.model_load
@@ -91,21 +91,11 @@ def test_requests_go_from_front_to_back_and_end_with_the_tensors(tmp_path, monke
     assert [length / MIB for length in lengths if length >= MIB][:6] == [8, 4, 8, 8, 4, 1]
 
 
-@pytest.mark.parametrize(
-    ("strategy", "replicas", "is_direct"),
-    [("slices", 1, True), ("all", 1, False), ("all", 2, True)],
-)
-def test_only_the_ranks_of_one_replica_share_a_page_cache(tmp_path, strategy, replicas, is_direct):
-    write_model(tmp_path)
-    result = load(tmp_path, replicas=replicas, tensor_parallel=2, strategy=strategy)
-    assert result.plan.direct == is_direct
-
-
 def test_the_time_includes_the_headers_that_a_loader_must_read_before_any_tensor(tmp_path):
     require_fuse()
     write_model(tmp_path)
     with slow_filesystem(tmp_path, Behaviour(latency_s=0.1)) as mount:
-        result = load(mount.addresses[0])
+        result = load(mount.addresses[0], strategy="all")
     assert result.model_load.ready_s >= 3 * 0.1  # The length, the header, and the tensors.
 
 
@@ -143,13 +133,48 @@ def test_a_generated_model_is_one_that_the_library_reads(tmp_path):
     assert "scaled" in [warning.code for warning in result.warnings]
     with pytest.raises(raydlio.DatasetError, match="holds a model already"):
         load(tmp_path, model="llama3-8b", scale=0.0005)
-    assert load(tmp_path).model_load.bytes_read == result.plan.model_bytes
+    assert load(tmp_path, strategy="all").model_load.bytes_read == result.plan.model_bytes
 
 
-def test_the_full_preset_has_the_real_models_size():
-    shards = presets.preset_shards("llama3-8b", 1)
-    weights = sum(np.prod(shape) for shard in shards for _, shape in shard.tensors)
-    assert (weights, len(shards)) == (8_030_261_248, 4)
+@pytest.mark.parametrize(
+    ("model", "files", "size_bytes"),
+    [("llama3-8b", 4, 16_060_522_496), ("llama3-70b", 30, 141_107_412_992)],
+)
+def test_a_full_preset_has_the_published_models_files(model, files, size_bytes):
+    plan = ModelLoad(ModelLoadSettings(model_dir="/m", model=model)).plan
+    assert plan.files == files and 0 < plan.model_bytes - size_bytes < MIB  # The headers.
+
+
+@pytest.mark.parametrize("model", ["gpt-oss-20b", "deepseek-v3"])
+def test_a_quantized_model_is_generated_checked_and_removed(tmp_path, model):
+    shape = {"layers": 4, "experts": 4, "active_experts": 2}
+    result = load(tmp_path, model=model, scale=0.001, tensor_parallel=2, **shape)
+    assert result.status == "completed" and result.model_load.bytes_read == result.plan.model_bytes
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("names", "loaded"),
+    [
+        (["model", "consolidated"], ["consolidated"]),
+        (["model", "model.fp16", "adapter_model"], ["model"]),
+        (["model-1-of-2", "model-2-of-2", "lora"], ["model-1-of-2", "model-2-of-2"]),
+        (["part10", "part9"], ["part9", "part10"]),
+    ],
+)
+def test_one_form_of_the_weights_is_loaded(tmp_path, names, loaded):
+    for name in names:
+        save_file({"w": np.ones(4)}, tmp_path / f"{name}.safetensors")
+    result = load(tmp_path, probe=False)
+    keys = [f"{name}.safetensors" for name in loaded]
+    assert list(dict.fromkeys(result.reads["file"].to_pylist())) == keys
+    assert {*result.plan.left_out} == {f"{name}.safetensors" for name in names} - {*keys}
+
+
+def test_the_index_of_a_form_that_was_not_downloaded_is_passed_over(tmp_path):
+    size = write_model(tmp_path)
+    (tmp_path / "consolidated.safetensors.index.json").write_text("{}")
+    assert load(tmp_path).plan.model_bytes == size
 
 
 def test_only_what_was_generated_is_removed_and_space_is_checked_first(tmp_path, monkeypatch):
@@ -166,12 +191,18 @@ def test_smaller_counts_double():
 
 
 @pytest.mark.parametrize(
-    ("behaviour", "bottleneck"),
-    [({"bytes_per_s": 20e6}, "storage_bandwidth"), ({"latency_s": 0.06}, "storage_latency")],
+    ("settings", "behaviour", "bottleneck"),
+    [
+        ({"concurrency": 1}, {"bytes_per_s": 20e6}, "storage_bandwidth"),
+        ({"concurrency": 1}, {"latency_s": 0.06}, "storage_latency"),
+        ({}, {"latency_s": 0.04}, "storage_latency"),
+        pytest.param({}, {"bytes_per_s": 20e6}, "storage_bandwidth", marks=pytest.mark.slow),
+        pytest.param({}, {"metadata_s": 0.3}, "storage_metadata", marks=pytest.mark.slow),
+    ],
 )
-def test_the_diagnosis_names_the_planted_limit(tmp_path, behaviour, bottleneck):
+def test_the_diagnosis_names_the_planted_limit(tmp_path, settings, behaviour, bottleneck):
     require_fuse()
     write_model(tmp_path, rows=12_000)
     with slow_filesystem(tmp_path, Behaviour(**behaviour)) as mount:
-        result = load(mount.addresses[0], concurrency=1)
+        result = load(mount.addresses[0], **settings)
     assert result.diagnosis.bottleneck == bottleneck, result.diagnosis

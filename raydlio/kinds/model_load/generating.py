@@ -1,4 +1,4 @@
-"""Generates a model's safetensors files from a preset, under Hugging Face's Llama names.
+"""Generates a model's safetensors files from its description, as Hugging Face publishes them.
 
 A shard's bytes follow from its own header, which tells a generated model from a real one.
 """
@@ -7,19 +7,19 @@ from __future__ import annotations
 
 import hashlib
 import json
-import math
 import zlib
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import chain
 
-from raydlio.config.presets import presets
-from raydlio.config.workload import Workload
+from raydlio.config.models.description import ITEM_BYTES, Model, Weight
+from raydlio.config.models.quantization import served_weights
 from raydlio.dataset.writer import watched
-from raydlio.errors import NotFoundError, UsageError
-from raydlio.formats.arrays.safetensors import LENGTH_BYTES, encode_header
+from raydlio.errors import NotFoundError
+from raydlio.formats.arrays.safetensors import LENGTH_BYTES, Entry, encode_header
 from raydlio.formats.noise import Noise
-from raydlio.kinds.model_load.rank import INDEX
+from raydlio.kinds.model_load.files import INDEX
 from raydlio.rank.context import RankContext
 from raydlio.rank.storage import flush_storage
 from raydlio.storage.base import Chunk, Lane, Storage, StorageOptions
@@ -29,22 +29,20 @@ from raydlio.workspace.proof import Proof
 from raydlio.workspace.recipe import HEAD_BYTES, File, Match, Recipe
 from raydlio.workspace.record import LeaseRecord
 
-_SHARD_BYTES = 5_000_000_000  # The default of Hugging Face's `save_pretrained`.
-_DTYPE, _ITEM_BYTES = "BF16", 2
-NamedShape = tuple[str, tuple[int, ...]]
-
+_SHARD_BYTES = 5_000_000_000  # What most published models have.
 _LARGEST_HEADER_BYTES = MIB
+_MOST_TENSORS = 5000  # Of a shard, which keeps its header below that.
 
 
 @dataclass(frozen=True)
 class Shard:
     key: str
-    tensors: tuple[NamedShape, ...]
+    tensors: tuple[Entry, ...]
 
-    @property
+    @cached_property
     def header(self) -> tuple[bytes, int]:
         """The encoded header, and the number of bytes that follow it."""
-        return encode_header(self.tensors, _DTYPE, _ITEM_BYTES)
+        return encode_header(self.tensors)
 
     @property
     def size_bytes(self) -> int:
@@ -52,48 +50,33 @@ class Shard:
         return len(header) + data_bytes
 
 
-def preset_shards(model: str, scale: float) -> list[Shard]:
-    """`scale` shrinks each tensor's first dimension, and the shards with them."""
-    groups: list[list[NamedShape]] = [[]]
+def shards_of(model: Model, scale: float) -> list[Shard]:
+    """`scale` shrinks each tensor, and the shards with them."""
+    groups: list[list[Weight]] = [[]]
     room = limit = _SHARD_BYTES * scale
-    for name, (first, *rest) in _tensors(model):
-        shape = (max(1, round(first * scale)), *rest)
-        size = math.prod(shape) * _ITEM_BYTES
-        if size > room and groups[-1]:
+    for weight in served_weights(model):
+        weight = _shrunk(weight, scale)
+        if (weight.size_bytes > room and groups[-1]) or len(groups[-1]) == _MOST_TENSORS:
             groups.append([])
             room = limit
-        groups[-1].append((name, shape))
-        room -= size
+        groups[-1].append(weight)
+        room -= weight.size_bytes
     return [
-        Shard(f"model-{number:05}-of-{len(groups):05}.safetensors", tuple(tensors))
-        for number, tensors in enumerate(groups, 1)
+        Shard(f"model-{number:05}-of-{len(groups):05}.safetensors", _in_file_order(weights))
+        for number, weights in enumerate(groups, 1)
     ]
 
 
-def _tensors(model: str) -> Iterator[NamedShape]:
-    preset = Workload.preset(model).model
-    if preset.type != "transformer":
-        known = ", ".join(each.model for each in presets() if each.kind == "checkpoint")
-        raise UsageError(f"{model} is not a language model", f"Choose one of {known}.")
-    shape = preset.transformer
-    hidden, inner = shape.hidden_size, shape.ffn_hidden_size
-    keys = hidden // shape.num_attention_heads * shape.num_kv_heads
-    layer = {
-        "input_layernorm": (hidden,),
-        "self_attn.q_proj": (hidden, hidden),
-        "self_attn.k_proj": (keys, hidden),
-        "self_attn.v_proj": (keys, hidden),
-        "self_attn.o_proj": (hidden, hidden),
-        "post_attention_layernorm": (hidden,),
-        "mlp.gate_proj": (inner, hidden),
-        "mlp.up_proj": (inner, hidden),
-        "mlp.down_proj": (hidden, inner),
-    }
-    yield "model.embed_tokens.weight", (shape.vocab_size, hidden)
-    for number in range(preset.num_layers):
-        yield from ((f"model.layers.{number}.{name}.weight", dims) for name, dims in layer.items())
-    yield "model.norm.weight", (hidden,)
-    yield "lm_head.weight", (shape.vocab_size, hidden)
+def _shrunk(weight: Weight, scale: float) -> Weight:
+    shape, rows = list(weight.shape), int(len(weight.shape) > 2)  # A stack keeps all its experts.
+    shape[rows] = max(1, round(shape[rows] * scale))
+    return weight._replace(shape=tuple(shape))
+
+
+def _in_file_order(weights: Sequence[Weight]) -> tuple[Entry, ...]:
+    """The safetensors library writes the widest types first, and each type by name."""
+    ordered = sorted(weights, key=lambda each: (-ITEM_BYTES[each.dtype], each.name))
+    return tuple(Entry(each.name, each.dtype, each.shape, each.size_bytes) for each in ordered)
 
 
 def recipe_of(shards: Sequence[Shard]) -> ModelRecipe:
@@ -123,7 +106,7 @@ def write_index(
 
 
 def _index(shards: Sequence[Shard]) -> bytes:
-    tensors = {shard.key: [name for name, _ in shard.tensors] for shard in shards}
+    tensors = {shard.key: [each.name for each in shard.tensors] for shard in shards}
     return _index_text(tensors, sum(shard.size_bytes for shard in shards))
 
 
