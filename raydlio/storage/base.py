@@ -19,6 +19,7 @@ from raydlio.errors import DatasetError, NotFoundError, StorageError
 # O_DIRECT wants offsets, lengths and addresses on block boundaries, and sometimes on whole pages.
 ALIGNMENT = mmap.PAGESIZE
 _HUGE_PAGES_FROM_BYTES = 8 << 20  # They spare a large buffer most of its faults and TLB misses.
+_SMALL_BYTES = 2 << 20
 KEPT_OF_FILE_BYTES = 1 << 20
 KEPT_OF_OBJECT_BYTES = 128 << 10
 """The least `Storage.kept_bytes` of a filesystem, and of an object store."""
@@ -206,9 +207,12 @@ class Lane:
     def buffer(self, size_bytes: int) -> memoryview:
         """A page-aligned buffer of at least this size. Only the pages that get used take memory."""
         if len(self._buffer) < size_bytes:
-            size_bytes = max(size_bytes, self.request_bytes + 2 * ALIGNMENT)
+            usual_bytes = self.request_bytes
+            if size_bytes <= _SMALL_BYTES:  # Hundreds of lanes may never need a huge page.
+                usual_bytes = min(usual_bytes, _SMALL_BYTES)
+            size_bytes = max(size_bytes, usual_bytes + 2 * ALIGNMENT)
             memory = mmap.mmap(-1, size_bytes, flags=mmap.MAP_PRIVATE)
-            if self.request_bytes >= _HUGE_PAGES_FROM_BYTES:
+            if usual_bytes >= _HUGE_PAGES_FROM_BYTES:
                 with contextlib.suppress(OSError):
                     memory.madvise(mmap.MADV_HUGEPAGE)
             self._buffer = memoryview(memory)

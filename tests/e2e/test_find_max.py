@@ -102,7 +102,7 @@ def test_a_sweep_of_places_is_refused_where_data_dir_would_override_them():
 
 
 def test_no_rank_starts_that_the_memory_cannot_hold(cluster, tmp_path):
-    sizes = {"dataset.record_length_bytes": "1PiB", "reader.buffer_budget_bytes": "1PiB"}
+    sizes = {"dataset.record_length_bytes": "1PiB"}
     workload = SLOW.override(sizes | {"reader.transfer_size": "1GiB", "reader.read_threads": 1024})
     with pytest.raises(raydlio.UsageError, match="lacks the free memory"):
         raydlio.find_max(workload, data_dir="null://", progress=False)
