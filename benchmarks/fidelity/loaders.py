@@ -165,8 +165,9 @@ LOADERS = (
         cold_metadata={"first_lookup_s": 0.3},
         tail=(10, 3.0),  # It takes objects as they arrive, which hides a rare slow one.
     ),
+    # With larger objects, two cores take the peer seconds to receive a round of 256.
     _large_objects(
-        "fork-s3-large", 12_000_000, 12.0, step_s=0.25, cold_metadata={"first_lookup_s": 12.0}
+        "fork-s3-large", 6_000_000, 14.0, step_s=0.3, cold_metadata={"first_lookup_s": 14.0}
     ),
     _large_objects(
         "fork-s3-ranges",

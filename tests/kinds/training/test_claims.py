@@ -94,9 +94,11 @@ def test_compare_warns_of_different_methods():
         ({}, "direct:///d"),
     ],
 )
-def test_every_spelling_of_o_direct_makes_the_same_requests(keys, folder):
+def test_every_spelling_of_o_direct_reads_a_file_in_one_request(keys, folder):
     reading = raydlio.plan(UNET3D.override(keys), num_accelerators=1, data_dir=folder).reading
-    assert (reading.request_bytes, reading.reads_in_flight, reading.direct) == (64 * MIB, 4, True)
+    assert reading.whole_files and reading.direct
+    # Only on direct_fs does MLPerf's DLIO use another loader.
+    assert reading.reads_in_flight == (256 if "storage.storage_type" in keys else 4)
 
 
 @pytest.mark.parametrize("loader", ["dali", "native_dali", "custom"])
