@@ -251,7 +251,7 @@ class Reader:
     verify: bool = False
     """Also check the format's checksums. Not in DLIO."""
     buffer_budget_bytes: Annotated[Positive, Bytes] = 256 * MIB
-    """Beyond this much in flight, a rank drops objects' bytes as they arrive. Not in DLIO."""
+    """A rank's memory for objects held whole; more are dropped as they arrive. Not in DLIO."""
     evict: bool = True
     """Keep the dataset and checkpoints out of the page cache. Not in DLIO."""
     drop_caches: bool = False

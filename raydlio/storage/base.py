@@ -69,7 +69,7 @@ class Dropping:
     """How an object store reads large answers whose bytes nobody parses."""
 
     budget_bytes: int
-    """Beyond this much in flight, bytes are dropped as they arrive."""
+    """For answers that are held whole. The bytes of all others are dropped as they arrive."""
     ranges_at_once: int = 0
     """If set, a whole object is read as s3dlio does by default: its size is asked first, and a
     large one comes in ranges, so many at once."""

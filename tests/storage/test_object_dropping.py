@@ -3,6 +3,7 @@
 import http.server
 import random
 import threading
+from dataclasses import replace
 
 import pytest
 
@@ -18,6 +19,7 @@ SKIM = (
     "[(bytes(view[:4096]), bytes(view[-4096:]), len(view)) "
     "for view in storage.open(key, Lane(4 << 20)).skimmed()][0]"
 )
+DRAIN = "list(storage.open('file', Lane(4 << 20)).drained(5, stop))"
 WHOLE = {"whole_reads": True, "dropping": Dropping(budget_bytes=1)}
 
 
@@ -38,8 +40,11 @@ def test_every_store_gives_an_objects_ends_and_counts_its_bytes(store):
     dropping = "open_storage(storage.root, options)"
     options = run("StorageOptions(**given)", given=WHOLE)
     assert run(SKIM.replace("storage", dropping), key="a b+é", options=options) == ENDS
-    drain = f"list({dropping}.open('file', Lane(4 << 20)).drained(5, stop))"
-    assert run(drain, stop=len(DATA), options=options) == [2 * MIB]
+    drain = DRAIN.replace("storage", dropping)
+    roomy = replace(options, dropping=Dropping(budget_bytes=GIB))
+    assert run(SKIM.replace("storage", dropping), key="file", options=roomy) == ENDS
+    for each in (options, roomy):
+        assert run(drain, stop=len(DATA), options=each) == [2 * MIB]
     assert run(f"{dropping}.kept_bytes()", options=options)
     with pytest.raises(DatasetError, match="read 2,097,152 of 2,097,153 bytes"):
         run(drain, stop=len(DATA) + 1, options=options)
@@ -115,7 +120,8 @@ def test_the_budget_changes_no_request_over_tls(put, s3_server, s3_root, budget_
         storage_process(s3_root, proxy.env, **options) as run,
     ):
         assert [run(SKIM, key=key) for key in ("file", "file")] == [ENDS] * 2
-        assert [(each.method, each.range) for each in proxy.requests] == [("GET", None)] * 2
+        assert run(DRAIN, stop=len(DATA)) == [2 * MIB]
+        assert [each.range for each in proxy.requests] == [None, None, f"bytes=5-{len(DATA) - 1}"]
 
 
 def test_an_untrusted_certificate_is_refused(s3_server, s3_root):

@@ -52,6 +52,8 @@ class Bodies(Protocol):
 class Pieces(Bodies, Protocol):
     kept_bytes: int
     """About the most that it holds of each answer."""
+    helpers: int
+    """How many further event loops are to share its work."""
 
 
 class Lister(Protocol):

@@ -61,7 +61,7 @@ def connect(
     if options.dropping and not (s3dlio and is_express):
         from raydlio.storage.objects.socket_client import SocketClient
 
-        sockets = SocketClient(root, endpoint, options.deadline_s)
+        sockets = SocketClient(root, endpoint, options)
         requests.prepare("reach", root, sockets.connect)
         is_direct = sockets.is_direct()
         pieces = sockets if is_direct else _obstore(root, endpoint, options, requests, True)

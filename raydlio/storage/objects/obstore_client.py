@@ -31,6 +31,7 @@ class ObstoreClient:
     page_attempts = 1  # obstore repeats a page itself. Once it gives up, the listing cannot go on.
     page_deadlines = 1
     kept_bytes = 1536 * KIB
+    helpers = 0
 
     def __init__(
         self, root: str, endpoint: str, options: StorageOptions, for_bodies: bool = False

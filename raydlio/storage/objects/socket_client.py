@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import re
 import ssl
+import threading
 from collections.abc import AsyncGenerator
 from typing import Any
 from urllib.parse import quote, urlsplit
@@ -13,7 +14,7 @@ from botocore.auth import S3SigV4Auth
 from botocore.awsrequest import AWSRequest
 from botocore.credentials import ReadOnlyCredentials
 
-from raydlio.storage.base import KEPT_OF_OBJECT_BYTES
+from raydlio.storage.base import KEPT_OF_OBJECT_BYTES, StorageOptions
 from raydlio.storage.objects.aws import obstore_settings
 from raydlio.storage.objects.connection import Connection
 from raydlio.storage.objects.endpoints import endpoints_of, is_on, proxy_for
@@ -22,19 +23,25 @@ from raydlio.storage.objects.transport import in_s3dlios_words, tls_context
 from raydlio.units import KIB
 
 _SCRATCH_BYTES = 512 * KIB  # It stays in the CPU's cache.
+_MOST_HELPERS = 4  # Each needs the GIL between two TLS records.
 _MOST_ERROR_BYTES = 16 * KIB
+
+
+class _OfLoop(threading.local):
+    def __init__(self) -> None:
+        self.scratch = memoryview(bytearray(_SCRATCH_BYTES))
+        self.idle: list[Connection] = []
 
 
 class SocketClient:
     kept_bytes = KEPT_OF_OBJECT_BYTES
 
-    def __init__(self, root: str, endpoint: str, deadline_s: float) -> None:
+    def __init__(self, root: str, endpoint: str, options: StorageOptions) -> None:
         scheme, _, path = root.partition("://")
         self._bucket, self._endpoint = path.partition("/")[0], endpoint
         self._base, self._is_google = f"{scheme}://{self._bucket}/", scheme == "gs"
-        self._connect_s = deadline_s / 3
-        self._scratch = memoryview(bytearray(_SCRATCH_BYTES))
-        self._idle: list[Connection] = []
+        self._connect_s = options.deadline_s / 3
+        self._own, self._cores, self.helpers = _OfLoop(), options.cores or 1, 0
         self._s3: dict[str, Any] = {}
         self.tls: ssl.SSLContext | None = None
 
@@ -48,6 +55,7 @@ class SocketClient:
             url = self._s3["aws_endpoint_url_s3"] + in_path
         self._url = urlsplit(url)
         self.tls = tls_context() if self._url.scheme == "https" else None
+        self.helpers = min(self._cores, _MOST_HELPERS) if self.tls else 0
         self._request("", {})
 
     def is_direct(self) -> bool:
@@ -72,7 +80,7 @@ class SocketClient:
             raise RuntimeError(f"{problem}: {words}") from None
         finally:
             if is_kept:
-                self._idle.append(connection)
+                self._own.idle.append(connection)
             else:
                 connection.close()
         if status not in (200, 206):
@@ -80,14 +88,14 @@ class SocketClient:
             raise RuntimeError(f"service error: {code} ({message}) HTTP {status}")
 
     async def _connection(self) -> Connection:
-        while self._idle:
-            if (connection := self._idle.pop()).is_usable():
+        while self._own.idle:
+            if (connection := self._own.idle.pop()).is_usable():
                 return connection
             connection.close()
         host, port = self._url.hostname or "", self._url.port or (443 if self.tls else 80)
         try:
             async with asyncio.timeout(self._connect_s):
-                return await Connection.open(host, port, self.tls, self._scratch)
+                return await Connection.open(host, port, self.tls, self._own.scratch)
         except ssl.SSLError as error:
             raise RuntimeError(in_s3dlios_words(error)) from None
         except OSError as error:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import builtins
 import contextlib
 import mmap
+import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from time import perf_counter
@@ -128,7 +129,7 @@ class _Ends:
 
     def __init__(self, size_bytes: int | None) -> None:
         self._tail_from = size_bytes - ALIGNMENT if size_bytes else 0
-        self._head = bytearray(ALIGNMENT)
+        self._head, self._lock = bytearray(ALIGNMENT), threading.Lock()
         self._last: dict[int, bytes] = {}
         """The ends of the latest pieces, by their offsets."""
 
@@ -137,9 +138,10 @@ class _Ends:
             start = piece[: ALIGNMENT - offset]
             self._head[offset : offset + len(start)] = start
         if (stop := offset + len(piece)) > self._tail_from:
-            last = self._last.items()
-            self._last = {at: end for at, end in last if at + len(end) > stop - ALIGNMENT}
-            self._last[max(offset, stop - ALIGNMENT)] = bytes(piece[-ALIGNMENT:])
+            with self._lock:
+                last = self._last.items()
+                self._last = {at: end for at, end in last if at + len(end) > stop - ALIGNMENT}
+                self._last[max(offset, stop - ALIGNMENT)] = bytes(piece[-ALIGNMENT:])
 
     def view(self, size_bytes: int) -> memoryview:
         """Only the pages that are written take memory."""

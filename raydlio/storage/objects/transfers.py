@@ -1,7 +1,8 @@
 """GETs whose bytes are dropped as they arrive, so that a thousand large ones can be in flight.
 
-One thread runs them all, on an event loop, and each reader waits for its own. In so deep a queue a
-request may wait for the others. So its deadline counts from the last bytes that any of them got.
+One thread runs them all, on an event loop, and each reader waits for its own. Further loops share
+the work of decrypting. In so deep a queue a request may wait for the others. So its deadline counts
+from the last bytes that any of them got.
 """
 
 from __future__ import annotations
@@ -12,11 +13,12 @@ import time
 from collections.abc import Callable, Iterable
 from contextlib import aclosing
 from dataclasses import dataclass
+from itertools import cycle
 from time import perf_counter
 from typing import NamedTuple
 
 from raydlio.storage.base import Lane
-from raydlio.storage.objects.client import Client
+from raydlio.storage.objects.client import Bodies, Client
 from raydlio.storage.objects.requests import Attempts, Requests, require_within_range
 from raydlio.units import KIB
 
@@ -32,7 +34,8 @@ class Get(NamedTuple):
 
 
 Sink = Callable[[int, memoryview], None]
-"""Is shown each piece with its offset in the object, and again if its request is repeated."""
+"""Is shown each piece with its offset in the object, and again if its request is repeated.
+Several threads may call it."""
 
 
 @dataclass(slots=True, eq=False)
@@ -46,17 +49,23 @@ class _Transfer:
     timeout: asyncio.Timeout | None = None
 
 
+def _running_loop() -> asyncio.AbstractEventLoop:
+    loop = asyncio.new_event_loop()
+    threading.Thread(target=loop.run_forever, name="transfers", daemon=True).start()
+    return loop
+
+
 class Transfers:
     def __init__(self, client: Client, requests: Requests, budget_bytes: int) -> None:
-        """While the answers in flight fit `budget_bytes`, each comes in one piece, which takes less
-        CPU time. It is held twice while the library joins it."""
+        """As many answers as fit `budget_bytes` come in one piece, through `client.bodies`."""
         self._whole, self._pieces, self._requests = client.bodies, client.pieces, requests
-        self._budget_bytes, self._asked_bytes = budget_bytes, 0
+        self._room_bytes = budget_bytes
         self._active: set[_Transfer] = set()
         self._moved_at = 0.0
         self._watcher: asyncio.TimerHandle | None = None
-        self._loop = asyncio.new_event_loop()
-        threading.Thread(target=self._loop.run_forever, name="transfers", daemon=True).start()
+        self._loop = _running_loop()
+        helpers = client.pieces.helpers if client.pieces else 0
+        self._helpers = cycle([_running_loop() for _ in range(helpers)])
 
     def run(self, uri: str, gets: Iterable[Get], at_once: int, lane: Lane, sink: Sink) -> int:
         """Returns the bytes received. Each GET is counted on the lane."""
@@ -95,8 +104,7 @@ class Transfers:
             lane.patience_s = 0.0
 
     async def _get(self, uri: str, get: Get, transfer: _Transfer, sink: Sink) -> int:
-        attempts, asked_bytes = transfer.attempts, get.length or transfer.lane.request_bytes
-        self._asked_bytes += asked_bytes
+        attempts = transfer.attempts
         self._active.add(transfer)
         self._watcher = self._watcher or self._loop.call_later(_WATCH_EVERY_S, self._watch)
         try:
@@ -118,13 +126,25 @@ class Transfers:
                 await asyncio.sleep(attempts.pause_s(self._give_up_at(attempts)))
                 self._requests.count_retry()
         finally:
-            self._asked_bytes -= asked_bytes
             self._active.remove(transfer)
 
     async def _attempt(self, uri: str, get: Get, transfer: _Transfer, sink: Sink) -> int:
+        held_bytes = 2 * (get.length or transfer.lane.request_bytes)  # The library joins a copy.
         # A repeated request may have been too slow to come in one piece.
-        is_shallow = 2 * self._asked_bytes <= self._budget_bytes and transfer.attempts.count == 1
-        client = self._pieces if self._pieces and not is_shallow else self._whole
+        if self._pieces and (held_bytes > self._room_bytes or transfer.attempts.count > 1):
+            work = self._receive(self._pieces, uri, get, transfer, sink)
+            if helper := next(self._helpers, None):
+                return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, helper))
+            return await work
+        self._room_bytes -= held_bytes
+        try:
+            return await self._receive(self._whole, uri, get, transfer, sink)
+        finally:
+            self._room_bytes += held_bytes
+
+    async def _receive(
+        self, client: Bodies, uri: str, get: Get, transfer: _Transfer, sink: Sink
+    ) -> int:
         lane, size_bytes, moved_bytes = transfer.lane, 0, 0
         async with aclosing(client.body(uri, *get)) as pieces:
             async for piece in pieces:
