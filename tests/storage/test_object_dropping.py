@@ -20,7 +20,7 @@ SKIM = (
     "for view in storage.open(key, Lane(4 << 20)).skimmed()][0]"
 )
 DRAIN = "list(storage.open('file', Lane(4 << 20)).drained(5, stop))"
-WHOLE = {"whole_reads": True, "dropping": Dropping(budget_bytes=1)}
+WHOLE = {"whole_reads": True, "cores": 2, "dropping": Dropping(budget_bytes=1)}
 
 
 @pytest.fixture

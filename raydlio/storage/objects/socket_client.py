@@ -23,7 +23,7 @@ from raydlio.storage.objects.transport import in_s3dlios_words, tls_context
 from raydlio.units import KIB
 
 _SCRATCH_BYTES = 512 * KIB  # It stays in the CPU's cache.
-_MOST_HELPERS = 4  # Each needs the GIL between two TLS records.
+_MOST_HELPERS = 4  # Each needs the GIL between two reads.
 _MOST_ERROR_BYTES = 16 * KIB
 
 
@@ -41,7 +41,8 @@ class SocketClient:
         self._bucket, self._endpoint = path.partition("/")[0], endpoint
         self._base, self._is_google = f"{scheme}://{self._bucket}/", scheme == "gs"
         self._connect_s = options.deadline_s / 3
-        self._own, self._cores, self.helpers = _OfLoop(), options.cores or 1, 0
+        self._own, cores = _OfLoop(), options.cores or 1
+        self.helpers = min(cores, _MOST_HELPERS) if cores > 1 else 0
         self._s3: dict[str, Any] = {}
         self.tls: ssl.SSLContext | None = None
 
@@ -55,7 +56,6 @@ class SocketClient:
             url = self._s3["aws_endpoint_url_s3"] + in_path
         self._url = urlsplit(url)
         self.tls = tls_context() if self._url.scheme == "https" else None
-        self.helpers = min(self._cores, _MOST_HELPERS) if self.tls else 0
         self._request("", {})
 
     def is_direct(self) -> bool:

@@ -1,7 +1,7 @@
 """GETs whose bytes are dropped as they arrive, so that a thousand large ones can be in flight.
 
 One thread runs them all, on an event loop, and each reader waits for its own. Further loops share
-the work of decrypting. In so deep a queue a request may wait for the others. So its deadline counts
+the work of receiving. In so deep a queue a request may wait for the others. So its deadline counts
 from the last bytes that any of them got.
 """
 
