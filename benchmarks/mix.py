@@ -42,6 +42,7 @@ def measure():
                     "kind": "model-load",
                     "model_dir": f"{mount.addresses[0]}/model",
                     "probe": False,
+                    "strategy": "all",
                     "start": 2,
                 },
             ]

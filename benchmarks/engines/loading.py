@@ -32,6 +32,7 @@ ROWS = {
     "eager": ("eager", 1, "eager"),
     "prefetch": ("prefetch", 1, "prefetch"),
     "all": ("all", 1, "runai_streamer"),
+    "spans, tensor parallel 2": ("spans", 2, "distributed"),
 }
 """raydlio's strategy, the ranks, and vLLM's name for it."""
 
@@ -53,7 +54,8 @@ def engine(venv, ranks, env=None):
         return min(began), max(ended)
 
     with contextlib.ExitStack() as stack:
-        env = os.environ | (env or {})
+        command.append(Path(stack.enter_context(tempfile.TemporaryDirectory()), "group"))
+        env = os.environ | {"GLOO_SOCKET_IFNAME": "lo", "RUNAI_STREAMER_DIST": "1"} | (env or {})
         peers = [
             stack.enter_context(subprocess.Popen(command, env=env, **pipes)) for _ in range(ranks)
         ]

@@ -49,9 +49,14 @@ def main():
     print("ready", flush=True)
     for line in sys.stdin:
         strategy, files, place, ranks = json.loads(line)
+        if strategy == "distributed":  # They meet in a file, and send over the loopback device.
+            torch.distributed.init_process_group(
+                "gloo", f"file://{sys.argv[1]}", rank=place, world_size=ranks
+            )
         before, began = set(threading.enumerate()), time.time()
-        if strategy == "runai_streamer":
-            weights = vllm["runai_safetensors_weights_iterator"](files, False)
+        if strategy in ("runai_streamer", "distributed"):
+            is_distributed = strategy == "distributed"
+            weights = vllm["runai_safetensors_weights_iterator"](files, False, is_distributed)
         else:
             weights = vllm["safetensors_weights_iterator"](files, False, strategy)
         for name, tensor in weights:
@@ -60,6 +65,8 @@ def main():
             device[: tensor.nbytes].view(tensor.dtype).view(tensor.shape).copy_(tensor)
             ended = time.time()
         del tensor, weights
+        if strategy == "distributed":
+            torch.distributed.destroy_process_group()
         for thread in set(threading.enumerate()) - before:
             thread.join(1)
         print(json.dumps([began, ended]), flush=True)

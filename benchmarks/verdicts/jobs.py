@@ -90,7 +90,12 @@ def settings_of(scenario, inputs):
                 "num_checkpoints_read": 1 if scenario.fault == "slowdown" else loaded,
             }
         case "model-load":  # Each rank reads some 150 slices.
-            return {"tensor_parallel": _RANKS, "concurrency": 2, "scaling": False}
+            return {
+                "strategy": "slices",
+                "tensor_parallel": _RANKS,
+                "concurrency": 2,
+                "scaling": False,
+            }
     return {
         "model": "llama3.1-8b",
         "scale": loads.CHUNK_BYTES / (32 << 20),
@@ -119,6 +124,8 @@ def search_of(scenario, inputs):
             within_s = 10 if is_healthy else READY_WITHIN_S
             return raydlio.find_max, {
                 "kind": "model-load",
+                "strategy": "all",
+                "concurrency": 16,
                 "ready_within": within_s,
                 "max_load": most,
             }

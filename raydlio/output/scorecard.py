@@ -40,6 +40,8 @@ _SEARCH_LIMITS = {
 _CAUTIONS = {
     "page_cache": "the clients' memory served reads",
     "cache_unknown": "the clients' cache could not be checked",
+    "shared_cache": "replicas shared a host's cache",
+    "storage_cache": "the storage's own cache served reads",
     "shrunk": "samples were shrunk to fit the budget",
     "unsized": "its data, of unknown size, may fit in the storage's own cache",
     "scaled": "the model was scaled down",

@@ -7,6 +7,7 @@ import shutil
 import pytest
 
 import raydlio
+from raydlio.kinds.model_load import generating
 from tests.released.outputs import HERE
 from tests.support import jobs
 from tests.support.workloads import tiny, write_dataset
@@ -58,11 +59,21 @@ def test_an_unfinished_dataset_is_resumed(copy, name):
     assert not list(data.iterdir())
 
 
+def in_that_releases_order(model):
+    parts = ("input_", "q_proj", "k_proj", "v_proj", "o_proj", "post_", "gate_", "up_", "down_")
+    first, *layers, norm, head = model.weights()
+    layers.sort(key=lambda w: (w.layer, next(n for n, p in enumerate(parts) if p in w.name)))
+    return [first, *layers, norm, head]
+
+
 @pytest.mark.parametrize("has_real_weights", [False, True])
-def test_a_model_is_loaded_and_removed(copy, tmp_path, has_real_weights):
+def test_a_model_is_loaded_and_removed(copy, tmp_path, monkeypatch, has_real_weights):
     """Its files are too large to keep here. They are made again, and checked by their sums."""
     data = copy("v0.2.0/model")
-    jobs.model_load(data, tmp_path / "results", keep=True)
+    with monkeypatch.context() as patch:
+        patch.setattr(generating, "served_weights", in_that_releases_order)
+        patch.setattr(generating, "_file_order", lambda weight: 0)
+        jobs.model_load(data, tmp_path / "results", keep=True)
     shutil.rmtree(data / ".raydlio")
     for line in (sums := data / "SHA256SUMS").read_text().splitlines():
         assert hashlib.sha256((data / line[66:]).read_bytes()).hexdigest() == line[:64]

@@ -12,7 +12,7 @@ from raydlio.launch.cluster.keeping import kept_hosts
 from raydlio.results.base import Diagnosis
 from tests.support import jobs
 
-MODEL = {"model": "llama3-8b", "model_dir": "m", "scale": 1e-5, "probe": False}
+MODEL = {"model": "llama3-8b", "model_dir": "m", "scale": 1e-5, "probe": False, "strategy": "all"}
 
 
 class Cloud:
@@ -129,7 +129,7 @@ def test_a_search_in_a_suite_asks_too(cloud, tmp_path):
     cloud.most = 2
     (tmp_path / "s.yaml").write_text(
         "jobs:\n- {name: a, kind: find-max, of: model-load, model: llama3-8b, scale: 0.00001,\n"
-        "   ready_within: 1s, probe: false}\n"
+        "   ready_within: 1s, strategy: all, probe: false}\n"
     )
     (part,) = raydlio.suite(data_dir="d", file="s.yaml", space_budget="1GiB").parts
     assert part.limited_by == "clients"

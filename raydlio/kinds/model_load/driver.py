@@ -233,9 +233,9 @@ class ModelLoad(Job[ModelLoadResult]):
         main, depth = self._by_strategy[plan.strategy], Depth(plan.concurrency, plan.request_bytes)
         advice = partial(Advice.flag, "concurrency")
         if is_cached := plan.strategy in CACHED:
-            # The storage sees the kernel's read-ahead, which PyTorch has it double for a mapping.
+            # The kernel reads two windows ahead, and PyTorch has it double them for a mapping.
             window = 2 * (plan.read_ahead_bytes or _USUAL_READ_AHEAD_BYTES)
-            depth = Depth(1, plan.request_bytes if plan.strategy == "eager" else window)
+            depth = Depth(2, window) if plan.strategy == "mmap" else Depth(1, plan.request_bytes)
             if plan.strategy == "prefetch":
                 files_a_rank = -(-len(self._files) // plan.tensor_parallel)
                 depth = Depth(min(plan.concurrency, files_a_rank), strategies.BUFFERED_READ_BYTES)
@@ -248,7 +248,7 @@ class ModelLoad(Job[ModelLoadResult]):
     def _probed_ranges(self, rank: int) -> list[ByteRange]:
         plan = self.plan
         # The ranks of a host divide the reading between them when they share its page cache.
-        strategy = "slices" if plan.strategy in CACHED else plan.strategy
+        strategy = "spans" if plan.strategy in CACHED else plan.strategy
         place = (rank % plan.tensor_parallel, plan.tensor_parallel)
         return ranges_of(self._files, strategy, *place, max(plan.request_bytes, 8 * MIB))
 

@@ -62,7 +62,7 @@ def shards_of(model: Model, scale: float) -> list[Shard]:
         groups[-1].append(weight)
         room -= weight.size_bytes
     return [
-        Shard(f"model-{number:05}-of-{len(groups):05}.safetensors", _in_file_order(weights))
+        Shard(f"model-{number:05}-of-{len(groups):05}.safetensors", _entries(weights))
         for number, weights in enumerate(groups, 1)
     ]
 
@@ -73,10 +73,14 @@ def _shrunk(weight: Weight, scale: float) -> Weight:
     return weight._replace(shape=tuple(shape))
 
 
-def _in_file_order(weights: Sequence[Weight]) -> tuple[Entry, ...]:
-    """The safetensors library writes the widest types first, and each type by name."""
-    ordered = sorted(weights, key=lambda each: (-ITEM_BYTES[each.dtype], each.name))
+def _entries(weights: Sequence[Weight]) -> tuple[Entry, ...]:
+    ordered = sorted(weights, key=_file_order)
     return tuple(Entry(each.name, each.dtype, each.shape, each.size_bytes) for each in ordered)
+
+
+def _file_order(weight: Weight) -> tuple[int, str]:
+    """The safetensors library writes the widest types first, and each type by name."""
+    return -ITEM_BYTES[weight.dtype], weight.name
 
 
 def recipe_of(shards: Sequence[Shard]) -> ModelRecipe:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import Any
 
 from raydlio.config.settings import verb
 from raydlio.errors import UsageError
@@ -28,6 +29,14 @@ class _Replicas(LoadAxis[ReplicaSearchSettings, ModelLoadResult]):
     model = ReplicaSearchSettings
     setting = "replicas"
 
+    def __init__(
+        self, settings: ReplicaSearchSettings, new_job: Callable[[ReplicaSearchSettings], Any]
+    ) -> None:
+        # A second replica on a host would find the model in its page cache, and prove nothing.
+        if settings.shares_page_cache and not settings.accelerators_per_host:
+            settings = replace(settings, accelerators_per_host=settings.tensor_parallel)
+        super().__init__(settings, new_job)
+
     def bar(self) -> str:
         return f"a time to ready of {format_seconds(self.settings.ready_within)}"
 
@@ -46,8 +55,8 @@ class _Replicas(LoadAxis[ReplicaSearchSettings, ModelLoadResult]):
         has_one_a_host = settings.accelerators_per_host == settings.tensor_parallel
         if settings.shares_page_cache and has_one_a_host and found.reason.endswith("slots"):
             reason = (
-                "the clients ran out: replicas on one host would share its page cache, "
-                "unless they load with --strategy all"
+                "the clients ran out: each replica needs a host with a page cache of its own "
+                "(with --strategy all it does not)"
             )
             return found._replace(reason=reason)
         return found

@@ -47,7 +47,7 @@ class ModelLoadSettings(ModelSettings, RunSettings, group="model loading"):
             raise SettingError(
                 "strategy",
                 f"--strategy {self.strategy} needs a filesystem, and engines stream from a bucket",
-                "Use all, slices or best. If your servers mount the bucket, give that folder.",
+                "Use all, spans or best. If your servers mount the bucket, give that folder.",
             )
         if self.concurrency and self.strategy in ("mmap", "eager"):
             problem = f"--strategy {self.strategy} reads in one thread, so it has no --concurrency"
@@ -92,6 +92,3 @@ class ReplicaSearchSettings(ModelLoadSettings, SearchSettings, group="model load
         if self.strategy == "best":
             hint = "Find it with `raydlio model-load --strategy best`, and give that one here."
             raise SettingError("strategy", "a search keeps to one --strategy", hint)
-        # A second replica on a host would find the model in its page cache, and prove nothing.
-        if self.shares_page_cache and not self.accelerators_per_host:
-            object.__setattr__(self, "accelerators_per_host", self.tensor_parallel)

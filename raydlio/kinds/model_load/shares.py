@@ -41,9 +41,13 @@ def ranges_of(
         if start < stop:
             ranges.append(ByteRange(key, start, stop))
 
+    total, before = sum(file.size_bytes - file.header_bytes for file in files), 0
     for number, file in enumerate(files):
         for tensor in file.tensors:
             size, rows = tensor.stop - tensor.start, tensor.shape[0] if tensor.shape else 1
+            middle, before = before + size // 2, before + size
+            if strategy == "spans" and middle * ranks // max(1, total) != place:
+                continue
             if strategy == "slices" and size > _REPLICATED_BYTES and rows:
                 low, high = (rows * each // ranks * size // rows for each in (place, place + 1))
                 add(file.key, tensor.start + low, tensor.start + high)

@@ -7,8 +7,8 @@ from typing import Literal, NamedTuple
 
 from raydlio.units import MIB
 
-Strategy = Literal["mmap", "eager", "prefetch", "slices", "files", "all"]
-Choice = Literal["mmap", "eager", "prefetch", "slices", "files", "all", "best"]
+Strategy = Literal["mmap", "eager", "prefetch", "all", "spans", "slices", "files"]
+Choice = Literal[Strategy, "best"]
 
 CACHED: tuple[Strategy, ...] = ("mmap", "eager", "prefetch")
 """These read through the page cache, and need a filesystem. The others stream."""
@@ -36,20 +36,18 @@ def unconfigured(filesystem: str | None, model_bytes: int, available_bytes: int)
 
 def candidates(on_objects: bool, tensor_parallel: int) -> list[Strategy]:
     """All that vLLM offers there and that differ, beginning with one that is usually quick."""
-    if on_objects:
-        return ["slices", "all"] if tensor_parallel > 1 else ["all"]
-    dividing: list[Strategy] = ["slices", "files"] if tensor_parallel > 1 else []
-    return [*dividing, "all", "prefetch", "eager", "mmap"]
+    streaming: list[Strategy] = ["spans", "all"] if tensor_parallel > 1 else ["all"]
+    return streaming if on_objects else [*streaming, "prefetch", "eager", "mmap"]
 
 
 def reading(
     strategy: Strategy, concurrency: int | None, on_objects: bool, ranks_together: int
 ) -> Reading:
-    """`ranks_together` are those of a replica on one host, which divide its queue with `slices`."""
+    """`ranks_together` are those of a replica on one host, which divide its queue with `spans`."""
     if strategy in CACHED:
         threads = (concurrency or PREFETCH_THREADS) if strategy == "prefetch" else 1
         return Reading(threads, BUFFERED_READ_BYTES if strategy == "eager" else _COPIED_BYTES)
-    usual = max(1, _QUEUE_DEPTH // ranks_together) if strategy == "slices" else _QUEUE_DEPTH
+    usual = max(1, _QUEUE_DEPTH // ranks_together) if strategy == "spans" else _QUEUE_DEPTH
     usual = _CLIENTS * _REQUESTS_A_CLIENT if on_objects else usual
     return Reading(concurrency or usual, _STREAMED_BYTES)
 
@@ -57,17 +55,17 @@ def reading(
 def vllm_flags(
     strategy: Strategy, concurrency: int | None, on_objects: bool, ranks_together: int
 ) -> str:
-    """What makes `vllm serve` read in this way."""
+    """What makes `vllm serve` read in this way, if anything does."""
     if strategy in CACHED:
         flags = f"--safetensors-load-strategy {'lazy' if strategy == 'mmap' else strategy}"
         has_threads = concurrency and strategy == "prefetch"
         return f"{flags} --safetensors-prefetch-num-threads {concurrency}" if has_threads else flags
-    if strategy == "files":
-        return "--load-format fastsafetensors"
-    extra: dict[str, object] = {"distributed": True} if strategy == "slices" else {}
+    if strategy in ("slices", "files"):
+        return ""
+    extra: dict[str, object] = {"distributed": True} if strategy == "spans" else {}
     if concurrency and on_objects:
         extra["concurrency"] = max(1, round(concurrency / _REQUESTS_A_CLIENT))
     elif concurrency:
-        extra["concurrency"] = concurrency * (ranks_together if strategy == "slices" else 1)
+        extra["concurrency"] = concurrency * (ranks_together if strategy == "spans" else 1)
     text = json.dumps(extra, separators=(",", ":"))
     return "--load-format runai_streamer" + f" --model-loader-extra-config '{text}'" * bool(extra)

@@ -20,6 +20,7 @@ _READS = {
     "mmap": "maps the files, and copies its part of each tensor",
     "eager": "reads every file whole, one after another",
     "prefetch": "maps the files, while threads read them into the page cache",
+    "spans": "streams its own run of whole tensors",
     "slices": "streams its slice of each tensor",
     "files": "streams its own files",
     "all": "streams every file",

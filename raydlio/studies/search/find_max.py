@@ -40,6 +40,7 @@ class FindMax(Study[LimitSearch]):
     def __init__(self, kind: Benchmark[Any, Any], settings: SearchSettings) -> None:
         assert kind.load
         self._kind, self._axis = kind.name, kind.load(settings, kind.job)
+        settings = self._axis.settings  # The kind may have settled how ranks are placed.
         self._scale: Scale = Counts() if self._axis.is_count else Rates()
         self._smallest = self._axis.job(1, 1)  # Refuses what it can before a cluster starts.
         name, workload = f"{self._smallest.name[:50]}-find-max", self._smallest.workload

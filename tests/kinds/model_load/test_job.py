@@ -44,7 +44,9 @@ def load(folder, group=None, **arguments):
     return run_on(group or ThreadGroup(job.ranks), job)
 
 
-@pytest.mark.parametrize(("strategy", "copies"), [("slices", 1), ("files", 1), ("all", 2)])
+@pytest.mark.parametrize(
+    ("strategy", "copies"), [("slices", 1), ("spans", 1), ("files", 1), ("all", 2)]
+)
 def test_each_replica_reads_the_model_and_leaves_it_alone(tmp_path, strategy, copies):
     size = write_model(tmp_path / "m")
     (tmp_path / "m/adapter.safetensors").write_text("the index does not name this")
@@ -62,14 +64,15 @@ def test_each_replica_reads_the_model_and_leaves_it_alone(tmp_path, strategy, co
     assert "Each replica" in (tmp_path / "a.html").read_text()
 
 
+@pytest.mark.parametrize("strategy", ["slices", "spans"])
 @given(st.lists(st.tuples(st.integers(1, 50), st.integers(1, 5)), max_size=5), st.integers(1, 9))
-def test_slices_cover_every_large_tensor_once(shapes, ranks):
+def test_the_ranks_stream_every_large_tensor_once(strategy, shapes, ranks):
     tensors, end = [], 100
     for rows, width in shapes:
         tensors.append(Tensor("t", "U8", (rows, width * 70_000), end, end + rows * width * 70_000))
         end = tensors[-1].stop
     file = ModelFile("a", end, tuple(tensors))
-    shares = (ranges_of([file], "slices", place, ranks, MIB) for place in range(ranks))
+    shares = (ranges_of([file], strategy, place, ranks, MIB) for place in range(ranks))
     ranges = [each for share in shares for each in share]
     bodies = sorted((start, stop) for _, start, stop in ranges)
     assert [start for start, _ in bodies] == [100, *(stop for _, stop in bodies)][:-1]

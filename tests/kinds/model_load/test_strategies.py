@@ -15,10 +15,12 @@ from raydlio.formats.arrays.safetensors import Tensor
 from raydlio.kinds.model_load import driver, strategies
 from raydlio.kinds.model_load.choice import storage_cache, strategy_to_use
 from raydlio.kinds.model_load.files import ModelFile
+from raydlio.kinds.model_load.kind import MODEL_LOAD
 from raydlio.kinds.model_load.rounds import places
 from raydlio.kinds.model_load.settings import ModelLoadSettings, ReplicaSearchSettings
 from raydlio.kinds.model_load.shares import mapped_spans
 from raydlio.output.terminal import summary
+from raydlio.studies.search.find_max import FindMax
 from raydlio.units import GIB, MIB
 from tests.kinds.model_load.test_job import load, write_model
 from tests.support.delays import Behaviour, Spell
@@ -79,11 +81,13 @@ def test_replicas_that_share_a_page_cache_are_said_to(tmp_path):
     assert result.model_load.bytes_read == size
 
 
-def test_a_search_through_the_page_cache_gives_each_replica_a_host():
-    search = {"model_dir": "/m", "ready_within": 9, "tensor_parallel": 4}
-    assert ReplicaSearchSettings(**search).accelerators_per_host == 4
-    assert ReplicaSearchSettings(**search, strategy="all").accelerators_per_host is None
-    assert ReplicaSearchSettings(**search, accelerators_per_host=2).accelerators_per_host == 2
+@pytest.mark.parametrize(
+    ("more", "ranks_a_host"),
+    [({}, 4), ({"strategy": "all"}, None), ({"accelerators_per_host": 2}, 2)],
+)
+def test_a_search_through_the_page_cache_gives_each_replica_a_host(more, ranks_a_host):
+    settings = ReplicaSearchSettings(model_dir="/m", ready_within=9, tensor_parallel=4, **more)
+    assert FindMax(MODEL_LOAD, settings).settings.accelerators_per_host == ranks_a_host
 
 
 def test_the_check_of_the_model_does_not_spare_the_load_its_look_ups(tmp_path):
@@ -156,7 +160,7 @@ def test_from_a_bucket_every_rank_streams_the_whole_model_by_default():
         (("mmap", None, False, 1), ["--safetensors-load-strategy", "lazy"]),
         (("prefetch", 4, False, 1), ["--safetensors-prefetch-num-threads", "4"]),
         (("all", 44, True, 8), ["--model-loader-extra-config", '{"concurrency":2}']),
-        (("slices", None, True, 8), ["--model-loader-extra-config", '{"distributed":true}']),
+        (("spans", None, True, 8), ["--model-loader-extra-config", '{"distributed":true}']),
     ],
 )
 def test_the_engines_flags_can_be_pasted_into_a_shell(how, words):
