@@ -7,6 +7,7 @@ A copy to a buffer stands for the copy to the GPU.
 
 import ast
 import contextlib
+import itertools
 import json
 import sys
 import threading
@@ -47,11 +48,12 @@ def main():
     torch.set_num_threads(1)  # As in each of vLLM's workers.
     vllm, device = weight_utils(), torch.zeros(256 << 20, dtype=torch.uint8)
     print("ready", flush=True)
+    groups = (f"file://{sys.argv[1]}{number}" for number in itertools.count())
     for line in sys.stdin:
         strategy, files, place, ranks = json.loads(line)
         if strategy == "distributed":  # They meet in a file, and send over the loopback device.
             torch.distributed.init_process_group(
-                "gloo", f"file://{sys.argv[1]}", rank=place, world_size=ranks
+                "gloo", next(groups), rank=place, world_size=ranks
             )
         before, began = set(threading.enumerate()), time.time()
         if strategy in ("runai_streamer", "distributed"):

@@ -138,7 +138,7 @@ class _Loader:
         """The headers' lengths, then the headers, then the tensors."""
         order = self._order
         self._look_up_files()
-        total = sum(stop - start for _, start, stop in ranges)
+        total = sum(file.size_bytes for file in order.files)
         buffer_bytes = min(_BUFFER_BYTES, -(-total // _BUFFERS))
         for stage in (*header_ranges(order.files), ranges):
             requests = self._opened(stage, buffer_bytes, afterwards)
