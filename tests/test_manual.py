@@ -14,9 +14,10 @@ import pytest
 
 import raydlio
 from raydlio.cli.main import build_parser
+from raydlio.config.models.presets import preset_named
+from raydlio.config.models.settings import is_model_path
 from raydlio.config.overrides import parse_params
 from raydlio.config.workload_settings import WorkloadSettings
-from raydlio.kinds.kvcache.models import find_model
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
@@ -75,7 +76,7 @@ def parse(words, monkeypatch):
             arguments.handler(arguments)
     elif hasattr(arguments, "config") and getattr(arguments, "model", None):
         if getattr(arguments, "cache_dir", None):
-            find_model(arguments.model)
+            assert is_model_path(arguments.model) or preset_named(arguments.model)
         elif not getattr(arguments, "model_dir", None):
             WorkloadSettings.among(vars(arguments)).required_workload()
     elif getattr(arguments, "params", None):

@@ -1,8 +1,11 @@
 """Text files that a user writes: UTF-8, with or without a byte order mark, and any line ends."""
 
 import contextlib
+import gzip
+import io
 import os
 import re
+import zlib
 from collections.abc import Iterator
 from typing import TextIO
 
@@ -10,6 +13,7 @@ from raydlio.config.origin import at_origin, input_file
 from raydlio.errors import ConfigError
 
 _MOST_CHARACTERS = 1_000_000
+_GZIP = b"\x1f\x8b"
 _NOT_UTF8 = re.compile("[\0\udc80-\udcff]")  # NUL, and bytes that the decoder has escaped.
 _CONTROL = re.compile(r"[\x01-\x08\x0b\x0e-\x1f\x7f]")
 
@@ -30,8 +34,8 @@ def read_text(path: str | os.PathLike[str], what: str) -> str:
 
 
 def read_lines(path: str | os.PathLike[str], what: str) -> Iterator[str]:
-    """The lines of a file of any size."""
-    with _open(path, what) as file:
+    """The lines of a file of any size, which may be compressed with gzip."""
+    with _open(path, what, may_be_gzip=True) as file:
         for number, line in enumerate(iter(lambda: file.readline(_MOST_CHARACTERS), ""), 1):
             if len(line) == _MOST_CHARACTERS:
                 raise ConfigError(
@@ -41,11 +45,18 @@ def read_lines(path: str | os.PathLike[str], what: str) -> Iterator[str]:
 
 
 @contextlib.contextmanager
-def _open(path: str | os.PathLike[str], what: str) -> Iterator[TextIO]:
+def _open(path: str | os.PathLike[str], what: str, may_be_gzip: bool = False) -> Iterator[TextIO]:
     try:
-        # Bad bytes are escaped only so that `_checked` can name their line.
-        with open(input_file(path), encoding="utf-8-sig", errors="surrogateescape") as file:
-            yield file
+        with open(input_file(path), "rb") as stored:
+            is_gzip = may_be_gzip and stored.peek(2).startswith(_GZIP)
+            plain = gzip.GzipFile(fileobj=stored) if is_gzip else stored
+            # Bad bytes are escaped only so that `_checked` can name their line.
+            with io.TextIOWrapper(plain, encoding="utf-8-sig", errors="surrogateescape") as file:
+                yield file
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise ConfigError(
+            f"{path} is a damaged or incomplete gzip file: {error}", "Download or copy it again."
+        ) from None
     except (OSError, ValueError) as error:
         raise ConfigError(
             f"Cannot read the {what} {path}: {getattr(error, 'strerror', None) or error}",

@@ -82,6 +82,8 @@ class StorageOptions:
     """Write with O_DIRECT too."""
     drops_written: bool = False
     """Large files leave the page cache once they are written, for no reader to find there."""
+    drops_small_files: bool = False
+    """With `drops_written`, small files do too."""
     timed_writes: bool = False
     """Writes are measured, and the caller has its own way to tell a finished file.
 

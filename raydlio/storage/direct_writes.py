@@ -5,7 +5,7 @@ from __future__ import annotations
 import fcntl
 import mmap
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sized
 
 import numpy as np
 
@@ -21,8 +21,9 @@ def aligned(fd: int, chunks: Iterable[Chunk]) -> Iterator[memoryview]:
     O_DIRECT cannot write the file's last part of a block, so `fd` loses the flag for that.
     """
     buffer, held = memoryview(mmap.mmap(-1, _BUFFER_BYTES)), 0
+    is_one = isinstance(chunks, Sized) and len(chunks) == 1  # There is nothing to join it with.
     for view in map(byte_view, chunks):
-        if not held and len(view) >= _BUFFER_BYTES and not _address(view) % ALIGNMENT:
+        if not held and (is_one or len(view) >= _BUFFER_BYTES) and not _address(view) % ALIGNMENT:
             whole = len(view) - len(view) % ALIGNMENT
             yield view[:whole]
             view = view[whole:]

@@ -91,10 +91,12 @@ class Dropper:
         self._start = threading.Lock()
         self._write_errno = 0
 
-    def drop(self, fd: int, size_bytes: int, written: bool = False) -> None:
+    def drop(
+        self, fd: int, size_bytes: int, written: bool = False, small_too: bool = False
+    ) -> None:
         """The caller may close `fd` at once. Pages that were `written` are first written back."""
         try:
-            if size_bytes >= _BACKGROUND_FROM_BYTES:
+            if small_too or size_bytes >= _BACKGROUND_FROM_BYTES:
                 if self._start.acquire(blocking=False):
                     threading.Thread(target=self._work, name="page dropper", daemon=True).start()
                 self._files.put((os.dup(fd), written))

@@ -337,7 +337,8 @@ class PosixStorage(Storage):
             os.fsync(fd)
         # The dropper keeps the file open, and an object store's mount may upload it only then.
         if self.options.drops_written and not self.writes_in_place:
-            page_cache.DROPPER.drop(fd, size_bytes, written=True)
+            small_too = self.options.drops_small_files
+            page_cache.DROPPER.drop(fd, size_bytes, written=True, small_too=small_too)
         return size_bytes
 
     def size(self, key: str) -> int | None:

@@ -22,7 +22,7 @@ from raydlio.errors import UsageError
 from raydlio.kinds.kvcache.mlperf.driver import MlperfKvCache
 from raydlio.kinds.kvcache.mlperf.pattern import LONGEST_TOKENS, OPTIONS, Generation, MlperfOption
 from raydlio.kinds.kvcache.mlperf.result import MlperfKvCacheResult
-from raydlio.kinds.kvcache.models import find_model
+from raydlio.kinds.kvcache.mlperf.sizes import mlperf_model
 from raydlio.launch.options import Launch
 from raydlio.output.printing import note, show
 from raydlio.output.text import table
@@ -145,7 +145,7 @@ def _settings(mode: str, arguments: Namespace) -> OpenSettings:
 
 def _open_options(settings: OpenSettings) -> list[MlperfOption]:
     changes: dict[str, Any] = {
-        "model": find_model(settings.model).name,
+        "model": mlperf_model(settings.model),
         "users": settings.num_users,
         "duration_s": settings.duration,
         "cpu_memory_gib": settings.cpu_mem_gb,

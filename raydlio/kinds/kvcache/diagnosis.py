@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
+from statistics import fmean
 from typing import TYPE_CHECKING
 
 from raydlio.analysis.case import Advice, Case, Depth
 from raydlio.analysis.incidents import find_incidents
 from raydlio.analysis.judge import incident_cause, judge
 from raydlio.kinds.kvcache.figures import STAGES
-from raydlio.kinds.kvcache.plan import BUFFERS_BYTES, KvCachePlan
+from raydlio.kinds.kvcache.plan import KvCachePlan
 from raydlio.kinds.kvcache.rank import RankRecord
 from raydlio.kinds.kvcache.result import KvCacheFigures
 from raydlio.kinds.kvcache.shortfalls import misses_too_many, writes_fell_behind
@@ -21,12 +23,13 @@ from raydlio.metrics.usage import MAX_CACHED_SHARE
 from raydlio.results.base import Diagnosis
 from raydlio.runner.recording import by_host
 from raydlio.runner.transfers import deeper_by
-from raydlio.units import format_seconds
+from raydlio.units import GIB, format_seconds
 
 if TYPE_CHECKING:
     from raydlio.launch.ranks.group import RankGroup
 
 _BUSY_ACCELERATOR_PERCENT = 70
+_PROBE_BUFFER_BYTES = 2 * GIB
 _LOOKUPS_OF_AN_OBJECT = 3
 """Looking objects up takes as many round trips as reading them, so only far more is metadata."""
 
@@ -37,12 +40,15 @@ def case_of(
     figures: KvCacheFigures,
     records: Sequence[RankRecord],
     probe: Probe | None,
+    is_bucket: bool,
 ) -> Case:
-    """Of the writes if it was they that fell short, or if nothing was read. Else of the reads."""
+    """Of the writes if they fell short or held up the look-ups, or if nothing was read."""
     reads_held = figures.reading_beat_recomputing is not False
     lags = writes_fell_behind(plan, figures) or misses_too_many(figures)
-    is_write = (lags and reads_held) or not figures.bytes_read
     stages, duration_s = figures.mean_stage_s or {}, figures.duration_s or 0.0
+    behind_s = fmean(row.behind_writes_s for record in records for row in record.requests)
+    held_up = behind_s > (stages["lookup_s"] + stages["read_s"]) / 2
+    is_write = (lags and reads_held) or held_up or not figures.bytes_read
     if is_write:
         logs = [(len(record.traffic.written), record.writes) for record in records]
         spans = [(w.start_s, w.start_s + w.duration_s) for _, log in logs for w in log.sample]
@@ -51,31 +57,39 @@ def case_of(
         logs = [(record.traffic.read, record.reads) for record in records]
         rows = (row for record in records for row in record.requests if row.served)
         spans = [(at := r.start_s + r.queue_s, at + r.lookup_s + r.read_s) for r in rows]
-    lookup_s = stages["lookup_s"] / (1 if plan.direct else _LOOKUPS_OF_AN_OBJECT)
-    depth = Depth(plan.write_concurrency if is_write else plan.concurrency, plan.request_bytes)
-    # More lanes than a request has chunks to read would stay idle.
+    elapsed_s = sum(end - start for start, end in union(spans))
+    threads = plan.write_concurrency if is_write else plan.concurrency
+    # The depth is what the requests had to give the threads, where that is less.
     loads = sum(row.hit_tokens > row.memory_tokens for r in records for row in r.requests)
-    has_more = is_write or figures.bytes_read > loads * plan.concurrency * plan.chunk_bytes
-    can_deepen = depth.in_flight == plan.concurrency and has_more
+    offered = threads if is_write else figures.bytes_read / plan.chunk_bytes / (loads or 1)
+    if plan.layout == "vllm":
+        offered = sum(log.histogram.total_s for _, log in logs) / plan.engines / (elapsed_s or 1)
+    depth = Depth(max(1, min(threads, math.ceil(offered))), plan.request_bytes)
+    can_deepen = offered > threads or (is_write and offered == threads)
+    lookup_s = (stages["lookup_s"] - behind_s) / (_LOOKUPS_OF_AN_OBJECT if is_bucket else 1)
     record = group.operations
     full = [host for host in record.cpu if host.ranks_cores >= BUSY_SHARE * host.cpus]
     return Case(
         operation="write" if is_write else "read",
         hosts=by_host(
-            group, [(r, n * plan.chunk_bytes, log.histogram) for r, (n, log) in enumerate(logs)]
+            group,
+            [
+                (rank, count * plan.chunk_bytes, log.histogram)
+                for rank, (count, log) in zip(plan.leaders, logs, strict=True)
+            ],
         ),
-        ranks=plan.ranks,
+        ranks=plan.engines,
         depth=depth,
-        elapsed_s=sum(end - start for start, end in union(spans)),
+        elapsed_s=elapsed_s,
         lookup_share=0.0 if is_write else lookup_s / (lookup_s + stages["read_s"]),
         other_bytes_per_s=(figures.bytes_read if is_write else figures.bytes_written) / duration_s,
         cached_share=None if figures.cached_percent is None else figures.cached_percent / 100,
         shortage=f"The ranks used all the CPUs of {full[0].host}." if full else None,
-        running_cores=sum(r.cpu_s for r in records) / (plan.ranks * duration_s),
+        running_cores=sum(r.cpu_s for r in records) / (plan.engines * duration_s),
         deeper=deeper_by(
             depth,
             lambda count: Advice.flag("concurrency", count) if can_deepen else None,
-            4 * BUFFERS_BYTES,
+            _PROBE_BUFFER_BYTES,
         ),
         incidents=find_incidents(record),
         cpu=record.cpu,

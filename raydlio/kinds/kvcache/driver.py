@@ -6,12 +6,14 @@ from dataclasses import replace
 from itertools import islice
 from typing import TYPE_CHECKING
 
-from raydlio.errors import StorageError
+from raydlio.config.locations import is_object_location
+from raydlio.errors import StorageError, UsageError
 from raydlio.kinds.kvcache.diagnosis import case_of, diagnose, settled
 from raydlio.kinds.kvcache.figures import figures_of, operations_table, requests_table
 from raydlio.kinds.kvcache.folder import CacheFolder
 from raydlio.kinds.kvcache.lost_writes import kept_chunks, require_all_kept
-from raydlio.kinds.kvcache.plan import MARKER_BYTES, plan_kvcache
+from raydlio.kinds.kvcache.order_of_use import Uses, uses_by_engine
+from raydlio.kinds.kvcache.plan import MARKER_BYTES, plan_kvcache, prefill_of, require_whole_engines
 from raydlio.kinds.kvcache.rank import RankRecord, serve
 from raydlio.kinds.kvcache.result import KvCacheFigures, KvCacheResult
 from raydlio.kinds.kvcache.settings import KvCacheSettings
@@ -23,12 +25,13 @@ from raydlio.results.base import Common
 from raydlio.runner.job import Job
 from raydlio.runner.probe import Checks, at_ranges, at_writes
 from raydlio.runner.storage import require_room
-from raydlio.units import format_bytes
+from raydlio.units import counted, format_bytes
 
 if TYPE_CHECKING:
     from raydlio.launch.ranks.group import RankGroup
 
 _PROBED_CHUNKS = 1024  # Of each rank.
+_MEMORY_SHARE = 0.8  # Of a host's, for the buffers.
 
 
 class KvCache(Job[KvCacheResult]):
@@ -38,6 +41,9 @@ class KvCache(Job[KvCacheResult]):
         self.location = settings.location()
         self.plan, self._schedule = plan_kvcache(settings)
         super().__init__(f"{self.plan.model}-kvcache", self.plan.ranks)
+        self._prefill, self._o_direct = prefill_of(settings), settings.o_direct
+        self._is_bucket = is_object_location(self.location)
+        self._uses: list[Uses] = []
         self._folder: CacheFolder | None = None
         self._records: list[RankRecord] = []
         self._probes, self._checks = settings.probe, Checks()
@@ -47,27 +53,41 @@ class KvCache(Job[KvCacheResult]):
         return [self.location]
 
     def prepare(self, group: RankGroup) -> None:
+        require_whole_engines(group.hosts, self.plan.tensor_parallel)
+        self._check_memory(group)
         self._folder = folder = CacheFolder(self.workspace, self.location)
-        direct = folder.claim(group, self.plan.request_bytes)
+        direct = folder.claim(group, self.plan.piece_bytes)
         if len(folder.sites) > 1:
             raise StorageError(
                 f"{group.host_of(folder.sites[1][0])} does not see what {group.host_of(0)} writes "
                 f"in {self.location}",
                 "All hosts share the cache: mount the same storage at that path on each.",
             )
+        if self._o_direct and not direct and not self._is_bucket:
+            raise StorageError(f"{self.location} refuses O_DIRECT", "Leave out --o-direct.")
+        direct &= self._o_direct or self.plan.layout == "vllm"
         self.plan = replace(self.plan, hosts=tuple(group.hosts), direct=direct)
         self._check_room(group, folder)
+        plan = self.plan
+        may_evict = plan.distinct_bytes // plan.chunk_bytes > (plan.files_per_engine or 0)
+        none = [Uses.none()] * plan.engines
+        self._uses = uses_by_engine(self._schedule, plan.engines) if may_evict else none
 
     def measure(self, group: RankGroup) -> None:
         assert self._folder
-        requests = self._schedule.requests
-        self._records = group.all(
-            serve,
-            self._folder.path,
-            self.plan,
-            per_rank_args=lambda rank: [requests[rank :: self.ranks]],
-            stage=Progress("serving", total=len(requests), unit="requests"),
+        plan, requests = self.plan, self._schedule.requests
+
+        def share(rank: int) -> list[object]:
+            engine, place = divmod(rank, plan.tensor_parallel)
+            if place:
+                return [(), Uses.none()]
+            return [requests[engine :: plan.engines], self._uses[engine]]
+
+        stage = Progress("serving", total=len(requests), unit="requests")
+        records = group.all(
+            serve, self._folder.path, plan, self._prefill, per_rank_args=share, stage=stage
         )
+        self._records = [record for record in records if record]
 
     def verify(self, group: RankGroup) -> None:
         assert self._folder
@@ -79,7 +99,7 @@ class KvCache(Job[KvCacheResult]):
             return
         plan, records, folder = self.plan, self._records, self._folder.path
         figures = figures_of(plan, self._schedule, records)
-        case = case_of(group, plan, figures, records, None)
+        case = case_of(group, plan, figures, records, None, self._is_bucket)
         if settled(plan, figures, case):
             return
         kept = kept_chunks(records)
@@ -101,7 +121,8 @@ class KvCache(Job[KvCacheResult]):
         figures, diagnosis = KvCacheFigures(), None
         if records and group and common["status"] == "completed":
             figures = figures_of(plan, self._schedule, records)
-            diagnosis = diagnose(plan, figures, case_of(group, plan, figures, records, self._probe))
+            case = case_of(group, plan, figures, records, self._probe, self._is_bucket)
+            diagnosis = diagnose(plan, figures, case)
         return KvCacheResult(
             **common,
             model=plan.model,
@@ -111,9 +132,22 @@ class KvCache(Job[KvCacheResult]):
             diagnosis=diagnosis,
             warnings=(*warnings_of(plan, figures), *self._checks.warnings),
             retries=sum(record.retries for record in records),
-            requests=requests_table(records) if records else None,
-            operations=operations_table(records) if records else None,
+            requests=requests_table(plan, records) if records else None,
+            operations=operations_table(plan, records) if records else None,
         )
+
+    def _check_memory(self, group: RankGroup) -> None:
+        """Fewer or smaller requests would fit, but the storage would not be asked the same."""
+        plan = self.plan
+        for host, facts in zip(group.hosts, group.facts, strict=True):
+            engines = host.ranks // plan.tensor_parallel
+            if engines * plan.buffer_bytes > _MEMORY_SHARE * facts.memory_bytes:
+                raise UsageError(
+                    f"the chunks in flight of {counted(engines, 'engine')} may take "
+                    f"{format_bytes(engines * plan.buffer_bytes)}, and {host.name} has "
+                    f"{format_bytes(facts.memory_bytes)} of memory in all",
+                    "Use more hosts, or lower --concurrency, --chunk-tokens or --scale.",
+                )
 
     def _check_room(self, group: RankGroup, folder: CacheFolder) -> None:
         plan, location = self.plan, self.location

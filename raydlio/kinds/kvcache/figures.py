@@ -1,11 +1,11 @@
-"""From the ranks' records to a run's figures. Request n is served by rank n modulo the ranks."""
+"""From the engines' records to a run's figures. Request n is served by engine n modulo those."""
 
 from __future__ import annotations
 
 import math
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator, Sequence
-from itertools import takewhile
+from functools import partial
 from statistics import fmean
 from typing import TYPE_CHECKING
 
@@ -13,8 +13,9 @@ import numpy as np
 
 from raydlio.analysis.warnings import cached_share
 from raydlio.kinds.kvcache.plan import KvCachePlan
+from raydlio.kinds.kvcache.prompt_files import Found
 from raydlio.kinds.kvcache.rank import RankRecord, Served
-from raydlio.kinds.kvcache.requests import CHUNK_TOKENS, Schedule
+from raydlio.kinds.kvcache.requests import Schedule
 from raydlio.kinds.kvcache.result import KvCacheFigures, Reuse, TimeToFirstToken
 from raydlio.kinds.kvcache.traces import BLOCK_TOKENS
 from raydlio.metrics.latency import Histogram
@@ -53,7 +54,9 @@ def figures_of(
     serving_s = max(plan.duration_s, *(row.start_s + row.ttft_s for row in rows))
     duration_s = max(serving_s, *(record.duration_s for record in records))
     load_s = sum(r.lookup_s + r.read_s for r in served if r.hit_tokens > r.memory_tokens)
-    speedup = (hits - in_memory) / plan.prefill_tokens_per_s / load_s if load_s else None
+    spared_s = sum(row.spared_s for row in served)
+    speedup = spared_s / load_s if load_s else None
+    break_even = read / spared_s if spared_s else plan.break_even_bytes_per_s
     return KvCacheFigures(
         requests=len(served),
         unserved_requests=len(rows) - len(served),
@@ -73,34 +76,36 @@ def figures_of(
         write_bytes_per_s=written / duration_s,
         ttft=time_to_first_token([row.ttft_s for row in rows]),
         mean_stage_s={stage: fmean(getattr(row, stage) for row in rows) for stage in STAGES},
-        load_bytes_per_s=speedup and speedup * plan.break_even_bytes_per_s,
+        load_bytes_per_s=speedup and speedup * break_even,
         reading_speedup=speedup,
         reading_beat_recomputing=None if speedup is None else speedup > 1,
-        break_even_bytes_per_s=plan.break_even_bytes_per_s,
-        accelerator_busy_percent=100 * sum(r.prefill_s for r in rows) / serving_s / plan.ranks,
+        break_even_bytes_per_s=break_even,
+        accelerator_busy_percent=100 * sum(r.prefill_s for r in rows) / serving_s / plan.engines,
         cached_percent=_cached_percent(plan, records),
-        reuse=_reuse(schedule, records),
+        reuse=_reuse(plan, schedule, records),
         read_latency=Histogram.merged(record.reads.histogram for record in records).latency(),
         write_latency=Histogram.merged(record.writes.histogram for record in records).latency(),
     )
 
 
-def requests_table(records: Sequence[RankRecord]) -> pa.Table:
+def requests_table(plan: KvCachePlan, records: Sequence[RankRecord]) -> pa.Table:
     import pyarrow as pa
 
     rows = list(_in_order(records))
-    ranks = pa.array(np.arange(len(rows)) % len(records), pa.int32())
+    ranks = pa.array(np.arange(len(rows)) % len(records) * plan.tensor_parallel, pa.int32())
     columns = dict(zip(Served._fields, map(list, zip(*rows, strict=True)), strict=True))
     return pa.table({"rank": ranks, **columns})
 
 
-def operations_table(records: Sequence[RankRecord]) -> pa.Table:
+def operations_table(plan: KvCachePlan, records: Sequence[RankRecord]) -> pa.Table:
     import pyarrow as pa
 
     tables = []
     for name in ("read", "write"):
         samples = (getattr(record, f"{name}s").sample for record in records)
-        table = reads_table([(rank, row) for rank, own in enumerate(samples) for row in own])
+        table = reads_table(
+            [(rank, row) for rank, own in zip(plan.leaders, samples, strict=True) for row in own]
+        )
         tables.append(table.append_column("operation", pa.repeat(name, len(table))))
     return pa.concat_tables(tables).sort_by("start_s")
 
@@ -115,36 +120,40 @@ def _cached_percent(plan: KvCachePlan, records: Sequence[RankRecord]) -> float |
     return None if share is None else 100 * share
 
 
-def _reuse(schedule: Schedule, records: Sequence[RankRecord]) -> Reuse:
+def _reuse(plan: KvCachePlan, schedule: Schedule, records: Sequence[RankRecord]) -> Reuse:
     """All of a request's misses get the cause of its first missed chunk."""
-    written: dict[int, float] = defaultdict(lambda: math.inf)
-    evicted: dict[int, float] = defaultdict(lambda: math.inf)
+    written: dict[int, float] = {}
+    evicted: dict[int, float] = {}
     for record in records:
         for first, events in ((written, record.traffic.written), (evicted, record.traffic.evicted)):
-            for chunk, at_s in events:
-                first[chunk] = min(first[chunk], at_s)
+            for file, at_s in events:
+                first[file] = min(first.get(file, at_s), at_s)
     counts: Counter[str] = Counter()
-    rows = _in_order(records)
+    rows, files, size = _in_order(records), plan.prompt_files(), plan.chunk_tokens
     computed: dict[int, float] = {}
     for request, repeated, row in zip(schedule.requests, schedule.repeated, rows, strict=True):
-        hits, asked_s = row.hit_tokens // CHUNK_TOKENS, row.start_s + row.queue_s
+        hits, asked_s = row.hit_tokens // size, row.start_s + row.queue_s
+        found = Found(hits, row.matched_tokens // size)
         # An overtaken request has extra hits, which cancel the misses of the one that passed it.
         cause = "being_written" if row.served else "unserved"
         if row.served and hits < repeated:
-            chunk = request.chunks[hits]
-            if evicted[chunk] < asked_s + row.lookup_s + row.read_s + _CLOCK_SLACK_S:
+            lacking = files.lacking(request, found, repeated)
+            loaded_s = asked_s + row.lookup_s + row.read_s
+            if any(_is_before(evicted, loaded_s + _CLOCK_SLACK_S, file) for file in lacking):
                 cause = "evicted"
-            elif written[chunk] < asked_s - _CLOCK_SLACK_S:
+            elif all(_is_before(written, asked_s - _CLOCK_SLACK_S, file) for file in lacking):
                 cause = "not_visible"
         counts.update({"hit": hits, cause: repeated - hits})
         if row.served:
             # The times leave out all waits for the storage, so that slower storage owes no less.
-            is_due = (computed.get(c, math.inf) + _WRITING_S <= row.start_s for c in request.chunks)
-            due = min(sum(takewhile(bool, is_due)), hits if cause == "evicted" else repeated)
+            owed = files.find(request, partial(_is_before, computed, row.start_s - _WRITING_S))
+            due = min(owed.hits, hits if cause == "evicted" else repeated)
             counts.update({"due": due, "late": max(0, due - hits)})
-            for chunk in request.chunks[hits:]:
-                computed.setdefault(chunk, row.start_s + row.accelerator_wait_s + row.prefill_s)
+            for file in files.to_write(request, found):
+                computed.setdefault(file, row.start_s + row.accelerator_wait_s + row.prefill_s)
     blocks, total = schedule.repeated_blocks, sum(schedule.repeated)
+    if files.has_windows or BLOCK_TOKENS % size:  # Then blocks do not translate into hits.
+        blocks = None
     return Reuse(
         repeated=total,
         hit=counts["hit"],
@@ -155,5 +164,9 @@ def _reuse(schedule: Schedule, records: Sequence[RankRecord]) -> Reuse:
         due=counts["due"],
         late=counts["late"],
         repeated_blocks=blocks,
-        partial=None if blocks is None else blocks * (BLOCK_TOKENS // CHUNK_TOKENS) - total,
+        partial=None if blocks is None else blocks * (BLOCK_TOKENS // size) - total,
     )
+
+
+def _is_before(times_s: dict[int, float], moment_s: float, file: int) -> bool:
+    return times_s.get(file, math.inf) <= moment_s

@@ -6,11 +6,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from raydlio.config.models.presets import preset_named
+from raydlio.config.models.settings import ModelSettings, is_model_path
 from raydlio.config.presets import is_preset
 from raydlio.config.settings import verb
-from raydlio.errors import UsageError
 from raydlio.kinds.kvcache.driver import KvCache
-from raydlio.kinds.kvcache.models import find_model
 from raydlio.kinds.kvcache.plan import plan_kvcache
 from raydlio.kinds.kvcache.recipe import CacheRecipe
 from raydlio.kinds.kvcache.result import KvCacheResult
@@ -25,6 +25,7 @@ from raydlio.runner.settings import RunSettings, SearchSettings
 from raydlio.runner.trials import CONFIRMING_LENGTH
 
 _LEAST_CHUNKS = 64
+_OF_OTHER_KINDS = ("model", "num_accelerators", "tensor_parallel", "o_direct")
 
 
 def _plan(settings: KvCacheSettings) -> Planned:
@@ -33,17 +34,14 @@ def _plan(settings: KvCacheSettings) -> Planned:
 
 
 def _recognises(given: Mapping[str, Any]) -> bool:
-    try:
-        find_model(model := given.get("model", ""))
-    except UsageError:
+    model = str(given.get("model", ""))
+    if not preset_named(model) and not is_model_path(model):
         return "cache_dir" in given
-    # llama3-8b also names a checkpoint, so it takes a setting of the cache to tell.
-    own = {*KvCacheSettings.options(), "ttft"} - {
-        *RunSettings.options(),
-        "model",
-        "num_accelerators",
-    }
-    return not is_preset(model) or not own.isdisjoint(given)
+    # A config.json or llama3-8b may be for another kind, so only a cache's setting tells.
+    shared = {*RunSettings.options(), *ModelSettings.options(), *_OF_OTHER_KINDS}
+    own = {*KvCacheSettings.options(), "ttft"} - shared
+    is_only_served = not is_preset(model) and not is_model_path(model)
+    return is_only_served or not own.isdisjoint(given)
 
 
 class _CachePart(Part[KvCacheSettings]):
@@ -60,7 +58,7 @@ class _CachePart(Part[KvCacheSettings]):
             written,
             capacity=None,
             duration=written.duration or (None if written.trace else max(2, seconds / 4)),
-            num_accelerators=written.ranks(written.num_accelerators, "", 1),
+            num_accelerators=written.ranks(written.num_accelerators, "", written.tensor_parallel),
         )
         plan, _ = plan_kvcache(settings)
         while "scale" not in self.given and _LEAST_CHUNKS * plan.chunk_bytes > room.space_bytes:

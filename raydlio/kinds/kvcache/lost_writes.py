@@ -28,7 +28,7 @@ _READ_BACK = 64  # Chunks of each rank.
 
 
 def kept_chunks(records: Sequence[RankRecord]) -> list[Counter[int]]:
-    """For each rank, how often it wrote each chunk that no rank has evicted."""
+    """For each rank, how often it wrote each file that no rank has evicted."""
     evicted = {chunk for record in records for chunk, _ in record.traffic.evicted}
     return [Counter(c for c, _ in r.traffic.written if c not in evicted) for r in records]
 
@@ -39,13 +39,21 @@ def require_all_kept(
     """Each rank asks for its own chunks, which no cache of another host's listing can hide."""
     kept = kept_chunks(records)
     stage = Progress("checking that the chunks were kept", total=sum(map(len, kept)), unit="files")
-    gone = group.all(_missing, folder, plan, per_rank_args=lambda r: [list(kept[r])], stage=stage)
+    own_of = dict(zip(plan.leaders, kept, strict=True))
+    gone = group.all(
+        _missing,
+        folder,
+        plan,
+        ranks=plan.leaders,
+        per_rank_args=lambda rank: [list(own_of[rank])],
+        stage=stage,
+    )
     # A rank writes a chunk again only if it is not there.
     lost = {c for own in gone for c in own} | {c for own in kept for c, n in own.items() if n > 1}
     if lost:
         total = len({chunk for own in kept for chunk in own})
         raise StorageError(
-            f"the storage lost {len(lost):,} of {counted(total, 'chunk')} that it had "
+            f"the storage lost {len(lost):,} of {counted(total, 'file')} that it had "
             f"acknowledged, such as {join_key(folder, plan.key(min(lost)))}",
             "Check the storage, and any cache before it, for lost writes; and that no other "
             "program deletes files there.",
@@ -56,7 +64,7 @@ def _missing(
     context: RankContext, folder: str, plan: KvCachePlan, chunks: Sequence[int]
 ) -> list[int]:
     storage, missing = context.open_storage(folder), []
-    content = CacheContent(storage, plan.request_bytes)
+    content = CacheContent(storage, plan.piece_bytes)
     sampled = set(chunks[:: -(-len(chunks) // _READ_BACK) or 1])
     context.activity.begin("checking the chunks", 0, [Lane(0) for _ in range(_THREADS)], folder)
 

@@ -4,30 +4,37 @@ from __future__ import annotations
 
 import math
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from raydlio.config.host_plan import HostPlan
 from raydlio.config.locations import is_object_location
-from raydlio.errors import UsageError
-from raydlio.kinds.kvcache.models import find_model
-from raydlio.kinds.kvcache.requests import CHUNK_TOKENS, Schedule, conversations, schedule_of
-from raydlio.kinds.kvcache.settings import CacheLayout, KvCacheSettings
+from raydlio.config.models.description import GroupedAttention, Model
+from raydlio.errors import SettingError, UsageError
+from raydlio.kinds.kvcache.layouts import (
+    CHUNK_TOKENS,
+    CacheLayout,
+    default_threads,
+    file_name,
+    parts_of,
+)
+from raydlio.kinds.kvcache.prefill import Prefill
+from raydlio.kinds.kvcache.prompt_files import PromptFiles, with_a_perfect_cache
+from raydlio.kinds.kvcache.recipe import LARGEST_PIECE_BYTES
+from raydlio.kinds.kvcache.requests import Schedule, conversations, schedule_of
+from raydlio.kinds.kvcache.settings import KvCacheSettings
 from raydlio.kinds.kvcache.traces import read_trace
 from raydlio.runner.hosts import planned_hosts
 from raydlio.storage.base import ALIGNMENT
-from raydlio.units import GIB, MIB, format_bytes
+from raydlio.units import GIB, format_bytes
 
 DURATION_S = 60.0
-RATE_PER_ACCELERATOR = 1.0
+RATE_PER_ENGINE = 1.0
 MARKER_BYTES = ALIGNMENT
 """The share of the capacity that is kept for the record of the run's lease."""
 OBJECT_CAPACITY_BYTES = 1024 * GIB
 """The default on an object store, which has no free space to go by and bills what it holds."""
 
-_THREADS = {"lmcache": 4, "vllm": 16}
-_PIECE_BYTES = 8 * MIB
-BUFFERS_BYTES = 128 * MIB  # Of a rank's readers, and again of its writers.
-_UPLOAD_BYTES = 80 * MIB  # What one multipart upload holds at most.
 _LEAST_PATIENCE_S = 10.0
 
 
@@ -35,11 +42,16 @@ _LEAST_PATIENCE_S = 10.0
 class KvCachePlan:
     model: str
     ranks: int
+    """Accelerators."""
     hosts: tuple[HostPlan, ...]
+    tensor_parallel: int = 1
+    """The accelerators of one engine. The first of them does its I/O."""
     layout: CacheLayout
     trace: str | None
     speedup: float
     seed: int
+    reuse: float | None = None
+    """For a trace with no prefixes, the share of its tokens that was to repeat."""
     requests: int
     duration_s: float
     """The time over which the requests arrive."""
@@ -48,7 +60,9 @@ class KvCachePlan:
     """From the start. A request that is still waiting then is left unserved."""
     input_tokens: int
     reusable_tokens: int
-    """Those in full chunks that an earlier request had too: the hits of a perfect cache."""
+    """The hits of a perfect cache."""
+    reusable_bytes: int | None = None
+    """What it reads for those. None in a result of release 0.2."""
     distinct_bytes: int
     """What the run writes if nothing is evicted."""
     capacity_bytes: int | None
@@ -58,85 +72,162 @@ class KvCachePlan:
     scale: float
     chunk_tokens: int
     chunk_bytes: int
+    """Of each of a chunk's files."""
+    windows: tuple[int | None, ...] = (None,)
+    """For each of a chunk's files, the sliding window of its layers, if the engine heeds it."""
     request_bytes: int
     concurrency: int
-    """Chunks that a rank reads at once."""
+    """An engine's threads for reading."""
     write_concurrency: int
     prefill_tokens_per_s: float
+    """Of each accelerator."""
+    counts_attention: bool = False
+    """Whether prefill slows from that rate as a prompt grows."""
     break_even_bytes_per_s: float
-    """An accelerator that reads its chunks faster than this beats recomputing them."""
+    """An engine that reads its chunks faster than this beats recomputing them."""
     direct: bool | None = None
     """Whether chunks move with O_DIRECT. None until the storage has been tried."""
 
-    def key(self, chunk: int) -> str:
-        name = f"{chunk:016x}"
-        if self.layout == "vllm":
-            return f"{self.model}_r0/{name[:3]}/{name[3:5]}_g0/{name}.bin"
-        return f"{self.model}@1@0@{name}@half.pt"
+    def key(self, file: int) -> str:
+        parts = len(self.windows)
+        return file_name(self.layout, self.model, *divmod(file, parts), parts)
+
+    def prompt_files(self) -> PromptFiles:
+        return PromptFiles(self.chunk_tokens, self.windows)
 
     @property
-    def chunks_per_rank(self) -> int | None:
-        """How many each rank may keep on the storage, those being written included."""
+    def piece_bytes(self) -> int:
+        """Of the noise that a file's bytes are made from."""
+        return min(self.chunk_bytes, LARGEST_PIECE_BYTES)
+
+    @property
+    def engines(self) -> int:
+        return self.ranks // self.tensor_parallel
+
+    @property
+    def leaders(self) -> range:
+        """Each engine's first rank."""
+        return range(0, self.ranks, self.tensor_parallel)
+
+    @property
+    def files_per_engine(self) -> int | None:
+        """How many each may keep on the storage, those being written included."""
         if self.capacity_bytes is None:
             return None
-        return (self.capacity_bytes - MARKER_BYTES) // self.ranks // self.chunk_bytes
+        return (self.capacity_bytes - MARKER_BYTES) // self.engines // self.chunk_bytes
 
     @property
     def least_bytes(self) -> int:
-        return MARKER_BYTES + self.ranks * self.chunk_bytes
+        return MARKER_BYTES + self.engines * len(self.windows) * self.chunk_bytes
+
+    @property
+    def buffer_bytes(self) -> int:
+        """The most that an engine's files in flight take. Each is one request, and so is whole."""
+        threads = self.concurrency + self.write_concurrency
+        both_ways = 2 if self.layout == "vllm" else 1  # Each of its threads reads and writes.
+        moved_bytes = self.distinct_bytes + (self.reusable_bytes or 0)
+        return min(both_ways * threads * self.chunk_bytes, moved_bytes)
+
+
+def prefill_of(settings: KvCacheSettings) -> Prefill:
+    model = settings.described(settings.model)
+    return Prefill(model, settings.tensor_parallel, settings.prefill_rate)
 
 
 def plan_kvcache(settings: KvCacheSettings) -> tuple[KvCachePlan, Schedule]:
-    served = find_model(settings.model)
+    prefill, layout, size = prefill_of(settings), settings.layout, settings.tensor_parallel
     ranks = settings.ranks(settings.num_accelerators, "--num-accelerators")
+    _require_divisible(prefill.model, ranks, size)
+    require_whole_engines(hosts := planned_hosts(settings, ranks), size)
     objects = settings.cache_dir is not None and is_object_location(settings.location())
-    threads = settings.concurrency or _THREADS[settings.layout]
-    prefill = settings.prefill_rate or served.prefill_tokens_per_s
+    chunk_tokens = settings.chunk_tokens or CHUNK_TOKENS[layout]
     speedup, limit_s, capacity_bytes = settings.speedup or 1.0, settings.duration, settings.capacity
     if trace := settings.trace:
-        schedule = read_trace(trace, speedup, limit_s)
+        schedule = read_trace(trace, speedup, limit_s, chunk_tokens, settings.reuse, settings.seed)
         duration_s = schedule.duration_s
     else:
-        rate = settings.rate or RATE_PER_ACCELERATOR * ranks
+        rate = settings.rate or RATE_PER_ENGINE * ranks / size
         duration_s = limit_s = limit_s or DURATION_S
-        schedule = schedule_of(conversations(rate, duration_s, settings.seed))
-    chunk_bytes = _whole_blocks(served.token_bytes * CHUNK_TOKENS * settings.scale)
-    uploads = BUFFERS_BYTES // min(chunk_bytes, _UPLOAD_BYTES) + 1
+        schedule = schedule_of(conversations(rate, duration_s, settings.seed, chunk_tokens))
+    token_bytes, windows = parts_of(prefill.model, layout, size)
+    files = PromptFiles(chunk_tokens, windows)
+    schedule.repeated, distinct_files = with_a_perfect_cache(schedule.requests, files)
+    chunk_bytes = _whole_blocks(token_bytes * chunk_tokens * settings.scale)
+    readers, writers = default_threads(layout, token_bytes * chunk_tokens)
+    reads = sum(map(files.count_to_read, schedule.repeated))
+    # With no hit in the schedule, one chunk at the start of a prompt stands for them.
+    spared_s = sum(prefill.seconds(hits * chunk_tokens) for hits in schedule.repeated)
+    break_even = reads / spared_s if reads else len(windows) / prefill.seconds(chunk_tokens)
     plan = KvCachePlan(
-        model=served.name,
+        model=prefill.model.name,
         ranks=ranks,
-        hosts=planned_hosts(settings, ranks),
-        layout=settings.layout,
+        hosts=hosts,
+        tensor_parallel=size,
+        layout=layout,
         trace=os.fspath(trace) if trace else None,
         speedup=speedup,
         seed=settings.seed,
+        reuse=schedule.reuse,
         requests=len(schedule.requests),
         duration_s=duration_s,
         requests_per_s=len(schedule.requests) / (duration_s or 1),
         give_up_s=limit_s and limit_s + max(limit_s, _LEAST_PATIENCE_S),
         input_tokens=sum(request.input_tokens for request in schedule.requests),
-        reusable_tokens=sum(schedule.repeated) * CHUNK_TOKENS,
-        distinct_bytes=schedule.distinct_chunks * chunk_bytes,
+        reusable_tokens=sum(schedule.repeated) * chunk_tokens,
+        reusable_bytes=reads * chunk_bytes,
+        distinct_bytes=distinct_files * chunk_bytes,
         capacity_bytes=capacity_bytes,
         memory_bytes=settings.memory,
         scale=settings.scale,
-        chunk_tokens=CHUNK_TOKENS,
+        chunk_tokens=chunk_tokens,
         chunk_bytes=chunk_bytes,
-        request_bytes=min(chunk_bytes, _PIECE_BYTES, _whole_blocks(BUFFERS_BYTES / threads)),
-        concurrency=threads,
-        write_concurrency=min(threads, uploads) if objects else threads,
-        prefill_tokens_per_s=prefill,
-        break_even_bytes_per_s=prefill * chunk_bytes / CHUNK_TOKENS,
+        windows=windows,
+        request_bytes=chunk_bytes,
+        concurrency=settings.concurrency or readers,
+        write_concurrency=settings.concurrency or writers,
+        prefill_tokens_per_s=prefill.tokens_per_s,
+        counts_attention=not settings.prefill_rate,
+        break_even_bytes_per_s=break_even * chunk_bytes,
     )
     if capacity_bytes is not None and capacity_bytes < plan.least_bytes:
         raise UsageError(
             f"--capacity is {format_bytes(capacity_bytes)}, too little for a chunk of "
-            f"{format_bytes(chunk_bytes)} from each accelerator",
+            f"{format_bytes(len(windows) * chunk_bytes)} from each engine",
             f"Give over {format_bytes(plan.least_bytes)}, or shrink the chunks with --scale.",
         )
     if capacity_bytes is None and objects:
         plan = replace(plan, capacity_bytes=max(OBJECT_CAPACITY_BYTES, plan.least_bytes))
     return plan, schedule
+
+
+def require_whole_engines(hosts: Sequence[HostPlan], size: int) -> None:
+    if host := next((host for host in hosts if host.ranks % size), None):
+        raise SettingError(
+            "tensor_parallel",
+            f"an engine of {size} accelerators must lie on one host, and {host.name} has "
+            f"{host.ranks}",
+            f"Give each host a multiple of {size}, as in --hosts a:{size},b:{size}.",
+        )
+
+
+def _require_divisible(model: Model, accelerators: int, size: int) -> None:
+    if not _splits_heads(model, size):
+        fitting = ", ".join(str(n) for n in range(1, 17) if _splits_heads(model, n))
+        problem = f"{size} accelerators cannot share the attention heads of {model.name} equally"
+        raise SettingError("tensor_parallel", problem, f"Choose --tensor-parallel from {fitting}.")
+    if accelerators % size:
+        raise SettingError(
+            "tensor_parallel",
+            f"--num-accelerators is {accelerators}, which does not make whole engines of {size}",
+            f"It counts all accelerators: give a multiple of {size}.",
+        )
+
+
+def _splits_heads(model: Model, size: int) -> bool:
+    """With more accelerators than key and value heads, each of those is copied equally often."""
+    attention = model.attention
+    kv_heads = attention.kv_heads if isinstance(attention, GroupedAttention) else 1
+    return not attention.heads % size and not max(size, kv_heads) % min(size, kv_heads)
 
 
 def _whole_blocks(size_bytes: float) -> int:

@@ -1,8 +1,7 @@
-"""One rank: an accelerator that serves its share of the requests on schedule."""
+"""One engine: its first rank, which serves its share of the requests on schedule."""
 
 from __future__ import annotations
 
-import math
 import threading
 import time
 from collections import OrderedDict
@@ -12,7 +11,9 @@ from dataclasses import dataclass, replace
 from time import perf_counter
 from typing import NamedTuple
 
+from raydlio.kinds.kvcache.order_of_use import OwnFiles, Uses
 from raydlio.kinds.kvcache.plan import KvCachePlan
+from raydlio.kinds.kvcache.prefill import Prefill
 from raydlio.kinds.kvcache.requests import Request
 from raydlio.kinds.kvcache.store import ChunkStore, Traffic
 from raydlio.kinds.kvcache.workers import Workers
@@ -21,7 +22,7 @@ from raydlio.rank.context import RankContext
 from raydlio.rank.kernel import Recorder, StorageMeter
 from raydlio.storage.base import Lane, StorageOptions
 
-_ADMITTED = 32  # The requests that an accelerator works on at once. The others queue.
+_ADMITTED = 32  # The requests that an engine works on at once. The others queue.
 _SAMPLED_OPERATIONS = 25_000
 
 
@@ -44,6 +45,12 @@ class Served(NamedTuple):
     prefill_s: float = 0.0
     write_wait_s: float = 0.0
     """After its first token, for room in the write buffer. It holds up later requests."""
+    behind_writes_s: float = 0.0
+    """The part of `lookup_s` that was a wait for threads that were writing."""
+    matched_tokens: int = 0
+    """The hits, and any further tokens that lacked only their last sliding window."""
+    spared_s: float = 0.0
+    """The prefill of the tokens that were read from the storage."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,31 +67,45 @@ class RankRecord:
 
 
 def serve(
-    context: RankContext, folder: str, plan: KvCachePlan, requests: Sequence[Request]
-) -> RankRecord:
+    context: RankContext,
+    folder: str,
+    plan: KvCachePlan,
+    prefill: Prefill,
+    requests: Sequence[Request],
+    uses: Uses,
+) -> RankRecord | None:
+    """An engine's other ranks have nothing to do, and return None."""
+    if context.rank not in plan.leaders:
+        context.activity.begin("serving")
+        context.meet()
+        return None
     direct = bool(plan.direct)
     options = StorageOptions(
         direct=direct,
         direct_writes=direct,
         drops_written=not direct,
+        drops_small_files=True,
         shared_names=True,
         largest_file_bytes=plan.chunk_bytes,
     )
     storage = context.open_storage(folder, options)
     context.state[Workers] = workers = Workers(context.activity)
-    reads, writes = (ReadLog(_SAMPLED_OPERATIONS // plan.ranks, (context.rank,)) for _ in range(2))
+    reads, writes = (
+        ReadLog(_SAMPLED_OPERATIONS // plan.engines, (context.rank,)) for _ in range(2)
+    )
     with ExitStack() as stack:
         for log in (reads, writes):
             stack.enter_context(Recorder(log, samples_host=False))
         stack.callback(workers.stop)
-        store = ChunkStore(storage, plan, workers, (reads, writes))
-        server = _Server(context, plan, workers, store)
+        own = OwnFiles(plan.prompt_files(), requests, uses)
+        store = ChunkStore(storage, plan, workers, (reads, writes), own)
+        server = _Server(context, plan, prefill, workers, store)
         context.activity.begin("serving", 0, workers.lanes, folder)
         context.activity.writers = store.writer_lanes
         meter, retries = StorageMeter(storage), storage.retries
         context.meet()
         origin, cpu_s = perf_counter(), time.process_time()
-        store.give_up_at = origin + (plan.give_up_s or math.inf)
+        store.start(origin)
         served = server.run(requests, origin)
         store.drain()
         duration_s, cpu_s = perf_counter() - origin, time.process_time() - cpu_s
@@ -93,8 +114,8 @@ def serve(
         requests=served,
         traffic=replace(
             traffic,
-            written=[(chunk, at - origin) for chunk, at in traffic.written],
-            evicted=[(chunk, at - origin) for chunk, at in traffic.evicted],
+            written=[(file, at - origin) for file, at in traffic.written],
+            evicted=[(file, at - origin) for file, at in traffic.evicted],
         ),
         reads=reads.counters(origin),
         writes=writes.counters(origin),
@@ -107,10 +128,16 @@ def serve(
 
 class _Server:
     def __init__(
-        self, context: RankContext, plan: KvCachePlan, workers: Workers, store: ChunkStore
+        self,
+        context: RankContext,
+        plan: KvCachePlan,
+        prefill: Prefill,
+        workers: Workers,
+        store: ChunkStore,
     ) -> None:
         self._activity, self._plan = context.activity, plan
         self._workers, self._store = workers, store
+        self._prefill, self._files = prefill, plan.prompt_files()
         self._admitted = workers.pool("request", _ADMITTED)
         self._lock = threading.Lock()
         self._memory: OrderedDict[int, None] = OrderedDict()  # Least recently used first.
@@ -124,28 +151,34 @@ class _Server:
         return list(map(self._workers.result, answers))
 
     def _serve(self, lane: Lane, request: Request, origin: float) -> Served:
-        plan, chunks = self._plan, request.chunks
+        files, tokens, size = self._files, request.input_tokens, self._plan.chunk_tokens
         due, admitted = origin + request.at_s, perf_counter()
         if admitted > self._store.give_up_at:
             return Served(
                 request.at_s, admitted - due, request.input_tokens, queue_s=admitted - due
             )
+        wanted = files.to_look_up(request)
         with self._lock:
-            held = next((i for i, c in enumerate(chunks) if c not in self._memory), len(chunks))
-        stored = self._store.stored_prefix(chunks[held:])
+            held = {file for file in wanted if file in self._memory}
+        stored, behind_writes_s = self._store.look_up([f for f in wanted if f not in held])
         looked_up = perf_counter()
-        hits = held + self._store.read_prefix(chunks[held : held + stored])
+        found = files.find(request, (held | stored).__contains__)
+        needed = [file for file in files.to_read(request.chunks, found.hits) if file not in held]
+        if len(read := self._store.read(needed)) < len(needed):
+            found = files.find(request, (held | read).__contains__)
         loaded = perf_counter()
+        hit_tokens = found.hits * size
+        memory_tokens = min(hit_tokens, files.find(request, held.__contains__).hits * size)
         # The last token is always computed, since its output is the first token of the answer.
-        new_tokens = max(1, request.input_tokens - hits * plan.chunk_tokens)
-        prefill_s = new_tokens / plan.prefill_tokens_per_s
+        prefill_s = self._prefill.seconds(tokens, min(hit_tokens, tokens - 1))
         with self._lock:
             first_token = max(loaded, self._accelerator_free_at) + prefill_s
             self._accelerator_free_at = first_token
         self._workers.rest_until(first_token)
-        self._remember(chunks)
+        new = files.to_write(request, found)
+        self._remember(files.to_read(request.chunks, found.hits) + new)
         computed = perf_counter()
-        self._store.write_behind(chunks[hits:])
+        self._store.write_behind(new)
         with self._lock:
             self._activity.done += 1
         return Served(
@@ -153,21 +186,25 @@ class _Server:
             ttft_s=first_token - due,
             input_tokens=request.input_tokens,
             served=True,
-            hit_tokens=hits * plan.chunk_tokens,
-            memory_tokens=held * plan.chunk_tokens,
+            hit_tokens=hit_tokens,
+            memory_tokens=memory_tokens,
             queue_s=admitted - due,
             lookup_s=looked_up - admitted,
             read_s=loaded - looked_up,
             accelerator_wait_s=max(0.0, first_token - prefill_s - loaded),
             prefill_s=prefill_s,
             write_wait_s=perf_counter() - computed,
+            behind_writes_s=behind_writes_s,
+            matched_tokens=found.matched * size,
+            spared_s=self._prefill.seconds(hit_tokens, memory_tokens),
         )
 
-    def _remember(self, chunks: Sequence[int]) -> None:
-        if room := self._plan.memory_bytes // self._plan.chunk_bytes:
+    def _remember(self, files: Sequence[int]) -> None:
+        plan = self._plan
+        if room := plan.tensor_parallel * plan.memory_bytes // plan.chunk_bytes:
             with self._lock:
-                for chunk in reversed(chunks):
-                    self._memory[chunk] = None
-                    self._memory.move_to_end(chunk)
+                for file in reversed(files):
+                    self._memory[file] = None
+                    self._memory.move_to_end(file)
                 while len(self._memory) > room:
                     self._memory.popitem(last=False)

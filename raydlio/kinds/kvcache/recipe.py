@@ -25,9 +25,9 @@ from raydlio.workspace.record import LeaseRecord
 
 _BLOCK_WORDS = ALIGNMENT // 8
 
-_ENDINGS = (".pt", ".bin")
-_FOLDER = re.compile(r"[^/]+_r0(/[0-9a-f]{3}(/[0-9a-f]{2}_g0)?)?|rank_\d+")  # vLLM's, MLPerf's.
-_LARGEST_PIECE_BYTES = 8 * MIB  # Of release 0.2, which did not note the size.
+_ENDINGS = (".data", ".bin", ".pt")  # Release 0.2 gave LMCache's files the last.
+_FOLDER = re.compile(r"[^/]+_r0(/[0-9a-f]{3}(/[0-9a-f]{2}_g\d+)?)?|rank_\d+")  # vLLM's, MLPerf's.
+LARGEST_PIECE_BYTES = 8 * MIB
 
 
 class WrongBytesError(StorageError):
@@ -50,18 +50,27 @@ class CacheContent:
         lane.finish(0)
         return perf_counter() - last_piece_at
 
+    def write_whole(self, key: str, size_bytes: int, lane: Lane) -> None:
+        """In one request, with no sync."""
+        whole = lane.buffer(size_bytes)[:size_bytes]
+        for offset in range(0, size_bytes, self._piece_bytes):
+            self._fill(whole[offset : offset + self._piece_bytes], key, offset)
+        lane.key, lane.busy_since = key, perf_counter()
+        self._storage.write(key, [whole])
+        lane.finish(size_bytes)
+
     def read(self, key: str, size_bytes: int, lane: Lane) -> None:
-        """From the storage, not the page cache. A word of every 4 KiB, and the last, is checked."""
+        """From the storage, not the page cache. A word of every 4 KiB, and the last, is checked.
+
+        The lane's requests are whole pieces, or the whole file.
+        """
         with self._storage.open(key, lane) as source:
             if self._storage.evicts and not self._storage.options.direct:
                 source.evict()
-            for offset in range(0, size_bytes, self._piece_bytes):
-                piece = source.read(offset, min(self._piece_bytes, size_bytes - offset))
-                words, mask = np.frombuffer(piece, np.uint64), self._mask(key, offset)
-                starts = words[::_BLOCK_WORDS] ^ mask
-                is_right = np.array_equal(starts, self._block_starts[: len(starts)])
-                if not is_right or words[-1] ^ mask != self._noise[len(words) - 1]:
-                    raise _wrong_bytes(source, len(piece), offset)
+            for start in range(0, size_bytes, lane.request_bytes):
+                view = source.read(start, min(lane.request_bytes, size_bytes - start))
+                for at in range(0, len(view), self._piece_bytes):
+                    self._check(source, view[at : at + self._piece_bytes], start + at)
             source.release()
 
     def check_end(self, key: str, size_bytes: int, lane: Lane) -> None:
@@ -77,12 +86,21 @@ class CacheContent:
     def _pieces(self, key: str, size_bytes: int, lane: Lane) -> Iterator[memoryview]:
         for offset in range(0, size_bytes, self._piece_bytes):
             length = min(self._piece_bytes, size_bytes - offset)
-            piece = lane.buffer(length)[:length]
-            words = np.frombuffer(piece, np.uint64)
-            np.bitwise_xor(self._noise[: len(words)], self._mask(key, offset), out=words)
+            self._fill(piece := lane.buffer(length)[:length], key, offset)
             yield piece
             lane.finish(length)
             lane.busy_since = perf_counter()
+
+    def _fill(self, piece: memoryview, key: str, offset: int) -> None:
+        words = np.frombuffer(piece, np.uint64)
+        np.bitwise_xor(self._noise[: len(words)], self._mask(key, offset), out=words)
+
+    def _check(self, source: Source, piece: memoryview, offset: int) -> None:
+        words, mask = np.frombuffer(piece, np.uint64), self._mask(source.key, offset)
+        starts = words[::_BLOCK_WORDS] ^ mask
+        is_right = np.array_equal(starts, self._block_starts[: len(starts)])
+        if not is_right or words[-1] ^ mask != self._noise[len(words) - 1]:
+            raise _wrong_bytes(source, len(piece), offset)
 
     def _mask(self, key: str, offset: int) -> np.uint64:
         return _mask_of(self._storage.root.rpartition("/")[2], key, offset)
@@ -128,7 +146,8 @@ class CacheRecipe(Recipe):
         if listed_names(storage) not in (["*.pt", "*.bin"], ["rank_*.bin"]):
             return
         run = storage.root.rpartition("/")[2]
-        sizes = range(ALIGNMENT, _LARGEST_PIECE_BYTES + 1, ALIGNMENT)
+        # Release 0.2 did not note the size of its pieces.
+        sizes = range(ALIGNMENT, LARGEST_PIECE_BYTES + 1, ALIGNMENT)
         by_first_word = {bytes(Noise(size).take(8)): size for size in sizes}
         piece_bytes = ALIGNMENT
         for key, _ in storage.walk():

@@ -12,7 +12,6 @@ from typing import NamedTuple
 
 from raydlio.errors import UsageError
 
-CHUNK_TOKENS = 256
 MAX_REQUESTS = 500_000
 MAX_CHUNKS = 10_000_000
 
@@ -36,12 +35,13 @@ class Request(NamedTuple):
 class Schedule:
     requests: list[Request] = field(default_factory=list)
     repeated: list[int] = field(default_factory=list)
-    """For each request, how many of its chunks an earlier request had too."""
-    distinct_chunks: int = 0
+    """For each request, the chunks that it hits in a perfect cache."""
     duration_s: float = 0.0
     """Of a trace: the time that was read, so that a lull at its end counts."""
     repeated_blocks: int | None = None
     """Of a Mooncake trace: the blocks of 512 tokens whose id came before."""
+    reuse: float | None = None
+    """Of a trace with no prefixes: the share of its tokens that was assumed to repeat."""
 
 
 def extend(chunks: array[int], text: object, count: int) -> None:
@@ -59,12 +59,6 @@ def schedule_of(requests: Iterable[Request]) -> Schedule:
         if len(schedule.requests) > MAX_REQUESTS or chunks > MAX_CHUNKS:
             raise too_many()
     schedule.requests.sort(key=lambda request: request.at_s)
-    seen: set[int] = set()
-    for request in schedule.requests:
-        before = len(seen)
-        seen.update(request.chunks)
-        schedule.repeated.append(len(request.chunks) - (len(seen) - before))
-    schedule.distinct_chunks = len(seen)
     return schedule
 
 
@@ -75,7 +69,9 @@ def too_many() -> UsageError:
     )
 
 
-def conversations(rate: float, duration_s: float, seed: int) -> Iterator[Request]:
+def conversations(
+    rate: float, duration_s: float, seed: int, chunk_tokens: int
+) -> Iterator[Request]:
     """Arrivals are a Poisson process with exactly this rate.
 
     Each is the next turn of a conversation whose user has finished thinking, or else opens one.
@@ -91,9 +87,9 @@ def conversations(rate: float, duration_s: float, seed: int) -> Iterator[Request
             chunks, tokens = earlier[:], tokens + draw.randint(*_MESSAGE_TOKENS)
         else:
             conversation, chunks, tokens = number, array("Q"), draw.choice(_SYSTEM_PROMPT_TOKENS)
-            extend(chunks, f"system prompt {tokens}", tokens // CHUNK_TOKENS)
+            extend(chunks, f"system prompt {tokens}", tokens // chunk_tokens)
             tokens += draw.randint(*_FIRST_MESSAGE_TOKENS)
-        extend(chunks, f"conversation {conversation}", tokens // CHUNK_TOKENS - len(chunks))
+        extend(chunks, f"conversation {conversation}", tokens // chunk_tokens - len(chunks))
         yield Request(at_s, tokens, chunks)
         tokens += draw.randint(*_ANSWER_TOKENS)
         if draw.random() < _GOES_ON and tokens < _LONGEST_CONTEXT_TOKENS:

@@ -26,7 +26,7 @@ class Reuse:
     """In chunks. `repeated` is the sum of `hit` and the four causes of a miss."""
 
     repeated: int
-    """Full chunks that an earlier request had too."""
+    """The hits of a perfect cache."""
     hit: int
     being_written: int
     evicted: int
@@ -38,9 +38,9 @@ class Reuse:
     late: int = 0
     """Those of them that were missed."""
     repeated_blocks: int | None = None
-    """Of a Mooncake trace, whose blocks are two chunks each."""
+    """Of a Mooncake trace, if its blocks of 512 tokens are whole chunks and all layers are read."""
     partial: int | None = None
-    """The halves of those blocks that a prompt did not fill, and so were never stored."""
+    """The chunks of those blocks that a prompt did not fill, and so were never stored."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,6 +56,7 @@ class KvCacheFigures:
     bytes_read: int = 0
     bytes_written: int = 0
     evicted_chunks: int = 0
+    """This and the next two count files, of which a chunk may have several."""
     half_written_chunks: int = 0
     """Look-ups that found a file of the wrong size. Each was a miss."""
     unwritten_chunks: int = 0
@@ -84,7 +85,7 @@ class KvCacheFigures:
     """Of the bytes read, from the clients' memory. None where the filesystem does not tell."""
     reuse: Reuse | None = None
     read_latency: Latency | None = None
-    """Of whole chunks, as is the next."""
+    """Of whole files, as is the next."""
     write_latency: Latency | None = None
 
 
@@ -99,4 +100,4 @@ class KvCacheResult(RunResult):
     requests: Any = table_field("rank start_s ttft_s served input_tokens hit_tokens")
     """A row for each request."""
     operations: Any = table_field("rank lane operation start_s duration_s bytes file")
-    """A random sample of the chunks' reads and writes."""
+    """A random sample of the files' reads and writes."""

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from raydlio.kinds.kvcache.driver import KvCache
-from raydlio.kinds.kvcache.plan import RATE_PER_ACCELERATOR
+from raydlio.kinds.kvcache.plan import RATE_PER_ENGINE
 from raydlio.kinds.kvcache.result import KvCacheResult
 from raydlio.kinds.kvcache.search_result import MaxRateSearch, RateTrial
 from raydlio.kinds.kvcache.settings import RateSearchSettings
@@ -26,7 +26,7 @@ _CAUSES = {
 
 
 class RequestRate(LoadAxis[RateSearchSettings, KvCacheResult]):
-    """A load of 1 is one request a second for each accelerator, or a trace at its own speed."""
+    """A load of 1 is one request a second for each engine, or a trace at its own speed."""
 
     model = RateSearchSettings
     setting = "rate"
@@ -110,7 +110,7 @@ class RequestRate(LoadAxis[RateSearchSettings, KvCacheResult]):
         )
 
     def _rate(self, load: float) -> float:
-        return load * RATE_PER_ACCELERATOR * self._ranks
+        return load * RATE_PER_ENGINE * self._ranks / self.settings.tensor_parallel
 
 
 def _trial(tried: Tried[KvCacheResult]) -> RateTrial:

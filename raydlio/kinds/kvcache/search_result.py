@@ -21,11 +21,12 @@ MAX_RATE = Quantity(
 )
 SAME_REQUESTS = (
     *("model", "trace", "speedup", "seed", "requests", "requests_per_s", "duration_s"),
-    *("chunk_tokens", "chunk_bytes"),
+    *("chunk_tokens", "chunk_bytes", "tensor_parallel", "reuse"),
 )
 _HEAD = ("Requests/s", "First token p99", "Hits", "Read", "Written")
 _SETTINGS = ("model", "ranks", "layout", "trace", "seed", "capacity_bytes", "memory_bytes")
 _MORE_SETTINGS = ("duration_s", "chunk_bytes", "concurrency", "prefill_tokens_per_s")
+_ENGINE_SETTINGS = ("tensor_parallel", "chunk_tokens", "reuse")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,7 +61,9 @@ def view(search: MaxRateSearch) -> View:
     plan, most, bar = search.plan, search.max_requests_per_s, format_seconds(search.ttft_s)
     title = f"{plan.model}, KV cache of {counted(plan.ranks, 'accelerator')}, find-max"
     served = f"{'at least ' * search.is_lower_bound}{most or 0:,.1f} requests/s"
-    settings = {name: getattr(plan, name) for name in (*_SETTINGS, *_MORE_SETTINGS)}
+    settings = {
+        name: getattr(plan, name) for name in (*_SETTINGS, *_MORE_SETTINGS, *_ENGINE_SETTINGS)
+    }
     trials = trials_view(search, title, _HEAD, map(_cells, search.trials))
     loads = [trial.requests_per_s for trial in search.trials]
     trials = with_answer(trials, search, MAX_RATE, most, loads)

@@ -43,7 +43,7 @@ def writes_fell_behind(plan: KvCachePlan, figures: KvCacheFigures) -> bool:
 
 def warnings_of(plan: KvCachePlan, figures: KvCacheFigures) -> Iterator[ResultWarning]:
     if plan.scale < 1:
-        text = f"--scale shrank each chunk to {format_bytes(plan.chunk_bytes)}, so the real model"
+        text = f"--scale shrank each file to {format_bytes(plan.chunk_bytes)}, so the real model"
         yield ResultWarning("scaled", f"{text} would ask far more of the storage.")
     if not (reuse := figures.reuse):
         return
@@ -57,7 +57,7 @@ def warnings_of(plan: KvCachePlan, figures: KvCacheFigures) -> Iterator[ResultWa
     if figures.unwritten_chunks:
         yield ResultWarning(
             "write_backlog",
-            f"{figures.unwritten_chunks:,} chunks still awaited their write after "
+            f"{figures.unwritten_chunks:,} files still awaited their write after "
             f"{format_seconds(plan.give_up_s or 0)}, and were dropped. Lower the load.",
         )
     elif writes_fell_behind(plan, figures):
@@ -66,13 +66,15 @@ def warnings_of(plan: KvCachePlan, figures: KvCacheFigures) -> Iterator[ResultWa
             f"Writing went on for {format_seconds(figures.write_backlog_s or 0)} after the last "
             "request, so this load cannot be kept up.",
         )
-    if cached := page_cache((figures.cached_percent or 0) / 100, "Put the cache on a real device."):
+    may_bypass = plan.layout == "lmcache" and not plan.direct
+    bypass = "LMCache uses the page cache unless it has use_odirect: add --o-direct for that."
+    advice = f"{bypass} If the warning stays, put" if may_bypass else "Put"
+    advice += " the cache on a real device."
+    if cached := page_cache((figures.cached_percent or 0) / 100, advice):
         yield cached
     elif figures.bytes_read and figures.cached_percent is None:
-        yield cache_unknown(
-            "No setting of raydlio rules that out. If it is a mounted bucket, give the bucket's "
-            "URI instead."
-        )
+        advice = bypass if may_bypass else "No setting of raydlio rules that out."
+        yield cache_unknown(f"{advice} If it is a mounted bucket, give the bucket's URI instead.")
     if reuse.not_visible or figures.half_written_chunks:
         yield ResultWarning(
             "not_visible",
@@ -90,8 +92,8 @@ def warnings_of(plan: KvCachePlan, figures: KvCacheFigures) -> Iterator[ResultWa
         cause = "No repeated chunk was found in time."
         if not reuse.repeated:
             cause = "No prompt came twice in so few requests."
-            if plan.trace:
-                cause = "Traces of Azure and BurstGPT do not say which prompts repeat."
+            if plan.reuse == 0:
+                cause = "With --reuse 0, no prompt repeats."
         elif figures.memory_hit_tokens:
             cause = "The memory tier held the repeated chunks: lower --memory."
         text = f"No chunk was read, so only writing was measured. {cause}"

@@ -1,16 +1,19 @@
-"""The chunks on the storage that all ranks share, as one rank reads, writes and evicts them."""
+"""The files on the storage that all engines share, as one engine reads, writes and evicts them."""
 
 from __future__ import annotations
 
 import contextlib
 import math
 import threading
-from collections import OrderedDict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
+from itertools import takewhile
 from time import perf_counter
 
 from raydlio.errors import DatasetError, NotFoundError, StorageError
+from raydlio.kinds.kvcache.engine_threads import engine_threads
+from raydlio.kinds.kvcache.order_of_use import OwnFiles
 from raydlio.kinds.kvcache.plan import KvCachePlan
 from raydlio.kinds.kvcache.recipe import CacheContent, WrongBytesError
 from raydlio.kinds.kvcache.workers import Workers
@@ -30,13 +33,13 @@ class Traffic:
     half_written: int = 0
     unwritten: int = 0
     written: list[tuple[int, float]] = field(default_factory=list)
-    """Each chunk, and when it was complete."""
+    """Each file, and when it was complete."""
     evicted: list[tuple[int, float]] = field(default_factory=list)
 
 
 class ChunkStore:
-    """A rank evicts only what it wrote, within its share of the capacity. So the ranks need no
-    shared index, and together never exceed the capacity."""
+    """An engine evicts only what it wrote, within its share of the capacity. So the engines need
+    no shared index, and together never exceed the capacity."""
 
     def __init__(
         self,
@@ -44,139 +47,160 @@ class ChunkStore:
         plan: KvCachePlan,
         workers: Workers,
         logs: tuple[ReadLog, ReadLog],
+        own: OwnFiles,
     ) -> None:
-        self._storage, self._plan, self._workers = storage, plan, workers
-        self._content = CacheContent(storage, plan.request_bytes)
+        self._storage, self._plan, self._workers, self._own = storage, plan, workers, own
+        self._content = CacheContent(storage, plan.piece_bytes)
         self._read_log, self._write_log = logs
         # Where files are written in place, a short one is just another rank's work in progress.
         self._is_atomic = storage.capabilities().atomic_writes
-        self._room = plan.chunks_per_rank
-        writers = min(plan.write_concurrency, self._room or plan.write_concurrency)
-        self._finders = workers.pool("look-up", plan.concurrency)
-        self._readers = workers.pool("reader", plan.concurrency, plan.request_bytes)
-        self._writers = workers.pool("writer", writers, plan.request_bytes)
-        self.writer_lanes = workers.lanes[-writers:]
+        self._room = plan.files_per_engine or math.inf
+        self._threads = engine_threads(plan, workers)
+        self.writer_lanes = self._threads.writes.pool.lanes
         self._changed = threading.Condition()
-        self._own: OrderedDict[int, None] = OrderedDict()  # Least recently used first.
         self._pending: set[int] = set()
         self._in_flight = 0
         self.traffic = Traffic()
+        self._origin = 0.0
         self.give_up_at = math.inf
         """Writes that have not begun by then are dropped, so that an overloaded run ends."""
 
-    def stored_prefix(self, chunks: Sequence[int]) -> int:
-        """How many of these, from the first, are whole on the storage."""
-        found, window = 0, 1
-        while found < len(chunks):
-            asked = [self._finders.submit(self._is_whole, c) for c in chunks[found:][:window]]
-            for future in asked:
-                if not self._workers.result(future):
-                    return found
-                found += 1
-            window = min(2 * window, self._plan.concurrency)
-        return found
+    def start(self, origin: float) -> None:
+        self._origin, self.give_up_at = origin, origin + (self._plan.give_up_s or math.inf)
 
-    def read_prefix(self, chunks: Sequence[int]) -> int:
-        """How many, from the first, could be read: another rank may evict one meanwhile."""
-        with self._changed:
-            for chunk in reversed(chunks):  # So a prefix is evicted after what follows it.
-                if chunk in self._own:
-                    self._own.move_to_end(chunk)
-        asked = [self._readers.submit(self._read, chunk) for chunk in chunks]
-        return [*map(self._workers.result, asked), False].index(False)
+    def look_up(self, files: Sequence[int]) -> tuple[set[int], float]:
+        """Those that are whole on the storage, and how long the look-up waited behind writes."""
+        queue, began = self._threads.look_ups, perf_counter()
+        is_behind_writes = queue.waits_for_writes and bool(self._pending)
+        asked = [queue.pool.submit(self._look_up, batch) for batch in queue.split(files)]
+        answers = list(map(self._workers.result, asked))
+        waited_s = max((at - began for _, at in answers if is_behind_writes), default=0.0)
+        return {file for whole, _ in answers for file in whole}, waited_s
 
-    def write_behind(self, chunks: Sequence[int]) -> None:
-        """Returns once they fit into the buffer of chunks that wait to be written."""
-        most = _WRITE_BUFFER_BYTES // self._plan.chunk_bytes
+    def read(self, files: Sequence[int]) -> set[int]:
+        """Those that could be read: another engine may evict one meanwhile."""
+        queue = self._threads.reads
+        asked = [queue.pool.submit(self._read_batch, batch) for batch in queue.split(files)]
+        return {file for each in asked for file in self._workers.result(each)}
+
+    def write_behind(self, files: Sequence[int]) -> None:
+        """Returns once they fit into the buffer of files that wait to be written."""
+        queue = self._threads.writes
+        most = max(1, self._plan.tensor_parallel * _WRITE_BUFFER_BYTES // self._plan.chunk_bytes)
         with self._changed:
-            for chunk in chunks:
-                self._wait_for_fewer_than(most)
-                if chunk not in self._pending:
-                    self._pending.add(chunk)
-                    self._writers.submit(self._write, chunk)
+            for start in range(0, len(files), most):
+                some = files[start : start + most]
+                self._wait_for_fewer_than(most - len(some) + 1)
+                new = [file for file in some if file not in self._pending]
+                self._pending.update(new)
+                for batch in queue.split(new):
+                    queue.pool.submit(self._write_batch, batch)
 
     def drain(self) -> None:
         with self._changed:
             self._wait_for_fewer_than(1)
+        self._storage.settle()  # What only the page cache holds is not yet written.
 
     def _wait_for_fewer_than(self, count: int) -> None:
         self._workers.wait_for(
             lambda seconds: self._changed.wait_for(lambda: len(self._pending) < count, seconds)
         )
 
-    def _size(self, lane: Lane, chunk: int) -> int | None:
-        lane.key, lane.busy_since = self._plan.key(chunk), perf_counter()
+    def _look_up(self, lane: Lane, files: Sequence[int]) -> tuple[list[int], float]:
+        began = perf_counter()
+        return [file for file in self._until_stopped(files) if self._is_whole(lane, file)], began
+
+    def _read_batch(self, lane: Lane, files: Sequence[int]) -> list[int]:
+        return list(takewhile(partial(self._read, lane), self._until_stopped(files)))
+
+    def _write_batch(self, lane: Lane, files: Sequence[int]) -> None:
+        for file in self._until_stopped(files):
+            self._write(lane, file)
+
+    def _until_stopped(self, files: Sequence[int]) -> Iterator[int]:
+        for file in files:
+            self._workers.check()
+            yield file
+
+    def _size(self, lane: Lane, file: int) -> int | None:
+        lane.key, lane.busy_since = self._plan.key(file), perf_counter()
         size_bytes = self._storage.size(lane.key)
         lane.finish(0)
         return size_bytes
 
-    def _is_whole(self, lane: Lane, chunk: int) -> bool:
-        size_bytes = self._size(lane, chunk)
+    def _is_whole(self, lane: Lane, file: int) -> bool:
+        size_bytes = self._size(lane, file)
         if self._is_atomic and size_bytes not in (None, self._plan.chunk_bytes):
             with self._changed:
                 self.traffic.half_written += 1
         return size_bytes == self._plan.chunk_bytes
 
-    def _read(self, lane: Lane, chunk: int) -> bool:
+    def _read(self, lane: Lane, file: int) -> bool:
         try:
             with self._logged(self._read_log, lane):
                 try:
-                    self._content.read(self._plan.key(chunk), self._plan.chunk_bytes, lane)
+                    self._content.read(self._plan.key(file), self._plan.chunk_bytes, lane)
                 except ReplacedError:  # By another host that wrote it at the same time.
-                    self._content.read(self._plan.key(chunk), self._plan.chunk_bytes, lane)
+                    self._content.read(self._plan.key(file), self._plan.chunk_bytes, lane)
         except (NotFoundError, WriteRaceError):
             return False
         except (StorageError, DatasetError) as error:
             # Another host may have evicted the file while it was open here, which NFS calls stale.
-            if isinstance(error, WrongBytesError) or self._is_whole(lane, chunk):
+            if isinstance(error, WrongBytesError) or self._is_whole(lane, file):
                 raise
             return False
         with self._changed:
             self.traffic.read += 1
         return True
 
-    def _write(self, lane: Lane, chunk: int) -> None:
+    def _write(self, lane: Lane, file: int) -> None:
         plan = self._plan
-        size_bytes = self._size(lane, chunk)
+        size_bytes = self._size(lane, file)
         is_missing = size_bytes is None or (self._is_atomic and size_bytes != plan.chunk_bytes)
         if is_missing and perf_counter() > self.give_up_at:
             with self._changed:
                 self.traffic.unwritten += 1
         elif is_missing:
             self._make_room(lane)
-            is_own = self._store(lane, chunk)
+            is_own = self._store(lane, file)
             with self._changed:
                 self._in_flight -= 1
                 if is_own:
-                    self._own[chunk] = None
-                    self._own.move_to_end(chunk)
-                    self.traffic.written.append((chunk, perf_counter()))
+                    self._own.add(file, perf_counter() - self._origin)
+                    self.traffic.written.append((file, perf_counter()))
         with self._changed:
-            self._pending.remove(chunk)
+            self._pending.remove(file)
             self._changed.notify_all()
 
-    def _store(self, lane: Lane, chunk: int, races: int = _RACES) -> bool:
-        """Write the chunk. Returns False if another rank wrote it first."""
-        plan = self._plan
+    def _store(self, lane: Lane, file: int, races: int = _RACES) -> bool:
+        """Write the file. Returns False if another rank wrote it first."""
+        folder = (key := self._plan.key(file)).rpartition("/")[0]
         try:
             with self._logged(self._write_log, lane):
-                # Without O_DIRECT, only a sync takes the bytes beyond this host's memory.
-                self._content.write(plan.key(chunk), plan.chunk_bytes, lane, sync=not plan.direct)
+                if folder:  # vLLM makes the folder every time.
+                    lane.busy_since = perf_counter()
+                    self._storage.make_folder(folder)
+                self._content.write_whole(key, self._plan.chunk_bytes, lane)
         except WriteRaceError:
-            if self._size(lane, chunk) is not None:
+            if self._size(lane, file) is not None:
                 return False
             if races == 1:
                 raise
-            return self._store(lane, chunk, races - 1)  # The winner may have evicted it by now.
+            return self._store(lane, file, races - 1)  # The winner may have evicted it by now.
         return True
 
     def _make_room(self, lane: Lane) -> None:
-        """Evict a chunk if this rank's share is full. There are never more writers than slots."""
+        """Evict a file if this engine's share is full."""
         with self._changed:
+            self._workers.wait_for(
+                lambda seconds: self._changed.wait_for(
+                    lambda: self._in_flight < self._room, seconds
+                )
+            )
             self._in_flight += 1
-            if self._room is None or len(self._own) + self._in_flight <= self._room:
+            if len(self._own) + self._in_flight <= self._room:
                 return
-            victim, _ = self._own.popitem(last=False)
+            victim = self._own.pop_oldest(perf_counter() - self._origin)
             self.traffic.evicted.append((victim, perf_counter()))
         lane.key, lane.busy_since = self._plan.key(victim), perf_counter()
         with contextlib.suppress(WriteRaceError):  # It now counts in its new writer's share.

@@ -1,4 +1,5 @@
-"""Public request traces: Mooncake's JSON lines, and the CSV files of Azure and BurstGPT."""
+"""Public request traces: the JSON lines of Mooncake and Qwen-Bailian, and the CSV files of Azure
+and BurstGPT."""
 
 from __future__ import annotations
 
@@ -14,55 +15,75 @@ from typing import NamedTuple
 
 from raydlio.config.locations import PathLike
 from raydlio.config.textfile import read_lines
-from raydlio.errors import ConfigError
-from raydlio.kinds.kvcache.requests import CHUNK_TOKENS, Request, Schedule, extend, schedule_of
+from raydlio.errors import ConfigError, SettingError
+from raydlio.kinds.kvcache.assumed_reuse import DEFAULT_SHARE, with_reuse
+from raydlio.kinds.kvcache.requests import Request, Schedule, extend, schedule_of
 
 BLOCK_TOKENS = 512
 """Mooncake gives one hash id to each block of this many tokens."""
+_QWEN_BLOCK_TOKENS = 16
 _MAX_TOKENS = 10_000_000
 _FORMATS = (
-    "A trace is Mooncake's JSON lines (timestamp, input_length, hash_ids), Azure's CSV "
-    "(TIMESTAMP, ContextTokens) or BurstGPT's (Timestamp, Request tokens)."
+    "A trace is the JSON lines of Mooncake or Qwen-Bailian (timestamp, input_length, hash_ids), "
+    "Azure's CSV (TIMESTAMP, ContextTokens) or BurstGPT's (Timestamp, Request tokens)."
 )
 
 
 class _Row(NamedTuple):
     at_s: float
     tokens: int
-    blocks: list[int] | None
+    blocks: list[int]
+    block_tokens: int = 0
+    """0 in a trace that does not say which prompts repeat."""
 
 
-def read_trace(path: PathLike, speedup: float, duration_s: float | None) -> Schedule:
+def read_trace(
+    path: PathLike,
+    speedup: float,
+    duration_s: float | None,
+    chunk_tokens: int,
+    reuse: float | None = None,
+    seed: int = 0,
+) -> Schedule:
     """The requests that arrive within the duration, after the speed-up. The first is at 0."""
     seen: set[int] = set()
-    blocks, goes_on = 0, False
+    blocks, block_tokens, goes_on = 0, 0, False
 
     def requests() -> Iterator[Request]:
-        nonlocal blocks, goes_on
+        nonlocal blocks, block_tokens, goes_on
         origin_s = None
-        for number, row in enumerate(_rows(path)):
+        for row in _rows(path):
             origin_s = row.at_s if origin_s is None else origin_s
-            at_s = (row.at_s - origin_s) / speedup
+            at_s, block_tokens = (row.at_s - origin_s) / speedup, row.block_tokens
             if duration_s is not None and at_s >= duration_s:
                 goes_on = True
                 return
-            chunks, count = array("Q"), row.tokens // CHUNK_TOKENS
-            if row.blocks is None:
-                extend(chunks, f"request {number}", count)
-            for block in row.blocks or ():
-                extend(chunks, block, min(BLOCK_TOKENS // CHUNK_TOKENS, count - len(chunks)))
-                seen.add(block)
-                blocks += 1
-            yield Request(at_s, row.tokens, chunks)
+            if block_tokens == BLOCK_TOKENS:  # Only there does an id stand for the whole prefix.
+                seen.update(row.blocks)
+                blocks += len(row.blocks)
+            yield Request(at_s, row.tokens, _chunks(row, chunk_tokens))
 
     schedule = schedule_of(requests())
     if not schedule.requests:
         raise ConfigError(f"{path} has no requests", _FORMATS)
     if (early_s := schedule.requests[0].at_s) < 0:  # Rows need not be in order.
         schedule.requests = [r._replace(at_s=r.at_s - early_s) for r in schedule.requests]
-    schedule.repeated_blocks = blocks - len(seen) if blocks else None
+    if not block_tokens:
+        reuse = DEFAULT_SHARE if reuse is None else reuse
+        schedule = schedule_of(with_reuse(schedule.requests, reuse, seed, chunk_tokens, speedup))
+    elif reuse is not None:
+        raise SettingError("reuse", f"{path} says which prompts repeat", "Leave out --reuse.")
+    schedule.reuse, schedule.repeated_blocks = reuse, blocks - len(seen) if blocks else None
     schedule.duration_s = max(schedule.requests[-1].at_s, goes_on * (duration_s or 0.0))
     return schedule
+
+
+def _chunks(row: _Row, chunk_tokens: int) -> array[int]:
+    chunks = array("Q")
+    if size := row.block_tokens:
+        for end in range(chunk_tokens, row.tokens + 1, chunk_tokens):
+            extend(chunks, row.blocks[(end - chunk_tokens) // size : -(-end // size)], 1)
+    return chunks
 
 
 def _rows(path: PathLike) -> Iterator[_Row]:
@@ -82,12 +103,36 @@ def _rows(path: PathLike) -> Iterator[_Row]:
             if first.startswith("```"):
                 raise ValueError("a Markdown fence")
             is_json = first.lstrip().startswith("{")
-            yield from map(_mooncake, chain([first], lines)) if is_json else _table(first, lines)
+            yield from _json_lines(chain([first], lines)) if is_json else _table(first, lines)
     except (ValueError, csv.Error, RecursionError, OverflowError) as error:
         raise ConfigError(f"{path}, line {number}: {error}", _FORMATS) from None
 
 
-def _mooncake(line: str) -> _Row:
+def _json_lines(lines: Iterator[str]) -> Iterator[_Row]:
+    """Mooncake's have an id for each 512 tokens and times in ms; Qwen-Bailian's, for each 16 and
+    in seconds. Their keys are the same, so the first prompt of over 16 tokens tells them apart."""
+    size, held = 0, []
+    for line in lines:
+        held.append(row := _json_row(line))
+        if not size and row.tokens > _QWEN_BLOCK_TOKENS:
+            is_qwen = len(row.blocks) == -(-row.tokens // _QWEN_BLOCK_TOKENS)
+            size = _QWEN_BLOCK_TOKENS if is_qwen else BLOCK_TOKENS
+        if len(row.blocks) != (due := -(-row.tokens // (size or BLOCK_TOKENS))):
+            raise ValueError(
+                f"{row.tokens:,} tokens need {due:,} hash_ids, not {len(row.blocks):,}"
+            )
+        if size:
+            yield from (_in_units(each, size) for each in held)
+            held.clear()
+    yield from (_in_units(each, BLOCK_TOKENS) for each in held)
+
+
+def _in_units(row: _Row, block_tokens: int) -> _Row:
+    at_s = row.at_s / 1000 if block_tokens == BLOCK_TOKENS else row.at_s
+    return row._replace(at_s=at_s, block_tokens=block_tokens)
+
+
+def _json_row(line: str) -> _Row:
     try:
         parsed = json.loads(line)
     except json.JSONDecodeError as error:
@@ -99,9 +144,7 @@ def _mooncake(line: str) -> _Row:
     tokens, blocks = _tokens(row["inputlength"], "input_length"), row["hashids"]
     if not isinstance(blocks, list) or any(type(block) is not int for block in blocks):
         raise ValueError("hash_ids is not a list of whole numbers")
-    if len(blocks) != (due := -(-tokens // BLOCK_TOKENS)):
-        raise ValueError(f"{tokens:,} tokens need {due:,} hash_ids, not {len(blocks):,}")
-    return _Row(_number(row["timestamp"], "timestamp") / 1000, tokens, blocks)
+    return _Row(_number(row["timestamp"], "timestamp"), tokens, blocks)
 
 
 def _table(header: str, lines: Iterator[str]) -> Iterator[_Row]:
@@ -128,7 +171,7 @@ def _table(header: str, lines: Iterator[str]) -> Iterator[_Row]:
         tokens = _tokens(row[size], "the number of input tokens")
         # BurstGPT marks a failed request with an empty response.
         if tokens and _tokens(row.get("responsetokens", 1), "Response tokens"):
-            yield _Row(at_s, tokens, None)
+            yield _Row(at_s, tokens, [])
 
 
 def _plain(name: str) -> str:

@@ -8,8 +8,8 @@ from dataclasses import asdict
 import numpy as np
 
 from raydlio.kinds.kvcache.figures import STAGES, time_to_first_token
-from raydlio.kinds.kvcache.models import H100_FLOPS, MODELS, UTILIZATION
 from raydlio.kinds.kvcache.plan import KvCachePlan
+from raydlio.kinds.kvcache.prefill import H100_FLOPS, UTILIZATION
 from raydlio.kinds.kvcache.result import KvCacheFigures, KvCacheResult
 from raydlio.kinds.kvcache.shortfalls import shortfalls
 from raydlio.metrics.intervals import Intervals, share_inside
@@ -33,7 +33,10 @@ SPEEDUP = Quantity(
 CACHE_READS = Quantity("cache_read_bytes_per_s", "Cache reads", format_rate, None, RATE)
 CACHE_WRITES = Quantity("cache_write_bytes_per_s", "Cache writes", format_rate, None, RATE)
 _POINTS = 60
-_NOT_SETTINGS = ("ranks", "hosts", "input_tokens", "reusable_tokens", "distinct_bytes", "give_up_s")
+_NOT_SETTINGS = (
+    *("ranks", "hosts", "input_tokens", "reusable_tokens", "reusable_bytes", "distinct_bytes"),
+    "give_up_s",
+)
 
 
 def view(result: KvCacheResult) -> View:
@@ -87,15 +90,18 @@ def during(result: KvCacheResult, intervals: Intervals) -> list[Figure]:
 
 
 def plan_summary(plan: KvCachePlan) -> str:
-    reusable_bytes = plan.reusable_tokens // plan.chunk_tokens * plan.chunk_bytes
+    reusable_bytes = plan.reusable_bytes or 0
     seconds, share = plan.duration_s or 1, plan.reusable_tokens / (plan.input_tokens or 1)
     needs = (
         f"with every hit ({share:.0%} of the tokens), {format_rate(reusable_bytes / seconds)} read "
         f"and {format_rate(plan.distinct_bytes / seconds)} written, "
         f"{format_bytes(plan.distinct_bytes)} in all"
     )
-    even = f"{format_rate(plan.break_even_bytes_per_s)} for each accelerator beats recomputing"
-    rows = [*_plan_rows(plan), ("Needs", needs), ("Break-even", even)]
+    even = f"{format_rate(plan.break_even_bytes_per_s)} for each engine beats recomputing"
+    buffers = (
+        f"up to {format_bytes(plan.buffer_bytes)} of memory an engine, for the files in flight"
+    )
+    rows = [*_plan_rows(plan), ("Buffers", buffers), ("Needs", needs), ("Break-even", even)]
     return plan_text(_title(plan), plan.hosts, rows)
 
 
@@ -129,18 +135,26 @@ def _plan_rows(plan: KvCachePlan) -> Iterator[Row]:
     source = f"from {plan.trace} at {plan.speedup:g}x" if plan.trace else "in conversations"
     load = f"{counted(plan.requests, 'request')} over {format_seconds(plan.duration_s)}"
     yield "Load", f"{load} ({plan.requests_per_s:,.2f} a second), {source}"
-    how = f"{plan.layout} layout, {plan.concurrency} reads and {plan.write_concurrency} writes"
-    size = f"{plan.chunk_tokens} tokens in {format_bytes(plan.chunk_bytes)}"
-    yield "Chunks", f"{size}; {how} in flight a rank" + (", with O_DIRECT" if plan.direct else "")
+    if plan.reuse is not None:
+        share = plan.reusable_tokens / (plan.input_tokens or 1)
+        assumed = f"assumed, since the trace has no prefixes: --reuse {plan.reuse:g}"
+        yield "Reuse", f"{assumed} with --seed {plan.seed} lets {share:.0%} of the tokens hit"
+    if plan.tensor_parallel > 1:
+        yield "Engines", f"{plan.engines}, of {plan.tensor_parallel} accelerators each"
+    size, parts = format_bytes(plan.chunk_bytes), len(plan.windows)
+    size = f"{parts} files of {size}" if parts > 1 else size
+    if sliding := parts - plan.windows.count(None):
+        size += f", {sliding} of them only within a sliding window"
+    how = f"{plan.layout} layout, {plan.concurrency} threads to read and {plan.write_concurrency}"
+    direct = ", with O_DIRECT" if plan.direct else ""
+    yield "Chunks", f"{plan.chunk_tokens} tokens in {size}; {how} to write{direct}"
     room = format_bytes(plan.capacity_bytes) if plan.capacity_bytes else "half of any free space"
     memory = f"; {format_bytes(plan.memory_bytes)} of memory a rank" if plan.memory_bytes else ""
     yield "Capacity", room + memory
-    model, prefill = MODELS.get(plan.model), f"{plan.prefill_tokens_per_s:,.0f} tokens/s each"
-    if model and plan.prefill_tokens_per_s == model.prefill_tokens_per_s:
-        prefill += (
-            f": {UTILIZATION:.0%} of an H100's {H100_FLOPS / 1e12:g} TFLOPS, over 2 x "
-            f"{model.active_parameters / 1e9:g} billion parameters"
-        )
+    prefill = f"{plan.prefill_tokens_per_s:,.0f} tokens/s an accelerator"
+    if plan.counts_attention:
+        peak = f"{UTILIZATION:.0%} of an H100's {H100_FLOPS / 1e12:g} TFLOPS"
+        prefill += f" ({peak}), less as attention grows with the prompt"
     yield "Prefill", prefill
 
 
@@ -163,7 +177,7 @@ def _rows(found: KvCacheFigures, retries: int) -> Iterator[Row]:
     }
     if counts := ", ".join(f"{count:,} {cause}" for cause, count in causes.items() if count):
         blocks = reuse.repeated_blocks
-        yield "Repeated chunks", counts + (f" (the halves of {blocks:,} blocks)" if blocks else "")
+        yield "Repeated chunks", counts + (f" (of {blocks:,} repeated blocks)" if blocks else "")
     for name, rate, size_bytes in (
         ("Read", found.read_bytes_per_s, found.bytes_read),
         ("Written", found.write_bytes_per_s, found.bytes_written),

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
-import queue
 import threading
 import time
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future
+from itertools import count
 from typing import Any, TypeVar
 
 from raydlio.rank.activity import Activity
 from raydlio.storage.base import Lane
 
 Value = TypeVar("Value")
+_Task = tuple[int, Future[Any], Callable[..., Any], Any]
 _POLL_S = 0.1
 
 
@@ -26,19 +28,25 @@ class Workers:
         self._activity = activity
         self._stopped = threading.Event()
         self._errors: list[BaseException] = []
-        self._threads: list[threading.Thread] = []
-        self._pools: list[LanePool] = []
+        self._crews: list[_Crew] = []
 
     def pool(self, name: str, threads: int, request_bytes: int = 0) -> LanePool:
-        self._pools.append(pool := LanePool(threads))
-        for number in range(threads):
-            self.lanes.append(lane := Lane(request_bytes, len(self.lanes)))
-            thread = threading.Thread(
-                target=self._work, args=(pool, lane), name=f"{name} {number}", daemon=True
-            )
-            self._threads.append(thread)
-            thread.start()
-        return pool
+        return self.shared_pools(name, threads, [request_bytes])[0]
+
+    def shared_pools(
+        self, name: str, threads: int, request_bytes: Sequence[int], *, take_sides: bool = False
+    ) -> list[LanePool]:
+        """A pool for each size of request, all served by the same threads, oldest task first.
+
+        With `take_sides`, each pool has an equal share of the threads, which serve the others only
+        when their own has no task.
+        """
+        self._crews.append(crew := _Crew(name, threads, take_sides, self._work))
+        for size_bytes in request_bytes:
+            lanes = [Lane(size_bytes, len(self.lanes) + number) for number in range(threads)]
+            self.lanes += lanes
+            crew.pools.append(LanePool(crew, lanes))
+        return crew.pools
 
     def check(self) -> None:
         if self._stopped.is_set():
@@ -67,16 +75,15 @@ class Workers:
     def stop(self, patience_s: float = 0.0) -> bool:
         """Stop the threads. Returns whether all have ended within `patience_s`."""
         self._stopped.set()
-        for pool in self._pools:
-            pool.close()
+        threads = [thread for crew in self._crews for thread in crew.close()]
         deadline = time.monotonic() + patience_s
-        for thread in self._threads:
+        for thread in threads:
             thread.join(max(0.0, deadline - time.monotonic()))
-        return not any(thread.is_alive() for thread in self._threads)
+        return not any(thread.is_alive() for thread in threads)
 
-    def _work(self, pool: LanePool, lane: Lane) -> None:
-        while (task := pool.tasks.get()) and not self._stopped.is_set():
-            future, work, arguments = task
+    def _work(self, crew: _Crew, number: int) -> None:
+        while (taken := crew.take(number)) and not self._stopped.is_set():
+            lane, (_, future, work, arguments) = taken
             try:
                 future.set_result(work(lane, *arguments))
             except BaseException as error:
@@ -90,16 +97,56 @@ class Workers:
 class LanePool:
     """Runs `work(lane, *arguments)` in order of submission."""
 
-    def __init__(self, threads: int) -> None:
-        self._threads = threads
-        self.tasks: queue.SimpleQueue[tuple[Future[Any], Callable[..., Any], Any] | None]
-        self.tasks = queue.SimpleQueue()
+    def __init__(self, crew: _Crew, lanes: list[Lane]) -> None:
+        self._crew, self.lanes = crew, lanes
+        self.tasks: deque[_Task] = deque()
 
     def submit(self, work: Callable[..., Value], *arguments: Any) -> Future[Value]:
         future: Future[Value] = Future()
-        self.tasks.put((future, work, arguments))
+        self._crew.put(self, future, work, arguments)
         return future
 
-    def close(self) -> None:
-        for _ in range(self._threads):
-            self.tasks.put(None)
+
+class _Crew:
+    """Threads start when first needed, so that idle ones and their buffers cost nothing."""
+
+    def __init__(
+        self, name: str, size: int, take_sides: bool, work: Callable[[_Crew, int], None]
+    ) -> None:
+        self._name, self._size, self._take_sides, self._work = name, size, take_sides, work
+        self.pools: list[LanePool] = []
+        self._threads: list[threading.Thread] = []
+        self._changed, self._numbers = threading.Condition(), count()
+        self._idle, self._is_closed = 0, False
+
+    def put(
+        self, pool: LanePool, future: Future[Any], work: Callable[..., Any], arguments: Any
+    ) -> None:
+        with self._changed:
+            pool.tasks.append((next(self._numbers), future, work, arguments))
+            self._changed.notify()
+            is_short = sum(len(each.tasks) for each in self.pools) > self._idle
+            if is_short and (number := len(self._threads)) < self._size and not self._is_closed:
+                name = f"{self._name} {number}"
+                thread = threading.Thread(None, self._work, name, (self, number), daemon=True)
+                self._threads.append(thread)
+                thread.start()
+
+    def take(self, number: int) -> tuple[Lane, _Task] | None:
+        """This thread's next task, and its lane in that task's pool. None once closed."""
+        with self._changed:
+            self._idle += 1
+            self._changed.wait_for(lambda: self._is_closed or any(p.tasks for p in self.pools))
+            self._idle -= 1
+            if self._is_closed:
+                return None
+            pool = self.pools[number % len(self.pools)]
+            if not (self._take_sides and pool.tasks):
+                pool = min((p for p in self.pools if p.tasks), key=lambda p: p.tasks[0][0])
+            return pool.lanes[number], pool.tasks.popleft()
+
+    def close(self) -> list[threading.Thread]:
+        with self._changed:
+            self._is_closed = True
+            self._changed.notify_all()
+            return self._threads

@@ -1,9 +1,9 @@
 """Traces as they are published and as people save them, and the model of conversations."""
 
 import pytest
+from raydlio.kinds.kvcache.models import MODELS
 
 from raydlio.errors import ConfigError, UsageError
-from raydlio.kinds.kvcache.models import MODELS
 from raydlio.kinds.kvcache.requests import conversations, schedule_of
 from raydlio.kinds.kvcache.traces import read_trace
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from raydlio.kinds.kvcache.models import MODELS
+from raydlio.kinds.kvcache.mlperf.sizes import TOKEN_BYTES
 
 Generation = Literal["none", "fast", "realistic"]
 GENERATION_S = {"none": 0.0, "fast": 0.002, "realistic": 0.030}
@@ -47,7 +47,7 @@ class MlperfOption:
 
     @property
     def token_bytes(self) -> int:
-        return MODELS[self.model].token_bytes // self.tensor_parallel
+        return TOKEN_BYTES[self.model] // self.tensor_parallel
 
     @property
     def working_bytes(self) -> int:
