@@ -28,6 +28,7 @@ BENCHMARKS = {
     "idle_cluster": "idle_cluster:measure",
     "job_overhead": "job_overhead:measure",
     "kvcache": "kvcache:measure",
+    "kvcache_engines": "engines.kvcache:measure",
     "loader_tuning": "loader_tuning:measure",
     "many_ranks": "many_ranks:measure",
     "mix": "mix:measure",

@@ -1,4 +1,4 @@
-"""The KV cache benchmark beside MLPerf's engine and fio, a rank's memory, and Mooncake's hits.
+"""The KV cache benchmark beside MLPerf's engine, a rank's memory, and Mooncake's hits.
 
 `--engine` is the `kv_cache_benchmark` folder of mlcommons/storage, and `--engine-python` has numpy
 and PyYAML. `--trace` is the first 2,000 lines of Mooncake's conversation trace.
@@ -18,17 +18,12 @@ from typing import Annotated, Literal, NamedTuple
 
 import raydlio
 from benchmarks.common.figure import Figure, beside
-from benchmarks.common.fio import fio_report
-from benchmarks.common.options import (
-    Refused,
-    require_programs,
-)
+from benchmarks.common.options import Refused
 from raydlio.kinds.kvcache.driver import KvCache
 from raydlio.kinds.kvcache.mlperf.driver import MlperfKvCache
 from raydlio.kinds.kvcache.mlperf.pattern import OPTIONS
 from raydlio.kinds.kvcache.settings import KvCacheSettings
 from raydlio.launch.options import Launch
-from raydlio.metrics.intervals import busy_rate
 from raydlio.runner.run import run_job
 from raydlio.runner.session import session
 from raydlio.units import GIB, MIB
@@ -36,7 +31,7 @@ from tests.support.storages import fuse_views
 
 PEER = "MLPerf's engine"
 QUIET = Launch(progress=False)
-PARTS = ("engine", "memory", "fio", "mooncake")
+PARTS = ("engine", "memory", "mooncake")
 REPEATED_BLOCKS = 15_771
 # At full size a capped storage would finish too few requests to compare. With one layer and one
 # KV head of 32 values, tiny-1b has 1/192 of its bytes.
@@ -131,45 +126,14 @@ def rereading(root, chunks, pause_s, repeats):
 
 def memory(root):
     """The model with the largest chunks, and every reader and writer at work."""
-    trace = rereading(root, 16, 8, 1)
-    job = KvCache(
-        KvCacheSettings(cache_dir=f"{root}/cache", model="llama2-7b", layout="vllm", **trace)
-    )
+    trace = rereading(root, 16, 15, 1)
+    job = KvCache(KvCacheSettings(cache_dir=f"{root}/cache", model="llama2-7b", **trace))
     result, peak = with_peak(job, root)
     if not result.kvcache.bytes_read:
         sys.exit("The disk is too slow: nothing was written in time to be read.")
     what = "A rank's peak with the largest chunks (`llama2-7b`)"
-    yield Figure(what, peak / 1e6, "MB", at_most=500)
-
-
-def fio(root):
-    """Chunks of 32 MiB, four in flight, in O_DIRECT requests of 8 MiB."""
-
-    def theirs(verb, loops):
-        words = (
-            f"--name=chunks --directory={root} --bs=8m --direct=1 --numjobs=4 "
-            "--nrfiles=12 --filesize=32m --file_service_type=sequential --fallocate=none "
-            f"--create_on_open=1 --loops={loops}"
-        )
-        return fio_report(verb, *words.split())["bw_bytes"]
-
-    rates = {"write": theirs("write", 1), "read": theirs("read", 2)}
-    trace = rereading(root, 48, 2 + 2 * 48 * 32 * MIB / rates["write"], 2)
-    result, _ = with_peak(
-        KvCache(KvCacheSettings(cache_dir=f"{root}/cache", model="llama3.1-8b", **trace)), root
-    )
-    for path in Path(root).glob("chunks.*"):
-        path.unlink()
-    for verb, before in rates.items():
-        # A virtual disk's first use is slow.
-        rate = max(before, theirs(verb, 1 + (verb == "read")))
-        rows = result.operations.filter(
-            [op == verb for op in result.operations["operation"].to_pylist()]
-        )
-        start, took, size = (rows[name].to_numpy() for name in ("start_s", "duration_s", "bytes"))
-        ours = busy_rate(start, start + took, size, [(0, 1e9)])
-        what = f"Chunks of 32 MiB, four in flight, {verb}s"
-        yield beside(what, ours / MIB, "MiB/s", "fio with O_DIRECT", rate / MIB, at_least=0.9)
+    planned = result.plan.buffer_bytes
+    yield beside(what, peak / 1e6, "MB", "the plan's buffers", planned / 1e6, at_most=1.1)
 
 
 def mooncake(trace, root):
@@ -202,12 +166,9 @@ def measure(
 ):
     if ("engine" in only and not engine) or ("mooncake" in only and not trace):
         raise Refused("give --engine and --trace, or leave their parts out with --only")
-    if "fio" in only:
-        require_programs("fio")
     parts = {
         "engine": partial(beside_engine, Engine(engine, engine_python), seconds),
         "memory": memory,
-        "fio": fio,
         "mooncake": partial(mooncake, trace),
     }
     with session(QUIET) as cluster:

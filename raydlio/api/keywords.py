@@ -20,6 +20,7 @@ from typing import TypedDict
 class Keywords(TypedDict, total=False):
     accelerator_type: str | None
     accelerators_per_host: int | None
+    active_experts: int | None
     address: str | None
     batch_size: int | None
     bind_to: Literal["none", "core", "numa"] | None
@@ -28,20 +29,30 @@ class Keywords(TypedDict, total=False):
     cancel: Event | None
     capacity: int | str | None
     checkpoint_folder: str | PathLike[str] | None
+    chunk_tokens: int | None
     client_host_memory_in_gb: float | str | None
     concurrency: int | None
     config: str | PathLike[str] | None
     data_dir: str | PathLike[str] | None
     detach: bool | None
+    dtype: Literal["bf16", "fp16", "fp32", "fp8", "mxfp4"] | None
     duration: float | str | None
     env: Sequence[str] | Mapping[str, str] | None
     env_file: str | PathLike[str] | None
+    expert_size: int | None
+    experts: int | None
+    ffn_size: int | None
+    head_size: int | None
+    heads: int | None
+    hidden_size: int | None
     hostfile: str | PathLike[str] | None
     hosts: str | Sequence[str] | None
     interface: str | None
     keep: bool | None
     keep_all_steps: bool | None
+    kv_heads: int | None
     label: str | None
+    layers: int | None
     layout: Literal["lmcache", "vllm"] | None
     loader: str | Callable[..., Iterable[Any]] | None
     loader_args: Mapping[str, Any] | Sequence[str] | None
@@ -50,7 +61,7 @@ class Keywords(TypedDict, total=False):
     max_seconds: float | str | None
     memory: int | str | None
     meta: Sequence[str] | Mapping[str, str] | None
-    model: str | None
+    model: str | PathLike[str] | None
     model_dir: str | PathLike[str] | None
     node_selector: str | Sequence[str] | Mapping[str, str] | None
     num_accelerators: int | None
@@ -58,6 +69,7 @@ class Keywords(TypedDict, total=False):
     num_checkpoints_write: int | None
     num_client_hosts: int | None
     num_processes: int | None
+    o_direct: bool | None
     on_error: Literal["stop", "continue"] | None
     params: Mapping[str, Any] | Sequence[str] | None
     prefill_rate: float | None
@@ -69,6 +81,7 @@ class Keywords(TypedDict, total=False):
     replicas: int | None
     results_dir: str | PathLike[str] | None
     retries: int | None
+    reuse: float | None
     scale: float | None
     scaling: bool | None
     seed: int | None
@@ -85,6 +98,7 @@ class Keywords(TypedDict, total=False):
     trace: str | PathLike[str] | None
     trial_seconds: float | str | None
     ttft: float | str | None
+    vocab_size: int | None
     wheels: str | PathLike[str] | None
 
 

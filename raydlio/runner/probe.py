@@ -70,11 +70,16 @@ def at_ranges(location: str, direct: bool, ranges_of: Callable[[int], Sequence[B
 
 
 def at_writes(
-    location: str, folder: str, direct: bool, file_bytes: int = 0, room_bytes: int | None = None
+    location: str,
+    folder: str,
+    direct: bool,
+    file_bytes: int = 0,
+    room_bytes: int | None = None,
+    writers: Sequence[int] | None = None,
 ) -> Aim:
     """By default the files are like the run's, but brief, since a sync cannot be cut short.
 
-    Together they stay within `room_bytes`.
+    Together they stay within `room_bytes`. `writers` are the ranks that write, if not all do.
     """
 
     def aim(group: RankGroup, case: Case) -> bool:
@@ -84,8 +89,12 @@ def at_writes(
         files = _MOST_FILES if room_bytes is None else room_bytes // (case.ranks * size_bytes)
         if files < 2 * probing.FACTOR * case.depth.in_flight:
             return False
-        order = (location, folder, direct, size_bytes, files)
-        return all(group.all(tasks.aim_at_writes, *order, stage=PROBING))
+
+        def own_files(rank: int) -> list[int]:
+            return [files if writers is None or rank in writers else 0]
+
+        order = (location, folder, direct, size_bytes)
+        return all(group.all(tasks.aim_at_writes, *order, per_rank_args=own_files, stage=PROBING))
 
     return aim
 
@@ -152,4 +161,5 @@ def _lookups(group: RankGroup, depth: Depth) -> Lookups | None:
     if not (files := sum(burst.files for burst in bursts)):
         return None
     files_per_s = files / max(burst.cpu.duration_s for burst in bursts)
-    return Lookups(files_per_s=files_per_s, mean_s=group.ranks * depth.in_flight / files_per_s)
+    ranks = sum(burst.files > 0 for burst in bursts)
+    return Lookups(files_per_s=files_per_s, mean_s=ranks * depth.in_flight / files_per_s)

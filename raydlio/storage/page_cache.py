@@ -99,6 +99,8 @@ class Dropper:
             if small_too or size_bytes >= _BACKGROUND_FROM_BYTES:
                 if self._start.acquire(blocking=False):
                     threading.Thread(target=self._work, name="page dropper", daemon=True).start()
+                if size_bytes < _BACKGROUND_FROM_BYTES:  # Or they would be written one at a time.
+                    _sync(fd, 0, 0, _START)
                 self._files.put((os.dup(fd), written))
             elif not written:  # Waiting for each small file's write-back would slow datagen.
                 drop(fd)

@@ -30,7 +30,7 @@ from raydlio.units import counted, format_bytes
 if TYPE_CHECKING:
     from raydlio.launch.ranks.group import RankGroup
 
-_PROBED_CHUNKS = 1024  # Of each rank.
+_PROBED_CHUNKS = 1024  # Of each engine.
 _MEMORY_SHARE = 0.8  # Of a host's, for the buffers.
 
 
@@ -105,11 +105,12 @@ class KvCache(Job[KvCacheResult]):
         kept = kept_chunks(records)
         # The probe's files must not take the cache past its capacity.
         free_bytes = (plan.capacity_bytes or 0) - sum(map(len, kept)) * plan.chunk_bytes
-        aim = at_writes(folder, "", bool(plan.direct), plan.chunk_bytes, free_bytes)
+        aim = at_writes(folder, "", bool(plan.direct), plan.chunk_bytes, free_bytes, plan.leaders)
         if case.operation == "read":
-            chunks = islice({c for own in kept for c in own}, _PROBED_CHUNKS * self.ranks)
+            chunks = islice({c for own in kept for c in own}, _PROBED_CHUNKS * plan.engines)
             ranges = [ByteRange(plan.key(chunk), 0, plan.chunk_bytes) for chunk in chunks]
-            aim = at_ranges(folder, bool(plan.direct), lambda rank: ranges[rank :: self.ranks])
+            own = {rank: ranges[n :: plan.engines] for n, rank in enumerate(plan.leaders)}
+            aim = at_ranges(folder, bool(plan.direct), lambda rank: own.get(rank, []))
         self._probe = self._checks.probe(group, case, aim)
 
     def clean_up(self, group: RankGroup) -> None:

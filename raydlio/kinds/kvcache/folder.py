@@ -49,7 +49,8 @@ class CacheFolder:
     def remove(self, group: RankGroup) -> None:
         if self.sites:
             with contextlib.suppress(RaydlioError):  # A rank that has died writes no more.
-                group.all(_stop_writing, stage=Progress("removing the KV cache", unit="files"))
+                stage = Progress("removing the KV cache", unit="files")
+                group.all(_stop_writing, self.path, stage=stage)
             self._workspace.remove(group, self.path, CacheRecipe, with_folder=True)
 
 
@@ -67,6 +68,7 @@ def _check(context: RankContext, folder: str) -> tuple[bool, bool]:
     return storage.evicts and storage.capabilities().direct, is_mounted_bucket
 
 
-def _stop_writing(context: RankContext) -> None:
+def _stop_writing(context: RankContext, folder: str) -> None:
     if workers := context.state.pop(Workers, None):
         workers.stop(context.stall_timeout_s / 2)
+        context.open_storage(folder).settle()  # NFS keeps a deleted file that is still open.

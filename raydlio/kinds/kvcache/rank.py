@@ -20,6 +20,7 @@ from raydlio.kinds.kvcache.workers import Workers
 from raydlio.metrics.reads import ReadCounters, ReadLog
 from raydlio.rank.context import RankContext
 from raydlio.rank.kernel import Recorder, StorageMeter
+from raydlio.rank.storage import FLUSH_PATIENCE
 from raydlio.storage.base import Lane, StorageOptions
 
 _ADMITTED = 32  # The requests that an engine works on at once. The others queue.
@@ -98,7 +99,8 @@ def serve(
             stack.enter_context(Recorder(log, samples_host=False))
         stack.callback(workers.stop)
         own = OwnFiles(plan.prompt_files(), requests, uses)
-        store = ChunkStore(storage, plan, workers, (reads, writes), own)
+        longest_s = FLUSH_PATIENCE * context.stall_timeout_s
+        store = ChunkStore(storage, plan, workers, (reads, writes), own, longest_s)
         server = _Server(context, plan, prefill, workers, store)
         context.activity.begin("serving", 0, workers.lanes, folder)
         context.activity.writers = store.writer_lanes

@@ -12,16 +12,18 @@ from itertools import takewhile
 from time import perf_counter
 
 from raydlio.errors import DatasetError, NotFoundError, StorageError
-from raydlio.kinds.kvcache.engine_threads import engine_threads
+from raydlio.kinds.kvcache.engine_threads import Queue, engine_threads
 from raydlio.kinds.kvcache.order_of_use import OwnFiles
 from raydlio.kinds.kvcache.plan import KvCachePlan
 from raydlio.kinds.kvcache.recipe import CacheContent, WrongBytesError
 from raydlio.kinds.kvcache.workers import Workers
 from raydlio.metrics.reads import ReadLog
 from raydlio.storage.base import Lane, ReplacedError, Storage, WriteRaceError
-from raydlio.units import GIB
+from raydlio.units import GIB, MIB
 
 _WRITE_BUFFER_BYTES = 5 * GIB  # LMCache's default host buffer, in which chunks await their write.
+_MAPPED_BYTES = 128 * MIB  # Before the run, of the readers' buffers and again of the writers'.
+_SLOWEST_BYTES_PER_S = 10 * MIB  # Of an engine. Below it, a long wait counts as a stall.
 _RACES = 3  # Losing this many write races in a row, with no file there, is a storage fault.
 
 
@@ -48,6 +50,7 @@ class ChunkStore:
         workers: Workers,
         logs: tuple[ReadLog, ReadLog],
         own: OwnFiles,
+        longest_s: float,
     ) -> None:
         self._storage, self._plan, self._workers, self._own = storage, plan, workers, own
         self._content = CacheContent(storage, plan.piece_bytes)
@@ -57,11 +60,13 @@ class ChunkStore:
         self._room = plan.files_per_engine or math.inf
         self._threads = engine_threads(plan, workers)
         self.writer_lanes = self._threads.writes.pool.lanes
+        self._threads.writes.pool.map_buffers(min(_MAPPED_BYTES, plan.distinct_bytes))
+        self._threads.reads.pool.map_buffers(min(_MAPPED_BYTES, plan.reusable_bytes or 0))
         self._changed = threading.Condition()
         self._pending: set[int] = set()
         self._in_flight = 0
         self.traffic = Traffic()
-        self._origin = 0.0
+        self._origin, self._longest_s = 0.0, longest_s
         self.give_up_at = math.inf
         """Writes that have not begun by then are dropped, so that an overloaded run ends."""
 
@@ -80,6 +85,7 @@ class ChunkStore:
     def read(self, files: Sequence[int]) -> set[int]:
         """Those that could be read: another engine may evict one meanwhile."""
         queue = self._threads.reads
+        self._be_patient(queue, len(files))
         asked = [queue.pool.submit(self._read_batch, batch) for batch in queue.split(files)]
         return {file for each in asked for file in self._workers.result(each)}
 
@@ -93,18 +99,30 @@ class ChunkStore:
                 self._wait_for_fewer_than(most - len(some) + 1)
                 new = [file for file in some if file not in self._pending]
                 self._pending.update(new)
+                self._be_patient(queue, len(new))
                 for batch in queue.split(new):
                     queue.pool.submit(self._write_batch, batch)
 
     def drain(self) -> None:
         with self._changed:
             self._wait_for_fewer_than(1)
+        unsettled_bytes = len(self.traffic.written) * self._plan.chunk_bytes
+        self._workers.allow(min(self._longest_s, unsettled_bytes / _SLOWEST_BYTES_PER_S))
         self._storage.settle()  # What only the page cache holds is not yet written.
 
     def _wait_for_fewer_than(self, count: int) -> None:
         self._workers.wait_for(
             lambda seconds: self._changed.wait_for(lambda: len(self._pending) < count, seconds)
         )
+
+    def _be_patient(self, queue: Queue, more_files: int) -> None:
+        """A file is one request. On slow storage, many at once show no progress until all end."""
+        lanes = queue.pool.lanes
+        in_flight = min(len(lanes), more_files + sum(bool(lane.busy_since) for lane in lanes))
+        seconds = min(self._longest_s, in_flight * self._plan.chunk_bytes / _SLOWEST_BYTES_PER_S)
+        self._workers.allow(seconds)
+        for lane in lanes:
+            lane.patience_s = max(lane.patience_s, seconds)
 
     def _look_up(self, lane: Lane, files: Sequence[int]) -> tuple[list[int], float]:
         began = perf_counter()

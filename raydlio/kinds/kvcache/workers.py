@@ -10,8 +10,10 @@ from concurrent.futures import Future
 from itertools import count
 from typing import Any, TypeVar
 
+import numpy as np
+
 from raydlio.rank.activity import Activity
-from raydlio.storage.base import Lane
+from raydlio.storage.base import ALIGNMENT, Lane
 
 Value = TypeVar("Value")
 _Task = tuple[int, Future[Any], Callable[..., Any], Any]
@@ -59,6 +61,10 @@ class Workers:
             self._stopped.wait(seconds)
         self.check()
 
+    def allow(self, seconds: float) -> None:
+        """This much longer with no progress is no stall."""
+        self._activity.rest(seconds)
+
     def wait_for(self, is_done: Callable[[float], object]) -> None:
         """`is_done` waits for up to the time that it is given."""
         while not is_done(_POLL_S):
@@ -100,6 +106,11 @@ class LanePool:
     def __init__(self, crew: _Crew, lanes: list[Lane]) -> None:
         self._crew, self.lanes = crew, lanes
         self.tasks: deque[_Task] = deque()
+
+    def map_buffers(self, most_bytes: int) -> None:
+        """Take the first lanes' page faults now. A real engine pins its buffers when it starts."""
+        for lane in self.lanes[: most_bytes // self.lanes[0].request_bytes]:
+            np.frombuffer(lane.buffer(lane.request_bytes), np.uint8)[::ALIGNMENT] = 0
 
     def submit(self, work: Callable[..., Value], *arguments: Any) -> Future[Value]:
         future: Future[Value] = Future()

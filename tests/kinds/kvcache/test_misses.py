@@ -21,7 +21,8 @@ def served(lost):
     for request, repeated in zip(SCHEDULE.requests, SCHEDULE.repeated, strict=True):
         hits = next((i for i, c in enumerate(request.chunks[:repeated]) if c in lost), repeated)
         stages = {"read_s": 0.01 * hits, "prefill_s": 0.001 * (len(request.chunks) - hits)}
-        ttft_s, tokens = sum(stages.values()), request.input_tokens
+        stages["matched_tokens"] = 256 * hits
+        ttft_s, tokens = stages["read_s"] + stages["prefill_s"], request.input_tokens
         rows.append(Served(request.at_s, ttft_s, tokens, True, 256 * hits, **stages))
     record = RankRecord(
         requests=rows,

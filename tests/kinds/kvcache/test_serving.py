@@ -49,7 +49,7 @@ def after_each_write(monkeypatch, action):
 
     def wrapped(storage, key, chunks, **options):
         size = write(storage, key, chunks, **options)
-        if key.endswith((".pt", ".bin")):
+        if key.endswith((".data", ".bin")):
             action(storage.prefix + key)
         return size
 
@@ -68,15 +68,15 @@ def codes(result):
 @pytest.mark.parametrize("layout", ["lmcache", "vllm"])
 def test_one_host_reads_what_another_wrote_and_only_that_is_removed(tmp_path, layout, monkeypatch):
     (tmp_path / "cache").mkdir()
-    (tmp_path / "cache/theirs.pt").write_text("a user's")
+    (tmp_path / "cache/theirs.data").write_text("a user's")
     written = []
-    after_each_write(monkeypatch, lambda path: written.append(open(path, "rb").read()))  # noqa: SIM115
-    result = serve(tmp_path, TWICE, ThreadGroup(1, 1), layout=layout)
+    after_each_write(monkeypatch, lambda path: written.append(Path(path).read_bytes()))
+    result = serve(tmp_path, TWICE, ThreadGroup(1, 1), layout=layout, chunk_tokens=256)
     found = result.kvcache
     assert (found.requests, found.input_tokens, found.hit_tokens) == (2, 2560, 1024)
     assert (found.bytes_read, found.bytes_written) == (4 * CHUNK_BYTES, 6 * CHUNK_BYTES)
     assert len(zlib.compress(b"".join(written))) >= 6 * CHUNK_BYTES
-    assert os.listdir(tmp_path / "cache") == ["theirs.pt"]
+    assert os.listdir(tmp_path / "cache") == ["theirs.data"]
 
     folder = saved(result, tmp_path / "results")
     loaded = raydlio.load_result(folder)
@@ -126,13 +126,13 @@ def test_the_storage_never_holds_more_than_the_capacity(tmp_path, monkeypatch):
 def test_storage_that_loses_what_it_acknowledged_fails_the_run(tmp_path, monkeypatch, loses, every):
     writes = itertools.count()
     after_each_write(monkeypatch, lambda path: next(writes) % every or loses(path))
-    with pytest.raises(RaydlioError, match=r"the storage lost \d of 6 chunks .*half\.pt"):
+    with pytest.raises(RaydlioError, match=r"the storage lost \d of 6 files .*\.data"):
         serve(tmp_path, TWICE, ranks=1)
 
 
 def test_zeroed_writes_fail_a_run_that_reads_nothing(tmp_path, monkeypatch):
     after_each_write(monkeypatch, lambda path: Path(path).write_bytes(bytes(CHUNK_BYTES)))
-    with pytest.raises(RaydlioError, match=r"half\.pt: .* not those that were written"):
+    with pytest.raises(RaydlioError, match=r"\.data: .* not those that were written"):
         serve(tmp_path, TWICE[:1])
 
 
@@ -141,7 +141,7 @@ def test_misses_of_storage_whose_writes_lag_are_no_gain(tmp_path, monkeypatch):
     write = PosixStorage.write
 
     def late(storage, key, chunks, **options):
-        time.sleep(1.8 * key.endswith(".pt"))
+        time.sleep(1.8 * key.endswith(".data"))
         return write(storage, key, chunks, **options)
 
     monkeypatch.setattr(PosixStorage, "write", late)
@@ -174,7 +174,7 @@ def test_wrong_bytes_fail_the_run(tmp_path, monkeypatch, fault):
             file.write(contents[0] if fault == "another chunk" else own[:4096] + bytes(4096))
 
     after_each_write(monkeypatch, spoil)
-    with pytest.raises(RaydlioError, match=r"half\.pt: .* not those that were written"):
+    with pytest.raises(RaydlioError, match=r"\.data: .* not those that were written"):
         serve(tmp_path, TWICE)
 
 
@@ -194,7 +194,7 @@ def test_a_chunk_that_another_host_replaced_while_it_was_open_is_read_again(
     preadv, reads = os.preadv, itertools.count()
 
     def stale(fd, *arguments):
-        if os.readlink(f"/proc/self/fd/{fd}").endswith(".pt") and next(reads) < errors:
+        if os.readlink(f"/proc/self/fd/{fd}").endswith(".data") and next(reads) < errors:
             raise OSError(errno.ESTALE, os.strerror(errno.ESTALE))
         return preadv(fd, *arguments)
 
@@ -210,10 +210,10 @@ def test_a_chunk_that_two_ranks_write_at_once_is_the_winners(tmp_path, monkeypat
     both, lock, rename = threading.Barrier(2), threading.Lock(), os.rename
 
     def without_replacing(old, new):
-        if new.endswith(".pt"):
+        if new.endswith(".data"):
             both.wait(20)
         with lock:
-            if new.endswith(".pt") and os.path.exists(new):
+            if new.endswith(".data") and os.path.exists(new):
                 raise FileExistsError(errno.EEXIST, os.strerror(errno.EEXIST))
             rename(old, new)
 
@@ -234,7 +234,7 @@ def test_a_race_that_nobody_wins_fails_the_run(tmp_path, monkeypatch):
 
 def test_a_chunk_of_full_size_that_is_still_being_written_is_a_miss(tmp_path, monkeypatch):
     def barred(storage, key, lane):
-        if key.endswith(".pt") and lane.request_bytes:  # Not for the clean-up.
+        if key.endswith(".data") and lane.request_bytes:  # Not for the clean-up.
             raise WriteRaceError("it is still being written")
         return PosixSource(storage, key, lane)
 
@@ -257,7 +257,9 @@ def test_a_cache_on_an_object_store_is_bounded(capacity, size_bytes, shown):
 @pytest.mark.parametrize(("filesystem", "warns"), [("lustre", False), ("fuse.s3fs", True)])
 def test_o_direct_rules_out_a_parallel_filesystems_cache(tmp_path, monkeypatch, filesystem, warns):
     monkeypatch.setattr("raydlio.storage.posix.filesystem_of", lambda path: filesystem)
-    assert ("cache_unknown" in codes(serve(tmp_path, TWICE))) == warns
+    assert ("cache_unknown" in codes(serve(tmp_path, TWICE, o_direct=True))) == warns
+    [buffered] = [w for w in serve(tmp_path, TWICE).warnings if w.code == "cache_unknown"]
+    assert "add --o-direct" in buffered.message
 
 
 def test_latency_counts_from_the_schedule_and_slow_reads_lose(tmp_path, monkeypatch):
@@ -266,7 +268,8 @@ def test_latency_counts_from_the_schedule_and_slow_reads_lose(tmp_path, monkeypa
     found = result.kvcache
     assert found.ttft.max_s >= 100 * 0.01
     assert found.reading_beat_recomputing is False
-    assert found.load_bytes_per_s < found.break_even_bytes_per_s == 1e7 * CHUNK_BYTES / 256
+    assert found.load_bytes_per_s < found.break_even_bytes_per_s
+    assert found.break_even_bytes_per_s == pytest.approx(1e7 * CHUNK_BYTES / 256)
 
 
 def test_an_accelerator_prefills_one_request_at_a_time(tmp_path):
@@ -308,7 +311,7 @@ def test_hosts_must_share_the_storage_and_it_must_have_room(tmp_path, monkeypatc
 @pytest.mark.parametrize(
     ("settings", "problem"),
     [
-        ({"model": "gpt"}, "no KV cache model"),
+        ({"model": "gpt"}, "no model is named"),
         ({"rate": float("nan")}, "--rate must be a number, not nan"),
         ({"duration": "soon"}, "--duration must be"),
         ({"capacity": "10KiB"}, "too little for a chunk"),
@@ -341,7 +344,7 @@ def test_an_interrupted_run_leaves_nothing(cluster, tmp_path):
 
     def interrupt():
         try:
-            eventually(lambda: list(cache.glob("*/*.pt")))
+            eventually(lambda: list(cache.glob("*/*.data")))
         finally:
             cancel.set()
 

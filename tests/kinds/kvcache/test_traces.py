@@ -1,15 +1,23 @@
 """Traces as they are published and as people save them, and the model of conversations."""
 
+import gzip
+import json
+import random
+
 import pytest
-from raydlio.kinds.kvcache.models import MODELS
 
 from raydlio.errors import ConfigError, UsageError
+from raydlio.kinds.kvcache.prompt_files import PromptFiles, with_a_perfect_cache
 from raydlio.kinds.kvcache.requests import conversations, schedule_of
 from raydlio.kinds.kvcache.traces import read_trace
 
 MOONCAKE = (
     '{"timestamp": 0, "input_length": 800, "output_length": 5, "hash_ids": [0, 1]}\n'
     '{"timestamp": 2000, "input_length": 1024, "output_length": 5, "hash_ids": [0, 2]}\n'
+)
+QWEN = "".join(
+    json.dumps({"timestamp": at_s, "input_length": tokens, "hash_ids": [*range(32), *rest]}) + "\n"
+    for at_s, tokens, rest in ((61.0, 800, range(100, 118)), (63.0, 1024, range(200, 232)))
 )
 AZURE = (
     "TIMESTAMP,ContextTokens,GeneratedTokens\n"
@@ -24,21 +32,70 @@ SAVED = {
     "windows": lambda text: text.replace("\n", "\r\n").encode("utf-8-sig"),
     "blank lines": lambda text: ("\n" + text.replace("\n", "\n\n")).encode(),
     "upper case": lambda text: text.upper().encode(),
+    "gzip": lambda text: gzip.compress(text.encode("utf-8-sig")),
 }
 
 
-def read(tmp_path, data, speedup=1, duration_s=None):
+def read(tmp_path, data, speedup=1, duration_s=None, chunk_tokens=256, **reuse):
     (tmp_path / "trace").write_bytes(data)
-    return read_trace(tmp_path / "trace", speedup, duration_s)
+    return read_trace(tmp_path / "trace", speedup, duration_s, chunk_tokens, **reuse)
+
+
+def hits(schedule, chunk_tokens=256):
+    return with_a_perfect_cache(schedule.requests, PromptFiles(chunk_tokens, [None]))[0]
 
 
 @pytest.mark.parametrize("saved", SAVED)
-@pytest.mark.parametrize("text", [MOONCAKE, AZURE, BURST], ids=["mooncake", "azure", "burst"])
+@pytest.mark.parametrize(
+    "text", [MOONCAKE, QWEN, AZURE, BURST], ids=["mooncake", "qwen", "azure", "burst"]
+)
 def test_each_format_gives_the_same_requests(tmp_path, text, saved):
     schedule = read(tmp_path, SAVED[saved](text), speedup=4)
     found = [(r.at_s, r.input_tokens, len(r.chunks)) for r in schedule.requests]
     assert found == [(0, 800, 3), (0.5, 1024, 4)]
-    assert schedule.repeated == [0, 2 if text is MOONCAKE else 0]
+    assert hits(schedule) == [0, 2 if text in (MOONCAKE, QWEN) else 3]
+
+
+@pytest.mark.parametrize("text", [MOONCAKE, QWEN], ids=["mooncake", "qwen"])
+@pytest.mark.parametrize(("chunk_tokens", "shared"), [(16, 32), (64, 8), (200, 2), (768, 0)])
+def test_a_chunk_repeats_only_if_all_its_blocks_do(tmp_path, text, chunk_tokens, shared):
+    schedule = read(tmp_path, text.encode(), chunk_tokens=chunk_tokens)
+    assert hits(schedule, chunk_tokens) == [0, shared]
+
+
+def test_qwens_ids_repeat_only_after_the_same_prefix_and_short_prompts_tell_nothing(tmp_path):
+    rows = [(0, 9, [1]), (1.5, 32, [2, 3]), (2.5, 32, [4, 3]), (4, 40, [2, 3, 5])]
+    names = ("timestamp", "input_length", "hash_ids")
+    text = "\n".join(json.dumps(dict(zip(names, row, strict=True))) for row in rows)
+    schedule = read(tmp_path, text.encode(), chunk_tokens=16)
+    assert [request.at_s for request in schedule.requests] == [0, 1.5, 2.5, 4]
+    assert hits(schedule, 16) == [0, 0, 0, 2]
+
+
+@pytest.mark.parametrize("spoil", [lambda data: data[:-9], lambda data: data[:12] + bytes(99)])
+def test_a_damaged_gzip_file_is_refused(tmp_path, spoil):
+    with pytest.raises(ConfigError, match="damaged or incomplete gzip"):
+        read(tmp_path, spoil(gzip.compress(AZURE.encode())))
+
+
+@pytest.mark.parametrize("share", [0, 0.2, 0.6])
+def test_a_trace_without_prefixes_gets_the_stated_share_by_its_seed(tmp_path, share):
+    draw = random.Random(0)
+    rows = (f"{number / 4},{draw.randint(100, 3000)}\n" for number in range(300))
+    data = ("TIMESTAMP,ContextTokens\n" + "".join(rows)).encode()
+    first, again, other, faster = (
+        read(tmp_path, data, speedup, chunk_tokens=16, reuse=share, seed=seed)
+        for seed, speedup in ((1, 1), (1, 1), (2, 1), (1, 8))
+    )
+    tokens = sum(request.input_tokens for request in first.requests)
+    assert 16 * sum(hits(first, 16)) / tokens == pytest.approx(share, abs=0.01)
+    assert first == again and (first != other) == (share > 0)
+    assert hits(faster, 16) == hits(first, 16)
+
+
+def test_a_trace_with_prefixes_takes_no_model_of_reuse(tmp_path):
+    with pytest.raises(UsageError, match="says which prompts repeat"):
+        read(tmp_path, MOONCAKE.encode(), reuse=0.5)
 
 
 @pytest.mark.parametrize(
@@ -47,6 +104,7 @@ def test_each_format_gives_the_same_requests(tmp_path, text, saved):
         (MOONCAKE + '\n{"timestamp": 1', "line 4: not JSON"),
         (MOONCAKE + "[1]", "line 3: timestamp is missing"),
         (MOONCAKE.replace("[0, 2]", "[0]"), "line 2: 1,024 tokens need 2 hash_ids, not 1"),
+        (QWEN.replace("1024", "1100"), "line 2: 1,100 tokens need 69 hash_ids, not 64"),
         (MOONCAKE.replace("2000", "NaN"), "line 2: timestamp is 'nan'"),
         (AZURE.replace("1024", "-3"), "line 3: the number of input tokens is '-3'"),
         (AZURE.replace("1024", "1e30"), "line 3: .* not a whole number up to"),
@@ -70,22 +128,19 @@ def test_a_duration_cuts_the_trace_after_the_speed_up(tmp_path):
 
 
 def test_the_published_samples_have_their_totals(fixtures):
-    schedule = read_trace(fixtures / "traces/mooncake-conversation.jsonl", 1, None)
+    schedule = read_trace(fixtures / "traces/mooncake-conversation.jsonl", 1, None, 256)
     assert sum(request.input_tokens for request in schedule.requests) == 27_441_774
     assert (schedule.repeated_blocks, schedule.requests[-1].at_s) == (15_771, 669)
-    assert len(read_trace(fixtures / "traces/azure-llm-2023-conv.csv", 1, None).requests) == 1999
+    assert (
+        len(read_trace(fixtures / "traces/azure-llm-2023-conv.csv", 1, None, 256).requests) == 1999
+    )
 
 
 def test_conversations_are_seeded_and_grow():
-    first, again, other = (schedule_of(conversations(5, 60, seed)) for seed in (1, 1, 2))
+    first, again, other = (schedule_of(conversations(5, 60, seed, 256)) for seed in (1, 1, 2))
     assert first == again != other
     assert len(first.requests) == 300
     assert all(len(r.chunks) == r.input_tokens // 256 for r in first.requests)
-    assert 0.6 < sum(first.repeated) / sum(len(r.chunks) for r in first.requests) < 0.9
+    assert 0.6 < sum(hits(first)) / sum(len(r.chunks) for r in first.requests) < 0.9
     with pytest.raises(UsageError, match="over 500,000 requests"):
-        next(conversations(1e9, 60, 0))
-
-
-def test_a_token_has_the_published_size():
-    names = ("tiny-1b", "llama3.1-8b", "llama2-7b", "llama3.1-70b-instruct", "deepseek-v3")
-    assert [MODELS[n].token_bytes for n in names] == [24_576, 131_072, 524_288, 327_680, 70_272]
+        next(conversations(1e9, 60, 0, 256))
