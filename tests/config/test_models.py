@@ -15,13 +15,20 @@ from raydlio.errors import RaydlioError
 from tests.support.dataset_libraries import run_with_libraries
 
 SMALL = {
-    "num_hidden_layers": 3, "hidden_size": 64, "intermediate_size": 96, "vocab_size": 200,
-    "num_attention_heads": 4, "num_key_value_heads": 2,
+    "num_hidden_layers": 3,
+    "hidden_size": 64,
+    "intermediate_size": 96,
+    "vocab_size": 200,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
 }
 EXPERTS = {"moe_intermediate_size": 24, "num_experts_per_tok": 2}
 DEEPSEEK = EXPERTS | {"n_routed_experts": 4, "first_k_dense_replace": 1, "n_group": 1}
 LATENT = {
-    "kv_lora_rank": 20, "qk_rope_head_dim": 6, "qk_nope_head_dim": 10, "v_head_dim": 12,
+    "kv_lora_rank": 20,
+    "qk_rope_head_dim": 6,
+    "qk_nope_head_dim": 10,
+    "v_head_dim": 12,
     "num_key_value_heads": 4,
 }
 OWN_KEYS = {
