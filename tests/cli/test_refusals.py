@@ -79,7 +79,7 @@ def test_every_number_has_a_range(call, monkeypatch, line):
         ("find-max -m unet3d --ttft 1", "--ttft does not apply to a search of training"),
         (f"plan {SERVED} --params nonsense.key=3", "--params does not apply to kvcache"),
         (f"find-max {SERVED} --ttft 1 --max-accelerators 2", "--max-accelerators does not apply"),
-        ("plan -m llama9 -na 1 --rate 1", "no KV cache model is named 'llama9'"),
+        ("plan -m llama9 -na 1 --rate 1", "no model is named 'llama9'"),
         ("run -m unet3d -na 1 --stall-timeout 1e308", "must be at most 1,000,000"),
         ("run -m unet3d -na 1 -p train.computation_time=1e18", "must be at most 1,000,000"),
         ("run -m unet3d -na 1 -p reader.transfer_size=1MiBs", "or a size such as 4MiB"),
