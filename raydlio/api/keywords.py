@@ -92,7 +92,7 @@ class Keywords(TypedDict, total=False):
     startup_timeout: float | str | None
     step_time: float | str | None
     steps: int | None
-    strategy: Literal["mmap", "eager", "prefetch", "slices", "files", "all", "best"] | None
+    strategy: Literal["mmap", "eager", "prefetch", "all", "spans", "slices", "files", "best"] | None
     subset: bool | None
     tensor_parallel: int | None
     trace: str | PathLike[str] | None
