@@ -29,6 +29,7 @@ class Keywords(TypedDict, total=False):
     cancel: Event | None
     capacity: int | str | None
     checkpoint_folder: str | PathLike[str] | None
+    chunk_tokens: int | None
     client_host_memory_in_gb: float | str | None
     concurrency: int | None
     config: str | PathLike[str] | None
@@ -68,6 +69,7 @@ class Keywords(TypedDict, total=False):
     num_checkpoints_write: int | None
     num_client_hosts: int | None
     num_processes: int | None
+    o_direct: bool | None
     on_error: Literal["stop", "continue"] | None
     params: Mapping[str, Any] | Sequence[str] | None
     prefill_rate: float | None
@@ -79,6 +81,7 @@ class Keywords(TypedDict, total=False):
     replicas: int | None
     results_dir: str | PathLike[str] | None
     retries: int | None
+    reuse: float | None
     scale: float | None
     scaling: bool | None
     seed: int | None
@@ -89,7 +92,7 @@ class Keywords(TypedDict, total=False):
     startup_timeout: float | str | None
     step_time: float | str | None
     steps: int | None
-    strategy: Literal["mmap", "eager", "prefetch", "slices", "files", "all", "best"] | None
+    strategy: Literal["mmap", "eager", "prefetch", "all", "spans", "slices", "files", "best"] | None
     subset: bool | None
     tensor_parallel: int | None
     trace: str | PathLike[str] | None
