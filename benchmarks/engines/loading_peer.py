@@ -52,9 +52,7 @@ def main():
     for line in sys.stdin:
         strategy, files, place, ranks = json.loads(line)
         if strategy == "distributed":  # They meet in a file, and send over the loopback device.
-            torch.distributed.init_process_group(
-                "gloo", next(groups), rank=place, world_size=ranks
-            )
+            torch.distributed.init_process_group("gloo", next(groups), rank=place, world_size=ranks)
         before, began = set(threading.enumerate()), time.time()
         if strategy in ("runai_streamer", "distributed"):
             is_distributed = strategy == "distributed"

@@ -6,16 +6,23 @@ import os
 import sys
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import psutil
 
 from raydlio.config.host_plan import HostPlan, spread
 from raydlio.config.hosts import HostSlots
+from raydlio.errors import UsageError
 from raydlio.launch.cluster.discovery import is_this_machine
 from raydlio.launch.options import Launch
 from raydlio.launch.ssh import state as ssh_state
 from raydlio.runner.session import Session
-from raydlio.units import GIB
+from raydlio.units import GIB, counted, format_bytes
+
+if TYPE_CHECKING:
+    from raydlio.launch.ranks.group import RankGroup
+
+_BUFFERS_SHARE = 0.8  # Of a host's memory.
 
 
 def planned_hosts(launch: Launch, ranks: int) -> tuple[HostPlan, ...]:
@@ -44,6 +51,18 @@ def local_memory_bytes(launch: Launch, hosts: Sequence[HostPlan]) -> int | None:
     if not (address or launch.named_hosts) and ssh_state.load():  # A kept cluster would be used.
         return None
     return psutil.virtual_memory().total if is_this_machine(hosts[0].name) else None
+
+
+def require_memory(group: RankGroup, buffer_bytes: int, hint: str) -> None:
+    """For each rank's buffers. Fewer would fit, but the storage would not be asked the same."""
+    for host, facts in zip(group.hosts, group.facts, strict=True):
+        if host.ranks * buffer_bytes > _BUFFERS_SHARE * facts.memory_bytes:
+            raise UsageError(
+                f"the requests in flight of {counted(host.ranks, 'rank')} may take "
+                f"{format_bytes(host.ranks * buffer_bytes)}, and {host.name} has "
+                f"{format_bytes(facts.memory_bytes)} of memory in all",
+                hint,
+            )
 
 
 def with_ranks_per_host(launch: Launch, ranks: int) -> Launch:

@@ -7,7 +7,7 @@ from itertools import islice
 from typing import TYPE_CHECKING
 
 from raydlio.config.locations import is_object_location
-from raydlio.errors import StorageError, UsageError
+from raydlio.errors import StorageError
 from raydlio.kinds.kvcache.diagnosis import case_of, diagnose, settled
 from raydlio.kinds.kvcache.figures import figures_of, operations_table, requests_table
 from raydlio.kinds.kvcache.folder import CacheFolder
@@ -22,16 +22,16 @@ from raydlio.metrics.probe import Probe
 from raydlio.metrics.progress import Progress
 from raydlio.rank.bulk_reading import ByteRange
 from raydlio.results.base import Common
+from raydlio.runner.hosts import require_memory
 from raydlio.runner.job import Job
 from raydlio.runner.probe import Checks, at_ranges, at_writes
 from raydlio.runner.storage import require_room
-from raydlio.units import counted, format_bytes
+from raydlio.units import format_bytes
 
 if TYPE_CHECKING:
     from raydlio.launch.ranks.group import RankGroup
 
 _PROBED_CHUNKS = 1024  # Of each engine.
-_MEMORY_SHARE = 0.8  # Of a host's, for the buffers.
 
 
 class KvCache(Job[KvCacheResult]):
@@ -54,7 +54,11 @@ class KvCache(Job[KvCacheResult]):
 
     def prepare(self, group: RankGroup) -> None:
         require_whole_engines(group.hosts, self.plan.tensor_parallel)
-        self._check_memory(group)
+        require_memory(
+            group,
+            self.plan.buffer_bytes // self.plan.tensor_parallel,
+            "Use more hosts, or lower --concurrency, --chunk-tokens or --scale.",
+        )
         self._folder = folder = CacheFolder(self.workspace, self.location)
         direct = folder.claim(group, self.plan.piece_bytes)
         if len(folder.sites) > 1:
@@ -136,19 +140,6 @@ class KvCache(Job[KvCacheResult]):
             requests=requests_table(plan, records) if records else None,
             operations=operations_table(plan, records) if records else None,
         )
-
-    def _check_memory(self, group: RankGroup) -> None:
-        """Fewer or smaller requests would fit, but the storage would not be asked the same."""
-        plan = self.plan
-        for host, facts in zip(group.hosts, group.facts, strict=True):
-            engines = host.ranks // plan.tensor_parallel
-            if engines * plan.buffer_bytes > _MEMORY_SHARE * facts.memory_bytes:
-                raise UsageError(
-                    f"the chunks in flight of {counted(engines, 'engine')} may take "
-                    f"{format_bytes(engines * plan.buffer_bytes)}, and {host.name} has "
-                    f"{format_bytes(facts.memory_bytes)} of memory in all",
-                    "Use more hosts, or lower --concurrency, --chunk-tokens or --scale.",
-                )
 
     def _check_room(self, group: RankGroup, folder: CacheFolder) -> None:
         plan, location = self.plan, self.location

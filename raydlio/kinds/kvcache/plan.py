@@ -131,6 +131,8 @@ class KvCachePlan:
 
 def prefill_of(settings: KvCacheSettings) -> Prefill:
     model = settings.described(settings.model)
+    if settings.kv_dtype == "fp8":
+        model = replace(model, kv_item_bytes=1)
     return Prefill(model, settings.tensor_parallel, settings.prefill_rate)
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Annotated, ClassVar
+from typing import Annotated, ClassVar, Literal
 
 from raydlio.config.locations import NULL, PathLike, normalize_location
 from raydlio.config.models.presets import PRESETS
@@ -77,6 +77,7 @@ class KvCacheSettings(RunSettings, ModelSettings, group="KV cache"):
     chunk_tokens: ChunkTokens | None = option(
         "tokens in a chunk (default: lmcache 256, vllm 64)", default=None, metavar="N"
     )
+    kv_dtype: Literal["bf16", "fp16", "fp8"] = option("the type of the cache", default="bf16")
     concurrency: InFlight | None = option(
         "an engine's threads for reading, and again for writing (default: the engine's own)",
         default=None,

@@ -241,7 +241,7 @@ def test_the_plan_states_the_assumed_reuse_and_the_memory(tmp_path):
 def test_buffers_that_do_not_fit_are_refused_and_never_cut(tmp_path):
     group = ThreadGroup(2)
     object.__setattr__(group.facts[0], "memory_bytes", 64 * KIB)
-    with pytest.raises(UsageError, match=r"2 engines may take 160\.0 KiB, and h1 has 64\.0 KiB"):
+    with pytest.raises(UsageError, match=r"2 ranks may take 160\.0 KiB, and h1 has 64\.0 KiB"):
         serve(tmp_path, TWICE, group)
 
 
@@ -266,3 +266,7 @@ def test_o_direct_is_refused_where_the_filesystem_lacks_it(tmp_path, monkeypatch
 def test_settings_that_no_engine_takes_are_refused(settings, problem):
     with pytest.raises(UsageError, match=problem):
         plan_of(**settings)
+
+
+def test_a_cache_of_8_bits_has_files_of_half_the_size():
+    assert plan_of(kv_dtype="fp8").chunk_bytes == 16 * MIB
