@@ -73,6 +73,8 @@ def parse(words, monkeypatch):
             for run in {"execute", "mpirun"} & set(raydlio.__all__):
                 patch.setattr(f"{getattr(raydlio, run).__module__}.{run}", _stop)
             arguments.handler(arguments)
+    elif words[0] == "checkpoint" and "/" in (arguments.model or ""):  # The reader's own config.
+        raydlio.Workload().override(parse_params(arguments.params or ()))
     elif hasattr(arguments, "config") and getattr(arguments, "model", None):
         if getattr(arguments, "cache_dir", None):
             find_model(arguments.model)

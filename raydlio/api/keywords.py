@@ -22,6 +22,7 @@ class Keywords(TypedDict, total=False):
     accelerators_per_host: int | None
     active_experts: int | None
     address: str | None
+    background: bool | None
     batch_size: int | None
     bind_to: Literal["none", "core", "numa"] | None
     cache_dir: str | PathLike[str] | None
@@ -32,6 +33,7 @@ class Keywords(TypedDict, total=False):
     client_host_memory_in_gb: float | str | None
     concurrency: int | None
     config: str | PathLike[str] | None
+    copy_rate: int | str | None
     data_dir: str | PathLike[str] | None
     detach: bool | None
     dtype: Literal["bf16", "fp16", "fp32", "fp8", "mxfp4"] | None
@@ -52,7 +54,8 @@ class Keywords(TypedDict, total=False):
     kv_heads: int | None
     label: str | None
     layers: int | None
-    layout: Literal["lmcache", "vllm"] | None
+    layout: Literal["deepspeed", "dcp"] | Literal["lmcache", "vllm"] | None
+    like: str | PathLike[str] | None
     loader: str | Callable[..., Iterable[Any]] | None
     loader_args: Mapping[str, Any] | Sequence[str] | None
     max_accelerators: int | None
@@ -77,6 +80,7 @@ class Keywords(TypedDict, total=False):
     rate: float | None
     ready_within: float | str | None
     replicas: int | None
+    restore_processes: int | None
     results_dir: str | PathLike[str] | None
     retries: int | None
     scale: float | None
@@ -89,7 +93,7 @@ class Keywords(TypedDict, total=False):
     startup_timeout: float | str | None
     step_time: float | str | None
     steps: int | None
-    strategy: Literal["mmap", "eager", "prefetch", "slices", "files", "all", "best"] | None
+    strategy: Literal["mmap", "eager", "prefetch", "all", "spans", "slices", "files", "best"] | None
     subset: bool | None
     tensor_parallel: int | None
     trace: str | PathLike[str] | None

@@ -29,6 +29,9 @@ def add_flags(
         keywords = _keywords(first)
         if others:  # Its range is checked once the kind is known.
             keywords = {k: v for k, v in keywords.items() if k not in ("type", "choices")}
+            choices = [_keywords(each).get("choices") for each in (first, *others)]
+            if all(choices):
+                keywords["choices"] = list(dict.fromkeys(c for own in choices for c in own or ()))
             helps = (f"{each.group}: {_keywords(each)['help']}" for each in (first, *others))
             keywords["help"] = ". ".join(helps)
         keywords |= {"help": SUPPRESS} if hidden else {}

@@ -12,6 +12,7 @@ from raydlio.config.distribution import Distribution
 from raydlio.config.value_types import (
     ELEMENT_BYTES,
     Amount,
+    ByteRate,
     Bytes,
     Count,
     CountOrUnset,
@@ -30,7 +31,7 @@ from raydlio.config.value_types import (
     Threads,
     Word,
 )
-from raydlio.units import MIB
+from raydlio.units import GIB, MIB
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -67,6 +68,8 @@ class ModelSection:
     """Names the results."""
     type: Word | None = None
     """`transformer` sizes checkpoints from the shape; other values are labels."""
+    config: Place | None = None
+    """A Hugging Face `config.json`, which sizes checkpoints in place of the shape. Not in DLIO."""
     model_size_bytes: Size = 10240
     """The checkpoint of a model that is not a transformer."""
     num_layers: CountOrUnset = -1
@@ -301,7 +304,7 @@ class Checkpoint:
     mode: Literal["default", "subset"] = "default"
     """In `subset` the ranks act as the first ranks of the full job."""
     fsync: bool = False
-    """Flush each file to storage inside the timing."""
+    """Flush each file to storage inside the timing. Unset, it is true for a model of your own."""
     recovery_rank_shift: bool = False
     """Each rank loads what a rank of the next host saved."""
     rank_sync: bool = False
@@ -310,6 +313,12 @@ class Checkpoint:
     """Shrinks every file by this factor for a trial, and marks the result. Not in DLIO."""
     background: bool = False
     """Save while training goes on. Not in DLIO."""
+    copy_bytes_per_s: ByteRate = 10 * GIB
+    """How fast a background save copies a rank's state off its accelerator. Not in DLIO."""
+    layout: Literal["deepspeed", "dcp"] = "deepspeed"
+    """DeepSpeed's files as DLIO writes them, or torch.distributed.checkpoint's. Not in DLIO."""
+    shard_group: Count = 0
+    """With `dcp`, the data-parallel ranks that share one replica (HSDP); 0 is all. Not in DLIO."""
 
 
 @dataclass(frozen=True, kw_only=True)

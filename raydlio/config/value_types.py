@@ -41,6 +41,11 @@ class Unit:
 
 
 Bytes = Unit(parse_bytes, "of bytes, or a size such as 4MiB", "SIZE")
+PerSecond = Unit(
+    lambda text: parse_bytes(text.strip().lower().removesuffix("/s")),
+    "of bytes a second, or a rate such as 10GiB/s",
+    "RATE",
+)
 Time = Unit(parse_seconds, "of seconds, or a time such as 90s, 30m or 2h", "TIME")
 InGib = Unit(lambda text: parse_bytes(text) / GIB, "of GiB, or a size such as 64GiB", "G")
 
@@ -75,6 +80,7 @@ Threads = Annotated[int, Range(ge=0, le=4096)]
 Amount = Annotated[float, Range(ge=0, le=LARGEST)]
 Seconds = Annotated[float, Range(ge=0, le=LONGEST_S)]
 Size = Annotated[Count, Bytes]
+ByteRate = Annotated[Positive, PerSecond]
 Fraction = Annotated[float, Range(gt=0, le=1)]
 HowMany = Annotated[int, Range(ge=1, le=10**9)]
 """Of ranks, steps, runs and the like."""

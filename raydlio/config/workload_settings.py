@@ -80,13 +80,18 @@ class WorkloadSettings(ParamSettings, group="workload"):
     @cached_property
     def chosen(self) -> Workload:
         """The workload that was named, or else DLIO's defaults, with the changes in it."""
+        workload = self.changed(self._named())
+        return _synced_by_default(workload) if self._saves(workload) else workload
+
+    def _named(self) -> Workload:
         if self.model is not None:
-            base = Workload.preset(self.model, self.accelerator_type)
-        elif self.config is not None:
-            base = Workload.from_file(self.config)
-        else:
-            base = self.workload or Workload()
-        return self.changed(base)
+            return Workload.preset(self.model, self.accelerator_type)
+        if self.config is not None:
+            return Workload.from_file(self.config)
+        return self.workload or Workload()
+
+    def _saves(self, workload: Workload) -> bool:
+        return workload.workflow.checkpoint
 
     def with_workload(self, workload: Workload) -> Self:
         """In place of the one that was named, and of all changes to it."""
@@ -100,3 +105,12 @@ class WorkloadSettings(ParamSettings, group="workload"):
                 "no workload is given", "Add --model NAME (see `raydlio presets`) or --config FILE."
             )
         return self.chosen
+
+
+def _synced_by_default(workload: Workload) -> Workload:
+    """Real jobs sync their checkpoints. Only a preset in DLIO's layout keeps DLIO's default."""
+    settings = workload.checkpoint
+    is_as_in_dlio = workload.preset_name and settings.layout == "deepspeed"
+    if "checkpoint.fsync" in workload.given_keys or (is_as_in_dlio and not workload.model.config):
+        return workload
+    return replace(workload, checkpoint=replace(settings, fsync=True))

@@ -35,13 +35,22 @@ def require_outside(results: str, read: Iterable[DataRead], store: StorageProces
 
 def lies_in(folder: str, data: DataRead, store: StorageProcess) -> bool:
     """Whether a new folder in this one would be part of the data."""
-    paths = []
-    if f"{folder}/".startswith(prefix := f"{data.location.removesuffix('/')}/"):
-        paths.append(folder[len(prefix) :])
+    paths = _spelt_path(data.location, folder)
     if os.path.isabs(folder) and os.path.isabs(data.location):
         with contextlib.suppress(StorageError):  # The run will say which mount hangs.
             paths += store.run(data.location, _TIMEOUT_S, _paths_to, folder, data.location)
     return any(data.reaches(f"{path}/run".lstrip("/")) for path in paths)
+
+
+def paths_between(outer: str, inner: str) -> list[str]:
+    """How `inner` is reached from `outer`, if it lies there. A mount that hangs stops this too."""
+    are_paths = os.path.isabs(outer) and os.path.isabs(inner)
+    return _spelt_path(outer, inner) + (_paths_to(inner, outer) if are_paths else [])
+
+
+def _spelt_path(outer: str, inner: str) -> list[str]:
+    prefix = f"{outer.removesuffix('/')}/"
+    return [inner[len(prefix) :]] if f"{inner}/".startswith(prefix) else []
 
 
 def _paths_to(results: str, data: str) -> list[str]:

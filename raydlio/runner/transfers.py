@@ -38,12 +38,13 @@ def transfer_case(
     for part in parts:
         of_host[group.host_of(part.rank)].append(part)
         sizes[part.rank] += part.bytes
-    hosts = by_host(group, [(r, sizes[r], own.histogram) for r, own in enumerate(requests)])
+    ranks = sorted({part.rank for part in parts})
+    hosts = by_host(group, [(r, sizes[r], requests[r].histogram) for r in ranks])
     cpus = {host.name: host.cpus for host in group.facts}
     return Case(
         operation="read" if is_load else "write",
         hosts=[replace(host, elapsed_s=_duration_s(of_host[host.host])) for host in hosts],
-        ranks=len(requests),
+        ranks=len(ranks),
         depth=depth,
         elapsed_s=_duration_s(parts),
         opens=Histogram.merged(own.opens for own in requests),

@@ -90,6 +90,8 @@ class StorageOptions:
 
     On a FUSE mount, whose rename may be a copy, they go straight to the file's final name.
     """
+    plain_writes: bool = False
+    """Write files as a plain program does: under their names, and with no sync of the folder."""
     largest_file_bytes: int = 0
     """The largest file to be written, if known. It decides the part size of uploads."""
     cores: int | None = None
@@ -366,6 +368,14 @@ class Storage(ABC):
     @abstractmethod
     def delete(self, key: str) -> None:
         """Deleting a missing file is no error."""
+
+    def rename(self, key: str, new_key: str) -> None:
+        """Only where `Capabilities.rename` says so. It may replace a file of the new name."""
+        raise StorageError(f"cannot rename {self.uri(key)}: this storage has no renaming")
+
+    def buffer_bytes(self) -> int:
+        """The size of the buffer that Python's `open` gives a file here."""
+        return ALIGNMENT
 
     def status(self, key: str) -> FileStatus | None:
         """As `size`, but of a link itself and not of what it leads to."""

@@ -269,7 +269,7 @@ class PosixStorage(Storage):
     @functools.cached_property
     def writes_in_place(self) -> bool:
         may_time_a_copy = self.options.timed_writes and mount_of(self.root).is_fuse
-        return may_time_a_copy or not self.capabilities().atomic_writes
+        return self.options.plain_writes or may_time_a_copy or not self.capabilities().atomic_writes
 
     def write(self, key: str, chunks: Iterable[Chunk], *, sync: bool = False) -> int:
         path, in_place = self.prefix + key, self.writes_in_place
@@ -289,9 +289,17 @@ class PosixStorage(Storage):
                 with contextlib.suppress(OSError):
                     os.unlink(written_path)
                 raise
-            if sync:
+            if sync and not self.options.plain_writes:
                 _sync_folder(folder)
         return size_bytes
+
+    def rename(self, key: str, new_key: str) -> None:
+        with self._explained(key, "rename"):
+            os.rename(self.prefix + key, self.prefix + new_key)
+
+    def buffer_bytes(self) -> int:
+        with self._explained("", "look up"):
+            return max(ALIGNMENT, os.stat(self.root).st_blksize)
 
     def _create(self, path: str) -> int:
         flags = os.O_WRONLY | os.O_CREAT | (os.O_DIRECT if self.options.direct_writes else 0)

@@ -56,6 +56,25 @@ def test_s3_takes_a_checkpoint_in_parts_and_a_second_run(cluster, s3_server):  #
         assert listing.count(b"<Key>") == result.plan.files + 2  # The marker, and a record.
 
 
+def test_dcp_on_s3_restores_on_more_ranks_and_can_be_the_pattern(cluster, s3_server):  # noqa: F811
+    root = f"s3://{s3_server.new_bucket()}"
+    given = {"num_checkpoints_write": 1, "env": s3_server.env, "progress": False, "probe": False}
+    result = raydlio.checkpoint(
+        small(),
+        layout="dcp",
+        num_processes=2,
+        restore_processes=3,
+        checkpoint_folder=f"{root}/a",
+        **given,
+    )
+    size_bytes = result.plan.checkpoint_bytes
+    assert result.checkpoint.loads[0].bytes == pytest.approx(2 * size_bytes, rel=0.01)
+    assert codes(result) == []
+    like = f"{root}/a/global_epoch1_step1"
+    result = raydlio.checkpoint(like=like, checkpoint_folder=f"{root}/b", **given)
+    assert (result.plan.ranks, result.checkpoint.saves[0].bytes) == (2, size_bytes)
+
+
 @pytest.mark.parametrize(
     ("schedule", "saves"),
     [

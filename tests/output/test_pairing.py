@@ -146,7 +146,7 @@ def test_report_lists_a_tree_and_filters_it(tmp_path, capsys):
     with pytest.raises(raydlio.UsageError, match="Labels: Disk A, Disk B, s3"):
         raydlio.report(tmp_path / "r", label="tape")
     assert main(["report", str(tmp_path / "r")]) == 0
-    assert "checkpoint  Disk B  Checkpoints saved at" in capsys.readouterr().out
+    assert "checkpoint  Disk B  Training stalls" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize(

@@ -201,7 +201,8 @@ def test_repeated_runs_give_a_mean_and_an_interval(cluster, raydlio_cli):
         raydlio.load_result(r["results_path"]).checkpoint.save_bytes_per_s
         for r in done.json["runs"]
     ]
-    (score,) = done.json["summary"]["scores"]
+    score, stall = done.json["summary"]["scores"]
+    assert stall["mean"] > 0
     assert (score["values"], score["mean"]) == (rates, pytest.approx(sum(rates) / 2))
     assert score["high"] - score["mean"] == pytest.approx(12.706 * abs(rates[0] - rates[1]) / 2)
     assert len(raydlio.report(done.json["results_path"]).results) == 1

@@ -1,8 +1,11 @@
 """A small transformer, and checkpoint jobs on it that run without Ray."""
 
+from contextlib import ExitStack
+
 from raydlio import Workload
 from raydlio.config.locations import checkpoint_location
 from raydlio.kinds.checkpoint.driver import Checkpointing
+from raydlio.kinds.checkpoint.kind import CHECKPOINT
 from raydlio.kinds.checkpoint.settings import CheckpointSettings
 from tests.support.ranks import ThreadGroup, run_on
 
@@ -38,3 +41,10 @@ def codes(result):
     """But for the warnings that depend on how busy this machine is."""
     found = (warning.code for warning in result.warnings)
     return sorted(code for code in found if code not in ("client_bound", "client_busy"))
+
+
+def run_with(folder, *ranks_by_host, **keywords):
+    """As `raydlio checkpoint` with these settings. By default all ranks are on one host."""
+    settings = CheckpointSettings(checkpoint_folder=folder, probe=False, **keywords)
+    job = CHECKPOINT.job(settings.completed(ExitStack()))
+    return run_on(ThreadGroup(*ranks_by_host or [job.ranks]), job)

@@ -98,7 +98,7 @@ def without_ray():
         "runner.session.Session.connect": lambda _: None,
         "launch.cluster.capacity.most_ranks": lambda launch, wanted, *_: (wanted, ""),
         "launch.cluster.capacity.Clients": lambda *_: None,
-        "dataset.own.inspection.cluster": lambda *_: contextlib.nullcontext(),
+        "runner.first_host.cluster": lambda *_: contextlib.nullcontext(),
         "runner.session.showing": lambda given: showing(given is not True and given),
         "results.storage_process.StorageProcess.run": lambda _, root, s, call, *given: call(*given),
         "launch.ranks.live_metrics.published": lambda *_: contextlib.nullcontext(),

@@ -81,7 +81,10 @@ def test_a_stopped_job_keeps_its_lease_and_a_killed_one_loses_it_at_once(take, t
     finally:
         job.kill()
     (record,) = take().earlier
-    assert (record.recipe, record.finished) == ({"checkpoints": ["global_epoch1_step1"]}, False)
+    assert (record.recipe, record.finished) == (
+        {"checkpoints": ["global_epoch1_step1"], "others": []},
+        False,
+    )
 
 
 @pytest.mark.parametrize("skew_s", [0, 3600, -3600])

@@ -25,7 +25,7 @@ from raydlio.config.presets import is_mlperf, presets
 from raydlio.config.workload import Workload
 from raydlio.dataset.files import default_processes
 from raydlio.errors import UsageError
-from raydlio.kinds.checkpoint.plan import full_ranks
+from raydlio.kinds.checkpoint.choice import full_ranks
 from raydlio.kinds.checkpoint.settings import CheckpointSettings
 from raydlio.launch.options import Launch
 from raydlio.output.printing import note

@@ -16,7 +16,8 @@ from raydlio.config.host_plan import HostPlan
 from raydlio.config.locations import is_object_location, normalize_location
 from raydlio.config.masking import MASK
 from raydlio.errors import UsageError
-from raydlio.kinds.checkpoint.plan import CheckpointPlan, Layout
+from raydlio.kinds.checkpoint.choice import layout_of
+from raydlio.kinds.checkpoint.plan import CheckpointPlan
 from raydlio.kinds.training.plan import (
     MEMORY_MULTIPLE,
     MIN_STEPS_PER_EPOCH,
@@ -156,7 +157,7 @@ def show_dataset_size(request: ToolRequest, command: CommandWords, arguments: Na
 def show_checkpoint_size(request: ToolRequest, command: CommandWords, arguments: Namespace) -> None:
     planned, verdict = plan_and_verdict(request)
     assert isinstance(planned, CheckpointPlan)
-    layout = Layout.of(request.workload, request.ranks)
+    layout = layout_of(request.workload, request.ranks)
     by_rank = [sum(file.size_bytes for file in layout.files(rank)) for rank in range(request.ranks)]
     saves = planned.num_checkpoints_write
     own = {"num_processes": request.ranks, "subset": arguments.subset}

@@ -13,7 +13,8 @@ from pathlib import Path
 
 from raydlio.config.locations import data_location
 from raydlio.config.workload import Workload
-from raydlio.kinds.checkpoint.plan import CheckpointPlan, full_ranks
+from raydlio.kinds.checkpoint.choice import full_ranks
+from raydlio.kinds.checkpoint.plan import CheckpointPlan
 from raydlio.kinds.checkpoint.rules import checkpoint_counts
 from raydlio.kinds.training.plan import MEMORY_MULTIPLE, Plan, min_num_files_train
 from raydlio.results.rules import RuleFinding, is_counted

@@ -34,10 +34,9 @@ from raydlio.dataset.own.sampling import DatasetSurvey, SampledSplit, survey
 from raydlio.errors import DatasetError, UsageError
 from raydlio.formats.records.offset_table import OffsetTableFormat
 from raydlio.formats.registry import format_class
-from raydlio.launch.cluster.discovery import cluster
 from raydlio.launch.options import Launch
-from raydlio.metrics.progress import Observer, Progress
-from raydlio.runner.session import session
+from raydlio.metrics.progress import Progress
+from raydlio.runner.first_host import on_first_host
 from raydlio.storage.base import RESTORE, join_key
 from raydlio.storage.registry import storage_class
 
@@ -163,16 +162,8 @@ def _inspect(
     if (location := data_location(given, data_dir).uri) == NULL:
         raise UsageError("null:// has no files to look at", "Add --model NAME or --config FILE.")
     storage_class(location)
-    with session(launch, given) as current:
-        current.connect()
-        if keep_cluster:
-            keep_cluster.enter_context(cluster(launch, Observer()))
-        first = [host.login for host in launch.named_hosts[:1]] or None
-        current.launch = replace(
-            launch, hosts=first, hostfile=None, num_client_hosts=None, accelerators_per_host=None
-        )
-        with current.start_ranks(1, checked=False, with_barrier=False) as group:
-            return inspect_on(group, given, data_dir, ranks)
+    with on_first_host(launch, given, keep_cluster) as group:
+        return inspect_on(group, given, data_dir, ranks)
 
 
 def _is_given(workload: Workload, key: str) -> bool:

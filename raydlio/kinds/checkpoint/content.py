@@ -10,7 +10,7 @@ The first word depends on the file's key alone. It tells raydlio's own files fro
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Generator, Iterable
+from collections.abc import Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from hashlib import blake2b
 
@@ -18,6 +18,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from raydlio.formats.noise import Noise
+from raydlio.storage.base import Lane
 from raydlio.units import MIB
 
 SECTOR_BYTES = 512
@@ -26,6 +27,7 @@ BLOCK_BYTES = 4 * MIB
 _WORDS = SECTOR_BYTES // 8
 _STRIDE = np.uint64(0x9E3779B97F4A7C15)  # Odd, so no two sectors of a file have the same sum.
 _BLOCKS_AHEAD_PER_THREAD = 4
+_LARGEST_WRITE_BYTES = _BLOCKS_AHEAD_PER_THREAD * BLOCK_BYTES
 
 
 def signature(key: str) -> bytes:
@@ -75,6 +77,49 @@ class CheckpointContent:
         start = b"" if self._whole_bytes else signature(self.key)
         noise = Noise(self._tag, self.size_bytes, 1).take(SECTOR_BYTES)
         return (start + bytes(noise))[: self.size_bytes % SECTOR_BYTES]
+
+
+class ReadCheck:
+    """Checks reads that start and end anywhere: each sector that one holds, or two in a row do."""
+
+    def __init__(self, content: CheckpointContent) -> None:
+        self._content, self._rest, self._stop = content, b"", 0
+
+    def first_damage(self, offset: int, view: memoryview) -> int | None:
+        content, skip, stop = self._content, -offset % SECTOR_BYTES, offset + len(view)
+        rest = self._rest if offset == self._stop else b""
+        self._rest, self._stop = b"", stop
+        if skip > len(view):
+            return None
+        if rest:
+            sector = memoryview(rest + view[:skip])
+            if (at := content.first_damage(offset - len(rest), sector)) is not None:
+                return at
+        whole = len(view) - (0 if stop == content.size_bytes else stop % SECTOR_BYTES)
+        self._rest = bytes(view[whole:])
+        return content.first_damage(offset + skip, view[skip:whole])
+
+
+def in_writes(
+    blocks: Iterator[memoryview], sizes: Iterable[int], lane: Lane
+) -> Iterator[memoryview]:
+    """The same bytes in chunks of these sizes, or of `_LARGEST_WRITE_BYTES` where they are more."""
+    block = memoryview(b"")
+    for size in sizes:
+        for start in range(0, size, _LARGEST_WRITE_BYTES):
+            length, block = min(_LARGEST_WRITE_BYTES, size - start), block or next(blocks)
+            if length <= len(block):
+                yield block[:length]
+                block = block[length:]
+                continue
+            joined, held = lane.buffer(_LARGEST_WRITE_BYTES), 0
+            while held < length:
+                block = block or next(blocks)
+                part, block = block[: length - held], block[length - held :]
+                # numpy copies without the GIL, which a training loop may be waiting for.
+                np.frombuffer(joined, np.uint8, len(part), held)[:] = np.frombuffer(part, np.uint8)
+                held += len(part)
+            yield joined[:length]
 
 
 def blocks(files: Iterable[CheckpointContent], threads: int) -> Generator[memoryview, None, None]:

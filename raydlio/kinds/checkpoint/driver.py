@@ -5,6 +5,8 @@ from __future__ import annotations
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
+from statistics import fmean
 from typing import TYPE_CHECKING
 
 from raydlio.analysis.case import Advice, Case, Depth
@@ -19,13 +21,17 @@ from raydlio.config.locations import (
 )
 from raydlio.config.workload import Workload
 from raydlio.errors import ConfigError, StorageError
+from raydlio.kinds.checkpoint import loader, warnings
 from raydlio.kinds.checkpoint import rank as tasks
-from raydlio.kinds.checkpoint import warnings
+from raydlio.kinds.checkpoint.choice import layout_of
 from raydlio.kinds.checkpoint.content import BLOCK_BYTES
 from raydlio.kinds.checkpoint.figures import CheckpointFigures, transfer, transfer_figures
 from raydlio.kinds.checkpoint.folder import CheckpointFolder, Loadable
 from raydlio.kinds.checkpoint.folder_tasks import flush
-from raydlio.kinds.checkpoint.plan import checkpoint_name, plan_checkpoint, plan_loading
+from raydlio.kinds.checkpoint.layout import FileRead, Layout, checkpoint_name
+from raydlio.kinds.checkpoint.original import refusal_of, require_apart
+from raydlio.kinds.checkpoint.plan import largest_read_bytes, plan_checkpoint, plan_loading
+from raydlio.kinds.checkpoint.restore import Restore, places
 from raydlio.kinds.checkpoint.result import CheckpointResult
 from raydlio.kinds.checkpoint.rules import judge_checkpoint
 from raydlio.metrics.operations import Round
@@ -33,6 +39,7 @@ from raydlio.metrics.probe import Probe
 from raydlio.metrics.progress import Progress
 from raydlio.metrics.reads import ReadCounters
 from raydlio.metrics.transfers import Operation, RankTransfer, transfers_table
+from raydlio.metrics.usage import MAX_CACHED_SHARE
 from raydlio.rank.bulk_reading import ByteRange
 from raydlio.results.base import Common, Diagnosis, ResultWarning
 from raydlio.results.outside import DataRead
@@ -61,11 +68,19 @@ class Checkpointing(Job[CheckpointResult]):
         location: Location,
         *,
         probes: bool = True,
+        layout: Layout | None = None,
+        restore_ranks: int | None = None,
     ) -> None:
+        """By default all the hosts' ranks save the workload's own layout, and all restore it."""
         super().__init__(workload.model.name, sum(host.ranks for host in hosts))
         self.workload, self._probes = workload, probes
-        self.plan = plan_checkpoint(workload, hosts)
-        self._folder = CheckpointFolder(workload, self.ranks, location, self.workspace)
+        self._layout = layout or layout_of(workload, self.ranks)
+        self.plan = plan_checkpoint(workload, hosts, self._layout, restore_ranks)
+        self._restore_ranks = restore_ranks or self._layout.ranks
+        self._folder = CheckpointFolder(self._layout, location, self.workspace)
+        self._restore: Restore
+        self._copies_s: list[float] = []
+        self._as_torch = bool(self._layout.indexes) and not (location.is_object or location.direct)
         self.location, self._direct = location.uri, location.direct
         self._records: list[RankTransfer] = []
         self._found: list[Loadable] = []
@@ -85,24 +100,42 @@ class Checkpointing(Job[CheckpointResult]):
             )
         if not writes and self.location == NULL:
             raise ConfigError("null:// keeps no checkpoint to load", "Use a real storage.")
+        if self._layout.source:
+            require_apart(self._layout.source, self.location)
 
     def locations(self) -> list[str]:
         return [self.location]
 
     def data_read(self) -> list[DataRead]:
-        return [DataRead(self.location, lambda folder: folder.startswith("global_epoch"))]
+        own = DataRead(self.location, lambda folder: folder.startswith("global_epoch"))
+        return [own, *map(DataRead, filter(None, [self._layout.source]))]
 
     def claims(self) -> list[Claim]:
         return [Claim("checkpoints", self.location, bool(self.plan.num_checkpoints_write))]
 
     def prepare(self, group: RankGroup) -> None:
-        self.plan = plan = plan_checkpoint(self.workload, group.hosts)
+        self.plan = plan = plan_checkpoint(
+            self.workload, group.hosts, self._layout, self._restore_ranks
+        )
+        if plan.like:  # Again where the ranks are: a host has its own links and mounts.
+            for refusal in filter(
+                None, group.all(refusal_of, plan.like, self.location, ranks=group.leaders)
+            ):
+                raise refusal
         writes, reads = plan.num_checkpoints_write, self._reads
         if reads and self.workload.checkpoint.recovery_rank_shift and not plan.rank_shift:
             group.observer.note("note: checkpoint.recovery_rank_shift does nothing on one host")
+        if reads:
+            self._restore = Restore(
+                self._layout, self._restore_ranks, plan.rank_shift, group.host_index
+            )
         self._folder.open(group, plan, writing=bool(writes), loading=bool(reads))
         if writes:
-            shared = bool(reads and plan.rank_shift)
+            shared = ""
+            if reads and self._restore.share_saved_elsewhere():
+                shared = "only save, with --num-checkpoints-read 0"
+                if plan.rank_shift:
+                    shared = "turn off checkpoint.recovery_rank_shift"
             self._folder.prepare_saves(group, plan, _names(writes), shared=shared)
         else:
             self._prepare_loads(group)
@@ -126,11 +159,16 @@ class Checkpointing(Job[CheckpointResult]):
             aim = at_writes(self.location, checkpoint_name(1, 1), self._direct_writes)
             if operation == "load":
                 aim = at_ranges(self.location, self._direct, self._ranges_of)
+            elif self._layout.ranks < group.ranks:  # The probe's writers would be too many.
+                continue
             if not place or case.elapsed_s >= _WORTH_A_PROBE_S:
                 self._probed[operation] = self._checks.probe(group, case, aim)
 
     def result(self, group: RankGroup | None, common: Common) -> CheckpointResult:
         completed, plan = common["status"] == "completed", self.plan
+        records = self._as_the_jobs_ranks()
+        figures = transfer_figures(records, completed)
+        stall_s = fmean(self._copies_s) if self._copies_s else figures.get("save_duration_s")
         return CheckpointResult(
             **common,
             accelerator_type=self.workload.accelerator,
@@ -140,30 +178,47 @@ class Checkpointing(Job[CheckpointResult]):
             checkpoint=CheckpointFigures(
                 bytes=plan.checkpoint_bytes,
                 scale=plan.scale,
-                **transfer_figures(self._records, completed),
+                stall_s=stall_s if completed else None,
+                **figures,
             ),
             warnings=tuple(self._warnings()),
             diagnosis=self._diagnosis(group) if completed and group else None,
             rules=judge_checkpoint(
-                self.workload, self.ranks, location=self.location, completed=completed
+                self.workload,
+                plan.ranks,
+                location=self.location,
+                completed=completed,
+                restores_as_dlio=self._layout.restores_as_dlio,
             ),
             retries=sum(record.retries for record in self._records),
-            transfers=transfers_table(self._records),
+            transfers=transfers_table(records),
         )
 
     def _save(self, group: RankGroup, count: int) -> None:
-        after_s = self.workload.checkpoint.time_between_checkpoints
+        settings, savers = self.workload.checkpoint, places(self._layout.ranks, group.ranks)
+        after_s, background = settings.time_between_checkpoints, settings.background
         for number in range(1, count + 1):
             stage = Progress(f"saving checkpoint {number}/{count}")
             try:
-                saved = group.all(tasks.save, number, after_s, stage=stage)
+                saved = group.all(tasks.save, number, after_s, background, stage=stage)
             except StorageError as error:
                 error.hint += (
                     f" The next run in {self.location} removes what this one left of "
                     f"{checkpoint_name(1, number)}."
                 )
                 raise
-            self._record(group, stage, [each.records[0] for each in saved])
+            self._record(group, stage, [saved[rank].records[0] for rank in savers])
+            if background:
+                self._copies_s.append(max(each.pause_s for each in saved))
+
+    def _as_the_jobs_ranks(self) -> list[RankTransfer]:
+        """The records, with the numbers that the saving and the restoring job give their ranks."""
+        counts = {"save": self._layout.ranks, "load": self._restore_ranks}
+        numbers = {
+            operation: {place: rank for rank, place in enumerate(places(count, self.ranks))}
+            for operation, count in counts.items()
+        }
+        return [replace(each, rank=numbers[each.operation][each.rank]) for each in self._records]
 
     @property
     def _reads(self) -> int:
@@ -174,26 +229,31 @@ class Checkpointing(Job[CheckpointResult]):
         return self.workload.reader.evict and self._folder.traits.has_cache
 
     def _prepare_loads(self, group: RankGroup) -> None:
-        self._found = self._folder.find(group, _names(self._reads), self.plan.rank_shift)
+        self._found = self._folder.find(group, _names(self._reads), self._restore)
         if self._evicts and not (self.plan.num_checkpoints_write and self.plan.fsync):
             group.all(flush, ranks=group.leaders, stage=Progress("flushing the checkpoints"))
 
     def _load(self, group: RankGroup) -> None:
-        workload, count = self.workload, self._reads
-        threads, request_bytes = plan_loading(workload, objects=is_object_location(self.location))
+        workload, count, depth = self.workload, self._reads, self._load_depth(1)
         for number, (name, loadable) in enumerate(zip(_names(count), self._found, strict=True), 1):
-            order = tasks.Load(
+            order = loader.Load(
                 number=number,
                 name=name,
                 seed=loadable.seed,
-                threads=threads,
-                request_bytes=request_bytes,
-                evict=self._evicts,
+                threads=depth.in_flight,
+                request_bytes=depth.request_bytes,
+                as_torch=self._as_torch,
+                indexes=len(self._layout.indexes),
                 after_s=workload.checkpoint.time_between_checkpoints,
             )
             stage = Progress(f"loading checkpoint {number}/{count}")
-            own = [[sizes] for sizes in loadable.sizes_by_rank].__getitem__
-            self._record(group, stage, group.all(tasks.load, order, per_rank_args=own, stage=stage))
+            own = partial(self._load_arguments, loadable)
+            loaded = group.all(loader.load, order, per_rank_args=own, stage=stage)
+            self._record(group, stage, [loaded[rank] for rank in self._restore.places])
+
+    def _load_arguments(self, loadable: Loadable, rank: int) -> tuple[list[FileRead], list[str]]:
+        reads = [r._replace(size_bytes=loadable.sizes[r.name]) for r in self._restore.reads[rank]]
+        return reads, list(self._restore.tended[rank]) if self._evicts else []
 
     def _record(self, group: RankGroup, stage: Progress, parts: Sequence[RankTransfer]) -> None:
         self._records += parts
@@ -206,8 +266,14 @@ class Checkpointing(Job[CheckpointResult]):
         )
 
     def _ranges_of(self, rank: int) -> list[ByteRange]:
-        sizes = (each for found in self._found for each in found.sizes_by_rank[rank].items())
-        return [ByteRange(key, 0, stop) for key, stop in sizes]
+        return [
+            each for name in _names(self._reads) for each in self._restore.probed_by(rank, name)
+        ]
+
+    def _parts(self, operation: Operation) -> list[RankTransfer]:
+        """As the judge and the warnings are to see them."""
+        parts = [record for record in self._records if record.operation == operation]
+        return self._restore.without_sharing(parts) if parts and operation == "load" else parts
 
     def _cases(self, group: RankGroup) -> list[tuple[Operation, Case]]:
         """The one that took longer first."""
@@ -215,15 +281,18 @@ class Checkpointing(Job[CheckpointResult]):
         for operation, requests in self._requests.items():
             deeper: Callable[[int], Depth | None] = self._load_depth
             depth = self._load_depth(1)
-            if operation == "save":  # A rank writes one file at a time, whatever the settings.
+            if operation == "save" or self._as_torch:  # One at a time, whatever the settings.
                 depth = Depth(1, BLOCK_BYTES)
                 deeper = deeper_by(depth, lambda _: None, _FILES_AT_ONCE * BLOCK_BYTES)
-            parts = [record for record in self._records if record.operation == operation]
             probe = self._probed.get(operation)
-            cases.append((operation, transfer_case(group, parts, requests, depth, deeper, probe)))
+            case = transfer_case(group, self._parts(operation), requests, depth, deeper, probe)
+            is_alike = case.requests_are_alike and not self._layout.indexes
+            cases.append((operation, replace(case, requests_are_alike=is_alike)))
         return sorted(cases, key=lambda each: -each[1].elapsed_s)
 
     def _load_depth(self, factor: int) -> Depth:
+        if self._as_torch:
+            return Depth(1, largest_read_bytes(self.workload))
         objects = is_object_location(self.location)
         depth = Depth(*plan_loading(self.workload, objects=objects))
         if factor == 1:
@@ -248,8 +317,12 @@ class Checkpointing(Job[CheckpointResult]):
         yield from warnings.of_plan(self.plan)
         saving = self._folder.save_warnings(self.plan) if self.plan.num_checkpoints_write else ()
         # A host with over half of the ranks loads some of its own files, despite the shift.
-        from_other_hosts = 0 < 2 * self.plan.rank_shift <= self.ranks
-        loading = warnings.of_loads(self._records, from_other_hosts, self.workload.reader.evict)
+        loads, evicts = self._parts("load"), self.workload.reader.evict
+        is_shifted = bool(loads and self.plan.rank_shift)
+        from_other_hosts = (
+            is_shifted and self._restore.share_saved_elsewhere() > 1 - MAX_CACHED_SHARE
+        )
+        loading = warnings.of_loads(loads, from_other_hosts, evicts)
         yield from {warning.code: warning for warning in (*loading, *saving)}.values()
         if any(each.seed is None for each in self._found):
             yield warnings.UNCHECKED

@@ -57,6 +57,9 @@ class CheckpointFigures(CheckpointRates):
     bytes: int
     scale: float
     """Below 1, the model was shrunk."""
+    stall_s: float | None = None
+    """How long a save stops training: all of it, or in the background only the copy off the
+    accelerators. None during training, which has `pause_s`, and in results of earlier releases."""
     save_duration_s_stdev: float | None = None
     load_duration_s_stdev: float | None = None
     saves: tuple[Transfer, ...] = ()
@@ -67,6 +70,9 @@ class CheckpointFigures(CheckpointRates):
 class TrainingCheckpointFigures(CheckpointFigures):
     checkpoint_folder: str = ""
     background: bool = False
+    copy_bytes: int | None = None
+    copy_bytes_per_s: int | None = None
+    """The most that a rank copies off its accelerator for a background save, and how fast."""
     pause_s: float | None = None
     """How long training stood still for checkpoints, in all."""
     last_wait_s: float | None = None

@@ -10,14 +10,17 @@ from typing import TYPE_CHECKING
 
 import raydlio
 from raydlio.config.locations import NULL, Location
-from raydlio.config.workload import Workload
 from raydlio.errors import DatasetError, UsageError, WrongBytesError
 from raydlio.kinds.checkpoint import folder_tasks as tasks
 from raydlio.kinds.checkpoint import warnings
-from raydlio.kinds.checkpoint.plan import CheckpointPlan, Layout
+from raydlio.kinds.checkpoint.archives import UNFINISHED
+from raydlio.kinds.checkpoint.layout import CheckpointFile, Layout
+from raydlio.kinds.checkpoint.plan import CheckpointPlan
 from raydlio.kinds.checkpoint.rank import set_up_saves
 from raydlio.kinds.checkpoint.read_back import LOST_WRITE, read_back
-from raydlio.kinds.checkpoint.recipe import MARKER_NAME, CheckpointRecipe, Marker, describe
+from raydlio.kinds.checkpoint.recipe import MARKER_NAME, CheckpointRecipe, Marker
+from raydlio.kinds.checkpoint.restore import Restore, places
+from raydlio.kinds.checkpoint.saver import Share
 from raydlio.metrics.progress import Progress
 from raydlio.rank.workspace import remove_files
 from raydlio.results.base import ResultWarning
@@ -39,7 +42,8 @@ _SAME_SETTINGS = "Load with the workload and the number of processes that saved 
 class Loadable:
     seed: str | None
     """None if raydlio did not save the checkpoint."""
-    sizes_by_rank: list[dict[str, int]]
+    sizes: dict[str, int]
+    """Of its files as they were found, by name."""
 
 
 @dataclass(frozen=True)
@@ -52,11 +56,10 @@ class _Saving:
 
 
 class CheckpointFolder:
-    def __init__(
-        self, workload: Workload, ranks: int, location: Location, workspace: Workspace
-    ) -> None:
-        self._workspace = workspace
-        self.layout = Layout.of(workload, ranks)
+    def __init__(self, layout: Layout, location: Location, workspace: Workspace) -> None:
+        self.layout, self._workspace = layout, workspace
+        self._savers: dict[int, int] = {}
+        """By the run's rank, the rank of the saving job that it acts as."""
         self.location, self._direct = location.uri, location.direct
         self._direct_writes = location.direct_writes
         storage_class(self.location)
@@ -65,6 +68,8 @@ class CheckpointFolder:
         self._loaded: set[str] = set()
 
     def open(self, group: RankGroup, plan: CheckpointPlan, *, writing: bool, loading: bool) -> None:
+        acting = places(self.layout.ranks, group.ranks) if writing else ()
+        self._savers = {place: rank for rank, place in enumerate(acting)}
         if plan.subset:
             group.observer.note(
                 f"note: subset mode: this run acts as the first {counted(plan.ranks, 'rank')} of "
@@ -81,8 +86,9 @@ class CheckpointFolder:
             direct,
             writing,
             direct_writes,
+            bool(self.layout.indexes),
             per_rank_args=lambda rank: [
-                max((file.size_bytes for file in self.layout.files(rank)), default=0)
+                max((file.size_bytes for file in self._saved_by(rank)), default=0)
             ],
             stage=_PREPARING,
         )
@@ -96,13 +102,13 @@ class CheckpointFolder:
         plan: CheckpointPlan,
         checkpoints: Sequence[str],
         *,
-        shared: bool = False,
+        shared: str = "",
     ) -> None:
         """Replace raydlio's own earlier checkpoints of these names. Checks first.
 
-        Hosts may each have a disk of their own, unless the folder has to be `shared`.
+        Hosts may each have a disk of their own, unless `shared` says why they may not.
         """
-        sites, recipe = self._sites(group, shared), CheckpointRecipe(list(checkpoints))
+        sites, recipe = self._sites(group, shared), CheckpointRecipe.of(checkpoints, self.layout)
         earlier = self._workspace.claim(
             group, self.location, CheckpointRecipe, sites=sites, clues=recipe.markers()
         )
@@ -120,7 +126,9 @@ class CheckpointFolder:
             # Or the filesystem would free their blocks while the first save is timed.
             group.all(tasks.flush, ranks=site_leaders, stage=removing)
         gone = [
-            each for each in earlier if CheckpointRecipe(**each.recipe or {}).is_part_of(recipe)
+            each
+            for each in earlier
+            if {*CheckpointRecipe(**each.recipe or {}).checkpoints} <= {*checkpoints}
         ]
         self._workspace.forget(group, self.location, CheckpointRecipe, gone)
         self._workspace.declare(group, self.location, recipe)
@@ -132,12 +140,16 @@ class CheckpointFolder:
             files=plan.files,
             bytes=plan.checkpoint_bytes,
             fsync=plan.fsync,
-            layout=describe(self.layout),
+            layout=self.layout.describe(),
         )
         self._saving = _Saving(checkpoints, marker, site_leaders)
-        group.all(set_up_saves, self.layout, marker, per_rank_args=lambda r: [r in site_leaders])
+        group.all(
+            set_up_saves, marker, per_rank_args=lambda r: [self._share(r, plan, r in site_leaders)]
+        )
 
-    def find(self, group: RankGroup, checkpoints: Sequence[str], rank_shift: int) -> list[Loadable]:
+    def find(
+        self, group: RankGroup, checkpoints: Sequence[str], restore: Restore
+    ) -> list[Loadable]:
         """Refuses a checkpoint that is unfinished, or has other files than this run would save."""
         finding = Progress("looking at the checkpoints")
         keys = CheckpointRecipe(list(checkpoints)).markers()
@@ -151,7 +163,7 @@ class CheckpointFolder:
         markers = group.first(tasks.read_markers, checkpoints, stage=finding.label)
         self._require_own(markers)
         self._loaded.update(checkpoints)
-        return [self._find(group, name, markers[name], rank_shift, finding) for name in checkpoints]
+        return [self._find(group, name, markers[name], restore, finding) for name in checkpoints]
 
     def check_saves(self, group: RankGroup) -> None:
         """After the timing: read back a sample of each checkpoint that was saved and not loaded."""
@@ -163,7 +175,8 @@ class CheckpointFolder:
         stage = Progress("reading back the checkpoints")
         if self.traits.has_cache and not saving.marker.fsync:  # Dirty pages cannot be evicted.
             group.all(tasks.flush, ranks=group.leaders, stage=stage)
-        group.all(read_back, self.layout, saving.marker.seed, names, stage=stage)
+        order = (read_back, saving.marker.seed, names)
+        group.all(*order, per_rank_args=lambda rank: [self._saved_by(rank)], stage=stage)
         for markers in group.all(tasks.read_markers, names, ranks=saving.site_leaders, stage=stage):
             self._require_own(markers)
 
@@ -177,6 +190,19 @@ class CheckpointFolder:
         elif not self.traits.syncs:
             yield warnings.FSYNC_IGNORED
 
+    def _saved_by(self, rank: int) -> list[CheckpointFile]:
+        return self.layout.saved_by(self._savers[rank]) if rank in self._savers else []
+
+    def _share(self, rank: int, plan: CheckpointPlan, writes_markers: bool) -> Share:
+        saver, layout, rate = self._savers.get(rank), self.layout, plan.copy_bytes_per_s
+        return Share(
+            files=[] if saver is None else layout.files(saver),
+            indexes=layout.indexes,
+            writes_indexes=saver == 0,
+            writes_markers=writes_markers,
+            copy_s=layout.held_bytes(saver) / rate if rate and saver is not None else 0.0,
+        )
+
     def _require_own(self, markers: Mapping[str, Marker | None]) -> None:
         """An earlier run's files would pass for this run's, if its marker came back with them."""
         for name, marker in markers.items():
@@ -185,7 +211,7 @@ class CheckpointFolder:
                 uri = self._uri(f"{name}/{MARKER_NAME}")
                 raise WrongBytesError(f"{uri} {state}, though this run saved it", LOST_WRITE)
 
-    def _sites(self, group: RankGroup, shared: bool) -> list[list[int]]:
+    def _sites(self, group: RankGroup, shared: str) -> list[list[int]]:
         """The ranks that see rank 0's folder, and then those of each host that does not."""
         if self._direct:
             group.first(tasks.try_reading)
@@ -194,7 +220,7 @@ class CheckpointFolder:
             raise UsageError(
                 f"{group.host_of(sites[1][0])} does not see what {group.host_of(0)} writes in "
                 f"{self.location}",
-                "Mount the same storage on every host, or turn off checkpoint.recovery_rank_shift.",
+                f"Mount the same storage on every host, or {shared}.",
             )
         if len(sites) > 1:
             group.observer.note(f"note: {self.location} is not the same storage on every host")
@@ -213,15 +239,15 @@ class CheckpointFolder:
         shares: dict[int, list[str]] = {rank: [] for rank in range(group.ranks)}
         for site, keys in zip(sites, listed, strict=True):
             # Each rank deletes the files that it will rewrite, since its host may cache old ones.
-            writers = {file.name: rank for rank in site for file in self.layout.files(rank)}
+            writers = {file.name: rank for rank in site for file in self._saved_by(rank)}
             for place, key in enumerate(keys):
                 shares[writers.get(key.partition("/")[2], site[place % len(site)])].append(key)
         found = group.all(
             tasks.prove, records, per_rank_args=lambda rank: [shares[rank]], stage=_PREPARING
         )
         if foreign := [key for each in found for key, f in each.items() if f and not f.ours]:
-            names = {file.name for rank in range(group.ranks) for file in self.layout.files(rank)}
-            names.add(MARKER_NAME)
+            names = {file.name for rank in range(group.ranks) for file in self._saved_by(rank)}
+            names.update([MARKER_NAME], (index.name + UNFINISHED for index in self.layout.indexes))
             if in_the_way := sorted(key for key in foreign if key.partition("/")[2] in names):
                 raise DatasetError(
                     f"{self._uri(in_the_way[0])} exists, and raydlio did not write it",
@@ -232,7 +258,7 @@ class CheckpointFolder:
     def _require_room(
         self, group: RankGroup, site: Sequence[int], old: Sequence[dict[str, int]], count: int
     ) -> None:
-        each_bytes = sum(file.size_bytes for rank in site for file in self.layout.files(rank))
+        each_bytes = sum(file.size_bytes for rank in site for file in self._saved_by(rank))
         host = f" on {group.host_of(site[0])}" if len(site) < group.ranks else ""
         need = (
             f"saving {counted(count, 'checkpoint')} of {format_bytes(each_bytes)} takes "
@@ -250,14 +276,13 @@ class CheckpointFolder:
         )
 
     def _find(
-        self, group: RankGroup, name: str, marker: Marker | None, rank_shift: int, stage: Progress
+        self, group: RankGroup, name: str, marker: Marker | None, restore: Restore, stage: Progress
     ) -> Loadable:
         if marker and (differences := marker.differences(self.layout)):
             raise DatasetError(
                 f"{self._uri(name)} has another layout: {'; '.join(differences)}", _SAME_SETTINGS
             )
-        savers = [(rank + rank_shift) % group.ranks for rank in range(group.ranks)]
-        wanted = [{f"{name}/{f.name}": f.size_bytes for f in self.layout.files(r)} for r in savers]
+        wanted = [{f"{name}/{n}": size for n, size in own.items()} for own in restore.tended]
         found = group.all(
             tasks.inspect, per_rank_args=lambda rank: [list(wanted[rank])], stage=stage
         )
@@ -268,9 +293,9 @@ class CheckpointFolder:
                 f"the checkpoint {self._uri(name)} {state}",
                 "Save it first, or load fewer with --num-checkpoints-read.",
             )
-        sizes_by_rank: list[dict[str, int]] = [{} for _ in savers]
-        for rank, sizes in enumerate(sizes_by_rank):
-            for key, size in wanted[rank].items():
+        sizes = {}
+        for rank, own in enumerate(wanted):
+            for key, size in own.items():
                 # torch.save wraps the tensors in an archive, which adds a little.
                 slack = 0 if marker else size // 100 + MIB
                 file = found[rank][key]
@@ -281,8 +306,8 @@ class CheckpointFolder:
                         f"{self._uri(key)} {state}, where {size:,} bytes are expected",
                         f"{_SAME_SETTINGS} If you did, it is damaged: save it again.",
                     )
-                sizes[key] = file.size_bytes
-        return Loadable(marker.seed if marker else None, sizes_by_rank)
+                sizes[key.partition("/")[2]] = file.size_bytes
+        return Loadable(marker.seed if marker else None, sizes)
 
     def _uri(self, key: str) -> str:
         return join_key(self.location, key)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import time
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from time import perf_counter
@@ -49,12 +50,14 @@ def set_up(
     direct: bool,
     writing: bool,
     direct_writes: bool = False,
+    is_dcp: bool = False,
     largest_bytes: int = 0,
 ) -> Traits:
     context.activity.begin("storage check")
     options = StorageOptions(
         direct=direct,
-        large_writes=writing,
+        large_writes=writing and (not is_dcp or "://" in location),  # DCP leaves it to the kernel.
+        plain_writes=is_dcp,
         direct_writes=direct_writes,
         timed_writes=True,
         largest_file_bytes=largest_bytes,
@@ -88,9 +91,8 @@ def read_markers(context: RankContext, checkpoints: Sequence[str]) -> dict[str, 
 
 
 def list_files(context: RankContext, checkpoints: Sequence[str]) -> list[str]:
-    recipe = CheckpointRecipe(list(checkpoints))
     found = _each(context, checkpoints, lambda storage, name, lane: list(storage.list(name)))
-    return [key for keys in found.values() for key in keys if recipe.names(key)]
+    return [key for keys in found.values() for key in keys]
 
 
 def prove(
@@ -123,6 +125,16 @@ def inspect(context: RankContext, keys: Sequence[str]) -> dict[str, FoundFile | 
         return FoundFile(size, ours=signature(key).startswith(start))
 
     return _each(context, keys, look)
+
+
+def begin_after_sleep(
+    context: RankContext, phase: str, number: int, lanes: list[Lane], after_s: float
+) -> None:
+    """Tell the watchdog of the phase, and sleep for the time between two checkpoints."""
+    context.activity.begin(phase, 0, lanes, storage_of(context).root)
+    context.activity.step = number
+    context.activity.plan_sleep(after_s)
+    time.sleep(after_s)
 
 
 def flush(context: RankContext) -> None:

@@ -7,32 +7,46 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from raydlio.config.host_plan import HostPlan
 from raydlio.config.locations import checkpoint_location
 from raydlio.config.presets import presets
 from raydlio.config.settings import verb
 from raydlio.config.workload import Workload
 from raydlio.config.workload_settings import WorkloadSettings
 from raydlio.errors import ConfigError, SettingError, UsageError
+from raydlio.kinds.checkpoint.choice import full_ranks
 from raydlio.kinds.checkpoint.driver import Checkpointing
-from raydlio.kinds.checkpoint.plan import full_ranks, plan_checkpoint
+from raydlio.kinds.checkpoint.original import Original, require_apart
+from raydlio.kinds.checkpoint.plan import plan_checkpoint
 from raydlio.kinds.checkpoint.recipe import CheckpointRecipe
 from raydlio.kinds.checkpoint.result import CheckpointResult
 from raydlio.kinds.checkpoint.settings import CheckpointSettings
-from raydlio.kinds.checkpoint.view import checkpoint_plan_summary, during, view
+from raydlio.kinds.checkpoint.view import RESTART, STALL, checkpoint_plan_summary, during, view
 from raydlio.results.figures import LOAD_RATE
 from raydlio.runner.benchmark import Benchmark, Planned
 from raydlio.runner.fitting import SMALLEST_PART_BYTES, Part, Room, rounded_down
 from raydlio.runner.trials import Sweeper
 
 _SAVES_IN_A_SUITE = 2
+_CHANGE_THE_STALL = {
+    *("layout", "background", "copy_rate"),
+    *("checkpoint.layout", "checkpoint.background", "checkpoint.copy_bytes_per_s"),
+}
 
 
 def _job(settings: CheckpointSettings) -> Checkpointing:
     workload = settings.required_workload()
     _require_checkpoint_model(workload)
     location = checkpoint_location(workload, settings.checkpoint_folder)
-    return Checkpointing(workload, settings.planned_hosts(), location, probes=settings.probe)
+    if isinstance(settings.like, Original):
+        workload = replace(workload, notes=(*workload.notes, *settings.like.notes))
+    return Checkpointing(
+        workload,
+        settings.planned_hosts(),
+        location,
+        probes=settings.probe,
+        layout=settings.chosen_layout,
+        restore_ranks=settings.restore_processes,
+    )
 
 
 def _require_checkpoint_model(workload: Workload) -> None:
@@ -48,25 +62,41 @@ def _require_checkpoint_model(workload: Workload) -> None:
 
 
 def _plan(settings: CheckpointSettings) -> Planned:
-    workload = settings.required_workload()
-    plan = plan_checkpoint(workload, settings.planned_hosts())
-    return Planned(plan, checkpoint_plan_summary(workload, plan), workload.notes)
+    workload, hosts = settings.required_workload(), settings.planned_hosts()
+    plan = plan_checkpoint(workload, hosts, settings.chosen_layout, settings.restore_processes)
+    notes = workload.notes
+    if isinstance(original := settings.like, Original):
+        require_apart(
+            original.location, checkpoint_location(workload, settings.checkpoint_folder).uri
+        )
+        notes += original.notes
+    return Planned(plan, checkpoint_plan_summary(workload, plan), notes)
 
 
 def _recognises(given: Mapping[str, Any]) -> bool:
     with contextlib.suppress(UsageError):
-        return WorkloadSettings.among(given).chosen.only_checkpoints
-    return False
+        if (named := WorkloadSettings.among(given)).names_workload:
+            return named.chosen.only_checkpoints
+    return not given.keys().isdisjoint(("like", "restore_processes", "num_processes")) or (
+        "checkpoint_folder" in given and "model" in given
+    )
 
 
 class _CheckpointSweeper(Sweeper[CheckpointSettings, CheckpointResult]):
     def scores(self, keys: Sequence[str], figure: str) -> bool:
-        """The reader's keys change only the loads."""
+        """The reader's keys change only the loads. Where the bytes or the waiting differ from trial
+        to trial, the seconds decide."""
+        if "restore_processes" in keys:
+            return figure == RESTART.key
+        if not _CHANGE_THE_STALL.isdisjoint(keys):
+            return figure in (STALL.key, RESTART.key)
         return figure == LOAD_RATE.key or not all(key.startswith("reader.") for key in keys)
 
 
 class _CheckpointPart(Part[CheckpointSettings]):
     """The checkpoints are scaled down, and saved with no pause between them."""
+
+    unscored = (STALL.key, RESTART.key)
 
     def fit(self, room: Room) -> None:
         saves = self.written.num_checkpoints_write
@@ -76,17 +106,17 @@ class _CheckpointPart(Part[CheckpointSettings]):
             raise SettingError("num_checkpoints_write", "it saves no checkpoint", hint)
         written = replace(self.written, num_checkpoints_write=self._saves)
         workload = written.required_workload()
-        ranks = written.ranks(written.num_processes, "", full_ranks(workload) or 1)
-        scale = workload.checkpoint.scale
-        each_bytes = plan_checkpoint(workload, [HostPlan("", ranks)]).checkpoint_bytes
+        if written.like is None and not workload.model.config:
+            ranks = written.ranks(written.num_processes, "", full_ranks(workload) or 1)
+            written = replace(written, num_processes=ranks)
+        scale, each_bytes = workload.checkpoint.scale, written.chosen_layout.totals().size_bytes
         if "checkpoint.scale" not in workload.overrides:
             wanted = max(SMALLEST_PART_BYTES, room.writable_bytes(1 / 12))
             scale = rounded_down(min(scale, scale * wanted / max(1, self._saves * each_bytes)))
         self.data_bytes = self._saves * each_bytes * scale / workload.checkpoint.scale
         room.require(self.data_bytes)
         changes = {"checkpoint.scale": scale, "checkpoint.time_between_checkpoints": 0}
-        fitted = written.with_workload(workload.override(changes))
-        self.settings = replace(fitted, num_processes=ranks)
+        self.settings = written.with_workload(workload.override(changes))
 
     def describe(self) -> str:
         return f"{self.settings.chosen.model.name}, saved and loaded {self._saves} times"
@@ -105,7 +135,9 @@ CHECKPOINT = Benchmark(
     part=_CheckpointPart,
     recipes=[CheckpointRecipe],
     during=during,
+    mere_names=("model.config", "like"),
     recognises=_recognises,
+    complete=CheckpointSettings.completed,
 )
 
 

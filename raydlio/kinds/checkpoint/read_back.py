@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from raydlio.errors import NotFoundError, WrongBytesError
 from raydlio.kinds.checkpoint.content import CheckpointContent
 from raydlio.kinds.checkpoint.folder_tasks import storage_of
-from raydlio.kinds.checkpoint.plan import Layout
+from raydlio.kinds.checkpoint.layout import CheckpointFile
 from raydlio.rank.context import RankContext
 from raydlio.rank.pool import for_each
 from raydlio.storage.base import Lane, Source
@@ -23,7 +23,9 @@ _PARTS = 32
 _THREADS = 8
 
 
-def read_back(context: RankContext, layout: Layout, seed: str, checkpoints: Sequence[str]) -> None:
+def read_back(
+    context: RankContext, seed: str, checkpoints: Sequence[str], files: Sequence[CheckpointFile]
+) -> None:
     """Checks the files that this rank saved: their sizes, and some sectors of each."""
     storage = storage_of(context)
 
@@ -38,7 +40,6 @@ def read_back(context: RankContext, layout: Layout, seed: str, checkpoints: Sequ
 
     lanes = [Lane(_SAMPLE_BYTES) for _ in range(_THREADS)]
     context.activity.begin("reading back the checkpoints", 0, lanes, storage.root)
-    files = layout.files(context.rank)
     saved = (
         CheckpointContent(seed, f"{name}/{file.name}", file.size_bytes)
         for name in checkpoints

@@ -8,12 +8,13 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from typing import Any
 
+from raydlio.kinds.checkpoint.archives import INDEX_NAME, UNFINISHED
 from raydlio.kinds.checkpoint.content import BLOCK_BYTES, SECTOR_BYTES, CheckpointContent, signature
-from raydlio.kinds.checkpoint.plan import Layout
+from raydlio.kinds.checkpoint.layout import Layout
 from raydlio.storage.base import Lane, Storage
 from raydlio.storage.documents import load_document
 from raydlio.workspace.recipe import HEAD_BYTES, File, Match, Recipe
@@ -22,7 +23,8 @@ from raydlio.workspace.record import LeaseRecord
 MARKER_NAME = "raydlio-checkpoint.json"
 FORMAT_VERSION = 1
 
-_KEY = re.compile(rf"(?:(.*)/)?(global_epoch\d+_step\d+/(?:[^/]+\.pt|{MARKER_NAME}))", re.DOTALL)
+_NAMES = rf"[^/]+\.pt|__\d+_\d+\.distcp|\.metadata(?:\.tmp)?|{MARKER_NAME}"
+_KEY = re.compile(rf"(?:(.*)/)?(global_epoch\d+_step\d+/(?:{_NAMES}))", re.DOTALL)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,9 +43,11 @@ class Marker:
     layout: dict[str, Any]
 
     def differences(self, layout: Layout) -> list[str]:
+        if (name := self.layout.get("checkpoint.layout", "deepspeed")) != layout.name:
+            return [f"it is {name} there and {layout.name} here"]
         return [
             f"{key} is {self.layout.get(key)} there and {wanted} here"
-            for key, wanted in describe(layout).items()
+            for key, wanted in layout.describe().items()
             if self.layout.get(key) != wanted
         ]
 
@@ -52,17 +56,6 @@ class Marker:
 
     def text(self) -> str:
         return json.dumps(asdict(self), indent=2) + "\n"
-
-
-def describe(layout: Layout) -> dict[str, Any]:
-    """The settings that decide the files' names and sizes, as JSON gives them back."""
-    model = json.loads(json.dumps(asdict(layout.model)))
-    model["parallelism"]["data"] = layout.data
-    del model["name"]
-    for section in ("parallelism", "transformer"):
-        model |= {f"{section}.{key}": value for key, value in model.pop(section).items()}
-    keys = {f"model.{key}": value for key, value in model.items()}
-    return {"ranks": layout.ranks, "checkpoint.scale": layout.scale, **keys}
 
 
 def load_marker(storage: Storage, checkpoint: str) -> Marker | None:
@@ -81,23 +74,34 @@ def _parse_marker(content: dict[str, Any]) -> Marker:
 class CheckpointRecipe(Recipe):
     what = "checkpoints"
     checkpoints: list[str]
+    others: list[str] = field(default_factory=list)
+    """The files of each checkpoint whose names are a user's own, from `--like`."""
+
+    @classmethod
+    def of(cls, checkpoints: Sequence[str], layout: Layout) -> CheckpointRecipe:
+        ranks = range(layout.ranks) if layout.source else ()
+        names = [file.name for rank in ranks for file in layout.saved_by(rank)]
+        names += [index.name + UNFINISHED for index in layout.indexes]
+        return cls(list(checkpoints), sorted(n for n in names if not re.fullmatch(_NAMES, n)))
 
     def names(self, key: str) -> bool:
-        return key.partition("/")[0] in self._checkpoints and self.clue(key) == ("", key)
+        checkpoint, _, name = key.partition("/")
+        is_named = name in self._others or self.clue(key) == ("", key)
+        return checkpoint in self._checkpoints and is_named
 
     def match(self, file: File) -> Match:
         if not (size := file.status.size_bytes):
             return file.stub()
         if file.key.endswith(f"/{MARKER_NAME}"):
             return Match.WHOLE if _is_marker(file.small_content()) else Match.FOREIGN
-        sector, start = file.head(SECTOR_BYTES), signature(file.key)
+        sector, start = file.head(SECTOR_BYTES), signature(key := _final(file.key))
         if not sector.startswith(start[:size]):
             return Match.FOREIGN
         if size < SECTOR_BYTES:  # Too short to give its seed.
             return Match.WHOLE if size >= len(start) or file.is_untouched else file.stub()
         # The bytes after the last whole sector depend on whether the file was to end there.
         for size_bytes in dict.fromkeys((size, size + -size % SECTOR_BYTES)):
-            content = CheckpointContent.beginning_with(sector, file.key, size_bytes)
+            content = CheckpointContent.beginning_with(sector, key, size_bytes)
             blocks = map(content.block, range(0, size_bytes, BLOCK_BYTES))
             if match := file.compare(blocks, size_bytes, min(size, HEAD_BYTES)):
                 return match
@@ -107,13 +111,17 @@ class CheckpointRecipe(Recipe):
         return self.checkpoints
 
     def makes_folder(self, folder: str) -> bool:
-        return folder in self._checkpoints
+        checkpoint, _, below = folder.partition("/")
+        is_made = not below or any(name.startswith(f"{below}/") for name in self.others)
+        return checkpoint in self._checkpoints and is_made
 
     def markers(self) -> Sequence[str]:
         return [f"{name}/{MARKER_NAME}" for name in self.checkpoints]
 
     def is_part_of(self, other: Recipe) -> bool:
-        return isinstance(other, CheckpointRecipe) and self._checkpoints <= other._checkpoints
+        if not isinstance(other, CheckpointRecipe):
+            return False
+        return self._checkpoints <= other._checkpoints and self._others <= other._others
 
     @classmethod
     def clue(cls, key: str) -> tuple[str, str] | None:
@@ -135,9 +143,18 @@ class CheckpointRecipe(Recipe):
     def _checkpoints(self) -> frozenset[str]:
         return frozenset(self.checkpoints)
 
+    @cached_property
+    def _others(self) -> frozenset[str]:
+        return frozenset(self.others)
+
+
+def _final(key: str) -> str:
+    """An index has the bytes of the name that it will get."""
+    return key.removesuffix(UNFINISHED) if key.endswith(f"/{INDEX_NAME}{UNFINISHED}") else key
+
 
 def _is_signed(storage: Storage, key: str, size_bytes: int) -> bool:
-    if size_bytes < len(start := signature(key)):
+    if size_bytes < len(start := signature(_final(key))):
         return False
     with storage.open(key, Lane(0)) as source:
         return source.read(0, len(start)) == start

@@ -26,7 +26,7 @@ _CHECKPOINTS = 10
 
 
 def judge_checkpoint(
-    workload: Workload, ranks: int, *, location: str, completed: bool
+    workload: Workload, ranks: int, *, location: str, completed: bool, restores_as_dlio: bool = True
 ) -> RulesVerdict:
     found = list(of_any_run(workload, location, completed))
     preset = preset_of(workload)
@@ -36,6 +36,8 @@ def judge_checkpoint(
         found.append(_processes(workload, preset, ranks))
         found += changed_keys(workload, preset, CLOSED_PLACES, set(), skipped=_JUDGED_BY_VALUE)
         found += checkpoint_counts(workload)
+        if not restores_as_dlio:
+            found.append(("INVALID", "the ranks do not each load what they saved"))
     return verdict_of(found)
 
 

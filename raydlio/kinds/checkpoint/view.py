@@ -20,17 +20,21 @@ from raydlio.kinds.checkpoint.result import CheckpointResult
 from raydlio.metrics.intervals import Intervals, busy_rate
 from raydlio.output.html import plotting as plot
 from raydlio.output.text import plan_text
-from raydlio.results.figures import LOAD_RATE, SAVE_RATE, Figure, transfer_noise
+from raydlio.results.figures import LOAD_RATE, SAVE_RATE, Figure, Quantity, transfer_noise
 from raydlio.results.view import Chart, Row, Table, Tile, Timeline, Verdict, View
 from raydlio.units import MIB, counted, format_bytes, format_rate, format_seconds
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
+STALL = Quantity("checkpoint_stall_s", "Stall for a save", format_seconds, "lower", step=0.002)
+RESTART = Quantity("checkpoint_restart_s", "Restart", format_seconds, "lower", step=0.002)
+
 _OPERATIONS = (("save", plot.GREEN), ("load", plot.BLUE))
 _MAX_POINTS = 256
 _LISTED = 50
 _SAME_RATE = 1.01
+_REREADS = 1.05
 
 
 def view(result: CheckpointResult) -> View:
@@ -39,19 +43,62 @@ def view(result: CheckpointResult) -> View:
     return View(
         result=result,
         title=f"{model}, checkpoints by {processes}",
-        verdict=checkpoint_verdict(figures),
-        figures=checkpoint_figures(figures),
-        settings={"checkpoint_folder": result.checkpoint_folder, "scale": plan.scale},
+        verdict=_verdict(result),
+        figures=[*checkpoint_figures(figures), *_time_figures(figures)],
+        settings={"checkpoint_folder": result.checkpoint_folder, "scale": plan.scale}
+        | _own_settings(plan),
         place=result.checkpoint_folder,
         hosts=plan.hosts,
         heading=f"{model}, {counted(plan.ranks, 'rank')} on {counted(len(plan.hosts), 'host')}",
         rows=result_rows(result),
-        tiles=checkpoint_tiles(figures, figures.scale),
+        tiles=chain(_time_tiles(result), checkpoint_tiles(figures, figures.scale)),
         charts=chain(transfer_charts(figures), rank_charts(result)),
         tables=[checkpoint_table(figures)],
         timeline=_timeline(result.transfers) if result.transfers else None,
         series=" ".join(filter(None, (model, result.accelerator_type, "checkpoints"))),
     )
+
+
+def _own_settings(plan: CheckpointPlan) -> dict[str, object]:
+    """Those that are no keys of the workload, where they were used."""
+    is_resized = plan.restore_ranks not in (None, plan.ranks)
+    found = {"like": plan.like, "restore_processes": is_resized and plan.restore_ranks}
+    return {name: value for name, value in found.items() if value}
+
+
+def _stall_s(figures: CheckpointFigures) -> float | None:
+    """In earlier releases every save was a stall from its start to its end."""
+    return figures.save_duration_s if figures.stall_s is None else figures.stall_s
+
+
+def _verdict(result: CheckpointResult) -> Verdict:
+    plan, figures, said = result.plan, result.checkpoint, []
+    if (stall_s := _stall_s(figures)) is not None:
+        save = "save" if plan.copy_bytes is None else "background save"
+        said.append(f"training stalls {format_seconds(stall_s)} for each {save}")
+    if figures.load_duration_s is not None:
+        said.append(f"a restart takes {format_seconds(figures.load_duration_s)}")
+    limits = [f"at {plan.scale:g} of the size"] * (plan.scale < 1)
+    limits += [f"with {plan.ranks:,} of the job's {plan.full_ranks:,} ranks"] * plan.subset
+    text = ", and ".join(said) or "completed"
+    text += f" ({', '.join(limits)})" * bool(limits)
+    return Verdict("plain", text[0].upper() + text[1:])
+
+
+def _time_figures(figures: CheckpointFigures) -> Iterator[Figure]:
+    """Rates cannot compare jobs that save in the background, or that read more bytes."""
+    stall_s, restart_s = _stall_s(figures), figures.load_duration_s
+    saves = [each.duration_s for each in figures.saves if stall_s == figures.save_duration_s]
+    yield from STALL.of(stall_s, values=saves, noise=transfer_noise(stall_s))
+    loads = [each.duration_s for each in figures.loads]
+    yield from RESTART.of(restart_s, values=loads, noise=transfer_noise(restart_s))
+
+
+def _time_tiles(result: CheckpointResult) -> Iterator[Tile]:
+    if (stall_s := _stall_s(result.checkpoint)) is not None:
+        yield Tile("Training stalls", format_seconds(stall_s), "for each save")
+    if (restart_s := result.checkpoint.load_duration_s) is not None:
+        yield Tile("A restart takes", format_seconds(restart_s), "to read a checkpoint")
 
 
 def during(result: CheckpointResult, intervals: Intervals) -> list[Figure]:
@@ -190,17 +237,57 @@ def checkpoint_plan_summary(workload: Workload, plan: CheckpointPlan) -> str:
         space = format_bytes(writes * plan.checkpoint_bytes)
         fsync = "with" if plan.fsync else "without"
         rows.append(("Saves", f"{writes:,}, {fsync} fsync, which need {space} of space"))
+        if plan.copy_bytes is not None:
+            rows.append(("Background", f"each {_copy(plan.copy_bytes, plan.copy_bytes_per_s)}"))
     if reads := plan.num_checkpoints_read:
         shift = f", shifted by {counted(plan.rank_shift, 'rank')}" if plan.rank_shift else ""
-        rows.append(("Loads", f"{reads:,}{shift}"))
+        rows.append(("Loads", f"{reads:,}{shift}; in each, {_restore(plan)}"))
     return plan_text(f"{workload.model.name}, {counted(plan.ranks, 'rank')}", plan.hosts, rows)
 
 
 def result_rows(result: CheckpointResult) -> list[Row]:
-    rows = [*_layout_rows(result.plan), *_transfer_rows(result.checkpoint)]
+    rows = [*_time_rows(result), *_layout_rows(result.plan), *_transfer_rows(result.checkpoint)]
     if result.retries:
         rows.append(("Retries", f"at least {counted(result.retries, 'request')} repeated"))
     return rows
+
+
+def _time_rows(result: CheckpointResult) -> Iterator[Row]:
+    plan, figures = result.plan, result.checkpoint
+    if (stall_s := _stall_s(figures)) is not None:
+        why = "until every rank has saved its part"
+        if plan.copy_bytes is not None:
+            why = (
+                f"while it {_copy(plan.copy_bytes, plan.copy_bytes_per_s)}. Writing then takes "
+                f"{format_seconds(figures.save_duration_s or 0)}, and a save that is due sooner "
+                "would wait for that too"
+            )
+        yield "Stall", f"{format_seconds(stall_s)} for each save, {why}"
+    if figures.load_duration_s is not None:
+        read_bytes = figures.loads[0].bytes if figures.loads else None
+        restore = _restore(plan, read_bytes)
+        yield "Restart", f"{format_seconds(figures.load_duration_s)} of reading: {restore}"
+
+
+def _copy(size_bytes: int, bytes_per_s: int | None) -> str:
+    return (
+        f"copies up to {format_bytes(size_bytes)} off each accelerator, at an assumed "
+        f"{format_bytes(bytes_per_s or 0)}/s"
+    )
+
+
+def _restore(plan: CheckpointPlan, read_bytes: int | None = None) -> str:
+    ranks = plan.restore_ranks or plan.ranks
+    read_bytes = read_bytes or plan.restore_bytes or plan.checkpoint_bytes
+    text = f"{counted(ranks, 'rank')} read{'s' * (ranks == 1)} {format_bytes(read_bytes)}"
+    if (times := read_bytes / plan.checkpoint_bytes) >= _REREADS:
+        text += f", {times:.1f} times the checkpoint"
+    if plan.skips_rereads:
+        text += (
+            ". As in DLIO, each reads only what it saved. Real replicas read the weights too, "
+            f"as with `raydlio checkpoint --restore-processes {ranks}`"
+        )
+    return text
 
 
 def training_rows(figures: TrainingCheckpointFigures) -> list[Row]:
@@ -208,6 +295,8 @@ def training_rows(figures: TrainingCheckpointFigures) -> list[Row]:
         return [("Checkpoints", "none finished")]
     how = "in the background" if figures.background else "blocking"
     rows = [("Checkpoint", f"{format_bytes(figures.bytes)}{_scaled(figures.scale)}, {how}")]
+    if figures.copy_bytes is not None:
+        rows.append(("Copy", f"each save {_copy(figures.copy_bytes, figures.copy_bytes_per_s)}"))
     rows += _transfer_rows(figures)
     if figures.pause_s is None:
         return rows
@@ -229,14 +318,16 @@ def training_rows(figures: TrainingCheckpointFigures) -> list[Row]:
 def _layout_rows(plan: CheckpointPlan) -> list[Row]:
     split = f"tensor {plan.tensor}, pipeline {plan.pipeline}, data {plan.data:,}"
     subset = f"; a subset of {plan.ranks:,} of its {plan.full_ranks:,} ranks" if plan.subset else ""
-    size = (
-        f"{format_bytes(plan.checkpoint_bytes)} in {counted(plan.files, 'file')} (model "
-        f"{format_bytes(plan.model_bytes)}, optimizer {format_bytes(plan.optimizer_bytes)})"
-    )
-    return [
-        ("Job", f"{split}, ZeRO {plan.zero_stage}{subset}"),
-        ("Checkpoint", size + _scaled(plan.scale)),
-    ]
+    job = f"{split}, ZeRO {plan.zero_stage}{subset}"
+    size = f"{format_bytes(plan.checkpoint_bytes)} in {counted(plan.files, 'file')}"
+    if plan.like:
+        job = f"{counted(plan.ranks, 'rank')}, with files like those in {plan.like}"
+    else:
+        size += (
+            f"{' of DCP' * (plan.layout == 'dcp')} (model {format_bytes(plan.model_bytes)}, "
+            f"optimizer {format_bytes(plan.optimizer_bytes)})"
+        )
+    return [("Job", job), ("Checkpoint", size + _scaled(plan.scale))]
 
 
 def _scaled(scale: float) -> str:

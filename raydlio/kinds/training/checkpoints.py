@@ -10,6 +10,7 @@ from raydlio.config.locations import Location
 from raydlio.config.workload import Workload
 from raydlio.kinds.checkpoint import rank as tasks
 from raydlio.kinds.checkpoint import warnings
+from raydlio.kinds.checkpoint.choice import layout_of
 from raydlio.kinds.checkpoint.figures import (
     Overlap,
     TrainingCheckpointFigures,
@@ -17,7 +18,8 @@ from raydlio.kinds.checkpoint.figures import (
     transfer_figures,
 )
 from raydlio.kinds.checkpoint.folder import CheckpointFolder
-from raydlio.kinds.checkpoint.plan import checkpoint_name, plan_checkpoint, plan_saves
+from raydlio.kinds.checkpoint.layout import checkpoint_name
+from raydlio.kinds.checkpoint.plan import plan_checkpoint, plan_saves
 from raydlio.kinds.training.figures import Figures
 from raydlio.kinds.training.plan import Plan
 from raydlio.metrics.progress import Progress
@@ -37,9 +39,9 @@ class TrainingCheckpoints:
     ) -> None:
         """Refuses at once what can be refused without a cluster."""
         self._workload, self._background = workload, workload.checkpoint.background
-        self._folder = CheckpointFolder(workload, ranks, location, workspace)
+        self._folder = CheckpointFolder(layout_of(workload, ranks), location, workspace)
         self.location = self._folder.location
-        self._plan = plan_checkpoint(workload, [HostPlan("", ranks)])
+        self._plan = plan_checkpoint(workload, [HostPlan("", ranks)], self._folder.layout)
         self._steps = 0
         self._names: list[str] = []
         self._records: list[RankTransfer] = []
@@ -49,7 +51,7 @@ class TrainingCheckpoints:
 
     def set_up(self, group: RankGroup, plan: Plan) -> None:
         self._steps = plan.steps_per_epoch
-        self._plan = plan_checkpoint(self._workload, group.hosts)
+        self._plan = plan_checkpoint(self._workload, group.hosts, self._folder.layout)
         for epoch in range(1, plan.epochs + 1):
             steps, last = plan_saves(self._workload, epoch, self._steps)
             self._names += [checkpoint_name(epoch, step) for step in ([last] if last else steps)]
@@ -86,6 +88,8 @@ class TrainingCheckpoints:
             scale=self._plan.scale,
             checkpoint_folder=self.location,
             background=self._background,
+            copy_bytes=self._plan.copy_bytes,
+            copy_bytes_per_s=self._plan.copy_bytes_per_s,
             last_wait_s=self._last_wait_s,
             **transfer_figures(self._records, completed=train.au_percent is not None),
             **cost,

@@ -12,7 +12,7 @@ import pytest
 
 import raydlio
 from raydlio import ConfigError, DatasetError, StorageError, UsageError, Workload
-from raydlio.kinds.checkpoint.plan import Layout
+from raydlio.kinds.checkpoint.choice import layout_of
 from raydlio.kinds.checkpoint.recipe import MARKER_NAME
 from raydlio.kinds.checkpoint.settings import CheckpointSettings
 from raydlio.output.terminal import summary
@@ -42,7 +42,7 @@ def dlios(tmp_path):
     """As torch.save leaves them: a little larger than the tensors."""
     (tmp_path / FIRST).mkdir()
     for rank in (0, 1):
-        for file in Layout.of(small(), 2).files(rank):
+        for file in layout_of(small(), 2).files(rank):
             (tmp_path / FIRST / file.name).write_bytes(b"PK" + bytes(file.size_bytes + 998))
     return tmp_path
 
@@ -235,7 +235,7 @@ def test_a_second_run_replaces_only_raydlios_own_files(saved):
     (saved / FIRST / partial_name()).write_text("left by an interrupted run")
     run_checkpoints(saved, writes=1, group=ThreadGroup(1))
     after = {key: data for key, data in contents(saved).items() if not key.startswith(".raydlio/")}
-    ours = {MARKER_NAME, *(file.name for file in Layout.of(small(), 1).files(0))}
+    ours = {MARKER_NAME, *(file.name for file in layout_of(small(), 1).files(0))}
     assert after.keys() == others.keys() | {f"{FIRST}/{name}" for name in ours}
     assert others.items() <= after.items()
 

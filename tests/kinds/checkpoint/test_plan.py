@@ -7,7 +7,8 @@ from hypothesis import strategies as st
 import raydlio
 from raydlio import ConfigError, Workload
 from raydlio.config.host_plan import HostPlan
-from raydlio.kinds.checkpoint.plan import Layout, plan_checkpoint, plan_loading, plan_saves
+from raydlio.kinds.checkpoint.choice import layout_of
+from raydlio.kinds.checkpoint.plan import plan_checkpoint, plan_loading, plan_saves
 from raydlio.units import GIB, MIB
 from tests.support.checkpoints import small
 
@@ -21,7 +22,7 @@ def split(**parallelism):
 
 
 def names(workload, ranks):
-    return [[file.name for file in Layout.of(workload, ranks).files(r)] for r in range(ranks)]
+    return [[file.name for file in layout_of(workload, ranks).files(r)] for r in range(ranks)]
 
 
 @pytest.mark.parametrize(
@@ -52,7 +53,7 @@ def test_the_presets_have_dlios_sizes(size, ranks, files, model_gib, total_bytes
     ],
 )
 def test_each_file_has_dlios_size(size, ranks, parameters, sizes):
-    layout = Layout.of(llama(size), ranks)
+    layout = layout_of(llama(size), ranks)
     assert layout.parameters == parameters
     assert {file.size_bytes for rank in range(ranks) for file in layout.files(rank)} == sizes
 
@@ -85,7 +86,7 @@ def test_the_totals_are_those_of_every_ranks_own_files(layers, kind, scale, rank
     ranks = min(ranks, parallelism["tensor"] * parallelism["pipeline"] * parallelism["data"])
     model = {"num_layers": layers, "type": kind, "parallelism": parallelism}
     workload = small({"model": model, "checkpoint.scale": scale})
-    by_rank = [Layout.of(workload, ranks).files(rank) for rank in range(ranks)]
+    by_rank = [layout_of(workload, ranks).files(rank) for rank in range(ranks)]
     plan = plan_checkpoint(workload, [HostPlan("a", ranks)])
     sizes = [sum(file.size_bytes for file in files) for files in by_rank]
     assert (plan.checkpoint_bytes, plan.largest_rank_bytes) == (sum(sizes), max(sizes))
@@ -116,9 +117,9 @@ def test_the_first_stages_get_the_spare_layers():
 
 
 def test_a_plain_model_is_one_file_of_the_first_rank():
-    layout = Layout.of(Workload.preset("unet3d", "h100"), 3)
+    layout = layout_of(Workload.preset("unet3d", "h100"), 3)
     assert [layout.files(rank) for rank in range(3)] == [
-        [("model_states-0.pt", 499_153_191, "model")],
+        [("model_states-0.pt", 499_153_191, None)],
         [],
         [],
     ]
@@ -127,7 +128,7 @@ def test_a_plain_model_is_one_file_of_the_first_rank():
 def test_explicit_sizes_replace_the_shape():
     lists = {"layer_parameters": [100, 51], "optimization_groups": [7, 3]}
     workload = split(tensor=2, zero_stage=1).override({"model": lists})
-    assert [file.size_bytes for file in Layout.of(workload, 2).files(1)] == [2 * (50 + 25), 30]
+    assert [file.size_bytes for file in layout_of(workload, 2).files(1)] == [2 * (50 + 25), 30]
 
 
 def test_scale_shrinks_every_file_and_drops_none():

@@ -10,6 +10,7 @@ from raydlio import StorageError
 from raydlio.config.locations import Location
 from raydlio.kinds.checkpoint import rank as tasks
 from raydlio.kinds.checkpoint import saver
+from raydlio.kinds.checkpoint.choice import layout_of
 from raydlio.kinds.checkpoint.folder import CheckpointFolder
 from raydlio.kinds.checkpoint.plan import plan_checkpoint
 from raydlio.kinds.checkpoint.recipe import MARKER_NAME, Marker
@@ -26,7 +27,9 @@ HELD = "global_epoch1_step2/zero_pp_rank_1_mp_rank_0_optim_states.pt"
 def group(tmp_path):
     group, workload = ThreadGroup(2), small({"checkpoint.scale": 0.01})
     folder, plan = (
-        CheckpointFolder(workload, 2, Location(str(tmp_path)), workspace := Workspace("run")),
+        CheckpointFolder(
+            layout_of(workload, 2), Location(str(tmp_path)), workspace := Workspace("run")
+        ),
         plan_checkpoint(workload, group.hosts),
     )
     folder.open(group, plan, writing=True, loading=False)
@@ -126,3 +129,21 @@ def test_no_rank_returns_to_training_before_the_marker_is_written(group, tmp_pat
         return markers(tmp_path)
 
     assert group.all(markers_after_saving) == [["2"], ["2"]]
+
+
+def test_training_waits_for_the_copy_and_dcps_index_follows_all_files(tmp_path):
+    keys = {"layout": "dcp", "background": True, "copy_bytes_per_s": "1MB/s", "scale": 0.01}
+    group, workload = ThreadGroup(2), small({f"checkpoint.{k}": v for k, v in keys.items()})
+    with Workspace("run").releasing(group) as workspace:
+        folder = CheckpointFolder(layout_of(workload, 2), Location(str(tmp_path)), workspace)
+        folder.open(
+            group, plan := plan_checkpoint(workload, group.hosts), writing=True, loading=False
+        )
+        folder.prepare_saves(group, plan, ["global_epoch1_step2"])
+        group.all(tasks.join_training, True)
+        saved = group.all(tasks.after_epoch, 1, 2)
+        assert max(each.pause_s for each in saved) >= plan.copy_bytes / 1e6 > 0.1
+        assert not list(tmp_path.rglob(".metadata"))
+        group.all(tasks.finish)
+        folder.check_saves(group)
+    assert len(list(tmp_path.rglob(".metadata"))) == 1
