@@ -16,6 +16,7 @@ BENCHMARKS = {
     "barrier_scale": "barrier_scale:measure",
     "byte_check_cost": "byte_check_cost:measure",
     "chaos": "chaos:measure",
+    "checkpoint_engines": "engines.checkpoint:measure",
     "checkpoint_memory": "checkpoint_write:memory",
     "checkpoint_rate": "checkpoint_write:rate",
     "clean_cost": "clean_cost:measure",
