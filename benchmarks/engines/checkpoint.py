@@ -99,7 +99,8 @@ def measure(
     require_space(folder, 1e9)
     with tempfile.TemporaryDirectory(dir=folder) as name:
         own = Path(name).resolve()
-        config = write_config(own, layers=1, hidden=512, vocabulary=4096)
+        # Few and large tensors, or the time that PyTorch takes to plan would be a limit too.
+        config = write_config(own, layers=1, hidden=512, vocabulary=9000)
         with real_dcp(config, 3) as job, session(Launch(progress=False)) as current:
             sides = Sides(job, current, config)
             both = {"raydlio": sides.raydlio, "engine": sides.engine}
