@@ -3,6 +3,7 @@
 import shutil
 import tempfile
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, NamedTuple
 
@@ -41,12 +42,14 @@ class Sides:
 
     def __init__(self, job, current, config):
         self._job, self._current, self._config = job, current, config
+        self._copy_s = 0.0
 
     def engine(self, row, folder):
         if row.restoring_ranks:
             done = self._job.load(f"{folder}/{NAME}", row.restoring_ranks)
         else:
             done = self._job.save(f"{folder}/{NAME}", SAVING_RANKS, background=row.background)
+        self._copy_s = max(each.copy_s for each in done)
         return max(each.seconds for each in done), 0.0
 
     def raydlio(self, row, folder):
@@ -63,6 +66,9 @@ class Sides:
             params={"checkpoint.time_between_checkpoints": pause_s},
             probe=False,
         )
+        if row.background:  # The rate is the user's to give: here, that of the engine's last copy.
+            held_bytes = settings.chosen_layout.most_held_bytes()
+            settings = replace(settings, copy_rate=round(held_bytes / self._copy_s))
         run = CHECKPOINT.new_run(settings)
         result = run.run_below(self._current, self._config.parent / "results", run.name)
         figures = result.checkpoint
@@ -103,7 +109,7 @@ def measure(
         config = write_config(own, layers=1, hidden=512, vocabulary=9000)
         with real_dcp(config, 3) as job, session(Launch(progress=False)) as current:
             sides = Sides(job, current, config)
-            both = {"raydlio": sides.raydlio, "engine": sides.engine}
+            both = {"engine": sides.engine, "raydlio": sides.raydlio}
             for who, side in both.items():
                 side(ROWS["save"], own / who)
             for row in (ROWS[each] for each in rows):
@@ -120,7 +126,7 @@ def compared(sides, row, own, condition):
     for who, side in sides.items():
         with tempfile.TemporaryDirectory(dir=own) as empty:
             found.append(timed(side, row, own / who if row.restoring_ranks else empty, condition))
-    (our_s, our_bytes), (their_s, their_bytes) = found
+    (their_s, their_bytes), (our_s, our_bytes) = found
     yield cell(row.title, condition, our_s, their_s, "s", TIME_TOLERANCE)
     target = {"at_least": 1 - BYTES_TOLERANCE, "at_most": 1 + BYTES_TOLERANCE}
     what = f"{row.title}: bytes moved, {condition}"

@@ -27,6 +27,8 @@ class Done(NamedTuple):
     seconds: float
     reads: list[tuple[str, int, int]]
     """Of a traced load: the file, the offset and the length of each read of the storage."""
+    copy_s: float
+    """Of a save in the background: until `async_save` returned."""
 
 
 def write_config(folder, *, layers, hidden, vocabulary):
@@ -106,11 +108,13 @@ def _carry_out(action, folder, group, state):
 
     reads, where = [], {"checkpoint_id": folder, "process_group": group}
     dist.barrier(group)
-    began = time.perf_counter()
+    began, copy_s = time.perf_counter(), 0.0
     if action == "save":
         dcp.save(state, **where)
     elif action == "async_save":
-        dcp.async_save(state, **where).result()
+        saving = dcp.async_save(state, **where)
+        copy_s = time.perf_counter() - began
+        saving.result()
     elif action == "load":
         dcp.load(state, **where)
     else:
@@ -118,7 +122,7 @@ def _carry_out(action, folder, group, state):
         reader.fs.create_stream = lambda path, mode: _traced(path, reads)
         dcp.load(state, storage_reader=reader, process_group=group)
     dist.barrier(group)
-    return Done(time.perf_counter() - began, reads)
+    return Done(time.perf_counter() - began, reads, copy_s)
 
 
 def _traced(path, reads):
