@@ -30,6 +30,7 @@ class Keywords(TypedDict, total=False):
     cancel: Event | None
     capacity: int | str | None
     checkpoint_folder: str | PathLike[str] | None
+    chunk_tokens: int | None
     client_host_memory_in_gb: float | str | None
     concurrency: int | None
     config: str | PathLike[str] | None
@@ -71,6 +72,7 @@ class Keywords(TypedDict, total=False):
     num_checkpoints_write: int | None
     num_client_hosts: int | None
     num_processes: int | None
+    o_direct: bool | None
     on_error: Literal["stop", "continue"] | None
     params: Mapping[str, Any] | Sequence[str] | None
     prefill_rate: float | None
@@ -83,6 +85,7 @@ class Keywords(TypedDict, total=False):
     restore_processes: int | None
     results_dir: str | PathLike[str] | None
     retries: int | None
+    reuse: float | None
     scale: float | None
     scaling: bool | None
     seed: int | None
