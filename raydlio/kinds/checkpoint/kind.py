@@ -74,6 +74,8 @@ def _plan(settings: CheckpointSettings) -> Planned:
 
 
 def _recognises(given: Mapping[str, Any]) -> bool:
+    if "layout" in given:  # Other kinds have layouts too.
+        return str(given["layout"]).strip().lower() in ("deepspeed", "dcp")
     with contextlib.suppress(UsageError):
         if (named := WorkloadSettings.among(given)).names_workload:
             return named.chosen.only_checkpoints
