@@ -22,6 +22,7 @@ class Keywords(TypedDict, total=False):
     accelerators_per_host: int | None
     active_experts: int | None
     address: str | None
+    background: bool | None
     batch_size: int | None
     bind_to: Literal["none", "core", "numa"] | None
     cache_dir: str | PathLike[str] | None
@@ -33,6 +34,7 @@ class Keywords(TypedDict, total=False):
     client_host_memory_in_gb: float | str | None
     concurrency: int | None
     config: str | PathLike[str] | None
+    copy_rate: int | str | None
     data_dir: str | PathLike[str] | None
     detach: bool | None
     dtype: Literal["bf16", "fp16", "fp32", "fp8", "mxfp4"] | None
@@ -53,7 +55,8 @@ class Keywords(TypedDict, total=False):
     kv_heads: int | None
     label: str | None
     layers: int | None
-    layout: Literal["lmcache", "vllm"] | None
+    layout: Literal["deepspeed", "dcp"] | Literal["lmcache", "vllm"] | None
+    like: str | PathLike[str] | None
     loader: str | Callable[..., Iterable[Any]] | None
     loader_args: Mapping[str, Any] | Sequence[str] | None
     max_accelerators: int | None
@@ -79,6 +82,7 @@ class Keywords(TypedDict, total=False):
     rate: float | None
     ready_within: float | str | None
     replicas: int | None
+    restore_processes: int | None
     results_dir: str | PathLike[str] | None
     retries: int | None
     reuse: float | None
