@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, NamedTuple
 
-from benchmarks.common.figure import beside, median_of
+from benchmarks.common.figure import median_of
 from benchmarks.common.options import Refused, require_space
 from benchmarks.engines.conditions import CONDITIONS, cell, mounted
 from raydlio.kinds.checkpoint.kind import CHECKPOINT
@@ -128,6 +128,6 @@ def compared(sides, row, own, condition):
             found.append(timed(side, row, own / who if row.restoring_ranks else empty, condition))
     (their_s, their_bytes), (our_s, our_bytes) = found
     yield cell(row.title, condition, our_s, their_s, "s", TIME_TOLERANCE)
-    target = {"at_least": 1 - BYTES_TOLERANCE, "at_most": 1 + BYTES_TOLERANCE}
-    what = f"{row.title}: bytes moved, {condition}"
-    yield beside(what, our_bytes / 1e6, "MB", "the engine", their_bytes / 1e6, **target)
+    yield cell(
+        f"{row.title}: moved", condition, our_bytes / 1e6, their_bytes / 1e6, "MB", BYTES_TOLERANCE
+    )
