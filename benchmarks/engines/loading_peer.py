@@ -7,6 +7,7 @@ A copy to a buffer stands for the copy to the GPU.
 
 import ast
 import contextlib
+import itertools
 import json
 import sys
 import threading
@@ -47,11 +48,15 @@ def main():
     torch.set_num_threads(1)  # As in each of vLLM's workers.
     vllm, device = weight_utils(), torch.zeros(256 << 20, dtype=torch.uint8)
     print("ready", flush=True)
+    groups = (f"file://{sys.argv[1]}{number}" for number in itertools.count())
     for line in sys.stdin:
         strategy, files, place, ranks = json.loads(line)
+        if strategy == "distributed":  # They meet in a file, and send over the loopback device.
+            torch.distributed.init_process_group("gloo", next(groups), rank=place, world_size=ranks)
         before, began = set(threading.enumerate()), time.time()
-        if strategy == "runai_streamer":
-            weights = vllm["runai_safetensors_weights_iterator"](files, False)
+        if strategy in ("runai_streamer", "distributed"):
+            is_distributed = strategy == "distributed"
+            weights = vllm["runai_safetensors_weights_iterator"](files, False, is_distributed)
         else:
             weights = vllm["safetensors_weights_iterator"](files, False, strategy)
         for name, tensor in weights:
@@ -60,6 +65,8 @@ def main():
             device[: tensor.nbytes].view(tensor.dtype).view(tensor.shape).copy_(tensor)
             ended = time.time()
         del tensor, weights
+        if strategy == "distributed":
+            torch.distributed.destroy_process_group()
         for thread in set(threading.enumerate()) - before:
             thread.join(1)
         print(json.dumps([began, ended]), flush=True)
