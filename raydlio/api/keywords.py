@@ -52,6 +52,7 @@ class Keywords(TypedDict, total=False):
     interface: str | None
     keep: bool | None
     keep_all_steps: bool | None
+    kv_dtype: Literal["bf16", "fp16", "fp8"] | None
     kv_heads: int | None
     label: str | None
     layers: int | None
