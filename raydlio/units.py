@@ -75,3 +75,8 @@ def _parse(text: str, units: Mapping[str, float]) -> float:
     if not match or match[2] not in units:
         raise ValueError(f"not a number with a known unit: {text[:40]!r}")
     return float(match[1]) * units[match[2]]
+
+
+def natural_order(text: str) -> list[int | str]:
+    """A key for sorting, by which `part9` comes before `part10`."""
+    return [int(part) if n % 2 else part for n, part in enumerate(re.split("([0-9]{1,18})", text))]

@@ -9,6 +9,7 @@ from typing import Any, Literal
 from raydlio.config.parsing.layers import WorkloadT, apply
 from raydlio.config.yamltext import parse_yaml
 from raydlio.errors import ConfigError
+from raydlio.units import natural_order
 
 USUAL_ACCELERATOR = "h100"
 
@@ -85,8 +86,7 @@ def _model_name(model: str) -> str:
 @functools.cache
 def _documents() -> dict[str, Any]:
     def natural(name: str) -> list[int | str]:
-        name = name.replace("t.yaml", "000b.yaml")
-        return [int(part) if part.isdigit() else part for part in re.split(r"(\d+)", name)]
+        return natural_order(name.replace("t.yaml", "000b.yaml"))
 
     found = {file.name: file for file in (files(__package__) / "workloads").iterdir()}
     return {

@@ -17,6 +17,7 @@ from raydlio.kinds.checkpoint.archives import OVERHEAD_BYTES
 from raydlio.kinds.checkpoint.layout import CheckpointFile, FileRead, Layout, overlapping, whole
 from raydlio.kinds.checkpoint.original import Original
 from raydlio.kinds.checkpoint.pieces import Pieces, reads_of
+from raydlio.units import natural_order
 
 _DCP_FILE = re.compile(r"(?:.*/)?__(\d{1,6})_\d+\.distcp", re.DOTALL)
 _NAMES_A_RANK = re.compile(r"(?i)rank[-_=]?\d|model_states-\d|\.distcp$")
@@ -110,7 +111,7 @@ class LikeLayout(Layout):
         for file, offset, length in (p for pieces in self.original.tensors for p in pieces):
             edges.setdefault(file, {0, self.original.sizes[file]}).update((offset, offset + length))
         files, moved = list[CheckpointFile](), {}
-        for name in sorted(edges, key=_natural):
+        for name in sorted(edges, key=natural_order):
             old = np.array(sorted(edges[name]), np.int64)
             lengths = np.diff(old)
             lengths -= ((lengths - OVERHEAD_BYTES).clip(0) * (1 - self.scale)).astype(np.int64)
@@ -162,10 +163,6 @@ def _saver_of(name: str) -> int:
 def _families(keys: Sequence[str]) -> list[list[str]]:
     """Names that differ only in their numbers, in the order of those numbers."""
     families: dict[str, list[str]] = {}
-    for key in sorted(keys, key=_natural):
+    for key in sorted(keys, key=natural_order):
         families.setdefault(_NUMBER.sub("#", key), []).append(key)
     return list(families.values())
-
-
-def _natural(key: str) -> list[int | str]:
-    return [int(part) if place % 2 else part for place, part in enumerate(_NUMBER.split(key))]

@@ -114,7 +114,10 @@ def _survey_or_refusal(context: RankContext, location: str) -> Original | Settin
 def _sizes(context: RankContext, storage: Storage) -> dict[str, int]:
     keys = []
     for key in storage.list():
-        if not _LEFT_OUT & {*key.split("/")}:
+        if {"", ".", ".."} & (parts := {*key.split("/")}):  # Only an object can have such a name.
+            problem = f"{storage.uri(key)} has a name that would lead out of a checkpoint's folder"
+            raise SettingError("like", problem, "Give --like a copy without that object.")
+        if not _LEFT_OUT & parts:
             keys.append(key)
         if len(keys) > _MOST_FILES:
             problem = f"{storage.root} has over {_MOST_FILES:,} files"

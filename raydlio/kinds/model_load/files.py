@@ -18,7 +18,7 @@ from raydlio.rank.context import RankContext
 from raydlio.rank.pool import for_each
 from raydlio.storage.base import Lane, Storage, StorageOptions
 from raydlio.storage.mounts import filesystem_of, read_ahead_bytes
-from raydlio.units import MIB
+from raydlio.units import MIB, natural_order
 
 INDEX = "model.safetensors.index.json"
 _ENDING, _INDEX_ENDING = ".safetensors", ".safetensors.index.json"
@@ -110,7 +110,7 @@ def find_model(context: RankContext, location: str) -> FoundModel:
     if not index:
         _require_every_shard(storage, shards)
     others = [key for key in top if key not in files and key.lower().endswith(_ENDING)]
-    ordered = [files[key] for key in sorted(files, key=_naturally)]
+    ordered = [files[key] for key in sorted(files, key=natural_order)]
     return FoundModel(ordered, others, median_low(lookups_s or [0.0]))
 
 
@@ -142,10 +142,6 @@ def _one_form(location: str, keys: list[str]) -> tuple[str | None, list[str]]:
             if len(own) > len(indexes) or form != _FORMS[0]:  # Downloads often leave that form out.
                 return next(iter(indexes), None), own
     raise AssertionError("the last form takes any file")
-
-
-def _naturally(key: str) -> list[str | int]:
-    return [int(part) if n % 2 else part for n, part in enumerate(re.split(r"([0-9]+)", key))]
 
 
 def _require_every_shard(storage: Storage, keys: list[str]) -> None:

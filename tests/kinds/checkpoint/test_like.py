@@ -11,6 +11,7 @@ from raydlio import UsageError
 from raydlio.kinds.checkpoint.dcp_index import read_index
 from raydlio.kinds.checkpoint.recipe import MARKER_NAME
 from raydlio.kinds.checkpoint.settings import CheckpointSettings
+from raydlio.storage.posix import PosixStorage
 from tests.support.checkpoints import run_with, small
 
 FIRST = "global_epoch1_step1"
@@ -101,3 +102,9 @@ def test_an_index_runs_no_code_and_one_that_is_not_understood_is_noted(tmp_path)
     original = CheckpointSettings(like=tmp_path / "mine").completed(ExitStack()).like
     assert "saved and read whole" in original.notes[0]
     assert not (tmp_path / "made").exists()
+
+
+def test_a_name_that_leads_out_of_the_folder_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr(PosixStorage, "list", lambda self, folder="": iter(["a/../../x.pt"]))
+    with pytest.raises(UsageError, match="would lead out of"):
+        run_with(tmp_path, like=make(tmp_path / "step-7"))
