@@ -14,7 +14,10 @@ from pathlib import Path, PurePath
 import psutil
 
 from raydlio.storage.mounts import unescape
+from raydlio.units import MIB
 
+RANK_BYTES = 160 * MIB
+"""A rank's memory without its buffers, until a trial has measured it."""
 _NO_LIMIT_BYTES = 1 << 60  # Version 1 gives "no limit" as a number near 2**63.
 
 

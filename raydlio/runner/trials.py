@@ -15,6 +15,7 @@ from raydlio.config.value_types import HowMany
 from raydlio.config.workload import Workload
 from raydlio.config.workload_settings import WorkloadSettings
 from raydlio.errors import RaydlioError, UsageError
+from raydlio.rank.limits import RANK_BYTES
 from raydlio.results.base import Diagnosis, Record, RecordFields, ResultWarning
 from raydlio.results.figures import quantity_of
 from raydlio.results.kinds import view_of
@@ -24,13 +25,11 @@ from raydlio.runner.cheapest import TIE, cheapest, first_by_name, nearly_best
 from raydlio.runner.job import Job, ResultT
 from raydlio.runner.session import Session
 from raydlio.runner.settings import RunSettings, SearchSettings
-from raydlio.units import MIB, format_bytes
+from raydlio.units import format_bytes
 
 RunSettingsT = TypeVar("RunSettingsT", bound=RunSettings)
 SearchSettingsT = TypeVar("SearchSettingsT", bound=SearchSettings)
 
-RANK_BYTES = 160 * MIB
-"""A rank's memory without its buffers, until a trial has measured it."""
 CONFIRMING_LENGTH = 3
 """How many times as long as the others a trial is that confirms a search's answer."""
 MOST_LOAD = 2**20

@@ -20,7 +20,7 @@ from raydlio.kinds.training.read_plan import (
     samples_per_read,
     usual_file_bytes,
 )
-from raydlio.runner.trials import RANK_BYTES
+from raydlio.rank.limits import RANK_BYTES
 from raydlio.storage.base import KEPT_OF_FILE_BYTES, KEPT_OF_OBJECT_BYTES, Dropping, StorageOptions
 from raydlio.storage.objects.ranges import DROPPED_FROM_BYTES
 from raydlio.units import KIB, MIB, counted, format_bytes

@@ -18,6 +18,7 @@ from raydlio.kinds.training.trial import Cursor, TrialRun, least_steps
 from raydlio.kinds.training.user_loader import arguments
 from raydlio.kinds.training.user_loader.sources import loader_name
 from raydlio.kinds.training.user_loader.trial import LoaderTrial, TooFewBatchesError
+from raydlio.rank.limits import RANK_BYTES
 from raydlio.results.base import Diagnosis, RecordFields
 from raydlio.runner.cheapest import cheapest, first_by_name, nearly_best
 from raydlio.runner.hosts import planned_hosts
@@ -25,7 +26,6 @@ from raydlio.runner.job import Job
 from raydlio.runner.session import Session
 from raydlio.runner.trials import (
     MOST_LOAD,
-    RANK_BYTES,
     Answer,
     Ceiling,
     LoadAxis,
