@@ -15,6 +15,7 @@ from typing import Annotated, Literal
 
 import raydlio
 from benchmarks.common.figure import Figure
+from benchmarks.common.isolation import isolate
 from benchmarks.common.options import Refused, require_in_venv
 from benchmarks.engines.conditions import CONDITIONS, cell, mounted
 from raydlio.kinds.model_load.choice import strategy_to_use
@@ -74,8 +75,9 @@ def measure(
         raise Refused(slow_filesystem.MISSING)
     if not s3.find_server():
         raise Refused(s3.MISSING)
-    with tempfile.TemporaryDirectory(dir=".") as root, ray_cluster(["host"]) as cluster:
-        os.environ.update(cluster.env)
+    with contextlib.ExitStack() as stack:
+        isolate(Path(root := stack.enter_context(tempfile.TemporaryDirectory(dir="/tmp"))))
+        os.environ.update(stack.enter_context(ray_cluster(["host"])).env)
         options = {"results_dir": f"{root}/results", "progress": False, "probe": False}
         model = Path(root, "model").absolute()
         raydlio.model_load(model_dir=model, model="llama3-8b", scale=SCALE, keep=True, **options)

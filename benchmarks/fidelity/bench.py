@@ -8,13 +8,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 import raydlio
+from benchmarks.common.isolation import isolate
 from tests.support.cluster import ray_cluster
 from tests.support.s3 import running_server
 from tests.support.slow_filesystem import slow_filesystem
 from tests.support.slow_proxy import slow_proxy
-
-# Neither side may find the user's cluster, keys or proxies.
-_USERS_OWN = ("RAY_", "RAYDLIO_", "AWS_", "S3_", "S3DLIO_", "DLIO_")
 
 
 class Dataset(NamedTuple):
@@ -30,10 +28,9 @@ class Bench:
     def __init__(self, stack, environments, steps, hosts):
         self.environments, self.steps = environments, steps
         self._stack = stack
-        # Short, since the paths of Ray's sockets may have only 107 bytes.
         temporary = tempfile.TemporaryDirectory(prefix="fid", dir="/tmp")
         self.folder = Path(stack.enter_context(temporary))
-        _isolate(self.folder)
+        isolate(self.folder)
         stack.enter_context(contextlib.chdir(self.folder))  # Away from the user's .env file.
         self.hosts = [f"h{number + 1}" for number in range(hosts)]
         os.environ.update(stack.enter_context(ray_cluster(self.hosts)).env)
@@ -70,22 +67,3 @@ class Bench:
                 (folder / key).read_bytes()
             return slow_proxy(self.s3, dataset.sizes, behaviour, condition.ranks, folder)
         return slow_filesystem(dataset.folder, behaviour)
-
-
-def _isolate(home):
-    for name in list(os.environ):
-        if name.startswith(_USERS_OWN) or name.upper().endswith("_PROXY"):
-            del os.environ[name]
-    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # Or each peer would compile its framework.
-    # Without this file, the head of a Ray cluster asks the cloud metadata addresses.
-    (home / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
-    os.environ.update(
-        HOME=str(home),
-        RAY_TMPDIR=str(home),
-        RAY_USAGE_STATS_ENABLED="0",
-        AWS_EC2_METADATA_DISABLED="true",
-        NO_GCE_CHECK="true",
-        HF_HOME=str(home / "huggingface"),
-        HF_HUB_OFFLINE="1",
-        HF_DATASETS_OFFLINE="1",
-    )

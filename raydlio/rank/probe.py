@@ -114,7 +114,8 @@ class Ranges(Target[ByteRange]):
     def move(self, task: ByteRange, lane: Lane) -> Iterator[object]:
         lane.opened_at = perf_counter()
         with self.storage.open(task.key, lane) as source:
-            yield from source.chunks(task.start, task.stop)
+            read = source.drained if self.storage.options.dropping else source.chunks
+            yield from read(task.start, task.stop)
 
     def key(self, task: ByteRange) -> str:
         return task.key
@@ -177,9 +178,9 @@ class Writes(Target[str]):
 
 
 def aim_at_ranges(
-    context: RankContext, location: str, direct: bool, own: Sequence[ByteRange]
+    context: RankContext, location: str, options: StorageOptions, own: Sequence[ByteRange]
 ) -> None:
-    storage = context.open_storage(location, StorageOptions(direct=direct))
+    storage = context.open_storage(location, options)
     context.state[Target] = Ranges(storage, own)
 
 

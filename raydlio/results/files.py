@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import os
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -16,6 +15,7 @@ from raydlio.results.storage_process import StorageProcess
 from raydlio.storage.base import join_key
 from raydlio.storage.posix import NEVER_ENTERED
 from raydlio.storage.registry import open_storage
+from raydlio.units import natural_order
 
 DLIO_SUMMARY = "summary.json"
 _RESTORE = "Copy the result's folder again from where the run left it."
@@ -94,7 +94,7 @@ def find_saved(path: PathLike, store: StorageProcess) -> list[Saved]:
             f"{location} holds no results",
             f"{_WHAT_TO_GIVE} A run writes none before its timing begins.",
         )
-    return sorted(found, key=lambda saved: _natural(saved.folder))
+    return sorted(found, key=lambda saved: natural_order(saved.folder))
 
 
 def _on_disk(root: str) -> Iterator[Saved]:
@@ -120,7 +120,3 @@ def _in_store(root: str, store: StorageProcess) -> Iterator[Saved]:
         parents = (folder.rsplit("/", depth)[0] for depth in range(1, folder.count("/")))
         if not any(names.get(parent) == SEARCH_FILE for parent in parents):
             yield Saved(folder, name, store)
-
-
-def _natural(text: str) -> str:
-    return re.sub(r"[0-9]+", lambda number: number[0].zfill(20), text)

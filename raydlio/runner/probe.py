@@ -18,6 +18,7 @@ from raydlio.metrics.usage import cpu_use
 from raydlio.rank import probe as tasks
 from raydlio.rank.bulk_reading import ByteRange
 from raydlio.results.base import ResultWarning
+from raydlio.storage.base import StorageOptions
 from raydlio.units import KIB, MIB
 
 if TYPE_CHECKING:
@@ -59,9 +60,11 @@ class Checks:
         return self.run("probe", lambda: _probe(group, case, aim)) if wants_probe(case) else None
 
 
-def at_ranges(location: str, direct: bool, ranges_of: Callable[[int], Sequence[ByteRange]]) -> Aim:
+def at_ranges(
+    location: str, options: StorageOptions, ranges_of: Callable[[int], Sequence[ByteRange]]
+) -> Aim:
     def aim(group: RankGroup, case: Case) -> None:
-        order = (location, direct)
+        order = (location, options)
         group.all(
             tasks.aim_at_ranges, *order, per_rank_args=lambda r: [ranges_of(r)], stage=PROBING
         )

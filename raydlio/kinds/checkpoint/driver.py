@@ -30,7 +30,7 @@ from raydlio.kinds.checkpoint.folder import CheckpointFolder, Loadable
 from raydlio.kinds.checkpoint.folder_tasks import flush
 from raydlio.kinds.checkpoint.layout import FileRead, Layout, checkpoint_name
 from raydlio.kinds.checkpoint.original import refusal_of, require_apart
-from raydlio.kinds.checkpoint.plan import largest_read_bytes, plan_checkpoint, plan_loading
+from raydlio.kinds.checkpoint.plan import plan_checkpoint, plan_loading
 from raydlio.kinds.checkpoint.restore import Restore, places
 from raydlio.kinds.checkpoint.result import CheckpointResult
 from raydlio.kinds.checkpoint.rules import judge_checkpoint
@@ -43,16 +43,21 @@ from raydlio.metrics.usage import MAX_CACHED_SHARE
 from raydlio.rank.bulk_reading import ByteRange
 from raydlio.results.base import Common, Diagnosis, ResultWarning
 from raydlio.results.outside import DataRead
+from raydlio.runner.hosts import require_memory
 from raydlio.runner.job import Claim, Job
 from raydlio.runner.probe import Checks, at_ranges, at_writes
 from raydlio.runner.transfers import deeper_by, transfer_case
-from raydlio.units import counted, format_bytes, format_rate, format_seconds
+from raydlio.storage.base import StorageOptions
+from raydlio.units import MIB, counted, format_bytes, format_rate, format_seconds
 
 if TYPE_CHECKING:
     from raydlio.launch.ranks.group import RankGroup
 
 _WORTH_A_PROBE_S = 2.0
 """Of the saves or the loads, whichever took less time."""
+_LARGEST_READ_BYTES = 256 * MIB
+"""PyTorch reads a tensor with one call, which a filesystem cuts far smaller than this anyway."""
+_PROBE_BUFFERS_BYTES = 512 * MIB
 _FILES_AT_ONCE = 16
 _DOING = {"save": "Saving", "load": "Loading"}
 
@@ -126,6 +131,10 @@ class Checkpointing(Job[CheckpointResult]):
         if reads and self.workload.checkpoint.recovery_rank_shift and not plan.rank_shift:
             group.observer.note("note: checkpoint.recovery_rank_shift does nothing on one host")
         if reads:
+            threads, request_bytes, _ = self._load_depth(1)
+            buffer_bytes = min(threads * request_bytes, plan.checkpoint_bytes)
+            hint = "Use more hosts, or lower reader.read_threads or reader.transfer_size."
+            require_memory(group, buffer_bytes, hint)
             self._restore = Restore(
                 self._layout, self._restore_ranks, plan.rank_shift, group.host_index
             )
@@ -158,7 +167,7 @@ class Checkpointing(Job[CheckpointResult]):
         for place, (operation, case) in enumerate(self._cases(group)):
             aim = at_writes(self.location, checkpoint_name(1, 1), self._direct_writes)
             if operation == "load":
-                aim = at_ranges(self.location, self._direct, self._ranges_of)
+                aim = at_ranges(self.location, StorageOptions(direct=self._direct), self._ranges_of)
             elif self._layout.ranks < group.ranks:  # The probe's writers would be too many.
                 continue
             if not place or case.elapsed_s >= _WORTH_A_PROBE_S:
@@ -292,14 +301,14 @@ class Checkpointing(Job[CheckpointResult]):
 
     def _load_depth(self, factor: int) -> Depth:
         if self._as_torch:
-            return Depth(1, largest_read_bytes(self.workload))
+            return Depth(1, _LARGEST_READ_BYTES)
         objects = is_object_location(self.location)
         depth = Depth(*plan_loading(self.workload, objects=objects))
         if factor == 1:
             return depth
-        keys = {"reader.read_threads": min(factor * depth.in_flight, MOST_IN_FLIGHT)}
-        deeper = plan_loading(self.workload.override(keys), objects=objects)
-        return Depth(*deeper, Advice.params(keys))
+        most = max(depth.in_flight, _PROBE_BUFFERS_BYTES // depth.request_bytes)
+        threads = min(factor * depth.in_flight, MOST_IN_FLIGHT, most)
+        return Depth(threads, depth.request_bytes, Advice.params({"reader.read_threads": threads}))
 
     def _diagnosis(self, group: RankGroup) -> Diagnosis:
         """Of the saves or of the loads, whichever took longer. The other's is in the evidence."""

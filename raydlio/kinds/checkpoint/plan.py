@@ -98,14 +98,8 @@ def plan_loading(workload: Workload, *, objects: bool) -> tuple[int, int]:
     """The reads that a rank keeps in flight while it loads, and the bytes of each."""
     reader = workload.reader
     threads = reader.read_threads if reader.read_threads > 1 else 8 if objects else 4
-    wanted_bytes = reader.transfer_size or (8 if objects else 4) * MIB
-    request_bytes = min(wanted_bytes, reader.buffer_budget_bytes // threads)
+    request_bytes = reader.transfer_size or (8 if objects else 4) * MIB
     return threads, max(1, request_bytes // _BLOCK_BYTES) * _BLOCK_BYTES
-
-
-def largest_read_bytes(workload: Workload) -> int:
-    """PyTorch reads a tensor with one call. raydlio splits one that exceeds its buffer."""
-    return max(1, workload.reader.buffer_budget_bytes // _BLOCK_BYTES) * _BLOCK_BYTES
 
 
 def plan_saves(workload: Workload, epoch: int, steps: int) -> tuple[range, int | None]:

@@ -26,6 +26,7 @@ from raydlio.runner.hosts import require_memory
 from raydlio.runner.job import Job
 from raydlio.runner.probe import Checks, at_ranges, at_writes
 from raydlio.runner.storage import require_room
+from raydlio.storage.base import StorageOptions
 from raydlio.units import format_bytes
 
 if TYPE_CHECKING:
@@ -114,7 +115,9 @@ class KvCache(Job[KvCacheResult]):
             chunks = islice({c for own in kept for c in own}, _PROBED_CHUNKS * plan.engines)
             ranges = [ByteRange(plan.key(chunk), 0, plan.chunk_bytes) for chunk in chunks]
             own = {rank: ranges[n :: plan.engines] for n, rank in enumerate(plan.leaders)}
-            aim = at_ranges(folder, bool(plan.direct), lambda rank: own.get(rank, []))
+            aim = at_ranges(
+                folder, StorageOptions(direct=bool(plan.direct)), lambda rank: own.get(rank, [])
+            )
         self._probe = self._checks.probe(group, case, aim)
 
     def clean_up(self, group: RankGroup) -> None:

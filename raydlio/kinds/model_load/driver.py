@@ -40,12 +40,13 @@ from raydlio.metrics.transfers import transfers_table
 from raydlio.rank.bulk_reading import ByteRange, drop_from_cache
 from raydlio.results.base import Common, ResultWarning
 from raydlio.results.outside import DataRead
-from raydlio.runner.hosts import planned_hosts
+from raydlio.runner.hosts import planned_hosts, require_memory
 from raydlio.runner.job import Claim, Job
 from raydlio.runner.probe import Checks, at_ranges
 from raydlio.runner.storage import hosts_apart, require_room
 from raydlio.runner.transfers import deeper_by, transfer_case
 from raydlio.runner.wrong_bytes import require_right_bytes, sample_bytes
+from raydlio.storage.base import Dropping, StorageOptions
 from raydlio.storage.mounts import WHERE_DIRECT_IS_UNCACHED, filesystem_of
 from raydlio.storage.registry import storage_class
 from raydlio.units import KIB, MIB, counted, format_bytes, format_rate, format_seconds
@@ -56,6 +57,7 @@ if TYPE_CHECKING:
 
 _SAMPLED_READS = 50_000
 _PROBE_BUFFERS_BYTES = 512 * MIB
+_HELD_BYTES = 256 * MIB  # Of an object store's answers. Further ones are dropped as they arrive.
 _USUAL_READ_AHEAD_BYTES = 128 * KIB
 
 
@@ -97,6 +99,14 @@ class ModelLoad(Job[ModelLoadResult]):
         self._probe: Probe | None = None
         self._checks = Checks()
 
+    @property
+    def buffer_bytes(self) -> int:
+        """The most that a rank's reads in flight take."""
+        plans = map(self._planned, self.plan.tries or [self.plan.strategy])
+        in_flight_bytes = max(each.concurrency * each.request_bytes for each in plans)
+        in_flight_bytes = min(in_flight_bytes, self.plan.model_bytes or in_flight_bytes)
+        return min(in_flight_bytes, _HELD_BYTES) if self._on_objects else in_flight_bytes
+
     def locations(self) -> list[str]:
         return [self.location]
 
@@ -132,6 +142,7 @@ class ModelLoad(Job[ModelLoadResult]):
         )
         filesystem = None if self._on_objects else mounts[0].filesystem
         self._choose(filesystem, min(mount.available_bytes for mount in mounts))
+        require_memory(group, self.buffer_bytes, "Use more hosts, or lower --concurrency.")
         group.all(generating.flush, location, ranks=group.leaders, stage=Progress("flushing"))
         self._evict(group)
 
@@ -159,7 +170,7 @@ class ModelLoad(Job[ModelLoadResult]):
         for replicas in smaller_counts(plan.replicas) if self._settings.scaling else ():
             self._scaling.append(self._round(group, plan.strategy, replicas))
         if self._settings.probe:
-            aim = at_ranges(self.location, self._allows_direct, self._probed_ranges)
+            aim = at_ranges(self.location, self._options(self._allows_direct), self._probed_ranges)
             self._probe = self._checks.probe(group, self._case(group), aim)
 
     def clean_up(self, group: RankGroup) -> None:
@@ -218,6 +229,10 @@ class ModelLoad(Job[ModelLoadResult]):
             direct=self._allows_direct and strategy not in CACHED,
             engine_flags=strategies.vllm_flags(*how),
         )
+
+    def _options(self, direct: bool) -> StorageOptions:
+        dropping = Dropping(budget_bytes=_HELD_BYTES) if self._on_objects else None
+        return StorageOptions(direct=direct, dropping=dropping)
 
     def _strategy_times(self) -> Iterator[StrategyTime]:
         for each in sorted(self._by_strategy.values(), key=lambda each: each.ready_s):
@@ -311,7 +326,7 @@ class ModelLoad(Job[ModelLoadResult]):
             tensor_parallel=plan.tensor_parallel,
             concurrency=plan.concurrency,
             request_bytes=plan.request_bytes,
-            direct=plan.direct,
+            options=self._options(plan.direct),
             sampled=_SAMPLED_READS // self.ranks,
         )
         busy = places(group.host_index, plan.tensor_parallel)[: replicas * plan.tensor_parallel]

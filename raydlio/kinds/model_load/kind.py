@@ -62,8 +62,7 @@ class _Replicas(LoadAxis[ReplicaSearchSettings, ModelLoadResult]):
         return found
 
     def rank_bytes(self) -> int:
-        plan = self.job(1, 1).plan
-        return super().rank_bytes() + plan.concurrency * plan.request_bytes
+        return super().rank_bytes() + self.job(1, 1).buffer_bytes
 
 
 class _ModelPart(Part[ModelLoadSettings]):

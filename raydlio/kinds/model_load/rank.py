@@ -45,7 +45,7 @@ class Load:
     tensor_parallel: int
     concurrency: int
     request_bytes: int
-    direct: bool
+    options: StorageOptions
     sampled: int
 
 
@@ -66,7 +66,7 @@ class Loaded(NamedTuple):
 
 def load(context: RankContext, order: Load, place: Place | None) -> Loaded:
     """A rank with no place only meets the others."""
-    storage = context.open_storage(order.location, StorageOptions(direct=order.direct))
+    storage = context.open_storage(order.location, order.options)
     log, is_cached = ReadLog(order.sampled, (context.rank,)), order.strategy in CACHED
     lanes = [Lane(order.request_bytes, n) for n in range(1 if is_cached else order.concurrency)]
     for lane in lanes:
@@ -183,7 +183,7 @@ def _read_request(request: tuple[Source, int, int], lane: Lane) -> None:
     shared, start, stop = request
     source = copy.copy(shared)
     source.lane, lane.key = lane, shared.key
-    source.read(start, stop - start)
+    sum(source.drained(start, stop))
 
 
 @contextlib.contextmanager

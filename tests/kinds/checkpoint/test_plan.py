@@ -171,4 +171,4 @@ def test_training_saves_by_epochs_unless_steps_are_given():
 
 def test_load_requests_are_aligned_and_within_the_budget():
     assert plan_loading(small({"reader.transfer_size": 10_000}), objects=False) == (4, 8192)
-    assert plan_loading(small({"reader.read_threads": 128}), objects=True) == (128, 2 * MIB)
+    assert plan_loading(small({"reader.read_threads": 128}), objects=True) == (128, 8 * MIB)
