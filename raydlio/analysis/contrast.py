@@ -50,6 +50,7 @@ def compare(a: Summary, b: Summary, tolerance_percent: float) -> Contrast:
     if requests := tuple(key for key in load if kind and key in kind.same_requests):
         unjudged = (replace(each, finding="not_judged", runs_to_settle=None) for each in ratios)
         return Contrast(standing="not_comparable", ratios=tuple(unjudged), load=requests)
+    ratios = [_of_equal_work(each, load) for each in ratios]
     ratios = [_unless(each, _objection(each, a, b, load, tolerance_percent)) for each in ratios]
     return Contrast(
         standing=_standing(ratios, a, b, tolerance_percent), ratios=tuple(ratios), load=load
@@ -93,7 +94,7 @@ def _objection(
         return "the side that is ahead had an outage or a slowdown"
     # A side that does less of the work has an easier time with what it does.
     if _is_behind(winner, loser, tolerance_percent):
-        return "the side that is ahead in this may be behind in the work done"
+        return "the side that is ahead in this may be the slower one overall"
     if load:
         return "the loads differ"
     if not quantity.step and not _is_quicker(winner, loser):
@@ -146,6 +147,12 @@ def _hits_came_of_waiting(winner: Summary, loser: Summary) -> bool:
         return False
     is_slower = ratio_of(other, own, 0).finding == "worse"
     return is_slower and hits.mean < _HITS_BY_WAITING * other_hits.mean
+
+
+def _of_equal_work(ratio: Ratio, load: Sequence[str]) -> Ratio:
+    if _quantity(ratio).grows_with not in load:
+        return ratio
+    return replace(ratio, finding="not_judged", reason="the sizes differ", runs_to_settle=None)
 
 
 def _unless(ratio: Ratio, objection: str) -> Ratio:

@@ -243,7 +243,8 @@ def _cold_reads(case: Case, probe: Probe, facts: Facts) -> Diagnosis | None:
         "when the probe read the files again."
     )
     summary = "The storage answers slowly for a file's first read, as when its metadata is cold."
-    return replace(_latency(case, probe, (fact, *facts)), summary=summary)
+    found = _latency(case, probe, (fact, *facts))
+    return replace(found, summary=summary) if found.blames_storage else found
 
 
 def _latency(case: Case, probe: Probe, facts: Facts) -> Diagnosis:

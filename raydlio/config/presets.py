@@ -77,6 +77,12 @@ def _model_name(model: str) -> str:
     for name in _documents():
         if _folded(name) == _folded(model):
             return name
+    if "/" in model or model.lower().endswith(".json"):
+        raise ConfigError(
+            f"{model} is no preset of a workload, and a config.json does not describe training",
+            "It serves `checkpoint`, `kvcache` and `model-load`; give `plan` one of those as "
+            "--kind. For a workload file, use --config.",
+        )
     raise ConfigError(
         f"No preset has the model {model!r}",
         f"Choose one of {', '.join(_documents())}, or give a workload file with --config.",

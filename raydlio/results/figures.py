@@ -37,6 +37,8 @@ class Quantity:
     """What it cannot exceed."""
     is_secondary: bool = False
     """Whether it also improves when the storage is asked for less, as latency does."""
+    grows_with: str = ""
+    """The setting that holds the size of the work, for a time that grows with that."""
 
     def __post_init__(self) -> None:
         KNOWN.setdefault(self.key, self)

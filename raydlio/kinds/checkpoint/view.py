@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from raydlio.config.schema import Checkpoint
 from raydlio.config.workload import Workload
 from raydlio.kinds.checkpoint.figures import (
     CheckpointFigures,
@@ -27,8 +28,22 @@ from raydlio.units import MIB, counted, format_bytes, format_rate, format_second
 if TYPE_CHECKING:
     import pyarrow as pa
 
-STALL = Quantity("checkpoint_stall_s", "Stall for a save", format_seconds, "lower", step=0.002)
-RESTART = Quantity("checkpoint_restart_s", "Restart", format_seconds, "lower", step=0.002)
+STALL = Quantity(
+    "checkpoint_stall_s",
+    "Stall for a save",
+    format_seconds,
+    "lower",
+    step=0.002,
+    grows_with="checkpoint_bytes",
+)
+RESTART = Quantity(
+    "checkpoint_restart_s",
+    "Restart",
+    format_seconds,
+    "lower",
+    step=0.002,
+    grows_with="checkpoint_bytes",
+)
 
 _OPERATIONS = (("save", plot.GREEN), ("load", plot.BLUE))
 _MAX_POINTS = 256
@@ -63,6 +78,7 @@ def _own_settings(plan: CheckpointPlan) -> dict[str, object]:
     """Those that are no keys of the workload, where they were used."""
     is_resized = plan.restore_ranks not in (None, plan.ranks)
     found = {"like": plan.like, "restore_processes": is_resized and plan.restore_ranks}
+    found |= {"checkpoint_bytes": plan.checkpoint_bytes, "checkpoint.layout": plan.like and "like"}
     return {name: value for name, value in found.items() if value}
 
 
@@ -270,10 +286,9 @@ def _time_rows(result: CheckpointResult) -> Iterator[Row]:
 
 
 def _copy(size_bytes: int, bytes_per_s: int | None) -> str:
-    return (
-        f"copies up to {format_bytes(size_bytes)} off each accelerator, at an assumed "
-        f"{format_bytes(bytes_per_s or 0)}/s"
-    )
+    rate = f"{format_bytes(bytes_per_s or 0)}/s"
+    assumed = "an assumed " * (bytes_per_s == Checkpoint.copy_bytes_per_s)
+    return f"copies up to {format_bytes(size_bytes)} off each accelerator, at {assumed}{rate}"
 
 
 def _restore(plan: CheckpointPlan, read_bytes: int | None = None) -> str:

@@ -5,17 +5,16 @@ from __future__ import annotations
 import sys
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import partial
 from typing import TYPE_CHECKING
 
-from raydlio.analysis.case import Advice, Case, Depth
-from raydlio.analysis.judge import judge
+from raydlio.analysis.case import Case
 from raydlio.analysis.warnings import cache_unknown, page_cache
 from raydlio.config.locations import NULL, is_object_location, normalize_location
 from raydlio.dataset.own.read_only import no_advice_to_write
 from raydlio.errors import DatasetError, RunError, UsageError
 from raydlio.kinds.model_load import generating, strategies
 from raydlio.kinds.model_load.choice import storage_cache, strategy_to_use
+from raydlio.kinds.model_load.diagnosis import case_of, diagnose
 from raydlio.kinds.model_load.files import (
     FoundModel,
     ModelFile,
@@ -44,21 +43,18 @@ from raydlio.runner.hosts import planned_hosts, require_memory
 from raydlio.runner.job import Claim, Job
 from raydlio.runner.probe import Checks, at_ranges
 from raydlio.runner.storage import hosts_apart, require_room
-from raydlio.runner.transfers import deeper_by, transfer_case
 from raydlio.runner.wrong_bytes import require_right_bytes, sample_bytes
 from raydlio.storage.base import Dropping, StorageOptions
 from raydlio.storage.mounts import WHERE_DIRECT_IS_UNCACHED, filesystem_of
 from raydlio.storage.registry import storage_class
-from raydlio.units import KIB, MIB, counted, format_bytes, format_rate, format_seconds
+from raydlio.units import MIB, counted, format_bytes, format_rate, format_seconds
 from raydlio.workspace.file_list import NAME as FILE_LIST
 
 if TYPE_CHECKING:
     from raydlio.launch.ranks.group import RankGroup
 
 _SAMPLED_READS = 50_000
-_PROBE_BUFFERS_BYTES = 512 * MIB
 _HELD_BYTES = 256 * MIB  # Of an object store's answers. Further ones are dropped as they arrive.
-_USUAL_READ_AHEAD_BYTES = 128 * KIB
 
 
 class ModelLoad(Job[ModelLoadResult]):
@@ -196,7 +192,7 @@ class ModelLoad(Job[ModelLoadResult]):
                 scaling=tuple(each.figures for each in (*self._scaling, main)),
                 strategies=tuple(self._strategy_times()) if self.plan.tries else (),
             )
-            diagnosis = judge(self._case(group))
+            diagnosis = diagnose(self._case(group), self.plan)
             warnings += self._cache_warnings(main)
         records = [part for each in self._timed for part in each.parts]
         return ModelLoadResult(
@@ -244,21 +240,7 @@ class ModelLoad(Job[ModelLoadResult]):
             )
 
     def _case(self, group: RankGroup) -> Case:
-        plan = self.plan
-        main, depth = self._by_strategy[plan.strategy], Depth(plan.concurrency, plan.request_bytes)
-        advice = partial(Advice.flag, "concurrency")
-        if is_cached := plan.strategy in CACHED:
-            # The kernel reads two windows ahead, and PyTorch has it double them for a mapping.
-            window = 2 * (plan.read_ahead_bytes or _USUAL_READ_AHEAD_BYTES)
-            depth = Depth(2, window) if plan.strategy == "mmap" else Depth(1, plan.request_bytes)
-            if plan.strategy == "prefetch":
-                files_a_rank = -(-len(self._files) // plan.tensor_parallel)
-                depth = Depth(min(plan.concurrency, files_a_rank), strategies.BUFFERED_READ_BYTES)
-        best = None if plan.tries else Advice("--strategy best", {"strategy": "best"})
-        deeper = deeper_by(depth, (lambda _: best) if is_cached else advice, _PROBE_BUFFERS_BYTES)
-        reads = [each.reads for each in main.loads]
-        case = transfer_case(group, main.parts, reads, depth, deeper, self._probe)
-        return replace(case, lookup_share=main.opening_share, requests_are_alike=not is_cached)
+        return case_of(group, self._by_strategy[self.plan.strategy], self._probe)
 
     def _probed_ranges(self, rank: int) -> list[ByteRange]:
         plan = self.plan

@@ -15,14 +15,21 @@ from raydlio.results.figures import READ_P50, READ_P99, READ_RATE, Figure, Quant
 from raydlio.results.view import Chart, Row, Timeline, Verdict, View
 from raydlio.units import counted, format_bytes, format_rate, format_seconds
 
-READY = Quantity("ready_s", "Ready after", format_seconds, better="lower", axis=("s", 1))
+READY = Quantity(
+    "ready_s",
+    "Ready after",
+    format_seconds,
+    better="lower",
+    axis=("s", 1),
+    grows_with="model_bytes",
+)
 _READS = {
     "mmap": "maps the files, and copies its part of each tensor",
     "eager": "reads every file whole, one after another",
     "prefetch": "maps the files, while threads read them into the page cache",
     "spans": "streams its own run of whole tensors",
     "slices": "streams its slice of each tensor",
-    "files": "streams its own files",
+    "files": "streams whole files, which they take in turn",
     "all": "streams every file",
 }
 _LOAD = ("replicas", "tensor_parallel", "files", "model_bytes")
@@ -93,6 +100,8 @@ def _advice(result: ModelLoadResult) -> str:
 def _plan_rows(plan: ModelLoadPlan, has_run: bool) -> Iterator[Row]:
     if plan.files and plan.model_bytes:
         yield "Model", f"{format_bytes(plan.model_bytes)} in {counted(plan.files, 'file')}"
+    elif not has_run:
+        yield "Model", "your own files, which only a run looks for"
     if others := plan.left_out:
         more = f" and {counted(len(others) - _LISTED, 'more file')}" * (len(others) > _LISTED)
         yield "Left out", ", ".join(others[:_LISTED]) + more
@@ -101,7 +110,12 @@ def _plan_rows(plan: ModelLoadPlan, has_run: bool) -> Iterator[Row]:
         return
     as_in = f", as with vLLM's {plan.engine_flags}" * bool(plan.engine_flags)
     is_default = plan.strategy == plan.default_strategy and "{" not in plan.engine_flags
-    yield "Strategy", plan.strategy + (", vLLM's default on this storage" if is_default else as_in)
+    default = ", vLLM's default on this storage"
+    if not has_run and plan.strategy in CACHED:  # Only a rank can tell what the folder is on.
+        default = (
+            ", vLLM's default; on NFS and Lustre that is prefetch, if the model fits in memory"
+        )
+    yield "Strategy", plan.strategy + (default if is_default else as_in)
     who = f"each of a replica's {plan.tensor_parallel} ranks"
     who = who if plan.tensor_parallel > 1 else "a replica's rank"
     how = f"; {plan.concurrency} requests of {format_bytes(plan.request_bytes)} in flight"

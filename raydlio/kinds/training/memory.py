@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from raydlio.config.workload import Workload
@@ -104,11 +104,14 @@ class ReadMemory:
             host = min(hosts, key=lambda each: each.memory_bytes / each.ranks)
             problem = (
                 f"{host.name} has {format_bytes(host.memory_bytes)} of memory, too little for "
-                f"{counted(host.ranks, 'rank')} of {format_bytes(each_bytes)}: the loader "
+                f"{counted(host.ranks, 'rank')} of {format_bytes(each_bytes)}, process and reads: "
+                "the loader "
                 f"{reading.loader} keeps {counted(reading.reads_in_flight, 'read')} of up to "
                 f"{format_bytes(reading.request_bytes)} in flight"
             )
-            most = int(host.memory_bytes // each_bytes)
+            # Fewer ranks each have more samples, and so may have more reads in flight.
+            fullest = replace(self, samples=self.samples * sum(each.ranks for each in hosts))
+            most = int(host.memory_bytes // (RANK_BYTES + fullest.size_bytes))
             ways = [
                 f"Put at most {counted(most, 'rank')} on such a host."
                 if most

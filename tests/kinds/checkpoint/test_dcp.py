@@ -183,7 +183,7 @@ def test_a_background_save_stalls_for_the_copy_of_all_that_a_rank_holds(tmp_path
     stall = format_seconds(result.checkpoint.stall_s)
     assert view.verdict.headline.startswith(f"Training stalls {stall} for each background save")
     assert [row[0] for row in view.rows[:2]] == ["Stall", "Restart"]
-    assert "at an assumed 47.7 MiB/s" in view.rows[0][1]
+    assert "at 47.7 MiB/s" in view.rows[0][1]
 
 
 def test_the_headline_admits_a_scaled_subset(tmp_path):

@@ -11,6 +11,7 @@ from safetensors import safe_open
 from safetensors.numpy import save_file
 
 import raydlio
+from raydlio.analysis.contrast import compare
 from raydlio.formats.arrays.safetensors import Tensor
 from raydlio.kinds.model_load import driver, strategies
 from raydlio.kinds.model_load.choice import storage_cache, strategy_to_use
@@ -20,6 +21,8 @@ from raydlio.kinds.model_load.rounds import places
 from raydlio.kinds.model_load.settings import ModelLoadSettings, ReplicaSearchSettings
 from raydlio.kinds.model_load.shares import mapped_spans
 from raydlio.output.terminal import summary
+from raydlio.results.kinds import view_of
+from raydlio.results.summary import summarize
 from raydlio.studies.search.find_max import FindMax
 from raydlio.units import GIB, MIB
 from tests.kinds.model_load.test_job import load, write_model
@@ -204,3 +207,10 @@ def test_a_flag_must_save_a_tenth_of_the_defaults_time():
 def test_a_cache_in_the_storage_is_noticed_and_noise_is_not():
     assert storage_cache("all", 40, 10).flatters
     assert not storage_cache("all", 40, 36) and not storage_cache("all", 0.2, 0.1)
+
+
+def test_the_times_of_two_models_of_different_sizes_are_not_judged(tmp_path):
+    write_model(tmp_path / "a", rows=10), write_model(tmp_path / "b", rows=20_000)
+    a, b = (summarize([view_of(load(tmp_path / name, probe=False))]) for name in "ab")
+    [ready] = [each for each in compare(a, b, 5).ratios if each.figure == "ready_s"]
+    assert (ready.finding, ready.reason) == ("not_judged", "the sizes differ")
