@@ -92,12 +92,14 @@ def fetches(monkeypatch):
     """The offset and length of each request to a local file."""
     from raydlio.storage.posix import PosixSource
 
-    seen, fetch = [], PosixSource._fetch
+    seen = []
 
-    def spy(source, offset, length):
+    def spy(request, source, offset, length):
         if not source.key.endswith(".idx"):
             seen.append((offset, length))
-        return fetch(source, offset, length)
+        return request(source, offset, length)
 
-    monkeypatch.setattr(PosixSource, "_fetch", spy)
+    for name in ("_fetch", "_drain"):
+        request = getattr(PosixSource, name)
+        monkeypatch.setattr(PosixSource, name, lambda *call, request=request: spy(request, *call))
     return seen

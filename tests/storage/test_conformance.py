@@ -198,6 +198,7 @@ def model_load(name, roots):
 
 def kvcache(name, roots):
     settings = {"duration": 1, "rate": 6, "scale": 0.001, "capacity": "600KiB", "layout": "vllm"}
+    settings["chunk_tokens"] = 256  # On s3fs, more files and folders would outlast the run.
     job = KvCache(
         KvCacheSettings(cache_dir=roots[0], model="tiny-1b", num_accelerators=2, **settings)
     )

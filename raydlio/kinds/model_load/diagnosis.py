@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 _PROBE_BUFFERS_BYTES = 512 * MIB
 _USUAL_READ_AHEAD_BYTES = 128 * KIB
 _MUCH_OPENING = 0.2  # Of the time.
+_OF_METADATA = "Check the storage's metadata service and its load, or use fewer and larger files."
 
 
 def case_of(group: RankGroup, timed: TimedRound, probe: Probe | None) -> Case:
@@ -37,20 +38,22 @@ def case_of(group: RankGroup, timed: TimedRound, probe: Probe | None) -> Case:
 
 
 def diagnose(case: Case, plan: ModelLoadPlan) -> Diagnosis:
+    """A loader that maps or reads one file after another has no setting that hides slow opens."""
     found = judge(case)
-    if not (case.probe and plan.strategy in CACHED and found.bottleneck == "storage_latency"):
+    if plan.strategy not in CACHED:
+        return found
+    if found.bottleneck == "storage_metadata":
+        return replace(found, next_step=_OF_METADATA, settings={})
+    if found.bottleneck != "storage_latency" or not case.probe:
         return found
     # The probe opens a file for every few reads. So slow opens hold it far below the load's rate,
-    # and look like latency, which more reads in flight would hide.
+    # and look like latency.
     probe_was_slower = 2 * own_point(case, case.probe).bytes_per_s < case.bytes_per_s
     if not (probe_was_slower and case.lookup_share >= _MUCH_OPENING):
         return found
-    return Diagnosis(
-        "storage_metadata",
-        (f"Looking files up and opening them took {case.lookup_share:.0%} of the time.",),
-        "The storage is slow to look files up and open them.",
-        "Check its metadata service and that service's load, or use fewer and larger files.",
-    )
+    fact = f"Looking files up and opening them took {case.lookup_share:.0%} of the time."
+    summary = "The storage is slow to look files up and open them."
+    return Diagnosis("storage_metadata", (fact,), summary, _OF_METADATA)
 
 
 def _depth(plan: ModelLoadPlan) -> Depth:

@@ -200,12 +200,6 @@ def test_smaller_counts_double():
         ({"concurrency": 1}, {"latency_s": 0.06}, "storage_latency"),
         ({}, {"latency_s": 0.04}, "storage_latency"),
         pytest.param({}, {"bytes_per_s": 20e6}, "storage_bandwidth", marks=pytest.mark.slow),
-        pytest.param(
-            {},
-            {"metadata_s": 0.05, "bytes_per_s": 50e6},
-            "storage_metadata",
-            marks=pytest.mark.slow,
-        ),
         pytest.param({}, {"metadata_s": 0.3}, "storage_metadata", marks=pytest.mark.slow),
     ],
 )

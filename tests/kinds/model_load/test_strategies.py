@@ -2,6 +2,7 @@
 
 import shlex
 from collections import Counter
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -15,6 +16,7 @@ from raydlio.analysis.contrast import compare
 from raydlio.formats.arrays.safetensors import Tensor
 from raydlio.kinds.model_load import driver, strategies
 from raydlio.kinds.model_load.choice import storage_cache, strategy_to_use
+from raydlio.kinds.model_load.diagnosis import diagnose
 from raydlio.kinds.model_load.files import ModelFile
 from raydlio.kinds.model_load.kind import MODEL_LOAD
 from raydlio.kinds.model_load.rounds import places
@@ -27,6 +29,7 @@ from raydlio.studies.search.find_max import FindMax
 from raydlio.units import GIB, MIB
 from tests.kinds.model_load.test_job import load, write_model
 from tests.support.delays import Behaviour, Spell
+from tests.support.made_up import Model, case_of
 from tests.support.results import saved
 from tests.support.slow_filesystem import require_fuse, slow_filesystem
 from tests.support.tools import library
@@ -214,3 +217,11 @@ def test_the_times_of_two_models_of_different_sizes_are_not_judged(tmp_path):
     a, b = (summarize([view_of(load(tmp_path / name, probe=False))]) for name in "ab")
     [ready] = [each for each in compare(a, b, 5).ratios if each.figure == "ready_s"]
     assert (ready.finding, ready.reason) == ("not_judged", "the sizes differ")
+
+
+@pytest.mark.parametrize(("opening", "cause"), [(0.3, "storage_metadata"), (0, "storage_latency")])
+def test_slow_opens_that_held_the_probe_back_are_not_taken_for_latency(opening, cause):
+    slow = case_of(Model(latency_s=0.2, bytes_per_s=1e9), needed=None)
+    case = replace(slow, elapsed_s=slow.elapsed_s / 10, lookup_share=opening)
+    plan = driver.ModelLoad(ModelLoadSettings(model_dir="/m", strategy="mmap")).plan
+    assert diagnose(case, plan).bottleneck == cause
