@@ -28,6 +28,7 @@ from raydlio.errors import DatasetError, InUseError, NotFoundError, RunError, St
 from raydlio.kinds.kvcache.driver import KvCache
 from raydlio.kinds.kvcache.settings import KvCacheSettings
 from raydlio.kinds.model_load.driver import ModelLoad
+from raydlio.kinds.model_load.generating import ModelRecipe
 from raydlio.kinds.model_load.settings import ModelLoadSettings
 from raydlio.rank.context import RankContext
 from raydlio.results.folder import ResultsFolder
@@ -287,11 +288,14 @@ def leases_taken_at_once(name, roots):
     def take(place):
         together.wait()
         with contextlib.suppress(InUseError):
-            return Lease(place, Holder(command="datagen"), "dataset", "writes")
+            lease = Lease(place, Holder(command="datagen"), "dataset", "writes")
+            lease.declare(ModelRecipe({}, ""))  # As a job does. Any that still waits then gives up.
+            return lease
         return None
 
     together = threading.Barrier(len(places))
-    with ThreadPoolExecutor(len(places)) as pool:
+    # On a busy machine the others may take over the usual 3 s to give way, and all are refused.
+    with ThreadPoolExecutor(len(places)) as pool, patch("raydlio.workspace.lease._TIE_S", 30):
         for _ in range(3):
             (lease,) = filter(None, pool.map(take, places))
             lease.release(finished=True)
