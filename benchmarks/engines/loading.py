@@ -83,6 +83,8 @@ def measure(
         raydlio.model_load(model_dir=model, model="llama3-8b", scale=SCALE, keep=True, **options)
         sizes = {path.name: path.stat().st_size for path in sorted(model.glob("*.safetensors"))}
         with engine(engines, 2) as load:
+            for _, ranks, vllm_name in ROWS.values():  # Its first use of each imports modules.
+                load(vllm_name, [f"{model}/{key}" for key in sizes], ranks)
             for condition in conditions:
                 yield from on_a_mount(model, sizes, condition, load, options)
         with s3.running_server() as server:
@@ -117,7 +119,8 @@ def on_objects(server, bucket, sizes, conditions, venv, options):
         env = server.env | {"AWS_ENDPOINT_URL": storage.addresses[0]}
         own = {
             "RUNAI_STREAMER_S3_USE_VIRTUAL_ADDRESSING": "0",
-            "RUNAI_STREAMER_S3_TIMEOUT": "60000",  # The proxy holds a body back until it is due.
+            # The proxy holds a body back until it is due. A silence makes the streamer retry.
+            "RUNAI_STREAMER_S3_REQUEST_TIMEOUT_MS": "60000",
         }
         with engine(venv, 1, env | own) as load:
             files = [f"s3://{bucket}/{key}" for key in sizes]
