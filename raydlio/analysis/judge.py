@@ -153,7 +153,7 @@ def _without_probe(case: Case) -> Diagnosis | None:
         return Diagnosis("unknown", (), summary, "Keep the files on a real device.")
     if case.needed_bytes_per_s is None and case.elapsed_s < _LEAST_S:
         reason = f"that took only {format_seconds(case.elapsed_s)}, too little to show a limit"
-        return undecided(case, (), reason, "Give it more data to move.")
+        return undecided(case, (), reason, "Give it more to move: more data, or more ranks.")
     return _straggler(case)
 
 

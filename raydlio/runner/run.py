@@ -172,7 +172,7 @@ class _Attempt(Generic[ResultT]):
         try:
             job.follow_up(group)
         except KeyboardInterrupt:
-            ending.error = Interrupted("interrupted after the run had completed")
+            ending.error = Interrupted("interrupted in the checks that follow a complete run")
 
     def _clean_up(self, group: RankGroup, ending: Ending) -> None:
         job = self._job
