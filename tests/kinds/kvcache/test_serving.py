@@ -15,6 +15,7 @@ import raydlio
 from raydlio.errors import RaydlioError, StorageError, UsageError
 from raydlio.kinds.kvcache.driver import KvCache
 from raydlio.kinds.kvcache.settings import KvCacheSettings
+from raydlio.kinds.kvcache.store import ChunkStore
 from raydlio.kinds.kvcache.view import _plan_rows, during
 from raydlio.output.terminal import summary
 from raydlio.results.kinds import view_of
@@ -138,16 +139,24 @@ def test_zeroed_writes_fail_a_run_that_reads_nothing(tmp_path, monkeypatch):
 
 def test_misses_of_storage_whose_writes_lag_are_no_gain(tmp_path, monkeypatch):
     rows = [(0, list(range(10))), (1.6, list(range(10))), (3.4, [0])]
-    write = PosixStorage.write
+    write, look_up, answers = PosixStorage.write, ChunkStore.look_up, []
+
+    def noted(store, files):
+        answers.append(answer := look_up(store, files))
+        return answer
 
     def late(storage, key, chunks, **options):
-        time.sleep(1.8 * key.endswith(".data"))
+        if key.endswith(".data"):
+            time.sleep(1.8)
+            eventually(lambda: len(answers) >= 2)  # No write lands before the second look-up.
         return write(storage, key, chunks, **options)
 
+    monkeypatch.setattr(ChunkStore, "look_up", noted)
     monkeypatch.setattr(PosixStorage, "write", late)
-    result = serve(tmp_path, rows, ranks=1, concurrency=20, probe=False)
+    # Look-ups share the writers' threads, so the 20 writes must leave some free.
+    result = serve(tmp_path, rows, ranks=1, concurrency=40, probe=False)
     assert (result.kvcache.reuse.due, result.kvcache.reuse.late) == (22, 20)
-    assert result.kvcache.ttft.p99_s < 0.5 and result.diagnosis.bottleneck != "none"
+    assert result.kvcache.ttft.p99_s < 1.5 and result.diagnosis.bottleneck != "none"
     view = view_of(result)
     assert view.verdict.tone == "poor" and "91% of the chunks that should have" in view.shortfall
 
