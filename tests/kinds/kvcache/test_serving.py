@@ -156,7 +156,7 @@ def test_misses_of_storage_whose_writes_lag_are_no_gain(tmp_path, monkeypatch):
     # Look-ups share the writers' threads, so the 20 writes must leave some free.
     result = serve(tmp_path, rows, ranks=1, concurrency=40, probe=False)
     assert (result.kvcache.reuse.due, result.kvcache.reuse.late) == (22, 20)
-    assert result.kvcache.ttft.p99_s < 1.5 and result.diagnosis.bottleneck != "none"
+    assert result.kvcache.ttft.p99_s < 0.5 and result.diagnosis.bottleneck != "none"
     view = view_of(result)
     assert view.verdict.tone == "poor" and "91% of the chunks that should have" in view.shortfall
 
