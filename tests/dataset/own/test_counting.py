@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 from raydlio import Workload
+from raydlio.dataset import manifest
 from raydlio.formats.records.tfrecord import frame_header
 from raydlio.kinds.training.driver import Training
 from raydlio.storage.posix import PosixStorage
@@ -58,7 +59,7 @@ WRITERS = {
 
 @pytest.fixture
 def touched(monkeypatch, sizes_are_listed):
-    """The files that were opened or looked up before the timing. Looking one up is slow."""
+    """The data files that were opened or looked up before the timing. Looking one up is slow."""
     keys, before = set(), set()
 
     def spy(name, pause_s):
@@ -74,7 +75,9 @@ def touched(monkeypatch, sizes_are_listed):
     spy("open", 0)
     spy("size", 0.001)
     measure = Training.measure
-    monkeypatch.setattr(Training, "measure", lambda *a: before.update(keys) or measure(*a))
+    monkeypatch.setattr(
+        Training, "measure", lambda *a: before.update(keys - {manifest.KEY}) or measure(*a)
+    )
     return before
 
 
