@@ -41,6 +41,8 @@ from raydlio.errors import UsageError as UsageError
 from raydlio.kinds.checkpoint.kind import checkpoint as checkpoint
 from raydlio.kinds.checkpoint.plan import CheckpointPlan as CheckpointPlan
 from raydlio.kinds.checkpoint.result import CheckpointResult as CheckpointResult
+from raydlio.kinds.io.kind import io as io
+from raydlio.kinds.io.result import IoResult as IoResult
 from raydlio.kinds.kvcache.kind import kvcache as kvcache
 from raydlio.kinds.kvcache.plan import KvCachePlan as KvCachePlan
 from raydlio.kinds.kvcache.result import KvCacheResult as KvCacheResult

@@ -25,6 +25,7 @@ class Keywords(TypedDict, total=False):
     background: bool | None
     batch_size: int | None
     bind_to: Literal["none", "core", "numa"] | None
+    block_size: int | str | None
     cache_dir: str | PathLike[str] | None
     calibrate: bool | None
     cancel: Event | None
@@ -36,6 +37,7 @@ class Keywords(TypedDict, total=False):
     config: str | PathLike[str] | None
     copy_rate: int | str | None
     data_dir: str | PathLike[str] | None
+    depth: int | None
     detach: bool | None
     dtype: Literal["bf16", "fp16", "fp32", "fp8", "mxfp4"] | None
     duration: float | str | None
@@ -44,6 +46,7 @@ class Keywords(TypedDict, total=False):
     expert_size: int | None
     experts: int | None
     ffn_size: int | None
+    file_size: int | str | None
     head_size: int | None
     heads: int | None
     hidden_size: int | None
@@ -83,6 +86,7 @@ class Keywords(TypedDict, total=False):
     rate: float | None
     ready_within: float | str | None
     replicas: int | None
+    require: str | Sequence[str] | Mapping[str, str | float] | None
     restore_processes: int | None
     results_dir: str | PathLike[str] | None
     retries: int | None
@@ -91,6 +95,7 @@ class Keywords(TypedDict, total=False):
     scaling: bool | None
     seed: int | None
     share_hosts: bool | None
+    shared_file: bool | None
     skip_space_check: bool | None
     speedup: float | None
     stall_timeout: float | str | None
@@ -100,11 +105,13 @@ class Keywords(TypedDict, total=False):
     strategy: Literal["mmap", "eager", "prefetch", "all", "spans", "slices", "files", "best"] | None
     subset: bool | None
     tensor_parallel: int | None
+    tests: str | Sequence[str] | None
     trace: str | PathLike[str] | None
     trial_seconds: float | str | None
     ttft: float | str | None
     vocab_size: int | None
     wheels: str | PathLike[str] | None
+    write_share: float | None
 
 
 class VerbKeywords(Keywords, total=False):

@@ -5,6 +5,7 @@ from __future__ import annotations
 from argparse import Namespace
 from collections.abc import Callable
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -77,6 +78,7 @@ def _run(kind: Benchmark[Any, Any], arguments: Namespace) -> int:
         RunFlags(**given_flags(arguments, RunFlags)),
         given_flags(arguments, kind.settings),
     )
+    flags = replace(flags, strict=flags.strict or kind.gate in given)
     if flags.sweep:
         return _sweep(kind, given, flags, arguments.json)
     settings = settings_for(kind, given)
@@ -85,7 +87,8 @@ def _run(kind: Benchmark[Any, Any], arguments: Namespace) -> int:
         return 0
     with ExitStack() as stack:
         new_run = partial(kind.new_run, kind.completed(settings, stack))
-        return _measure(new_run, kind.meets_bar, flags, arguments.json)
+        bar = kind.settings.options()[kind.gate].label if kind.gate in given else "--strict"
+        return _measure(new_run, kind.meets_bar, flags, arguments.json, bar)
 
 
 def _sweep(kind: Benchmark[Any, Any], given: dict[str, Any], flags: RunFlags, as_json: bool) -> int:
@@ -105,6 +108,7 @@ def _measure(
     meets_bar: Callable[[Any], bool],
     flags: RepeatFlags,
     as_json: bool,
+    bar: str = "--strict",
 ) -> int:
     from raydlio.results.kinds import view_of
 
@@ -119,7 +123,7 @@ def _measure(
     for result in results:
         if flags.strict and not meets_bar(result):
             view = view_of(result)
-            note(f"--strict fails this: {view.shortfall or view.verdict.headline}")
+            note(f"{bar} fails this: {view.shortfall or view.verdict.headline}")
             return BELOW_THE_BAR
     return 0
 

@@ -6,20 +6,18 @@ A kind leaves a `Target` in the rank's state, which says what its requests are l
 from __future__ import annotations
 
 import itertools
-from abc import ABC, abstractmethod
+import secrets
+import threading
+from abc import abstractmethod
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from time import perf_counter
 from typing import Any, Generic, TypeVar
 
-import numpy as np
-
-from raydlio.formats.noise import Noise
-from raydlio.metrics.reads import ReadCounters, ReadLog
-from raydlio.metrics.usage import CpuCounters
+from raydlio.formats.pattern import Pattern
+from raydlio.metrics.burst import Burst
 from raydlio.rank.bulk_reading import ByteRange
+from raydlio.rank.burst import Load, Window, Worker, run_burst
 from raydlio.rank.context import RankContext
-from raydlio.rank.kernel import CpuMeter, StorageMeter
 from raydlio.rank.pool import for_each
 from raydlio.storage.base import ALIGNMENT, Lane, Storage, StorageOptions, partial_name
 from raydlio.units import MIB
@@ -31,26 +29,14 @@ _FILES_A_LANE = 8  # Of a burst of writes, which bounds the space that it takes.
 _PIECE_BYTES = MIB
 
 
-@dataclass(frozen=True, kw_only=True)
-class Burst:
-    files: int
-    """Those opened, each as often as it was."""
-    reread: bool
-    bytes: int
-    bytes_from_storage: int | None
-    requests: ReadCounters
-    cpu: CpuCounters
-
-
-class Target(ABC, Generic[Task]):
+class Target(Load, Generic[Task]):
     """Each burst goes on with the tasks where the last stopped, and starts over at their end."""
 
-    is_read = True
-
     def __init__(self, storage: Storage) -> None:
-        self.storage = storage
+        super().__init__(storage)
         self._tasks: Iterator[Task] | None = None
-        self.started_over = False
+        self._lock = threading.Lock()
+        self.started_over, self.moves = False, True
 
     @abstractmethod
     def tasks(self) -> Iterator[Task]: ...
@@ -68,20 +54,37 @@ class Target(ABC, Generic[Task]):
             if not self.storage.evicts:
                 source.read(0, 1)
 
-    def begin(self, context: RankContext) -> None:
+    def prepare(self, context: RankContext) -> None:
         """Untimed, before each burst."""
 
-    def end(self, lanes: Sequence[Lane]) -> None:
-        """Untimed, after each burst, however it ended."""
+    def begin(self, context: RankContext, window: Window) -> Sequence[Worker]:
+        self.prepare(context)
+        self._activity = context.activity
+        self._pending = self.of_burst(len(context.activity.lanes))
+        return super().begin(context, window)
 
-    def until(self, deadline: float, lanes: int) -> Iterator[Task]:
+    def of_burst(self, lanes: int) -> Iterator[Task]:
         self._tasks = self._tasks or self.tasks()
-        while perf_counter() < deadline:
+        while True:
             if (task := next(self._tasks, None)) is None:
                 self._tasks, self.started_over = self.tasks(), True
                 if (task := next(self._tasks, None)) is None:
                     return
             yield task
+
+    def work(self, lane: Lane, window: Window) -> None:
+        while perf_counter() < window.deadline:
+            with self._lock:
+                if (task := next(self._pending, None)) is None:
+                    return
+            if self.moves:
+                for _ in self.move(task, lane):
+                    if perf_counter() > window.deadline:
+                        break
+            else:
+                self.look_up(task, lane)
+            with self._lock:
+                self._activity.done += 1
 
 
 class Ranges(Target[ByteRange]):
@@ -92,7 +95,7 @@ class Ranges(Target[ByteRange]):
         self._ranges, self._task_bytes = ranges, 0
         self._is_cached = storage.evicts and not storage.options.direct
 
-    def begin(self, context: RankContext) -> None:
+    def prepare(self, context: RankContext) -> None:
         lanes, size_bytes = context.activity.lanes, sum(r.stop - r.start for r in self._ranges)
         request_bytes = lanes[0].request_bytes
         requests = size_bytes // (2 * len(lanes) * request_bytes)
@@ -101,10 +104,8 @@ class Ranges(Target[ByteRange]):
             for_each({each.key for each in self._ranges}, self.storage.evict, context.activity)
         self._tasks = None
 
-    def until(self, deadline: float, lanes: int) -> Iterator[ByteRange]:
-        if self._is_cached:
-            return itertools.takewhile(lambda _: perf_counter() < deadline, self.tasks())
-        return super().until(deadline, lanes)
+    def of_burst(self, lanes: int) -> Iterator[ByteRange]:
+        return self.tasks() if self._is_cached else super().of_burst(lanes)
 
     def tasks(self) -> Iterator[ByteRange]:
         for key, start, stop in self._ranges:
@@ -129,8 +130,8 @@ class Writes(Target[str]):
     def __init__(self, storage: Storage, folder: str, file_bytes: int, most_files: int) -> None:
         super().__init__(storage)
         self._folder, self._file_bytes = folder, -(-file_bytes // ALIGNMENT) * ALIGNMENT
-        self._noise = np.frombuffer(Noise(0).take(_PIECE_BYTES), np.uint64)
-        self._masks = np.random.default_rng()
+        self._pattern = Pattern(secrets.randbits(64))
+        self._positions = itertools.count(0, _PIECE_BYTES)
         self._written: list[str] = []
         self._most_files = most_files
 
@@ -139,10 +140,8 @@ class Writes(Target[str]):
             self._written.append(key := f"{self._folder}/{partial_name()}".lstrip("/"))
             yield key
 
-    def until(self, deadline: float, lanes: int) -> Iterator[str]:
-        return itertools.islice(
-            super().until(deadline, lanes), min(_FILES_A_LANE * lanes, self._most_files)
-        )
+    def of_burst(self, lanes: int) -> Iterator[str]:
+        return itertools.islice(self.tasks(), min(_FILES_A_LANE * lanes, self._most_files))
 
     def move(self, task: str, lane: Lane) -> Iterator[object]:
         self._write(task, lane, self._file_bytes)
@@ -167,9 +166,8 @@ class Writes(Target[str]):
             lane.busy_since = perf_counter()
             for offset in range(0, size_bytes, _PIECE_BYTES):
                 length = min(_PIECE_BYTES, size_bytes - offset)
-                piece, mask = lane.buffer(length)[:length], self._masks.bit_generator.random_raw()
-                words = np.frombuffer(piece, np.uint64)
-                np.bitwise_xor(self._noise[: len(words)], np.uint64(mask), out=words)
+                piece = lane.buffer(length)[:length]
+                self._pattern.fill(piece, next(self._positions))
                 yield piece
 
         lane.key, lane.opened_at, lane.busy_since = key, perf_counter(), perf_counter()
@@ -196,37 +194,9 @@ def aim_at_writes(
 
 def burst(
     context: RankContext, in_flight: int, request_bytes: int, seconds: float, moves: bool
-) -> Burst:
-    """Start requests for this long, then let those under way end."""
+) -> tuple[Burst, bool]:
+    """Also returns whether the probe has run out of files by now, and read some again."""
     target: Target[Any] = context.state[Target]
-    log, lanes = ReadLog(0, (0,)), [Lane(request_bytes) for _ in range(in_flight)]
-    for lane in lanes:
-        lane.reset(log.append)
-    context.activity.begin("probe", lanes=lanes, root=target.storage.root)
-    target.begin(context)
-    context.activity.done = 0
-
-    def move(task: object, lane: Lane) -> None:
-        for _ in target.move(task, lane):
-            if perf_counter() > deadline:
-                break
-
-    meter, cpu = StorageMeter(target.storage), CpuMeter()
-    context.meet()
-    cpu.start()
-    deadline = perf_counter() + seconds
-    try:
-        work = move if moves else target.look_up
-        for_each(target.until(deadline, in_flight), work, context.activity, cpu.count_reader)
-        counters = cpu.counters()
-    finally:
-        target.end(lanes)
-    size_bytes = sum(lane.bytes_read for lane in lanes)
-    return Burst(
-        files=context.activity.done,
-        reread=target.started_over,
-        bytes=size_bytes,
-        bytes_from_storage=meter.bytes_from_storage(size_bytes) if target.is_read else size_bytes,
-        requests=log.counters(0.0),
-        cpu=counters,
-    )
+    target.moves = moves
+    done = run_burst(context, target, "probe", in_flight, request_bytes, seconds)
+    return done, target.started_over

@@ -94,13 +94,13 @@ class Follower:
 class OperationRecorder:
     def __init__(self, rank: int, activity: Activity) -> None:
         self._rank, self._activity = rank, activity
-        self._origin, self._cpu_s = perf_counter(), process_time()
+        self.origin, self._cpu_s = perf_counter(), process_time()
         self._lock = threading.RLock()
         self._recorded, self._read_s, self.is_on = Recorded(), 0.0, True
         self._own: Follower | None = None
         self._side = Follower(rank, "writing", 0.0)
         activity.changing_phase = self._changing_phase
-        work = (weakref.ref(self), self._origin)
+        work = (weakref.ref(self), self.origin)
         threading.Thread(target=_follow, args=work, name="operations", daemon=True).start()
 
     def silent_s(self) -> float:
@@ -109,7 +109,7 @@ class OperationRecorder:
         return max((s.end_s - s.start_s for s in stops if s and not s.is_sync), default=0.0)
 
     def failed(self, message: str, skipped_samples: int = 0) -> None:
-        at_s = perf_counter() - self._origin
+        at_s = perf_counter() - self.origin
         with self._lock:
             self._recorded.failures.merge(Failures(1, skipped_samples, at_s, at_s, [message]))
 
@@ -124,7 +124,7 @@ class OperationRecorder:
         """Returns the cores that this process has used."""
         self.read()
         self.is_on = False
-        return (process_time() - self._cpu_s) / (perf_counter() - self._origin)
+        return (process_time() - self._cpu_s) / (perf_counter() - self.origin)
 
     def read(self) -> bool:
         """Returns whether to go on."""
@@ -132,7 +132,7 @@ class OperationRecorder:
             if not self.is_on:
                 return False
             activity, now, recorded = self._activity, perf_counter(), self._recorded
-            last_s, at_s = self._read_s, now - self._origin
+            last_s, at_s = self._read_s, now - self.origin
             if at_s - last_s >= _LEAST_STOP_S and activity.lanes:
                 paused = Stop(self._rank, "", last_s, at_s, 0, 0.0, 0, is_pause=True)
                 recorded.stops.append(paused)
@@ -143,7 +143,7 @@ class OperationRecorder:
             ):
                 if follower:
                     follower.read(
-                        counts._replace(oldest=counts.oldest - self._origin), at_s, recorded
+                        counts._replace(oldest=counts.oldest - self.origin), at_s, recorded
                     )
             self._read_s = at_s
         return True

@@ -77,6 +77,8 @@ class Benchmark(Kind[ResultT], Generic[RunSettingsT, ResultT]):
     the rate of the operations in its view's timeline."""
     meets_bar: Callable[[ResultT], bool] = is_not_poor
     """For `--strict`."""
+    gate: str = ""
+    """A setting that states the user's own bar. Giving it implies `--strict`."""
     recognises: Callable[[Mapping[str, Any]], bool] | None = None
     """Whether `plan` or `find-max` means this kind by these keywords. By default, if they have
     its `place`."""

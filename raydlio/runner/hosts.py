@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import sys
 from collections.abc import Sequence
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
     from raydlio.launch.ranks.group import RankGroup
 
 _BUFFERS_SHARE = 0.8  # Of a host's memory.
+_CORES_OF_UNSEEN_HOSTS = 4
 
 
 def planned_hosts(launch: Launch, ranks: int) -> tuple[HostPlan, ...]:
@@ -82,3 +84,22 @@ def host_count(current: Session) -> int:
 
     nodes = usable_nodes(launch)
     return len(match_hosts(launch.named_hosts, nodes) if launch.named_hosts else nodes) or 1
+
+
+def a_rank_a_core(current: Session, most_each: int) -> int:
+    """Ranks for every host: its count, or else as many as the smallest host has cores."""
+    current.connect()
+    from raydlio.launch.cluster.placement import match_hosts, own_node_id, usable_nodes
+
+    launch = current.launch
+    nodes, named = usable_nodes(launch), launch.named_hosts
+    if named:
+        # The autoscaler may have yet to add a host. Placing the ranks waits for it, or refuses.
+        with contextlib.suppress(UsageError):
+            matched = match_hosts(named, nodes, own_node_id())
+            named, nodes = tuple(host for host, _ in matched), [node for _, node in matched]
+    cores = min((int(node.cpus) for node in nodes), default=_CORES_OF_UNSEEN_HOSTS)
+    each = launch.accelerators_per_host or max(1, min(cores, most_each))
+    counts = [host.slots or each for host in named] or [each] * max(1, len(nodes))
+    wanted = launch.num_client_hosts or len(counts)
+    return sum(counts[:wanted]) + max(0, wanted - len(counts)) * counts[-1]

@@ -13,6 +13,7 @@ from raydlio.runner.workspace import Workspace
 
 if TYPE_CHECKING:
     from raydlio.launch.ranks.group import RankGroup
+    from raydlio.runner.session import Session
 
 ResultT = TypeVar("ResultT", bound=RunResult)
 
@@ -54,6 +55,9 @@ class Job(ABC, Generic[ResultT]):
     def claims(self) -> Iterable[Claim]:
         """A mix refuses jobs whose claims clash, before any has run."""
         return ()
+
+    def size_to(self, current: Session) -> None:
+        """Before its ranks start, for a job whose number of `ranks` depends on the cluster."""
 
     def prepare(self, group: RankGroup) -> None:
         """Untimed. A `UsageError` here is a refusal: exit status 2, and no result."""

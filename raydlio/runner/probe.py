@@ -139,9 +139,9 @@ def _burst_s(case: Case) -> float:
 def _point(group: RankGroup, depth: Depth, seconds: float) -> ProbePoint | None:
     stage = Progress(f"{PROBING.label} with {depth.in_flight} in flight a rank")
     order = (depth.in_flight, depth.request_bytes, seconds, True)
-    bursts = group.all(tasks.burst, *order, stage=stage)
+    bursts, reread = zip(*group.all(tasks.burst, *order, stage=stage), strict=True)
     cached = cached_share((burst.bytes, burst.bytes_from_storage) for burst in bursts)
-    requests = Histogram.merged(burst.requests.histogram for burst in bursts)
+    requests = Histogram.merged(burst.histogram for burst in bursts)
     if not (latency := requests.latency()) or (cached or 0) > _MOST_CACHED_SHARE:
         return None
     size_bytes = sum(burst.bytes for burst in bursts)
@@ -151,8 +151,8 @@ def _point(group: RankGroup, depth: Depth, seconds: float) -> ProbePoint | None:
         bytes_per_s=size_bytes / duration_s,
         bytes_read=size_bytes,
         cpu=cpu_use([burst.cpu for burst in bursts]),
-        files_per_s=sum(burst.files for burst in bursts) / duration_s,
-        reread=any(burst.reread for burst in bursts),
+        files_per_s=sum(burst.tasks for burst in bursts) / duration_s,
+        reread=any(reread),
         median_s=latency.p50_s,
     )
 
@@ -160,9 +160,9 @@ def _point(group: RankGroup, depth: Depth, seconds: float) -> ProbePoint | None:
 def _lookups(group: RankGroup, depth: Depth) -> Lookups | None:
     stage = Progress(f"{PROBING.label}'s metadata")
     order = (depth.in_flight, depth.request_bytes, _BURST_S[0] / 2, False)
-    bursts = group.all(tasks.burst, *order, stage=stage)
-    if not (files := sum(burst.files for burst in bursts)):
+    bursts = [burst for burst, _ in group.all(tasks.burst, *order, stage=stage)]
+    if not (files := sum(burst.tasks for burst in bursts)):
         return None
     files_per_s = files / max(burst.cpu.duration_s for burst in bursts)
-    ranks = sum(burst.files > 0 for burst in bursts)
+    ranks = sum(burst.tasks > 0 for burst in bursts)
     return Lookups(files_per_s=files_per_s, mean_s=ranks * depth.in_flight / files_per_s)

@@ -153,6 +153,7 @@ class _Attempt(Generic[ResultT]):
     def _work(self, stack: contextlib.ExitStack, ending: Ending) -> None:
         job = self._job
         try:
+            job.size_to(self._session)
             ranks = self._session.start_ranks(
                 job.ranks, timed=True, meanwhile=_load_what_saving_needs
             )

@@ -23,7 +23,7 @@ def aligned(fd: int, chunks: Iterable[Chunk]) -> Iterator[memoryview]:
     buffer, held = memoryview(mmap.mmap(-1, _BUFFER_BYTES)), 0
     is_one = isinstance(chunks, Sized) and len(chunks) == 1  # There is nothing to join it with.
     for view in map(byte_view, chunks):
-        if not held and (is_one or len(view) >= _BUFFER_BYTES) and not _address(view) % ALIGNMENT:
+        if not held and (is_one or len(view) >= _BUFFER_BYTES) and not address_of(view) % ALIGNMENT:
             whole = len(view) - len(view) % ALIGNMENT
             yield view[:whole]
             view = view[whole:]
@@ -40,5 +40,5 @@ def aligned(fd: int, chunks: Iterable[Chunk]) -> Iterator[memoryview]:
     yield buffer[whole:held]
 
 
-def _address(view: memoryview) -> int:
+def address_of(view: memoryview) -> int:
     return int(np.frombuffer(view, np.uint8).ctypes.data)

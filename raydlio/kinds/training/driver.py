@@ -49,7 +49,7 @@ from raydlio.kinds.training.read_plan import (
 )
 from raydlio.kinds.training.result import Result
 from raydlio.kinds.training.rules import judge_training
-from raydlio.kinds.training.soak import Epochs, for_duration, patiently
+from raydlio.kinds.training.soak import Epochs, for_duration
 from raydlio.metrics.records import Phase, split_merged, steps_table
 from raydlio.results.base import Common, ResultWarning
 from raydlio.results.outside import DataRead, require_outside
@@ -57,6 +57,7 @@ from raydlio.results.storage_process import StorageProcess
 from raydlio.runner.ending import timestamp
 from raydlio.runner.hosts import stated_memory_bytes
 from raydlio.runner.job import Claim, Job
+from raydlio.runner.patience import patiently
 from raydlio.runner.wrong_bytes import require_right_bytes, sample_bytes
 
 if TYPE_CHECKING:

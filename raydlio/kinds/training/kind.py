@@ -22,11 +22,12 @@ from raydlio.kinds.training.plan import plan_training, read_memory, require_metr
 from raydlio.kinds.training.result import Result
 from raydlio.kinds.training.search import Accelerators, TrainingSweeper
 from raydlio.kinds.training.settings import TrainingSettings
-from raydlio.kinds.training.soak import PATIENCE, for_duration
+from raydlio.kinds.training.soak import for_duration
 from raydlio.kinds.training.user_loader.arguments import flag_of, shown
 from raydlio.kinds.training.user_loader.driver import LoaderTraining
 from raydlio.kinds.training.view.run import during, view
 from raydlio.kinds.training.view.summary import plan_summary
+from raydlio.rank.patience import PATIENCE
 from raydlio.runner.benchmark import Benchmark, Planned
 from raydlio.runner.hosts import local_memory_bytes, stated_memory_bytes
 from raydlio.runner.job import Job

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Generator, Sequence
-from time import perf_counter, sleep
+from time import perf_counter
 
 from raydlio.config.workload import Workload
 from raydlio.dataset.shards import Piece
@@ -12,9 +12,9 @@ from raydlio.errors import NotFoundError, StorageError
 from raydlio.formats.base import Format
 from raydlio.kinds.training.loaders.reader import PieceReader
 from raydlio.rank.context import RankContext
+from raydlio.rank.patience import Patience
 from raydlio.storage.base import Lane, Storage
 
-_PAUSE_S = 0.25
 _TRYING_S = 5.0
 """After failing for this long, a file is skipped, so that one bad file does not end the run."""
 
@@ -30,8 +30,7 @@ class PatientReader(PieceReader):
         file_format: Format | None = None,
     ) -> None:
         super().__init__(context, workload, storage, file_format)
-        self._context = context
-        self._failing_since: float | None = None
+        self._patience = Patience(context)
         self._good_key = ""
 
     def fetch(self, piece: Piece, lane: Lane) -> Generator[int]:
@@ -40,7 +39,7 @@ class PatientReader(PieceReader):
             try:
                 read = 0
                 for samples in super().fetch(piece, lane):
-                    self._failing_since, self._good_key = None, piece.key
+                    self._patience.failing_since, self._good_key = None, piece.key
                     if (read := read + samples) > given:
                         new, given = read - given, read
                         yield new
@@ -70,16 +69,8 @@ class PatientReader(PieceReader):
         return False
 
     def _go_past(self, error: StorageError, lane: Lane, skipped_samples: int) -> None:
-        """Raises it once no read at all has worked for as long as a stall may last."""
-        context, now = self._context, perf_counter()
-        self._failing_since = since = self._failing_since or now
-        if now - since > context.stall_timeout_s or not (
-            context.recorder and context.recorder.is_on
-        ):
-            raise error
-        context.recorder.failed(error.message.splitlines()[0], skipped_samples)
         if skipped_samples:
+            self._patience.count(error, skipped_samples)
             lane.busy_since = lane.opened_at = 0.0
         else:
-            lane.busy_since = lane.busy_since or now  # It still waits for the storage.
-            sleep(_PAUSE_S)
+            self._patience.pause_after(error, lane)

@@ -14,13 +14,13 @@ from raydlio.kinds.training.loaders.reader import PieceReader
 from raydlio.kinds.training.loaders.source import Readers
 from raydlio.kinds.training.patient_reader import PatientReader
 from raydlio.kinds.training.recounting import AsFound, Recounting
-from raydlio.kinds.training.soak import PATIENCE
 from raydlio.kinds.training.steps import Epoch as Epoch
 from raydlio.kinds.training.steps import StepRecorder, accelerator_for, step_loop
 from raydlio.metrics.reads import ReadLog
 from raydlio.metrics.records import EpochCounters
 from raydlio.rank.context import RankContext
 from raydlio.rank.kernel import CpuMeter, Recorder, StorageMeter, peak_memory_bytes
+from raydlio.rank.patience import PATIENCE
 from raydlio.storage import page_cache
 from raydlio.storage.base import Lane, Storage, StorageOptions
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar
 
 from raydlio.config.host_plan import HostPlan
 from raydlio.config.locations import Location, PathLike, data_location
@@ -19,6 +19,7 @@ from raydlio.errors import SettingError, UsageError
 from raydlio.kinds.training.user_loader.arguments import read_arguments
 from raydlio.kinds.training.user_loader.sources import LoaderFunction
 from raydlio.runner.hosts import planned_hosts
+from raydlio.runner.patience import OnError, on_error_option
 from raydlio.runner.settings import RunSettings, SearchSettings, probe_option
 
 
@@ -53,9 +54,7 @@ class TrainingSettings(DatasetSettings, StepSettings, RunSettings, group="traini
     duration: WithUnit[Duration | None] = option(
         "run epochs for about this long, such as 8h, in place of a number of them", default=None
     )
-    on_error: Literal["stop", "continue"] = option(
-        "continue counts and times the storage's errors and stalls, and goes on", default="stop"
-    )
+    on_error: OnError = on_error_option()
     calibrate: bool = option(
         "then repeat briefly on null://, for the AU of these clients with perfect storage",
         default=False,

@@ -1,23 +1,16 @@
-"""Runs that last a given time, and runs that go on past errors and stalls."""
+"""Runs that last a given time."""
 
 from __future__ import annotations
 
-import contextlib
 import math
 import time
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 from raydlio.config.value_types import LARGEST
 from raydlio.config.workload import Workload
 from raydlio.errors import SettingError
 from raydlio.kinds.training.plan import metric_window
 
-if TYPE_CHECKING:
-    from raydlio.launch.ranks.group import RankGroup
-
-PATIENCE = 15
-"""In stall timeouts: for how long a run that goes on past stalls waits, before it fails."""
 _STEP_RECORDS = 100_000
 _FEW_EPOCHS = 10
 
@@ -63,13 +56,3 @@ class Epochs:
         ):
             self._most = self.number
         return self.number >= self._most
-
-
-@contextlib.contextmanager
-def patiently(group: RankGroup, goes_on: bool) -> Iterator[None]:
-    timeout_s = group.watchdog.timeout_s
-    group.watchdog.timeout_s *= PATIENCE if goes_on else 1
-    try:
-        yield
-    finally:
-        group.watchdog.timeout_s = timeout_s

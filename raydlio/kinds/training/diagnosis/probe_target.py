@@ -28,7 +28,7 @@ class Pieces(Target[Piece]):
     def key(self, task: Piece) -> str:
         return task.key
 
-    def begin(self, context: RankContext) -> None:
+    def prepare(self, context: RankContext) -> None:
         self._reader.begin_epoch()
 
 

@@ -22,7 +22,7 @@ from raydlio.kinds.training.epochs import figures_of, run_steps
 from raydlio.kinds.training.figures import Figures
 from raydlio.kinds.training.plan import Plan, plan_training, require_metric_window, step_block
 from raydlio.kinds.training.result import Result
-from raydlio.kinds.training.soak import Epochs, for_duration, patiently
+from raydlio.kinds.training.soak import Epochs, for_duration
 from raydlio.kinds.training.steps import Epoch
 from raydlio.kinds.training.user_loader import rank as feeding
 from raydlio.kinds.training.user_loader import torchrun
@@ -47,6 +47,7 @@ from raydlio.results.outside import DataRead
 from raydlio.results.rules import OWN_LOADER, verdict_of
 from raydlio.runner.ending import timestamp
 from raydlio.runner.job import Job
+from raydlio.runner.patience import patiently
 from raydlio.runner.recording import recording
 
 if TYPE_CHECKING:

@@ -1,0 +1,1 @@
+"""The storage's own ceiling: reads, writes and metadata at full speed, on every client."""

@@ -1,0 +1,40 @@
+"""Finds the depth at which a test's rate levels off."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from raydlio.analysis.probing import FACTOR
+from raydlio.kinds.io.measured import Measured
+from raydlio.kinds.io.result import Limit
+
+_GAIN = 1.1
+_AS_GOOD = 0.98
+_LONG_QUEUE_S = 0.1
+
+
+@dataclass(frozen=True)
+class Found:
+    depth: int
+    limit: Limit = "unknown"
+    trials: Sequence[Measured] = ()
+
+
+def find_depth(trial: Callable[[int], Measured], deepest: int, longest_s: float) -> Found:
+    """Tries 1, 4, 16 and so on, but no depth at which a request could outlast `longest_s`.
+
+    One step that gains nothing may be chance, so it takes two, unless requests queue for long.
+    """
+    trials, level_steps = [trial(1)], 0
+    while (last := trials[-1]).depth < deepest and level_steps < 2:
+        request_s = last.slowest_median_s()
+        if FACTOR * request_s > longest_s or (level_steps and request_s > _LONG_QUEUE_S):
+            break
+        deeper = trial(min(deepest, FACTOR * last.depth))
+        gains = deeper.rate > _GAIN * max(each.rate for each in trials)
+        level_steps = 0 if gains else level_steps + 1
+        trials.append(deeper)
+    best = max(each.rate for each in trials)
+    depth = next(each.depth for each in trials if each.rate >= _AS_GOOD * best)
+    return Found(depth, "storage" if level_steps else "depth" if trials[1:] else "unknown", trials)

@@ -1,0 +1,65 @@
+"""The figures by which results of `io` are compared."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from raydlio.kinds.io.names import ON_FILES, ON_OBJECTS
+from raydlio.kinds.io.result import IoFigures, IoResult, IoTest
+from raydlio.metrics.intervals import Intervals, seconds_inside
+from raydlio.results.figures import RATE, Figure, Quantity
+from raydlio.units import format_rate
+
+
+def count_text(per_s: float) -> str:
+    return f"{per_s:,.0f}" if per_s >= 100 else f"{per_s:.3g}"
+
+
+def _in_bytes(name: str, label: str) -> Quantity:
+    return Quantity(f"io_{name}_bytes_per_s", label, format_rate, axis=RATE, noise=0.12)
+
+
+def _in_operations(name: str, label: str, is_headline: bool = False) -> Quantity:
+    axis = ("operations/s", 1) if is_headline else None
+    return Quantity(f"io_{name}_operations_per_s", label, count_text, axis=axis)
+
+
+_IN_BYTES = {name: _in_bytes(name, name.capitalize()) for name in ("read", "write", "mixed")}
+_QUANTITIES = {
+    **_IN_BYTES,
+    "randread": _in_operations("randread", "Random reads/s", True),
+    "metadata": _in_operations("metadata", "Metadata operations/s", True),
+    **{name: _in_operations(name, f"Metadata: {name}/s") for name in ON_OBJECTS},
+}
+"""A sweep picks its best trial by the first that was measured."""
+
+
+def rate_text(test: IoTest, operations_per_s: float | None = None) -> str:
+    """In the unit that people give this test's rate in. By default the test's own."""
+    per_s = test.operations_per_s if operations_per_s is None else operations_per_s
+    if test.name in _IN_BYTES:
+        return format_rate(per_s * test.block_bytes)
+    return f"{count_text(per_s)} operations/s"
+
+
+def figures_of(found: IoFigures) -> list[Figure]:
+    figures: list[Figure] = []
+    for name, quantity in _QUANTITIES.items():
+        if test := found.test(name):
+            figures += quantity.of(test.bytes_per_s if name in _IN_BYTES else test.operations_per_s)
+    return figures
+
+
+def during(result: IoResult, intervals: Intervals) -> list[Figure]:
+    """The rate of each test that ran then."""
+    if not (rows := result.intervals):
+        return []
+    start_s, duration_s = rows["start_s"].to_numpy(), rows["duration_s"].to_numpy()
+    inside_s = seconds_inside(start_s, start_s + duration_s, intervals)
+    names = np.array([ON_FILES.get(name, name) for name in rows["test"].to_pylist()])
+    figures: list[Figure] = []
+    for name, quantity in _QUANTITIES.items():
+        if total_s := float((own_s := inside_s * (names == name)).sum()):
+            amounts = rows["bytes" if name in _IN_BYTES else "operations"].to_numpy()
+            figures += quantity.of(float(amounts / duration_s @ own_s) / total_s)
+    return figures

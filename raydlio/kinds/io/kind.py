@@ -1,0 +1,85 @@
+"""The benchmark of the storage's own ceiling, as the verbs and the studies know it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from raydlio.config.settings import verb
+from raydlio.kinds.io.driver import Io
+from raydlio.kinds.io.figures import during
+from raydlio.kinds.io.layout import Layout
+from raydlio.kinds.io.plan import MOST_RANKS_A_HOST
+from raydlio.kinds.io.result import IoResult
+from raydlio.kinds.io.settings import IoSettings
+from raydlio.kinds.io.view import plan_summary, view
+from raydlio.runner.benchmark import Benchmark, Planned
+from raydlio.runner.fitting import SPACE_MARGIN, Part, Room
+
+_OWN_SETTINGS = {
+    "tests",
+    "block_size",
+    "depth",
+    "file_size",
+    "shared_file",
+    "write_share",
+    "require",
+}
+_TESTING_SHARE = 0.4  # Of a part's time. The rest goes on trials and on removing the files.
+
+
+def _plan(settings: IoSettings) -> Planned:
+    job = Io(settings)
+    return Planned(job.plan, plan_summary(job.plan, job.location, job.knows_ranks))
+
+
+def _recognises(given: Mapping[str, Any]) -> bool:
+    return bool(_OWN_SETTINGS & given.keys())
+
+
+class _IoPart(Part[IoSettings]):
+    """The tests are shortened, and the files are shrunk."""
+
+    def fit(self, room: Room) -> None:
+        written, job = self.written, Io(self.written)
+        changes: dict[str, Any] = {}
+        if "duration" not in self.given:
+            fitting_s = _TESTING_SHARE * room.seconds / len(job.plan.tests)
+            changes["duration"] = round(max(0.5, min(written.duration, fitting_s)), 1)
+        ranks = job.ranks * (1 if job.knows_ranks else MOST_RANKS_A_HOST)
+        if "file_size" not in self.given:
+            least_bytes = 2 * (written.depth or 1) * job.plan.block_bytes
+            fitting_bytes = int(SPACE_MARGIN * room.space_bytes / ranks)
+            changes["file_size"] = max(least_bytes, min(job.plan.file_bytes, fitting_bytes))
+        self.settings = replace(written, **changes)
+        self.data_bytes = ranks * Io(self.settings).plan.file_bytes * job.plan.has_large_files
+        room.require(self.data_bytes)
+
+
+IO = Benchmark(
+    "io",
+    IoResult,
+    view,
+    summary="measure the storage's own ceiling: bytes, IOPS and metadata",
+    settings=IoSettings,
+    job=Io,
+    place="data_dir",
+    plan=_plan,
+    part=_IoPart,
+    recipes=[Layout],
+    during=during,
+    gate="require",
+    recognises=_recognises,
+    same_requests=("block_bytes", "random_block_bytes", "write_share", "shared_file"),
+)
+
+
+@verb(IoSettings)
+def io(settings: IoSettings) -> IoResult:
+    """Write, read and look up files in `data_dir` at full speed from every host, and remove them.
+
+    With `require`, `result.io.meets_requirements` says whether the rates were reached. Raises as
+    `run` does.
+    """
+    return IO.run(settings)

@@ -1,0 +1,182 @@
+"""Directs the ranks through each test: the trials that find its depth, and then the test itself."""
+
+from __future__ import annotations
+
+import itertools
+import time
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from raydlio.kinds.io import rank as tasks
+from raydlio.kinds.io.depth import Found, find_depth
+from raydlio.kinds.io.hosts import with_curve, with_host_rates
+from raydlio.kinds.io.measured import Measured
+from raydlio.kinds.io.names import ON_OBJECTS
+from raydlio.kinds.io.plan import IoPlan
+from raydlio.kinds.io.result import IoTest
+from raydlio.metrics.latency import Histogram
+from raydlio.metrics.progress import Progress
+from raydlio.units import counted
+
+if TYPE_CHECKING:
+    from raydlio.launch.ranks.group import RankGroup
+
+_TRIAL_S, _WARM_UP_S, _HOSTS_TRIAL_S = 1.0, 0.25, 2.0
+_LONGEST_REQUEST_S = 8.0
+_CREATING_SHARE, _LONGEST_CREATING_S = 0.35, 10.0  # The other operations take the rest of a round.
+_TRIALS = 4  # The most of one metadata operation, which share its files.
+_FILES_A_THREAD = 8
+
+
+class Tester:
+    def __init__(
+        self, group: RankGroup, plan: IoPlan, peers: Mapping[int, int], on_objects: bool
+    ) -> None:
+        self._group, self._plan, self._peers = group, plan, peers
+        self._names = ON_OBJECTS if on_objects else {}
+        self.ranks = {
+            host.name: range(first, first + host.ranks)
+            for host, first in zip(group.hosts, group.leaders, strict=True)
+        }
+        self._memory_bytes = min(facts.memory_bytes / facts.ranks for facts in group.facts)
+        self._longest_s = min(_LONGEST_REQUEST_S, group.launch.stall_timeout / 4)
+        self._blocks, self._files = [0] * group.ranks, [0] * group.ranks
+        self._measured: dict[str, Measured] = {}
+        self.intervals: list[dict[str, Any]] = []
+        self.retries = 0
+
+    @property
+    def stored_bytes(self) -> int:
+        return sum(self._blocks) * self._plan.block_bytes
+
+    def fill(self) -> None:
+        """Something to read, where `write` is not among the tests."""
+        plan = self._plan
+        trial = partial(self._trial, "write", _WARM_UP_S)
+        depth = find_depth(trial, plan.deepest("write", self._memory_bytes), self._longest_s).depth
+        self._burst("fill", "writing the files to read", depth, plan.duration_s)
+
+    def data(self, name: str) -> IoTest:
+        plan, stored_bytes = self._plan, self.stored_bytes
+        if plan.depth:
+            self._burst(name, f"{name}, warming up", 1, min(_WARM_UP_S, plan.duration_s))
+            found = Found(plan.depth)
+        else:
+            deepest = plan.deepest(name, self._memory_bytes)
+            found = find_depth(partial(self._trial, name, _TRIAL_S), deepest, self._longest_s)
+        measured = self._measured[name] = self._burst(name, name, found.depth, plan.duration_s)
+        test = self._test(measured, found)
+        is_read = name in ("read", "randread")
+        return replace(test, passes=measured.bytes / stored_bytes if is_read else None)
+
+    def with_curve(self, test: IoTest) -> IoTest:
+        plan, measured = self._plan, self._measured[test.name]
+
+        def rate_of(hosts: Sequence[str]) -> float:
+            """Fewer hosts keep as many requests in flight as all did, where they can."""
+            ranks = {rank for host in hosts for rank in self.ranks[host]}
+            times = min(
+                plan.ranks / len(ranks), self._longest_s / 4 / measured.slowest_median_s(ranks)
+            )
+            deepest = plan.deepest(test.name, self._memory_bytes)
+            depth = plan.depth or min(deepest, round(measured.depth * max(1, times)))
+            who = counted(len(hosts), "host") if hosts[1:] else f"{hosts[0]} alone"
+            seconds = min(_HOSTS_TRIAL_S, plan.duration_s)
+            return self._burst(test.name, f"{test.name} on {who}", depth, seconds, ranks).rate
+
+        return with_curve(test, measured, self.ranks, rate_of)
+
+    def metadata(self) -> IoTest:
+        """In rounds, each of which makes new files and deletes them, until the time is up."""
+        plan = self._plan
+        found = dict.fromkeys(ON_OBJECTS, Found(plan.depth)) if plan.depth else self._find_depths()
+        rounds: dict[str, list[Mapping[int, tasks.Done]]] = {name: [] for name in ON_OBJECTS}
+        seconds = min(_CREATING_SHARE * plan.duration_s, _LONGEST_CREATING_S)
+        began = time.monotonic()
+        for number in itertools.count(1):
+            self._begin_round(number)
+            for name, done in rounds.items():
+                phase, depth = self._names.get(name, name), found[name].depth
+                done += self._burst(name, phase, depth, seconds, most_files=plan.small_files).rounds
+            self._end_round()
+            if (time.monotonic() - began) * (1 + 0.5 / number) >= plan.duration_s:
+                break
+        measured = [Measured(name, found[name].depth, done) for name, done in rounds.items()]
+        parts = tuple(self._test(each, found[each.name]) for each in measured)
+        single = [part for part in parts if part.name != "list"]
+        return IoTest(
+            name="metadata",
+            bytes_per_s=0.0,
+            operations_per_s=len(single) / sum(1 / part.operations_per_s for part in single),
+            latency=Histogram.merged(m.histogram for m in measured if m.name != "list").latency(),
+            operations=sum(part.operations for part in single),
+            limit=min(single, key=lambda part: part.operations_per_s).limit,
+            parts=parts,
+        )
+
+    def _find_depths(self) -> dict[str, Found]:
+        """In a round of its own. Too few files for a deep queue leave the depth of `create`."""
+        deepest = self._plan.deepest("metadata", self._memory_bytes)
+
+        def search(name: str, files: int, deepest: int) -> Found:
+            trial = partial(self._trial, name, _TRIAL_S / 2, most_files=max(1, files // _TRIALS))
+            return find_depth(trial, deepest, self._longest_s)
+
+        self._begin_round(0)
+        found = {"create": search("create", self._plan.small_files, deepest)}
+        least = found["create"].depth
+        for name, share in (("stat", 0.5), ("open", 0.5), ("delete", 1)):
+            files = int(share * min(self._files))
+            fitting = min(deepest, files // _TRIALS // _FILES_A_THREAD)
+            found[name] = search(name, files, fitting) if fitting >= max(4, least) else Found(least)
+        self._end_round()
+        return found | {"list": Found(found["stat"].depth)}
+
+    def _begin_round(self, number: int) -> None:
+        self._group.all(tasks.begin_round, number, stage=Progress("making folders"))
+
+    def _end_round(self) -> None:
+        self._group.all(tasks.end_round, stage=Progress("removing small files", unit="files"))
+
+    def _test(self, measured: Measured, found: Found) -> IoTest:
+        name = self._names.get(measured.name, measured.name)
+        self.intervals += measured.intervals(name)
+        test = measured.as_test(name, found.limit, found.trials)
+        return with_host_rates(test, measured, self.ranks)
+
+    def _trial(self, name: str, seconds: float, depth: int, most_files: int = 0) -> Measured:
+        phase = f"{self._names.get(name, name)}, trying a depth of {depth}"
+        seconds = min(seconds, self._plan.duration_s)
+        return self._burst(name, phase, depth, seconds, most_files=most_files)
+
+    def _burst(
+        self,
+        name: str,
+        phase: str,
+        depth: int,
+        seconds: float,
+        ranks: Collection[int] | None = None,
+        most_files: int = 0,
+    ) -> Measured:
+        stored = self._files if name in ON_OBJECTS else self._blocks
+        order = tasks.Order(
+            name=name,
+            phase=phase,
+            depth=depth,
+            seconds=seconds,
+            request_bytes=0 if name in ON_OBJECTS else self._plan.request_bytes(name),
+            write_share=self._plan.write_share,
+            most_files=most_files,
+        )
+
+        def of_peer(rank: int) -> list[int | None]:
+            return [stored[self._peers[rank]] if ranks is None or rank in ranks else None]
+
+        answers = self._group.all(tasks.burst, order, per_rank_args=of_peer, stage=Progress(phase))
+        by_rank = {rank: done for rank, done in enumerate(answers) if done}
+        for rank, done in by_rank.items():
+            stored[rank] = done.stored
+            self.retries += done.retries
+        return Measured(name, depth, [by_rank])
