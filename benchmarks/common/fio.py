@@ -6,6 +6,9 @@ import subprocess
 
 from raydlio.units import MIB
 
+# For its buffers, as raydlio has: some virtual disks take one segment a request.
+HUGE_PAGES = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
+
 
 def fio_report(direction, *options, env=None):
     """fio's totals over all of its jobs, for `read` or `write`."""
@@ -18,9 +21,7 @@ def fio_bytes_per_s(direction, files_by_thread, *options):
     words = ["--thread", "--ioengine=psync", "--file_service_type=sequential", *options]
     for index, files in enumerate(files_by_thread):
         words += [f"--name=thread{index}", f"--filename={':'.join(map(str, files))}"]
-    # Huge pages for its buffers, as raydlio has: some virtual disks take one segment a request.
-    env = os.environ | {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
-    return fio_report(direction, *words, env=env)["bw_bytes"]
+    return fio_report(direction, *words, env=os.environ | HUGE_PAGES)["bw_bytes"]
 
 
 def fio_like_datagen(folder, threads, files_each, file_bytes):

@@ -2,7 +2,7 @@
 
 from benchmarks.common.figure import beside
 from benchmarks.peers.bench import CACHED, SMALL, UNET3D
-from benchmarks.peers.throttle import reads_limited
+from benchmarks.peers.throttle import disk_limited
 from benchmarks.peers.tools import run_raydlio
 from raydlio import Workload
 from raydlio.units import KIB
@@ -23,7 +23,7 @@ def agreement(bench, steps=24, length="short"):
     for limit, workload, share in (("compute", long_steps, 1000), ("storage", many_steps, 0.5)):
         full_rate = _RANKS * workload.reader.batch_size / workload.train.computation_time.mean_s
         folder, _ = bench.files(workload, cached=False)
-        with reads_limited(bench.folder, int(share * full_rate * _FILE_BYTES)):
+        with disk_limited(bench.folder, rbps=int(share * full_rate * _FILE_BYTES)):
             dlio = bench.dlio.train(workload, folder, _RANKS)
             ours = run_raydlio(workload, folder, _RANKS)
         case, au, rate = f"{length} epoch limited by {limit}", dlio.au_percent, ours.samples_per_s

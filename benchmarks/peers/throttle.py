@@ -1,14 +1,16 @@
-"""A read-rate limit on a real disk, for this process and its children alone. Needs root."""
+"""Limits on a real disk, for this process and its children alone. Needs root."""
 
 import contextlib
 import os
 from pathlib import Path
 
 V1, V2 = Path("/sys/fs/cgroup/blkio"), Path("/sys/fs/cgroup")
+V1_NAMES = {"rbps": "read_bps", "wbps": "write_bps", "riops": "read_iops"}
 
 
 @contextlib.contextmanager
-def reads_limited(folder, bytes_per_s):
+def disk_limited(folder, **limits):
+    """The limits have the names that they have in `io.max`."""
     device = os.stat(folder).st_dev
     block = Path(f"/sys/dev/block/{os.major(device)}:{os.minor(device)}").resolve()
     disk = ((block.parent if (block / "partition").exists() else block) / "dev").read_text().strip()
@@ -16,14 +18,16 @@ def reads_limited(folder, bytes_per_s):
     own = dict(line.split(":", 2)[1:] for line in lines)
     if "blkio" in own:
         home = V1 / own["blkio"].lstrip("/")
-        group, name, limit = home, "blkio.throttle.read_bps_device", f"{disk} {bytes_per_s}"
+        files = [(f"blkio.throttle.{V1_NAMES[k]}_device", f"{disk} {v}") for k, v in limits.items()]
+        group = home
     else:
         home = V2 / own[""].lstrip("/")
-        group, name, limit = V2, "io.max", f"{disk} rbps={bytes_per_s}"
+        group, files = V2, [("io.max", f"{disk} {k}={v}") for k, v in limits.items()]
     group /= f"raydlio-benchmark-{os.getpid()}"
     group.mkdir()
     try:
-        (group / name).write_text(limit)
+        for name, limit in files:
+            (group / name).write_text(limit)
         (group / "cgroup.procs").write_text(str(os.getpid()))
         yield
     finally:

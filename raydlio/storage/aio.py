@@ -56,13 +56,14 @@ class KernelQueue:
             ):
                 self._requests[slot * _REQUEST_WORDS + word] = value
 
-    def prepare(self, slot: int, offset: int, writes: bool) -> None:
-        """The request starts with the next `submit`."""
+    def prepare(self, slot: int, offset: int, writes: bool) -> int:
+        """The request starts with the next `submit`. Returns how many wait for that."""
         at, requests = slot * _REQUEST_WORDS, self._requests
         requests[at + _COMMAND] = self._command | writes
         requests[at + _OFFSET] = offset
         self._batch[self._prepared] = self._requests_at + 8 * at
         self._prepared += 1
+        return self._prepared
 
     def submit(self) -> None:
         """One call for all that are prepared: it costs the kernel far less than one for each."""

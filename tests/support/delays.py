@@ -44,6 +44,8 @@ class Behaviour:
     """Added to every open, as where a filesystem checks with its server each time."""
     bytes_per_s: float | None = None
     """Of all reads and writes together."""
+    operations_per_s: float | None = None
+    """Of all reads, writes and look-ups together."""
     slow_client_s: float = 0.0
     """The latency of the one client that reads first, in place of `latency_s`."""
     metadata_s: float = 0.0
@@ -102,7 +104,7 @@ class Delays:
         with self._lock:
             self.behaviour, self._origin = behaviour, time.monotonic()
             self.damager.damage = behaviour.damage
-            self._link_free_at = self._host_link_free_at = 0.0
+            self._link_free_at = self._host_link_free_at = self._turn_at = 0.0
             return time.time()
 
     def look_up(self, operation, key):
@@ -110,7 +112,7 @@ class Delays:
         if key.startswith(behaviour.only):
             with self._lock:
                 self._requests.append(Request(time.time(), operation, key))
-                due = time.monotonic() + self._lookup_s(key) + behaviour.metadata_s
+                due = self._turn(time.monotonic()) + self._lookup_s(key) + behaviour.metadata_s
             self._wait(due + (behaviour.open_s if operation == "open" else 0.0))
 
     def read(self, key, offset, size_bytes, client, on_slow_host=False):
@@ -148,13 +150,20 @@ class Delays:
             self._transfers += 1
             is_tail = behaviour.tail_every and self._transfers % behaviour.tail_every == 0
             piece_bytes = min(size_bytes, self._piece_bytes)
-            due = self._reserve(now + self._lookup_s(key) + latency_s, piece_bytes, on_slow_host)
+            due = self._turn(now) + self._lookup_s(key) + latency_s
+            due = self._reserve(due, piece_bytes, on_slow_host)
         while size_bytes := size_bytes - piece_bytes:
             self._wait(due)
             piece_bytes = min(size_bytes, self._piece_bytes)
             with self._lock:
                 due = self._reserve(due, piece_bytes, on_slow_host)
         self._wait(due + (behaviour.tail_s if is_tail else 0.0))
+
+    def _turn(self, now):
+        if not (rate := self.behaviour.operations_per_s):
+            return now
+        self._turn_at = max(now, self._turn_at) + 1 / rate
+        return self._turn_at
 
     def _reserve(self, due, size_bytes, on_slow_host):
         """The links' next free time for these bytes. Returns when they will have moved."""

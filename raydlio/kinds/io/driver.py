@@ -30,7 +30,7 @@ from raydlio.runner.patience import patiently
 from raydlio.runner.storage import free_room, require_room, share_capabilities
 from raydlio.runner.workspace import Sites, sites_of
 from raydlio.storage.registry import storage_class
-from raydlio.units import counted, format_bytes, format_rate
+from raydlio.units import counted, format_bytes
 from raydlio.workspace.record import LeaseRecord
 
 if TYPE_CHECKING:
@@ -103,10 +103,8 @@ class Io(Job[IoResult]):
         tester, tests = self._tester, self._tests
         with patiently(group, self._settings.on_error == "continue"):
             for name in self.plan.tests:
-                tests.append(test := tester.metadata() if name == "metadata" else tester.data(name))
+                tests.append(tester.metadata() if name == "metadata" else tester.data(name))
                 self._stored_bytes = tester.stored_bytes
-                rate = f"{format_rate(test.bytes_per_s)}, " * bool(test.bytes_per_s)
-                group.observer.note(f"{name}: {rate}{test.operations_per_s:,.0f} operations/s")
             # Fewer hosts come last, so that they warm no cache for the main figures.
             moving = [place for place, test in enumerate(tests) if not test.parts]
             both_ways = [place for place in moving if tests[place].name in ("write", "read")]

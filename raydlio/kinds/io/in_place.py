@@ -7,7 +7,7 @@ import errno
 import mmap
 import os
 import resource
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from time import perf_counter
 
@@ -25,7 +25,8 @@ from raydlio.storage.posix import PosixStorage
 from raydlio.units import KIB, MIB
 
 _HUGE_PAGE_BYTES = 2 * MIB
-_ALONE_FROM_BYTES = 128 * KIB  # Such a write starts at once, and not after the others are made.
+_ALONE_FROM_BYTES = 128 * KIB
+_BATCHES = 4  # Of small requests, in a full queue.
 _SLEEPS_A_REQUEST = 0.2
 _SLOWEST_SYNC_BYTES_PER_S = 10 * MIB
 
@@ -122,61 +123,63 @@ class InPlace(Blocks):
         lane.busy_since = 0.0
 
     def _work_in_queue(self, queue: KernelQueue, lanes: Sequence[Lane], window: Window) -> None:
-        """The hot loop, in which each call costs a few percent of a small read."""
+        is_first, self._sleeps = self.test not in self.bench.has_kernel_queue, 0
+        submit = partial(self._submit_and_count_sleeps, queue) if is_first else queue.submit
+        try:
+            self._keep_full(queue, submit, lanes, window)
+        except OSError as error:
+            raise _posix(self.bench).explain(error, self._key, "queue a request for") from None
+        if is_first:
+            done = sum(lane.requests for lane in lanes)
+            self.bench.has_kernel_queue[self.test] = self._sleeps <= _SLEEPS_A_REQUEST * done
+
+    def _keep_full(
+        self, queue: KernelQueue, submit: Callable[[], None], lanes: Sequence[Lane], window: Window
+    ) -> None:
+        """The hot loop, in which each call costs a few percent of a small read.
+
+        Small requests start a few at a time. One by one, each would cost the kernel far more. All
+        at once, they would also end at once, and the storage would idle while they are checked.
+        """
         bench, size_bytes, key = self.bench, self.size_bytes, self._key
         start, position, requests = self._start, self._position, self.requests
         buffers, fill, check = list(self._buffers.values()), bench.layout.pattern.fill, bench.check
         prepare, add_end, add_duration = queue.prepare, window.ends.append, window.durations.append
-        is_first, is_large = (
-            self.test not in bench.has_kernel_queue,
-            size_bytes >= _ALONE_FROM_BYTES,
-        )
-        submit = partial(self._submit_and_count_sleeps, queue) if is_first else queue.submit
-        asked: list[Request] = [(0, READ)] * len(lanes)
-        free, self._sleeps = list(range(len(lanes))), 0
-        in_flight = 0
-        try:
-            while True:
-                for slot, request in zip(free, requests, strict=False):
-                    offset, pass_number = asked[slot] = request
-                    if writes := pass_number != READ:
-                        fill(buffers[slot], position + offset, pass_number)
-                    lanes[slot].busy_since = perf_counter()
-                    prepare(slot, start + offset, writes)
-                    in_flight += 1
-                    if writes and is_large:
-                        submit()
-                if not in_flight:
-                    break
-                submit()
-                ended, now, free = queue.wait(), perf_counter(), []
-                failed = []
-                for slot, moved in ended:
+        batch = 1 if size_bytes >= _ALONE_FROM_BYTES else max(1, len(lanes) // _BATCHES)
+        asked: list[Request | None] = [None] * len(lanes)
+        ended: Iterable[tuple[int, int]] = ((slot, 0) for slot in range(len(lanes)))
+        in_flight, now = len(lanes), window.began
+        while True:
+            goes_on, pauses = now <= window.deadline, True
+            for slot, moved in ended:
+                lane = lanes[slot]
+                if request := asked[slot]:
+                    offset, pass_number = request
                     if moved != size_bytes:
-                        failed.append((slot, moved))
+                        bench.go_past(self._failure(moved, request), lane, window, pauses)
+                        prepare(slot, start + offset, pass_number != READ)
+                        pauses = False
                         continue
-                    lane, (offset, pass_number) = lanes[slot], asked[slot]
                     add_end(now)
                     add_duration(took_s := now - lane.busy_since)
-                    lane.busy_since = 0.0
                     lane.busy_s += took_s
                     lane.bytes_read += moved
                     lane.requests += 1
                     if pass_number == READ:
                         check(buffers[slot], position + offset, key, start + offset, now)
-                    free.append(slot)
-                in_flight -= len(free)
-                for number, (slot, moved) in enumerate(failed, 1):
-                    error = self._failure(moved, asked[slot])
-                    bench.go_past(error, lanes[slot], window, pauses=number == len(failed))
-                    prepare(slot, start + asked[slot][0], asked[slot][1] != READ)
-                if now > window.deadline:
-                    free = []
-        except OSError as error:
-            raise _posix(bench).explain(error, key, "queue a request for") from None
-        if is_first:
-            done = sum(lane.requests for lane in lanes)
-            bench.has_kernel_queue[self.test] = self._sleeps <= _SLEEPS_A_REQUEST * done
+                if not (goes_on and (request := next(requests, None))):
+                    lane.busy_since, in_flight = 0.0, in_flight - 1
+                    continue
+                offset, pass_number = asked[slot] = request
+                if writes := pass_number != READ:
+                    fill(buffers[slot], position + offset, pass_number)
+                lane.busy_since = perf_counter()
+                if prepare(slot, start + offset, writes) >= batch:
+                    submit()
+            if not in_flight:
+                return
+            submit()
+            ended, now = queue.wait(), perf_counter()
 
     def _submit_and_count_sleeps(self, queue: KernelQueue) -> None:
         """A filesystem with no queue serves each request within the call, and so one at a time."""

@@ -138,8 +138,8 @@ def burst(context: RankContext, order: Order, peer_stored: int | None) -> Done |
     )
 
 
-def begin_round(context: RankContext, number: int) -> None:
-    files = context.state[Round] = Round(context.state[Bench], number)
+def begin_round(context: RankContext, number: int, depth: int) -> None:
+    files = context.state[Round] = Round(context.state[Bench], number, depth)
     files.make_folders()
 
 

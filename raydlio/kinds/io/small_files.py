@@ -20,7 +20,6 @@ from raydlio.rank.pool import for_each
 from raydlio.storage.base import Lane
 from raydlio.storage.posix import PosixStorage
 
-_FOLDERS = 64  # The kernel lets one thread at a time create or delete in a folder.
 _PREFIXES = 4
 _UNTIMED_THREADS = 16
 
@@ -30,10 +29,11 @@ Call = Callable[[str], object]
 class Round:
     """The files that a rank makes and deletes again, and how far each operation has got."""
 
-    def __init__(self, bench: Bench, number: int) -> None:
+    def __init__(self, bench: Bench, number: int, depth: int) -> None:
+        """There is a folder for each thread: the kernel lets only one at a time change a folder."""
         self.bench, self._number = bench, number
         self.on_files = isinstance(bench.storage, PosixStorage)
-        self._folders = _FOLDERS if self.on_files else _PREFIXES
+        self._folders = depth if self.on_files else _PREFIXES
         self.taken = dict.fromkeys(("create", "stat", "open", "list", "delete"), 0)
         self._latest: tuple[str, int, Iterator[str]] | None = None
 

@@ -96,7 +96,7 @@ class Tester:
         seconds = min(_CREATING_SHARE * plan.duration_s, _LONGEST_CREATING_S)
         began = time.monotonic()
         for number in itertools.count(1):
-            self._begin_round(number)
+            self._begin_round(number, max(each.depth for each in found.values()))
             for name, done in rounds.items():
                 phase, depth = self._names.get(name, name), found[name].depth
                 done += self._burst(name, phase, depth, seconds, most_files=plan.small_files).rounds
@@ -124,7 +124,7 @@ class Tester:
             trial = partial(self._trial, name, _TRIAL_S / 2, most_files=max(1, files // _TRIALS))
             return find_depth(trial, deepest, self._longest_s)
 
-        self._begin_round(0)
+        self._begin_round(0, deepest)
         found = {"create": search("create", self._plan.small_files, deepest)}
         least = found["create"].depth
         for name, share in (("stat", 0.5), ("open", 0.5), ("delete", 1)):
@@ -134,8 +134,8 @@ class Tester:
         self._end_round()
         return found | {"list": Found(found["stat"].depth)}
 
-    def _begin_round(self, number: int) -> None:
-        self._group.all(tasks.begin_round, number, stage=Progress("making folders"))
+    def _begin_round(self, number: int, depth: int) -> None:
+        self._group.all(tasks.begin_round, number, depth, stage=Progress("making folders"))
 
     def _end_round(self) -> None:
         self._group.all(tasks.end_round, stage=Progress("removing small files", unit="files"))
