@@ -1,22 +1,25 @@
 """Whether `raydlio io`, with its default settings, finds limits that were planted. Needs root.
 
-The kernel caps the real disk for two ranks. Four hosts then share a FUSE mount and an S3 server
+The kernel caps the real disk for one host. Four hosts then share a FUSE mount and an S3 server
 that are capped, first in bytes with one host on a slow link, and then in operations.
 """
 
 import contextlib
+import json
 import os
+import subprocess
 import tempfile
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Literal, get_args
 
 import raydlio
 from benchmarks.common.figure import beside, check
 from benchmarks.peers.throttle import disk_limited
-from raydlio.launch.cluster.node_spec import NodeSpec, apply_settings
 from raydlio.units import MIB
 from tests.support.cluster import ray_cluster
+from tests.support.command import RAYDLIO
 from tests.support.delays import Behaviour
 from tests.support.remote_proxy import remote_proxy
 from tests.support.s3 import running_server
@@ -27,9 +30,10 @@ HOSTS = ("h1", "h2", "h3", "h4")
 NEAR = {"at_least": 0.97, "at_most": 1.03}
 
 
-def run(folder, location, tests, **given):
-    given |= {"progress": False, "results_dir": folder / "results"}
-    return raydlio.io(data_dir=location, tests=tests, **given).io
+def run(folder, location, tests, *words, env=None):
+    command = [*RAYDLIO, "io", "--data-dir", location, "--tests", tests, *words, "--json"]
+    printed = subprocess.check_output(command, cwd=folder, env=os.environ | (env or {}))
+    return raydlio.load_result(json.loads(printed)["results_path"]).io
 
 
 def in_bytes(where, found, caps):
@@ -47,25 +51,25 @@ def in_operations(where, found, caps):
 def on_the_disk(folder):
     caps = {"write": 200 * MIB, "read": 400 * MIB}
     with disk_limited(folder, rbps=caps["read"], wbps=caps["write"], riops=5000):
-        found = run(folder, folder / "data", "write,read,randread", num_processes=2)
+        found = run(folder, folder / "data", "write,read,randread")
     yield from in_bytes("on a capped disk", found, caps)
     yield from in_operations("on a capped disk", found, {"randread": 5000})
 
 
-def on_four_hosts(folder, where, storage, location, slow_pid, **given):
-    given |= {"hosts": HOSTS, "num_processes": len(HOSTS)}
+def on_four_hosts(folder, where, storage, location, slow_pid, env=None):
+    on_all = partial(run, folder, location, env=env)
     caps = dict.fromkeys(("write", "read"), 60 * MIB)
     storage.behave(Behaviour(bytes_per_s=caps["read"]))
-    found = run(folder, location, "write,read", **given)
+    found = on_all("write,read")
     yield from in_bytes(f"on a capped {where}, 4 hosts", found, caps)
     yield check(f"No host is named on that {where}", not found.slow_hosts)
     # The slow host's link is wider than its share of the cap, so only a trial alone shows it.
     slow = {"slow_host_pid": slow_pid, "slow_host_bytes_per_s": 25 * MIB}
     storage.behave(Behaviour(bytes_per_s=caps["read"], **slow))
-    named = [each.host for each in run(folder, location, "write,read", **given).slow_hosts]
+    named = [each.host for each in on_all("write,read").slow_hosts]
     yield check(f"The one slow host of four is named on that {where}", named == [HOSTS[-1]])
     storage.behave(Behaviour(operations_per_s=300))
-    found = run(folder, location, "randread" + ",metadata" * (where == "bucket"), **given)
+    found = on_all("randread" + ",metadata" * (where == "bucket"))
     names = ["randread", *["put", "head", "get"] * (where == "bucket")]
     yield from in_operations(f"on a capped {where}, 4 hosts", found, dict.fromkeys(names, 300))
 
@@ -73,17 +77,10 @@ def on_four_hosts(folder, where, storage, location, slow_pid, **given):
 @contextlib.contextmanager
 def four_hosts():
     """Yields the process of the last."""
-    import ray
-
     with ray_cluster(HOSTS[:-1]) as cluster:
         (last := cluster.add_node(HOSTS[-1])).address(120)
-        apply_settings(NodeSpec(token=cluster.token))
         os.environ.update(cluster.env)
-        ray.init(cluster.address, logging_level="error", log_to_driver=False)
-        try:
-            yield last.process.pid
-        finally:
-            ray.shutdown()
+        yield last.process.pid
 
 
 def measure(

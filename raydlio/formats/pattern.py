@@ -46,10 +46,12 @@ class Pattern:
         offset = 0
         for words, noise, mask in self._pieces(buffer, position):
             rest = words ^ noise
-            rest ^= np.uint64(mask)
-            wrong = rest != (rest & np.uint64(255)) * np.uint64(_EACH_BYTE)
-            if wrong.any():
-                return offset + 8 * int(wrong.argmax())
+            of_one_pass = mask ^ ((rest.item(0) ^ mask) & 255) * _EACH_BYTE
+            if np.count_nonzero(rest != np.uint64(of_one_pass)):  # Two passes may have overlapped.
+                rest ^= np.uint64(mask)
+                wrong = rest != (rest & np.uint64(255)) * np.uint64(_EACH_BYTE)
+                if wrong.any():
+                    return offset + 8 * int(wrong.argmax())
             offset += words.nbytes
         return None
 

@@ -44,6 +44,7 @@ def call(capsys, tmp_path, monkeypatch):
         f"find-max {SERVED} --cache-dir d --ttft 1",
         f"kvcache {SERVED} --cache-dir d",
         "model-load --model-dir d -m llama3-8b",
+        "io --data-dir d",
         "suite -dd d",
         "open kvcache run --cache-dir d",
     ],

@@ -22,6 +22,7 @@ LEAST = {
     "training": {"model": "unet3d", "num_accelerators": 1, "data_dir": "d"},
     "checkpoint": {"model": "llama3-8b"},
     "kvcache": {"model": "tiny-1b", "num_accelerators": 1, "cache_dir": "d", "duration": 1},
+    "io": {"data_dir": "d"},
     "model-load": {"model": "llama3-8b", "model_dir": "d"},
 }
 VALUES = ["2", "0", "-1", "0.5", "1e308", "nan", "9" * 20, "2m", "1GiB", "VLLM", "many", "1,5"]

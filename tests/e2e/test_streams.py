@@ -82,6 +82,7 @@ WITH_RANKS = [
     Case(f"checkpoint -m llama3-8b --no-probe {SAVES}", "completed", "checkpoint"),
     Case(f"kvcache {CACHE} --duration 0.2 --rate 10", "completed", "plan"),
     Case("model-load --model-dir m -m llama3-8b --scale 1e-4 --no-probe", "completed", "plan"),
+    Case("io -dd new -np 1 --duration 0.05 --depth 1 --file-size 4MiB", "completed", "io"),
     Case("mix mix.yaml", "completed", "jobs"),
     Case("suite --file suite.yaml -dd new --time-budget 10s", "completed", "parts"),
     Case("doctor --hosts h1", "h1", "hosts"),

@@ -25,6 +25,8 @@ from raydlio.config.environment import collect_environment
 from raydlio.dataset.datagen import generate
 from raydlio.dataset.own.inspection import inspect_on, with_glob
 from raydlio.errors import DatasetError, InUseError, NotFoundError, RunError, StorageError
+from raydlio.kinds.io.driver import Io
+from raydlio.kinds.io.settings import IoSettings
 from raydlio.kinds.kvcache.driver import KvCache
 from raydlio.kinds.kvcache.settings import KvCacheSettings
 from raydlio.kinds.model_load.driver import ModelLoad
@@ -214,6 +216,21 @@ def kvcache(name, roots):
     assert not [key for key in open_storage(roots[0]).list() if "kvcache-" in key]
 
 
+def ceiling(name, roots):
+    brief = {"duration": 0.1, "depth": 2, "block_size": "64KiB", "file_size": "512KiB"}
+    job = Io(IoSettings(data_dir=f"{roots[0]}/io", num_processes=2, **brief))
+    if name == "write-once":
+        with pytest.raises(StorageError, match="does not allow deleting"):
+            run_on(two_hosts(roots), job)
+        return
+    result = run_on(two_hosts(roots), job)
+    assert result.plan.crosses_hosts
+    assert result.plan.whole_files == (name not in ("disk", "tmpfs", "caching", "moosefs"))
+    assert all(test.operations for test in (*result.io.tests, *result.io.tests[-1].parts))
+    assert ("fsync_ignored" in {each.code for each in result.warnings}) == (name == "s3-rclone")
+    assert not list(open_storage(roots[0]).walk("io"))
+
+
 def own_data(name, roots):
     storage, root = open_storage(roots[0]), roots[0]
     np.save(content := io.BytesIO(), np.zeros(99))
@@ -319,6 +336,7 @@ CASES = [
     checkpoint,
     model_load,
     kvcache,
+    ceiling,
 ]
 
 

@@ -23,7 +23,9 @@ Share = Annotated[float, Range(ge=0.01, le=0.99)]
 
 
 class IoSettings(RunSettings, group="io"):
-    data_dir: PathLike = option("the folder or s3://bucket/prefix to test", metavar="D")
+    data_dir: PathLike = option(
+        "the folder or s3://bucket/prefix to test", flags="--* -dd", metavar="D"
+    )
     tests: str | Sequence[str] | None = option(
         f"some of {','.join(TESTS)} (default: all)", default=None, action="append", metavar="T,T"
     )

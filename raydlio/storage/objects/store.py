@@ -183,6 +183,11 @@ class ObjectStorage(Storage):
         require_within_range(uri, length, len(view))
         return view
 
+    def read_bytes(self, key: str) -> bytes:
+        if self.options.whole_reads:
+            return bytes(self.get(self.uri(key)))
+        return super().read_bytes(key)
+
     def transfer(self, uri: str, gets: Sequence[Get], at_once: int, lane: Lane, sink: Sink) -> int:
         """Returns the bytes received: none if the object ends before one of the ranges."""
         try:
