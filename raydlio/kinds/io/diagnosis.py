@@ -32,6 +32,11 @@ def is_cached(test: IoTest) -> bool:
     return (test.cached_percent or 0) > 100 * MAX_CACHED_SHARE
 
 
+def from_memory(test: IoTest) -> IoTest:
+    """On tmpfs, where writes and metadata reach no storage either."""
+    return replace(test, cached_percent=100.0, parts=tuple(map(from_memory, test.parts)))
+
+
 def checked(required: Sequence[Requirement], figures: IoFigures) -> Iterator[Requirement]:
     """Bytes that came from the clients' memory meet nothing."""
     for each in required:
@@ -46,7 +51,9 @@ def slow_fact(slow: SlowHost) -> str:
     return f"{when}, {slow.host} got {slow.share:.0%} of the median host's rate in {slow.test}."
 
 
-def diagnose(figures: IoFigures, incidents: Incidents, cpu: Sequence[HostCpu]) -> Diagnosis:
+def diagnose(
+    plan: IoPlan, figures: IoFigures, incidents: Incidents, cpu: Sequence[HostCpu]
+) -> Diagnosis:
     if incidents.failed_requests:
         return of_failures(incidents.failed_requests)
     if incidents.outages:
@@ -66,12 +73,13 @@ def diagnose(figures: IoFigures, incidents: Incidents, cpu: Sequence[HostCpu]) -
         return Diagnosis("unknown", (), summary, "Use a folder on a real device.")
     if test.parts:
         test = min(test.parts, key=lambda part: (part.name == "list", part.operations_per_s))
-        return _limit_of(test, "storage_metadata", cpu)
-    return _limit_of(test, "storage_bandwidth", cpu)
+    return _limit_of(test, plan, cpu)
 
 
-def _limit_of(test: IoTest, of_storage: str, cpu: Sequence[HostCpu]) -> Diagnosis:
+def _limit_of(test: IoTest, plan: IoPlan, cpu: Sequence[HostCpu]) -> Diagnosis:
     rate, hosts = f"The rate of {test.name}", len(test.hosts)
+    moves_data = test.name in plan.tests
+    of_storage = "storage_bandwidth" if moves_data else "storage_metadata"
     if test.cpu_shortage:
         has_cores = not crowded(cpu) and all(host.ranks < host.cpus for host in cpu)
         step = "Raise --num-processes." if has_cores else "" if crowded(cpu) else "Add hosts."
@@ -85,14 +93,15 @@ def _limit_of(test: IoTest, of_storage: str, cpu: Sequence[HostCpu]) -> Diagnosi
         return Diagnosis("unknown", (), summary, "Add hosts.")
     if test.limit == "depth":
         summary = f"{rate} still grew at a depth of {test.depth}, the most that was tried."
-        step = "Raise --num-processes" + " or --block-size" * bool(test.block_bytes)
+        step = "Raise --num-processes" + " or --block-size" * (
+            moves_data and test.name != "randread"
+        )
         return Diagnosis("storage_latency", (), summary, f"{step}.")
     if test.limit == "unknown":
         summary = (
             f"Only a depth of {test.depth} was tried, so {test.name} may not be at its ceiling."
         )
-        is_given = not test.by_depth
-        step = "Leave out --depth." if is_given else "Lower --block-size, or raise --file-size."
+        step = "Leave out --depth." if plan.depth else "Lower --block-size." * moves_data
         return Diagnosis("unknown", (), summary, step)
     if test.enough_hosts:
         enough = counted(test.enough_hosts, "host")
@@ -104,9 +113,7 @@ def _limit_of(test: IoTest, of_storage: str, cpu: Sequence[HostCpu]) -> Diagnosi
 
 def warnings_of(plan: IoPlan, figures: IoFigures, traits: Traits) -> Iterator[ResultWarning]:
     reads = [test for test in figures.tests if test.passes]
-    shares = [test.cached_percent / 100 for test in reads if test.cached_percent is not None]
-    if traits.caching == "memory":
-        shares = [1.0]
+    shares = [t.cached_percent / 100 for t in figures.tests if t.cached_percent is not None]
     if cached := page_cache(max(shares, default=None), "Use a folder on a real device."):
         yield cached
     elif reads and not shares:

@@ -12,7 +12,7 @@ from raydlio.analysis.incidents import find_incidents
 from raydlio.config.locations import NULL, is_object_location, normalize_location
 from raydlio.errors import RaydlioError, StorageError, UsageError
 from raydlio.kinds.io import rank as tasks
-from raydlio.kinds.io.diagnosis import checked, diagnose, is_cached, warnings_of
+from raydlio.kinds.io.diagnosis import checked, diagnose, from_memory, is_cached, warnings_of
 from raydlio.kinds.io.feeding import feeds
 from raydlio.kinds.io.hosts import peers, slow_hosts
 from raydlio.kinds.io.layout import Layout
@@ -121,7 +121,9 @@ class Io(Job[IoResult]):
         import pyarrow as pa
 
         tester, diagnosis, warnings = self._tester, None, []
-        figures = IoFigures(tests=tuple(self._tests), stored_bytes=self._stored_bytes)
+        is_memory = bool(tester) and self._traits.caching == "memory"
+        tests = map(from_memory, self._tests) if is_memory else self._tests
+        figures = IoFigures(tests=tuple(tests), stored_bytes=self._stored_bytes)
         if group and tester and common["status"] == "completed":
             incidents, read = find_incidents(group.operations), figures.test("read")
             required, opens = (
@@ -140,7 +142,7 @@ class Io(Job[IoResult]):
             if read and not is_cached(read):
                 fed = feeds(read.bytes_per_s, opens.operations_per_s if opens else None)
                 figures = replace(figures, feeds=tuple(fed))
-            diagnosis = diagnose(figures, incidents, group.operations.cpu)
+            diagnosis = diagnose(self.plan, figures, incidents, group.operations.cpu)
             warnings = list(warnings_of(self.plan, figures, self._traits))
         return IoResult(
             **common,

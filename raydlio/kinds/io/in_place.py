@@ -21,13 +21,14 @@ from raydlio.rank.storage import FLUSH_PATIENCE
 from raydlio.storage import page_cache
 from raydlio.storage.aio import KernelQueue
 from raydlio.storage.base import Lane
+from raydlio.storage.folders import UNSUPPORTED
 from raydlio.storage.posix import PosixStorage
 from raydlio.units import KIB, MIB
 
 _HUGE_PAGE_BYTES = 2 * MIB
 _ALONE_FROM_BYTES = 128 * KIB
 _BATCHES = 4  # Of small requests, in a full queue.
-_SLEEPS_A_REQUEST = 0.2
+_ASLEEP_SHARE = 0.2  # Of the requests' time. With more inside `submit`, there is no queue.
 _SLOWEST_SYNC_BYTES_PER_S = 10 * MIB
 
 
@@ -39,7 +40,11 @@ def create(bench: Bench, size_bytes: int) -> None:
     try:
         with open(storage.prefix + key, "xb", buffering=0) as file:
             file.write(page)
-            file.truncate(size_bytes)
+            try:
+                file.truncate(size_bytes)
+            except OSError as error:
+                if error.errno not in UNSUPPORTED:
+                    raise
     except OSError as error:
         raise storage.explain(error, key, "write") from None
 
@@ -123,15 +128,15 @@ class InPlace(Blocks):
         lane.busy_since = 0.0
 
     def _work_in_queue(self, queue: KernelQueue, lanes: Sequence[Lane], window: Window) -> None:
-        is_first, self._sleeps = self.test not in self.bench.has_kernel_queue, 0
-        submit = partial(self._submit_and_count_sleeps, queue) if is_first else queue.submit
+        is_first, self._asleep_s = self.test not in self.bench.has_kernel_queue, 0.0
+        submit = partial(self._submit_and_time_sleeps, queue) if is_first else queue.submit
         try:
             self._keep_full(queue, submit, lanes, window)
         except OSError as error:
             raise _posix(self.bench).explain(error, self._key, "queue a request for") from None
         if is_first:
-            done = sum(lane.requests for lane in lanes)
-            self.bench.has_kernel_queue[self.test] = self._sleeps <= _SLEEPS_A_REQUEST * done
+            busy_s = sum(lane.busy_s for lane in lanes)
+            self.bench.has_kernel_queue[self.test] = self._asleep_s <= _ASLEEP_SHARE * busy_s
 
     def _keep_full(
         self, queue: KernelQueue, submit: Callable[[], None], lanes: Sequence[Lane], window: Window
@@ -181,11 +186,12 @@ class InPlace(Blocks):
             submit()
             ended, now = queue.wait(), perf_counter()
 
-    def _submit_and_count_sleeps(self, queue: KernelQueue) -> None:
+    def _submit_and_time_sleeps(self, queue: KernelQueue) -> None:
         """A filesystem with no queue serves each request within the call, and so one at a time."""
-        before = resource.getrusage(resource.RUSAGE_THREAD).ru_nvcsw
+        sleeps, began = resource.getrusage(resource.RUSAGE_THREAD).ru_nvcsw, perf_counter()
         queue.submit()
-        self._sleeps += resource.getrusage(resource.RUSAGE_THREAD).ru_nvcsw > before
+        if resource.getrusage(resource.RUSAGE_THREAD).ru_nvcsw > sleeps:
+            self._asleep_s += perf_counter() - began
 
     def _failure(self, moved: int, request: Request) -> StorageError:
         """`moved` is the request's bytes, or its errno below zero."""

@@ -27,7 +27,8 @@ _TRIAL_S, _WARM_UP_S, _HOSTS_TRIAL_S = 1.0, 0.25, 2.0
 _LONGEST_REQUEST_S = 8.0
 _CREATING_SHARE, _LONGEST_CREATING_S = 0.35, 10.0  # The other operations take the rest of a round.
 _TRIALS = 4  # The most of one metadata operation, which share its files.
-_FILES_A_THREAD = 8
+_FILES_A_THREAD = 4
+_MORE_FILES_S = 2.0
 
 
 class Tester:
@@ -118,15 +119,22 @@ class Tester:
 
     def _find_depths(self) -> dict[str, Found]:
         """In a round of its own. Too few files for a deep queue leave the depth of `create`."""
-        deepest = self._plan.deepest("metadata", self._memory_bytes)
+        plan = self._plan
+        deepest = plan.deepest("metadata", self._memory_bytes)
 
         def search(name: str, files: int, deepest: int) -> Found:
             trial = partial(self._trial, name, _TRIAL_S / 2, most_files=max(1, files // _TRIALS))
             return find_depth(trial, deepest, self._longest_s)
 
         self._begin_round(0, deepest)
-        found = {"create": search("create", self._plan.small_files, deepest)}
+        found = {"create": search("create", plan.small_files, deepest)}
         least = found["create"].depth
+        if (lacking := 2 * _TRIALS * _FILES_A_THREAD * deepest - min(self._files)) > 0:
+            seconds, most = (
+                min(_MORE_FILES_S, plan.duration_s),
+                min(lacking, plan.small_files - max(self._files)),
+            )
+            self._burst("create", "making files for the trials", least, seconds, most_files=most)
         for name, share in (("stat", 0.5), ("open", 0.5), ("delete", 1)):
             files = int(share * min(self._files))
             fitting = min(deepest, files // _TRIALS // _FILES_A_THREAD)

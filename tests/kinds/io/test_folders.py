@@ -77,8 +77,8 @@ def test_a_users_files_stay():
         path.write_text("mine")
 
     def replace_one(files):
-        files[0].write_bytes(b"mine" * 2000)
-        mine.append(files[0])
+        files[-1].write_bytes(b"mine" * 2000)
+        mine.append(files[-1])
 
     with before("read", replace_one), pytest.raises(WrongBytesError):
         run(tests="write,read")
@@ -106,8 +106,7 @@ def test_each_host_reads_the_files_of_another():
 def test_hosts_with_disks_of_their_own_read_their_own():
     Path("d").mkdir()
     group = ThreadGroup(1, 1, own_disks=True)
-    with patch.object(tasks, "remove_blocks"):
-        result = run(group, tests="read,metadata")
+    result = run(group, tests="read,metadata")
     assert (result.plan.separate_storages, result.plan.crosses_hosts) == (True, False)
     assert "the rates add up" in summary(result)
     assert not [path for path in Path("d").rglob("*") if path.is_file()]
@@ -171,7 +170,7 @@ def test_mixed_has_its_share_of_writes():
     with (
         before("mixed", lambda _: writes.clear()),
         patch.object(KernelQueue, "prepare", noting),
-        patch("raydlio.kinds.io.in_place._SLEEPS_A_REQUEST", 9),
+        patch("raydlio.kinds.io.in_place._ASLEEP_SHARE", 9),
     ):
         run(tests="mixed", write_share=0.25, block_size=4 * KIB, duration=0.3)
     assert len(writes) >= 4
@@ -204,7 +203,7 @@ def test_without_o_direct_the_page_cache_still_serves_nothing():
 
 def test_a_filesystem_that_serves_within_the_submitting_call_gets_threads():
     def sleeping(queue, submit=KernelQueue.submit):
-        time.sleep(0.001)
+        time.sleep(0.05)
         submit(queue)
 
     with patch.object(KernelQueue, "submit", sleeping):
@@ -297,17 +296,19 @@ def test_the_shared_verbs_take_its_results():
             for test in ("read", "write")
         )
     )
-    Path("suite.yaml").write_text("jobs: [{name: io, kind: io, num_processes: 1, depth: 1}]")
+    Path("suite.yaml").write_text(
+        "jobs: [{name: io, kind: io, num_processes: 1, depth: 1, tests: write}]"
+    )
     given = {"data_dir": "d", "num_processes": 1, **SMALL}
     with jobs.without_ray():
         one, other = raydlio.io(**given), raydlio.io(**given)
         mixed = raydlio.mix("mix.yaml")
-        suite = raydlio.suite(data_dir="d", file="suite.yaml", time_budget=5, space_budget="8MiB")
+        suite = raydlio.suite(data_dir="d", file="suite.yaml", time_budget=10, space_budget="8MiB")
     assert raydlio.load_result(one.results_path) == one
     assert "io_read_bytes_per_s" in str(raydlio.compare(one, other).to_dict())
     assert [[*job.alone] for job in mixed.jobs] == [
         [f"io_{n}_bytes_per_s"] for n in ("read", "write")
     ]
     assert (suite.status, suite.parts[0].data_bytes) == ("completed", 7 * MIB)
-    assert main(["report", one.results_path, "--html", "p.html", "--trace", "t.json"]) == 0
+    assert main(["report", one.results_path, "-o", "p.html", "--trace", "t.json"]) == 0
     assert "Rate over time" in Path("p.html").read_text()

@@ -1,4 +1,4 @@
-"""`io` on storage with planted limits, in simulated time, so that each figure has one right value."""
+"""`io` on storage with planted limits, in simulated time: each figure has one right value."""
 
 import threading
 import time
