@@ -13,7 +13,7 @@ from abc import ABC, abstractmethod
 from array import array
 from collections.abc import Callable, Sequence
 from functools import partial
-from time import perf_counter
+from time import perf_counter, sleep
 from typing import Any
 
 import numpy as np
@@ -27,6 +27,7 @@ from raydlio.storage.base import Lane, Storage
 from raydlio.storage.deadline import expendable
 
 _FOLD_EVERY_S = 0.1
+_SHORTEST_SLEEP_S = 0.001
 _STOPPING_S = 5.0
 
 Worker = Callable[[], None]
@@ -97,9 +98,19 @@ class Load(ABC):
 
 
 def run_burst(
-    context: RankContext, load: Load, phase: str, in_flight: int, request_bytes: int, seconds: float
+    context: RankContext,
+    load: Load,
+    phase: str,
+    in_flight: int,
+    request_bytes: int,
+    seconds: float,
+    stagger_s: float = 0.0,
 ) -> Burst:
-    """Every rank enters the barrier once, so one that sits a burst out calls `context.meet`."""
+    """Every rank enters the barrier once, so one that sits a burst out calls `context.meet`.
+
+    The threads of all ranks start in turn within `stagger_s`. Equal requests that start together
+    on a shared link also end together, and leave it idle between their waves.
+    """
     window = context.state[Window] = Window(seconds)
     lanes = [Lane(request_bytes) for _ in range(in_flight)]
     for lane in lanes:
@@ -110,7 +121,8 @@ def run_burst(
         workers = load.begin(context, window)
         context.activity.done = 0
         meter, cpu = StorageMeter(load.storage), CpuMeter()
-        _start(workers, window, cpu)
+        turns = range(context.rank, context.ranks * len(workers), context.ranks)
+        _start(workers, [stagger_s * turn / turns.stop for turn in turns], window, cpu)
         try:
             context.meet()
         except BaseException as error:
@@ -148,7 +160,9 @@ def stop(context: RankContext) -> None:
         window.is_over.wait(_STOPPING_S * window.is_open.is_set())
 
 
-def _start(workers: Sequence[Worker], window: Window, cpu: CpuMeter) -> None:
+def _start(
+    workers: Sequence[Worker], delays_s: Sequence[float], window: Window, cpu: CpuMeter
+) -> None:
     """Before the barrier, since hundreds of threads take a while to start."""
     live, lock = len(workers), threading.Lock()
 
@@ -156,9 +170,11 @@ def _start(workers: Sequence[Worker], window: Window, cpu: CpuMeter) -> None:
         window.close(error)
         window.is_over.set()
 
-    def serve(worker: Worker) -> None:
+    def serve(worker: Worker, delay_s: float) -> None:
         nonlocal live
         window.is_open.wait()
+        if delay_s > _SHORTEST_SLEEP_S:
+            sleep(delay_s)
         try:
             with expendable(give_up):
                 if not window.is_closed:
@@ -171,8 +187,8 @@ def _start(workers: Sequence[Worker], window: Window, cpu: CpuMeter) -> None:
             if not live:
                 window.is_over.set()
 
-    for index, worker in enumerate(workers):
-        threading.Thread(target=serve, args=(worker,), name=f"worker {index}", daemon=True).start()
+    for index, order in enumerate(zip(workers, delays_s, strict=True)):
+        threading.Thread(target=serve, args=order, name=f"worker {index}", daemon=True).start()
 
 
 def _taken(values: array[float]) -> NDArray[np.float64]:

@@ -79,7 +79,8 @@ def diagnose(
 def _limit_of(test: IoTest, plan: IoPlan, cpu: Sequence[HostCpu]) -> Diagnosis:
     rate, hosts = f"The rate of {test.name}", len(test.hosts)
     moves_data = test.name in plan.tests
-    of_storage = "storage_bandwidth" if moves_data else "storage_metadata"
+    of_data = "storage_iops" if test.name == "randread" else "storage_bandwidth"
+    of_storage = of_data if moves_data else "storage_metadata"
     if test.cpu_shortage:
         has_cores = not crowded(cpu) and all(host.ranks < host.cpus for host in cpu)
         step = "Raise --num-processes." if has_cores else "" if crowded(cpu) else "Add hosts."

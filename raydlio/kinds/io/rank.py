@@ -47,6 +47,7 @@ class Order:
     phase: str
     depth: int
     seconds: float
+    stagger_s: float
     request_bytes: int = 0
     write_share: float = 0.0
     most_files: int = 0
@@ -125,7 +126,9 @@ def burst(context: RankContext, order: Order, peer_stored: int | None) -> Done |
         kind = WholeFiles if bench.layout.whole_files else in_place.InPlace
         load = kind(bench, order.name, order.request_bytes, peer_stored, order.write_share)
     bench.compared_bytes, retries = 0, bench.storage.retries
-    done = run_burst(context, load, order.phase, order.depth, order.request_bytes, order.seconds)
+    done = run_burst(
+        context, load, order.phase, order.depth, order.request_bytes, order.seconds, order.stagger_s
+    )
     if files:
         files.count_taken()
     return Done(

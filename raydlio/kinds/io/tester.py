@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import time
+from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -25,6 +26,8 @@ if TYPE_CHECKING:
 
 _TRIAL_S, _WARM_UP_S, _HOSTS_TRIAL_S = 1.0, 0.25, 2.0
 _LONGEST_REQUEST_S = 8.0
+_REQUESTS_A_TRIAL = 5  # One after another, where they are slow.
+_STAGGER = (0.25, 0.05)  # The least of these shares of a request's time and of the burst's.
 _CREATING_SHARE, _LONGEST_CREATING_S = 0.35, 10.0  # The other operations take the rest of a round.
 _TRIALS = 4  # The most of one metadata operation, which share its files.
 _FILES_A_THREAD = 4
@@ -45,6 +48,7 @@ class Tester:
         self._longest_s = min(_LONGEST_REQUEST_S, group.launch.stall_timeout / 4)
         self._blocks, self._files = [0] * group.ranks, [0] * group.ranks
         self._measured: dict[str, Measured] = {}
+        self._medians_s: dict[str, dict[int, float]] = defaultdict(dict)
         self.intervals: list[dict[str, Any]] = []
         self.retries = 0
 
@@ -84,7 +88,7 @@ class Tester:
             deepest = plan.deepest(test.name, self._memory_bytes)
             depth = plan.depth or min(deepest, round(measured.depth * max(1, times)))
             who = counted(len(hosts), "host") if hosts[1:] else f"{hosts[0]} alone"
-            seconds = min(_HOSTS_TRIAL_S, plan.duration_s)
+            seconds = self._brief(test.name, measured.depth, _HOSTS_TRIAL_S)
             return self._burst(test.name, f"{test.name} on {who}", depth, seconds, ranks).rate
 
         return with_curve(test, measured, self.ranks, rate_of)
@@ -156,8 +160,16 @@ class Tester:
 
     def _trial(self, name: str, seconds: float, depth: int, most_files: int = 0) -> Measured:
         phase = f"{self._names.get(name, name)}, trying a depth of {depth}"
-        seconds = min(seconds, self._plan.duration_s)
-        return self._burst(name, phase, depth, seconds, most_files=most_files)
+        return self._burst(name, phase, depth, self._brief(name, depth, seconds), None, most_files)
+
+    def _brief(self, name: str, depth: int, seconds: float) -> float:
+        wanted_s = max(seconds, _REQUESTS_A_TRIAL * self._request_s(name, depth))
+        return min(wanted_s, self._plan.duration_s)
+
+    def _request_s(self, name: str, depth: int) -> float:
+        """As it was on all ranks, at the nearest depth that is no deeper. 0 before any."""
+        known = self._medians_s[name]
+        return known.get(max((each for each in known if each <= depth), default=0), 0.0)
 
     def _burst(
         self,
@@ -174,6 +186,7 @@ class Tester:
             phase=phase,
             depth=depth,
             seconds=seconds,
+            stagger_s=min(_STAGGER[0] * self._request_s(name, depth), _STAGGER[1] * seconds),
             request_bytes=0 if name in ON_OBJECTS else self._plan.request_bytes(name),
             write_share=self._plan.write_share,
             most_files=most_files,
@@ -187,4 +200,7 @@ class Tester:
         for rank, done in by_rank.items():
             stored[rank] = done.stored
             self.retries += done.retries
-        return Measured(name, depth, [by_rank])
+        measured = Measured(name, depth, [by_rank])
+        if ranks is None:
+            self._medians_s[name][depth] = measured.histogram.median_s()
+        return measured

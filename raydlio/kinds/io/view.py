@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
+from raydlio.config.locations import is_object_location
 from raydlio.kinds.io.charts import charts
 from raydlio.kinds.io.diagnosis import is_cached, main_test
 from raydlio.kinds.io.figures import count_text, figures_of, rate_text
@@ -111,7 +112,7 @@ def _rows(result: IoResult) -> Iterator[Row]:
             f"{p.count:,}: {show(p.operations_per_s if test.name == 'randread' else p.bytes_per_s)}"
             for p in test.by_hosts
         )
-        end = f"stops growing at {test.enough_hosts}" if test.enough_hosts else "still growing"
+        end = f"stops growing at {test.enough_hosts:,}" if test.enough_hosts else "still growing"
         yield f"{test.name.capitalize()} by hosts", f"{', '.join(points)}; {end}"
     if plan.has_large_files:
         yield "Files", _files(result)
@@ -123,14 +124,18 @@ def _rows(result: IoResult) -> Iterator[Row]:
     by_type: dict[str, list[str]] = {}
     for fed in found.feeds:
         by_type.setdefault(fed.accelerator_type, []).append(f"{fed.model} {_accelerators(fed)}")
-    for place, (name, models) in enumerate(sorted(by_type.items())):
-        yield "" if place else "Could feed", f"{name}: {', '.join(models)}"
+    if by_type:
+        yield "Could feed", "at most so many accelerators of each type and preset:"
+    for name, models in sorted(by_type.items()):
+        yield "", f"{name}: {', '.join(models)}"
 
 
 def _files(result: IoResult) -> str:
     plan, found = result.plan, result.io
     where = "one shared file" if plan.shared_file else "a file for each rank"
-    where = f"pieces of {format_bytes(plan.block_bytes)}" if plan.whole_files else where
+    if plan.whole_files:
+        pieces = "objects" if is_object_location(result.data_dir) else "files"
+        where = f"{pieces} of {format_bytes(plan.block_bytes)}"
     text = f"{format_bytes(found.stored_bytes)} in {where}"
     text += f" on {result.storage[0].filesystem}" if result.storage else ""
     if plan.direct:
