@@ -83,9 +83,14 @@ def sufficient(case: Case, probe: Probe) -> ProbePoint:
     return next(point for point in probe.points if point.bytes_per_s >= wanted)
 
 
+def helpful_gain(times: float) -> float:
+    """With less than this from so many times the requests in flight, a rate has levelled off."""
+    return 1 + (HELPFUL_GAIN - 1) * min(1.0, (times - 1) / (FACTOR - 1))
+
+
 def _gains(case: Case, narrow: ProbePoint, wide: ProbePoint) -> bool:
     times = wide.reads_in_flight / narrow.reads_in_flight
-    gain = 1 + (HELPFUL_GAIN - 1) * min(1.0, (times - 1) / (FACTOR - 1))
+    gain = helpful_gain(times)
     if wide.reads_in_flight <= case.depth.in_flight:  # Then only growth in step promises more.
         gain = _PROPORTIONAL * times
     return wide.bytes_per_s >= gain * narrow.bytes_per_s

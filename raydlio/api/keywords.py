@@ -66,6 +66,7 @@ class Keywords(TypedDict, total=False):
     max_accelerators: int | None
     max_load: float | None
     max_seconds: float | str | None
+    max_space: int | str | None
     memory: int | str | None
     meta: Sequence[str] | Mapping[str, str] | None
     model: str | PathLike[str] | None

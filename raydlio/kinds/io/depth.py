@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from raydlio.analysis.probing import FACTOR
+from raydlio.analysis.probing import FACTOR, helpful_gain
 from raydlio.kinds.io.measured import Measured
 from raydlio.kinds.io.result import Limit
 
@@ -37,4 +37,8 @@ def find_depth(trial: Callable[[int], Measured], deepest: int, longest_s: float)
         trials.append(deeper)
     best = max(each.rate for each in trials)
     depth = next(each.depth for each in trials if each.rate >= _AS_GOOD * best)
-    return Found(depth, "storage" if level_steps else "depth" if trials[1:] else "unknown", trials)
+    if len(trials) == 1:
+        return Found(depth, "unknown", trials)
+    before = max(trials[:-1], key=lambda each: each.rate)
+    grows = last.rate >= helpful_gain(last.depth / trials[-2].depth) * before.rate
+    return Found(depth, "depth" if grows and not level_steps else "storage", trials)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -10,10 +10,10 @@ from raydlio.config.settings import verb
 from raydlio.kinds.io.driver import Io
 from raydlio.kinds.io.figures import during
 from raydlio.kinds.io.layout import Layout
-from raydlio.kinds.io.plan import MOST_RANKS_A_HOST
 from raydlio.kinds.io.result import IoResult
 from raydlio.kinds.io.settings import IoSettings
 from raydlio.kinds.io.view import plan_summary, view
+from raydlio.results.base import Record
 from raydlio.runner.benchmark import Benchmark, Planned
 from raydlio.runner.fitting import SPACE_MARGIN, Part, Room
 
@@ -22,6 +22,7 @@ _OWN_SETTINGS = {
     "block_size",
     "depth",
     "file_size",
+    "max_space",
     "shared_file",
     "write_share",
     "require",
@@ -42,19 +43,21 @@ class _IoPart(Part[IoSettings]):
     """The tests are shortened, and the files are shrunk."""
 
     def fit(self, room: Room) -> None:
-        written, job = self.written, Io(self.written)
-        changes: dict[str, Any] = {}
+        settings = self.written
         if "duration" not in self.given:
-            fitting_s = _TESTING_SHARE * room.seconds / len(job.plan.tests)
-            changes["duration"] = round(max(0.5, min(written.duration, fitting_s)), 1)
-        ranks = job.ranks * (1 if job.knows_ranks else MOST_RANKS_A_HOST)
-        if "file_size" not in self.given:
-            least_bytes = 2 * (written.depth or 1) * job.plan.block_bytes
-            fitting_bytes = int(SPACE_MARGIN * room.space_bytes / ranks)
-            changes["file_size"] = max(least_bytes, min(job.plan.file_bytes, fitting_bytes))
-        self.settings = replace(written, **changes)
-        self.data_bytes = ranks * Io(self.settings).plan.file_bytes * job.plan.has_large_files
+            fitting_s = _TESTING_SHARE * room.seconds / len(settings.chosen_tests)
+            settings = replace(
+                settings, duration=round(max(0.5, min(settings.duration, fitting_s)), 1)
+            )
+        space_bytes = settings.max_space or int(SPACE_MARGIN * room.space_bytes)
+        self.settings = replace(settings, max_space=space_bytes)
+        job = Io(self.settings)
+        self.data_bytes = job.ranks * job.plan.file_bytes if job.knows_ranks else space_bytes
         room.require(self.data_bytes)
+
+    def review(self, results: Sequence[Record]) -> None:
+        stored = (each.io.stored_bytes for each in results if isinstance(each, IoResult))
+        self.data_bytes = max(stored, default=self.data_bytes)
 
 
 IO = Benchmark(

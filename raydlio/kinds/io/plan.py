@@ -10,7 +10,7 @@ from raydlio.errors import SettingError
 from raydlio.formats.pattern import PAGE_BYTES
 from raydlio.kinds.io.names import Test
 from raydlio.kinds.io.settings import IoSettings
-from raydlio.units import GIB, MIB, format_bytes, spell_bytes
+from raydlio.units import GIB, MIB, counted, format_bytes, spell_bytes
 
 MOST_RANKS_A_HOST = 16
 _FILE_BYTES = 4 * GIB
@@ -85,11 +85,21 @@ def plan_io(
             f"{format_bytes(block_bytes)} at a depth of {settings.depth or 1}",
             f"Give at least {spell_bytes(least_bytes)}, or lower --block-size or --depth.",
         )
+    ranks = sum(host.ranks for host in hosts)
     fitting = _FILE_BYTES if free_bytes is None else min(_FILE_BYTES, _FREE_SHARE * free_bytes)
     file_bytes = settings.file_size or max(fitting, least_bytes, _FEWEST_BLOCKS * block_bytes)
+    if settings.max_space:
+        if (needed_bytes := ranks * (settings.file_size or least_bytes)) > settings.max_space:
+            raise SettingError(
+                "max_space",
+                f"the files of {counted(ranks, 'rank')} need {format_bytes(needed_bytes)}, and "
+                f"--max-space is {format_bytes(settings.max_space)}",
+                "Raise it, or lower --num-processes, --file-size or --block-size.",
+            )
+        file_bytes = min(file_bytes, settings.max_space / ranks)
     fewest, most = _SMALL_FILES
     return IoPlan(
-        ranks=sum(host.ranks for host in hosts),
+        ranks=ranks,
         hosts=hosts,
         tests=settings.chosen_tests,
         duration_s=settings.duration,

@@ -46,6 +46,9 @@ class IoSettings(RunSettings, group="io"):
         "the most that each rank stores (default: 4GiB, within a quarter of the free space)",
         default=None,
     )
+    max_space: WithUnit[FileSize | None] = option(
+        "the most that all ranks store together in large files", default=None
+    )
     shared_file: bool = option("all ranks use one file, each a part of it", default=False)
     write_share: Share = option("of the requests of mixed", default=0.3, metavar="SHARE")
     require: Required | None = option(

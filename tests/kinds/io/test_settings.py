@@ -51,6 +51,7 @@ def test_any_test_that_moves_data_takes_either_unit():
         ({"block_size": "1MB"}, "no multiple of 4KiB"),
         ({"file_size": "8MiB", "depth": 8}, "at least 16MiB"),
         ({"data_dir": "s3://b/p", "shared_file": True}, "needs a filesystem"),
+        ({"max_space": "7MiB", "num_processes": 4}, "4 ranks need 8.0 MiB"),
         ({"data_dir": "null://"}, "real storage"),
     ],
 )
