@@ -45,6 +45,8 @@ class Window:
         self.histogram, self.ended = Histogram(), np.zeros(INTERVALS, np.int64)
         self.last_end_s = 0.0
         self.is_open, self.is_over = threading.Event(), threading.Event()
+        self.has_ended = threading.Event()
+        """The load has closed its files too."""
         self.errors: list[BaseException] = []
 
     def open(self) -> None:
@@ -117,6 +119,7 @@ def run_burst(
         lane.reset(window.log)
     context.activity.begin(phase, lanes=lanes, root=load.storage.root)
     with contextlib.ExitStack() as stack:
+        stack.callback(window.has_ended.set)
         stack.callback(load.end, lanes)
         workers = load.begin(context, window)
         context.activity.done = 0
@@ -157,7 +160,7 @@ def stop(context: RankContext) -> None:
     """End a burst that the driver has stopped waiting for, before its files are removed."""
     if window := context.state.get(Window):
         window.close()
-        window.is_over.wait(_STOPPING_S * window.is_open.is_set())
+        window.has_ended.wait(_STOPPING_S * window.is_open.is_set())
 
 
 def _start(

@@ -83,8 +83,10 @@ class Blocks(Load):
         layout, half = self.bench.layout, -(-blocks // 2)
         reads, rest = self._at_random(0, half), layout.blocks - half
         writes = self._at_random(half, layout.blocks)
-        if layout.whole_files:  # Two writers of one name would collide.
-            writes = ((half + n % rest) * self.size_bytes for n in self._numbers("mixed writes"))
+        if layout.whole_files:  # Two writers of one name would collide, so these are its own.
+            own_half = -(-self.bench.written_blocks // 2)
+            rest, numbers = layout.blocks - own_half, self._numbers("mixed writes")
+            writes = ((own_half + number % rest) * self.size_bytes for number in numbers)
         for number in self._numbers("mixed"):
             if (written := int((number + 1) * write_share)) > int(number * write_share):
                 yield next(writes), 255 - written // rest % 256
@@ -102,8 +104,11 @@ class WholeFiles(Blocks):
 
     def move(self, request: Request, lane: Lane) -> None:
         (offset, pass_number), bench, size_bytes = request, self.bench, self.size_bytes
-        key, within = bench.layout.place(self.owner, offset)
-        position = bench.layout.position(self.owner, offset)
+        owner = bench.peer if pass_number == READ else bench.context.rank
+        (key, within), position = (
+            bench.layout.place(owner, offset),
+            bench.layout.position(owner, offset),
+        )
         if pass_number != READ:
             buffer = lane.buffer(size_bytes)[:size_bytes]
             bench.layout.pattern.fill(buffer, position, pass_number)

@@ -121,7 +121,10 @@ def warnings_of(plan: IoPlan, figures: IoFigures, traits: Traits) -> Iterator[Re
         if not plan.crosses_hosts:
             yield cache_unknown("With two hosts on it, each reads what the other wrote.")
         elif any((test.passes or 0) > 1 for test in reads):
-            yield cache_unknown("Some were read more than once: raise --file-size and --duration.")
+            yield cache_unknown(
+                "Some were read more than once. If the report's chart of the rate over time rises, "
+                "a cache served those."
+            )
     if not traits.capabilities.fsync and {"write", "mixed"} & {*plan.tests}:
         text = "This mount does not promise that fsync waits for the storage, so its cache may have"
         yield ResultWarning("fsync_ignored", f"{text} taken the writes.", flatters=True)

@@ -6,11 +6,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from statistics import median_high
 
-from raydlio.kinds.io.measured import Measured
-from raydlio.kinds.io.result import HostRate, IoTest, SlowHost
-
-Ranks = Mapping[str, Sequence[int]]
-"""By host."""
+from raydlio.kinds.io.measured import Measured, Ranks
+from raydlio.kinds.io.result import IoTest, SlowHost
 
 _MOST_ALONE = 8
 _SLOW_ALONE = 0.8  # Of the median host's rate.
@@ -32,14 +29,6 @@ def peers(sites: Sequence[Sequence[int]], host_of: Callable[[int], str]) -> dict
         for own, others in zip(hosts, [*hosts[1:], hosts[0]], strict=True):
             found |= {rank: others[place % len(others)] for place, rank in enumerate(own)}
     return found
-
-
-def with_host_rates(test: IoTest, measured: Measured, ranks: Ranks) -> IoTest:
-    rates = (
-        HostRate(host=host, operations_per_s=measured.operations_per_s(own))
-        for host, own in ranks.items()
-    )
-    return replace(test, hosts=tuple(rates))
 
 
 def with_curve(

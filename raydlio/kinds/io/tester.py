@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from raydlio.kinds.io import rank as tasks
 from raydlio.kinds.io.depth import Found, find_depth
-from raydlio.kinds.io.hosts import with_curve, with_host_rates
+from raydlio.kinds.io.hosts import with_curve
 from raydlio.kinds.io.measured import Measured
 from raydlio.kinds.io.names import ON_OBJECTS
 from raydlio.kinds.io.plan import IoPlan
@@ -83,7 +83,7 @@ class Tester:
             """Fewer hosts keep as many requests in flight as all did, where they can."""
             ranks = {rank for host in hosts for rank in self.ranks[host]}
             times = min(
-                plan.ranks / len(ranks), self._longest_s / 4 / measured.slowest_median_s(ranks)
+                plan.ranks / len(ranks), self._longest_s / 4 / measured.slowest_median_s(hosts)
             )
             deepest = plan.deepest(test.name, self._memory_bytes)
             depth = plan.depth or min(deepest, round(measured.depth * max(1, times)))
@@ -97,18 +97,17 @@ class Tester:
         """In rounds, each of which makes new files and deletes them, until the time is up."""
         plan = self._plan
         found = dict.fromkeys(ON_OBJECTS, Found(plan.depth)) if plan.depth else self._find_depths()
-        rounds: dict[str, list[Mapping[int, tasks.Done]]] = {name: [] for name in ON_OBJECTS}
+        measured = [Measured(name, found[name].depth) for name in ON_OBJECTS]
         seconds = min(_CREATING_SHARE * plan.duration_s, _LONGEST_CREATING_S)
         began = time.monotonic()
         for number in itertools.count(1):
             self._begin_round(number, max(each.depth for each in found.values()))
-            for name, done in rounds.items():
-                phase, depth = self._names.get(name, name), found[name].depth
-                done += self._burst(name, phase, depth, seconds, most_files=plan.small_files).rounds
+            for each in measured:
+                phase = self._names.get(each.name, each.name)
+                self._add_burst(each, phase, seconds, most_files=plan.small_files)
             self._end_round()
             if (time.monotonic() - began) * (1 + 0.5 / number) >= plan.duration_s:
                 break
-        measured = [Measured(name, found[name].depth, done) for name, done in rounds.items()]
         parts = tuple(self._test(each, found[each.name]) for each in measured)
         single = [part for part in parts if part.name != "list"]
         return IoTest(
@@ -154,9 +153,8 @@ class Tester:
 
     def _test(self, measured: Measured, found: Found) -> IoTest:
         name = self._names.get(measured.name, measured.name)
-        self.intervals += measured.intervals(name)
-        test = measured.as_test(name, found.limit, found.trials)
-        return with_host_rates(test, measured, self.ranks)
+        self.intervals += ({"test": name, **row} for row in measured.intervals)
+        return measured.as_test(name, found.limit, found.trials)
 
     def _trial(self, name: str, seconds: float, depth: int, most_files: int = 0) -> Measured:
         phase = f"{self._names.get(name, name)}, trying a depth of {depth}"
@@ -180,6 +178,18 @@ class Tester:
         ranks: Collection[int] | None = None,
         most_files: int = 0,
     ) -> Measured:
+        self._add_burst(measured := Measured(name, depth), phase, seconds, ranks, most_files)
+        return measured
+
+    def _add_burst(
+        self,
+        measured: Measured,
+        phase: str,
+        seconds: float,
+        ranks: Collection[int] | None = None,
+        most_files: int = 0,
+    ) -> None:
+        name, depth = measured.name, measured.depth
         stored = self._files if name in ON_OBJECTS else self._blocks
         order = tasks.Order(
             name=name,
@@ -200,7 +210,6 @@ class Tester:
         for rank, done in by_rank.items():
             stored[rank] = done.stored
             self.retries += done.retries
-        measured = Measured(name, depth, [by_rank])
+        measured.add(by_rank, self.ranks)
         if ranks is None:
             self._medians_s[name][depth] = measured.histogram.median_s()
-        return measured

@@ -163,7 +163,7 @@ def test_only_an_engines_first_rank_probes(tmp_path, monkeypatch, operation):
     monkeypatch.setattr("raydlio.kinds.kvcache.driver.settled", lambda *_: None)
     rows = TWICE if operation == "reads" else TWICE[:1]
     result = serve(tmp_path, rows, tensor_parallel=2, o_direct=True)
-    assert sum(each.files > 0 for each in bursts) == len(bursts) / 2 > 0, result.warnings
+    assert sum(each.tasks > 0 for each, _ in bursts) == len(bursts) / 2 > 0, result.warnings
 
 
 def test_vllm_keeps_a_sliding_window_only_where_a_later_prompt_can_resume():
