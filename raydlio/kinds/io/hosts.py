@@ -13,7 +13,7 @@ _MOST_ALONE = 8
 _SLOW_ALONE = 0.8  # Of the median host's rate.
 _SLOW_TOGETHER = 0.5  # A saturated storage may also be unfair.
 _FEWEST_OPERATIONS = 20  # Of a host.
-_LEAST_S = 1.0
+_LEAST_S = 0.5  # Of a test.
 _LEVEL = 0.9
 _LAST_STEP = 1.5  # The least by which the curve's last step multiplies the hosts.
 
@@ -84,7 +84,7 @@ def _slow_in(test: IoTest, ranks: Ranks) -> Iterator[SlowHost]:
     alone = {h.host: h.alone_operations_per_s for h in test.hosts if h.alone_operations_per_s}
     for host, share in _slow(alone, ranks, _SLOW_ALONE).items():
         yield SlowHost(host=host, test=test.name, share=share, alone=True)
-    least = max(_FEWEST_OPERATIONS * len(ranks), _LEAST_S * test.operations_per_s / 2)
+    least = max(_FEWEST_OPERATIONS * len(ranks), _LEAST_S * test.operations_per_s)
     if test.operations >= least and test.limit != "clients":
         together = {each.host: each.operations_per_s for each in test.hosts}
         for host, share in _slow(together, ranks, _SLOW_TOGETHER).items():
