@@ -55,6 +55,10 @@ class NotFoundError(StorageError):
     """The storage answered, and has no such file."""
 
 
+class FullError(StorageError):
+    """The storage, or the user's quota, has no room left."""
+
+
 class InUseError(UsageError):
     """Another job, which still lives, reads or writes what this one would."""
 

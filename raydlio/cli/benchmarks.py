@@ -73,12 +73,16 @@ def _build(kind: Benchmark[Any, Any], parser: Parser) -> Handler:
 
 def _run(kind: Benchmark[Any, Any], arguments: Namespace) -> int:
     from raydlio.runner.benchmark import settings_for
+    from raydlio.runner.trials import is_not_poor
 
     flags, given = (
         RunFlags(**given_flags(arguments, RunFlags)),
         given_flags(arguments, kind.settings),
     )
-    flags = replace(flags, strict=flags.strict or kind.gate in given)
+    meets_bar, bar = kind.meets_bar, "--strict"
+    if kind.gate in given and not flags.strict:
+        meets_bar, bar = is_not_poor, kind.settings.options()[kind.gate].label
+        flags = replace(flags, strict=True)
     if flags.sweep:
         return _sweep(kind, given, flags, arguments.json)
     settings = settings_for(kind, given)
@@ -87,8 +91,7 @@ def _run(kind: Benchmark[Any, Any], arguments: Namespace) -> int:
         return 0
     with ExitStack() as stack:
         new_run = partial(kind.new_run, kind.completed(settings, stack))
-        bar = kind.settings.options()[kind.gate].label if kind.gate in given else "--strict"
-        return _measure(new_run, kind.meets_bar, flags, arguments.json, bar)
+        return _measure(new_run, meets_bar, flags, arguments.json, bar)
 
 
 def _sweep(kind: Benchmark[Any, Any], given: dict[str, Any], flags: RunFlags, as_json: bool) -> int:

@@ -12,7 +12,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 
-from raydlio.errors import DatasetError, RaydlioError, StorageError, UsageError
+from raydlio.errors import DatasetError, FullError, RaydlioError, StorageError, UsageError
 from raydlio.metrics.progress import Progress
 from raydlio.rank.context import RankContext
 from raydlio.rank.workspace import removal
@@ -83,13 +83,14 @@ def find(
 
 
 def sweep(context: RankContext, holder: Holder, location: str, what_if: bool) -> Swept:
-    """After `find`. Removes nothing unless it gets every lease."""
+    """After `find`. Removes nothing unless it gets every lease, except to make room for one."""
     found: Findings = context.state.pop(Findings)
     root, swept = context.open_storage(location), Swept()
     own = LeaseRecord(what=ALL, use="writes", holder=holder)
     context.activity.begin("taking the leases", root=location)
     busy = list(_suites_above(context, location, own))
     work: list[tuple[str, Storage, list[LeaseRecord], Lease | None]] = []
+    made_room: dict[str, Tally] = {}
     with contextlib.ExitStack() as stack:
         for folder in sorted(found.folders, reverse=True):  # One may lie in another.
             storage, clues = context.open_storage(root.uri(folder)), found.folders[folder]
@@ -103,7 +104,13 @@ def sweep(context: RankContext, holder: Holder, location: str, what_if: bool) ->
                 if what_if:
                     work.append((folder, storage, records, None))
                 elif (recovered or folder in found.recorded) and not busy:
-                    lease = Lease(storage, holder, ALL, "writes")
+                    try:
+                        lease = Lease(storage, holder, ALL, "writes")
+                    except FullError:
+                        made_room[folder] = _make_room(
+                            context, storage, own, found.recipes, records
+                        )
+                        lease = Lease(storage, holder, ALL, "writes")
                     stack.callback(_release, lease)
                     work.append((folder, storage, recovered, lease))
         if busy and not what_if:
@@ -111,6 +118,8 @@ def sweep(context: RankContext, holder: Holder, location: str, what_if: bool) ->
         for folder, storage, records, held in work:
             with _noting_failure(swept):
                 swept.tallies[folder] = _empty(context, storage, found.recipes, records, held)
+    for folder, early in made_room.items():
+        swept.tallies.setdefault(folder, Tally()).removed += early.removed
     if not what_if:
         with _noting_failure(swept):
             _remove_strays(context, root, found.partials, swept.tallies)
@@ -121,6 +130,21 @@ def sweep(context: RankContext, holder: Holder, location: str, what_if: bool) ->
     known = (t.removed.total() + t.failed_files for t in swept.tallies.values())
     swept.other_files = max(0, found.files - sum(known))
     return swept
+
+
+def _make_room(
+    context: RankContext,
+    storage: Storage,
+    own: LeaseRecord,
+    recipes: Sequence[type[Recipe]],
+    records: list[LeaseRecord],
+) -> Tally:
+    """With no lease. While the storage is full, no other job can take one either."""
+    if rivals := rivals_of(own, load_records(storage)):
+        raise in_use(storage.root, rivals[0])
+    removing = removal(context, Proof(storage, records, recipes), None)
+    removing.make_room()
+    return removing.tally
 
 
 def _empty(

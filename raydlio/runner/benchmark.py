@@ -78,7 +78,7 @@ class Benchmark(Kind[ResultT], Generic[RunSettingsT, ResultT]):
     meets_bar: Callable[[ResultT], bool] = is_not_poor
     """For `--strict`."""
     gate: str = ""
-    """A setting that states the user's own bar. Giving it implies `--strict`."""
+    """A setting that states the user's own bar. With it, a `poor` verdict exits with 3."""
     recognises: Callable[[Mapping[str, Any]], bool] | None = None
     """Whether `plan` or `find-max` means this kind by these keywords. By default, if they have
     its `place`."""

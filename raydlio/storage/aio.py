@@ -1,4 +1,4 @@
-"""Linux AIO: one thread keeps many reads and writes of a file in flight.
+"""Linux AIO: one thread keeps many reads and writes in flight.
 
 io_uring costs no less CPU for a request, and containers commonly block it.
 """
@@ -25,6 +25,7 @@ _CALLS = {
 _REQUEST_WORDS, _EVENT_WORDS = 8, 4
 _DATA, _COMMAND, _BUFFER, _LENGTH, _OFFSET = 0, 2, 3, 4, 5
 _RESULT = 2
+_READ, _WRITE = 0, 1
 
 _syscall = ctypes.CDLL(None, use_errno=True).syscall
 _syscall.restype = ctypes.c_long
@@ -36,11 +37,12 @@ class KernelQueue:
     Only with O_DIRECT, and not on every filesystem, does `submit` return before the requests end.
     """
 
-    def __init__(self, fd: int, buffers: Sequence[memoryview]) -> None:
+    def __init__(self, read_fd: int, write_fd: int, buffers: Sequence[memoryview]) -> None:
         if not (calls := _CALLS.get(platform.machine())):
             raise OSError(errno.ENOSYS, os.strerror(errno.ENOSYS))
         setup, self._destroy, self._submit, self._get_events = map(ctypes.c_long, calls)
-        slots, self._buffers, self._command = len(buffers), buffers, fd << 32
+        slots, self._buffers = len(buffers), buffers
+        self._commands = read_fd << 32 | _READ, write_fd << 32 | _WRITE
         self._counts = [ctypes.c_long(count) for count in range(slots + 1)]
         self._context = ctypes.c_ulong()
         _checked(_syscall(setup, self._counts[slots], ctypes.byref(self._context)))
@@ -59,7 +61,7 @@ class KernelQueue:
     def prepare(self, slot: int, offset: int, writes: bool) -> int:
         """The request starts with the next `submit`. Returns how many wait for that."""
         at, requests = slot * _REQUEST_WORDS, self._requests
-        requests[at + _COMMAND] = self._command | writes
+        requests[at + _COMMAND] = self._commands[writes]
         requests[at + _OFFSET] = offset
         self._batch[self._prepared] = self._requests_at + 8 * at
         self._prepared += 1

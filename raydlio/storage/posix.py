@@ -15,7 +15,7 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import starmap
 from time import perf_counter
 
-from raydlio.errors import NotFoundError, StorageError
+from raydlio.errors import FullError, NotFoundError, StorageError
 from raydlio.storage import page_cache
 from raydlio.storage.base import (
     ALIGNMENT,
@@ -501,7 +501,8 @@ class PosixStorage(Storage):
                 "Another host may have replaced or deleted it. If none did, check the mount.",
             )
         hint = _HINTS.get(error.errno or 0, "Check the mount and the kernel log on this host.")
-        return StorageError(f"cannot {action} {uri}: {error.strerror or error}", hint)
+        kind = FullError if error.errno in (errno.ENOSPC, errno.EDQUOT) else StorageError
+        return kind(f"cannot {action} {uri}: {error.strerror or error}", hint)
 
     @contextlib.contextmanager
     def _explained(self, key: str, action: str) -> Iterator[None]:

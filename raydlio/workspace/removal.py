@@ -7,6 +7,7 @@ import threading
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 from time import perf_counter
 from typing import Any
 
@@ -17,6 +18,7 @@ from raydlio.workspace.recipe import Match
 
 MOST_NAMED = 100
 _MOST_PASSES = 8
+_ROOM_BYTES, _ROOM_FILES = 1 << 20, 16
 
 Listed = tuple[str, FileStatus | None]
 ForEach = Callable[[Iterable[Any], Callable[[Any, Lane], None]], None]
@@ -77,6 +79,17 @@ class Removal:
         self._abort_uploads()
         for folder in () if self._what_if else self._folders():
             self._storage.remove_empty_folders(folder, self._is_own_folder)
+
+    def make_room(self) -> None:
+        """Remove a few of the files, on a storage too full to take a lease's record."""
+        lane, markers = Lane(0), filter(self._is_here, self._markers)
+        for listed in chain(((key, None) for key in markers), self._listed()):
+            self._remove(listed, lane)
+            if (
+                self.tally.removed_bytes >= _ROOM_BYTES
+                and self.tally.removed.total() >= _ROOM_FILES
+            ):
+                return
 
     def remove_unfinished(self) -> None:
         """Remove only the partial files and open uploads that killed jobs left."""

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import random
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from time import perf_counter
 
@@ -18,6 +20,7 @@ from raydlio.units import KIB
 _CHECKING_SHARE = 0.03  # Of a rank's time, for comparing reads whole.
 _CHECKING_CREDIT_S = 1.0
 _SPOT_EVERY_BYTES = 128 * KIB
+_LARGE_PRIME = 0x9E3779B97F4A7C55
 
 
 @dataclass(kw_only=True)
@@ -33,6 +36,10 @@ class Bench:
     """By test. Each burst goes on where the last one stopped."""
     has_kernel_queue: dict[str, bool] = field(default_factory=dict)
     """By test, once its first burst has shown that."""
+    mixed_from: int = 0
+    """The first block that `mixed` may write."""
+    to_check: Sequence[int] = ()
+    """The offsets of the peer's blocks to read back after the timing, and to compare whole."""
     compared_bytes: int = 0
     _compare_from: float = 0.0
 
@@ -40,11 +47,22 @@ class Bench:
     def written_blocks(self) -> int:
         return min(self.blocks_asked["write"], self.layout.blocks)
 
+    def mixed_block(self, number: int) -> int:
+        """Where this write of `mixed` goes. They are scattered, and visit each block in turn."""
+        return self.mixed_from + number * _LARGE_PRIME % (self.layout.blocks - self.mixed_from)
+
+    def sample_written(self, most: int) -> list[int]:
+        """The offsets of some blocks of `write`, and of as many of `mixed`, in random order."""
+        written, mixed = range(self.written_blocks), range(self.blocks_asked["mixed writes"])
+        blocks = {*random.sample(written, min(most, len(written)))}
+        blocks |= {*map(self.mixed_block, random.sample(mixed, min(most, len(mixed))))}
+        return [block * self.layout.block_bytes for block in random.sample([*blocks], len(blocks))]
+
     def check(self, view: memoryview, position: int, key: str, offset: int, now: float) -> None:
         """Compares all bytes where there is time. Otherwise one word in each 128 KiB, and the last
         page's first: enough to show a hole, or a block of another place."""
         pattern = self.layout.pattern
-        if now < self._compare_from:
+        if now < self._compare_from and not self.to_check:
             words, last = view.cast("Q"), len(view) - PAGE_BYTES
             for at in (*range(0, last, _SPOT_EVERY_BYTES), last) if last else (0,):
                 if not pattern.begins_page(words[at >> 3], position + at):
@@ -57,7 +75,8 @@ class Bench:
                 f"{self.storage.uri(key)}: {self.context.host} read "
                 f"{'other bytes' if any(view[wrong : wrong + 8]) else 'zeros'} at offset "
                 f"{offset + wrong:,}, and not what {self.peer_host} wrote there",
-                "The storage lost a write or returned wrong bytes. Look in its logs.",
+                "The storage lost a write or returned wrong bytes: look in its logs. A file whose "
+                f"start is wrong is kept, so then delete {self.storage.uri(self.layout.folder)}.",
             )
         self.compared_bytes += len(view)
         earliest = max(self._compare_from, now - _CHECKING_CREDIT_S)

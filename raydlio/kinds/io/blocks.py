@@ -19,27 +19,31 @@ READ = -1
 _DRAWN_AT_ONCE = 1024
 
 Request = tuple[int, int]
-"""An offset in the owner's stretch. Then `READ`, or the number of the pass that a write is of."""
+"""An offset in a rank's stretch. Then `READ`, or the number of the pass that a write is of."""
 
 
 class Blocks(Load):
-    """`write` and `fill` write the rank's own files. The others use those of its peer."""
+    """A rank writes its own files, and reads those of its peer."""
 
     def __init__(
         self, bench: Bench, test: str, size_bytes: int, peer_blocks: int, write_share: float
     ) -> None:
         super().__init__(bench.storage)
         self.bench, self.test, self.size_bytes = bench, test, size_bytes
-        self.is_read, is_own = test in ("read", "randread"), test in ("write", "fill")
-        self.owner = bench.context.rank if is_own else bench.peer
+        self.is_read, self.is_write = (
+            test in ("read", "randread", "check"),
+            test in ("write", "fill"),
+        )
         self._lock = threading.Lock()
-        if is_own:
+        if self.is_write:
             self.requests = self._writes(once=test == "fill")
+        elif test == "check":
+            self.requests = zip(bench.to_check, itertools.repeat(READ))
         elif test == "read":
             self.requests = self._reads(peer_blocks)
         elif test == "randread":
             places = peer_blocks * bench.layout.block_bytes // size_bytes
-            self.requests = zip(self._at_random(0, places), itertools.repeat(READ))
+            self.requests = zip(self._at_random(places), itertools.repeat(READ))
         else:
             self.requests = self._mixed(peer_blocks, write_share)
 
@@ -80,23 +84,20 @@ class Blocks(Load):
 
     def _mixed(self, blocks: int, write_share: float) -> Iterator[Request]:
         """Reads are of the first half of what is written, so that none meets a write."""
-        layout, half = self.bench.layout, -(-blocks // 2)
-        reads, rest = self._at_random(0, half), layout.blocks - half
-        writes = self._at_random(half, layout.blocks)
-        if layout.whole_files:  # Two writers of one name would collide, so these are its own.
-            own_half = -(-self.bench.written_blocks // 2)
-            rest, numbers = layout.blocks - own_half, self._numbers("mixed writes")
-            writes = ((own_half + number % rest) * self.size_bytes for number in numbers)
+        bench, reads = self.bench, self._at_random(-(-blocks // 2))
+        bench.mixed_from = bench.mixed_from or -(-bench.written_blocks // 2)
+        writes, rest = self._numbers("mixed writes"), bench.layout.blocks - bench.mixed_from
         for number in self._numbers("mixed"):
-            if (written := int((number + 1) * write_share)) > int(number * write_share):
-                yield next(writes), 255 - written // rest % 256
+            if int((number + 1) * write_share) > int(number * write_share):
+                written = next(writes)
+                yield bench.mixed_block(written) * self.size_bytes, 255 - written // rest % 256
             else:
                 yield next(reads), READ
 
-    def _at_random(self, first: int, stop: int) -> Iterator[int]:
+    def _at_random(self, places: int) -> Iterator[int]:
         rng = np.random.default_rng()
         while True:
-            yield from (rng.integers(first, stop, _DRAWN_AT_ONCE) * self.size_bytes).tolist()
+            yield from (rng.integers(0, places, _DRAWN_AT_ONCE) * self.size_bytes).tolist()
 
 
 class WholeFiles(Blocks):

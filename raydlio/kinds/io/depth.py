@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from raydlio.analysis.probing import FACTOR, helpful_gain
+from raydlio.analysis.probing import FACTOR, HELPFUL_GAIN, helpful_gain
 from raydlio.kinds.io.measured import Measured
 from raydlio.kinds.io.result import Limit
 
@@ -19,6 +19,16 @@ class Found:
     depth: int
     limit: Limit = "unknown"
     trials: Sequence[Measured] = ()
+
+    def was_misled(self, test: Measured) -> bool:
+        """A cache, or a burst allowance, may have served the trials and then run out."""
+        return any(each.rate > HELPFUL_GAIN * test.rate for each in self.trials)
+
+    def outdoes(self, test: Measured) -> bool:
+        """Whether only a deeper queue is faster. If its own depth is too, the test met a bad spell,
+        which counts."""
+        faster = [each.depth for each in self.trials if each.rate > HELPFUL_GAIN * test.rate]
+        return bool(faster) and min(faster) > test.depth
 
 
 def find_depth(trial: Callable[[int], Measured], deepest: int, longest_s: float) -> Found:

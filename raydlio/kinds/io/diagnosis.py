@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from raydlio.analysis.clients import client_cpu, crowded
+from raydlio.analysis.clients import client_cpu, crowded, others_fact
 from raydlio.analysis.incidents import Incidents
 from raydlio.analysis.judge import of_failures, of_outages
 from raydlio.analysis.warnings import cache_unknown, page_cache
@@ -93,11 +93,12 @@ def _limit_of(test: IoTest, plan: IoPlan, cpu: Sequence[HostCpu]) -> Diagnosis:
         )
         return Diagnosis("unknown", (), summary, "Add hosts.")
     if test.limit == "depth":
-        summary = f"{rate} still grew at a depth of {test.depth}, the most that was tried."
-        step = "Raise --num-processes" + " or --block-size" * (
-            moves_data and test.name != "randread"
+        summary = f"{rate} still grew with the depth, so the storage may have more."
+        lacks_room = moves_data and 4 * (test.depth or 0) * test.block_bytes > plan.file_bytes
+        step = (
+            "Raise --file-size, which bounds the depth." if lacks_room else "Raise --num-processes."
         )
-        return Diagnosis("storage_latency", (), summary, f"{step}.")
+        return Diagnosis("storage_latency", (), summary, step)
     if test.limit == "unknown":
         summary = (
             f"Only a depth of {test.depth} was tried, so {test.name} may not be at its ceiling."
@@ -106,10 +107,10 @@ def _limit_of(test: IoTest, plan: IoPlan, cpu: Sequence[HostCpu]) -> Diagnosis:
         return Diagnosis("unknown", (), summary, step)
     if test.enough_hosts:
         enough = counted(test.enough_hosts, "host")
-        return Diagnosis(of_storage, (), f"{rate} stops growing at {enough}: that is the ceiling.")
-    summary = f"{rate} levels off at a depth of {test.depth}, with CPU to spare."
+        return Diagnosis(of_storage, (), f"{rate} levels off at {enough}: that is the ceiling.")
+    summary = f"{rate} levels off at a depth of {test.depth}."
     step = "To tell the storage from this host's link to it, add hosts." * (hosts == 1)
-    return Diagnosis(of_storage, (), summary, step)
+    return Diagnosis(of_storage, tuple(others_fact(cpu)), summary, step)
 
 
 def warnings_of(plan: IoPlan, figures: IoFigures, traits: Traits) -> Iterator[ResultWarning]:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from raydlio.analysis.incidents import find_incidents
 from raydlio.config.locations import NULL, is_object_location, normalize_location
-from raydlio.errors import RaydlioError, StorageError, UsageError
+from raydlio.errors import RaydlioError, SettingError, StorageError, UsageError
 from raydlio.kinds.io import rank as tasks
 from raydlio.kinds.io.diagnosis import checked, diagnose, from_memory, is_cached, warnings_of
 from raydlio.kinds.io.feeding import feeds
@@ -52,13 +52,20 @@ class Io(Job[IoResult]):
         self.knows_ranks = bool(settings.num_processes or has_counts)
         """Otherwise `ranks` is the least that there will be."""
         ranks = settings.ranks(settings.num_processes, "--num-processes", max(hosts, counts))
+        if ranks < hosts:
+            raise SettingError(
+                "num_processes",
+                f"{counted(ranks, 'rank')} cannot test {hosts:,} hosts",
+                "Raise --num-processes, or leave it out.",
+            )
         super().__init__("io", ranks)
         self._on_objects = is_object_location(self.location)
         self.plan = plan_io(settings, planned_hosts(settings, ranks), self._on_objects)
         self._tester: Tester | None = None
         self._tests: list[IoTest] = []
         self._records: list[LeaseRecord] = []
-        self._made_folder, self._stored_bytes = False, 0
+        self._made_folders: tuple[str, ...] = ()
+        self._has_lease, self._stored_bytes = False, 0
 
     def locations(self) -> list[str]:
         return [self.location]
@@ -74,13 +81,17 @@ class Io(Job[IoResult]):
         location, goes_on = self.location, self._settings.on_error == "continue"
         stage = Progress("checking the storage")
         seen = group.all(tasks.look_at, location, ranks=group.leaders, stage=stage)
-        self._traits, self._made_folder = seen[0], any(each.was_missing for each in seen)
+        self._traits, self._made_folders = seen[0], max((s.made_folders for s in seen), key=len)
+        if self._made_folders and (mount := seen[0].mount):
+            where = f"{mount.filesystem} at {mount.point}"
+            group.observer.note(f"note: {location} did not exist, and is made on {where}")
         if not all(each.capabilities.delete for each in seen):
             hint = "Allow deleting there, or use another --data-dir."
             raise StorageError(f"{location} does not allow deleting, so the files would stay", hint)
         share_capabilities(group, location)
         sites = self._sites(group)
-        if self.workspace.claim(group, location, Layout, sites=sites):
+        earlier, self._has_lease = self.workspace.claim(group, location, Layout, sites=sites), True
+        if earlier:
             self.workspace.remove(group, location, Layout)  # What killed runs left.
         self._fit(group, sites, seen)
         plan, reads_of = self.plan, peers(sites, group.host_of)
@@ -111,11 +122,19 @@ class Io(Job[IoResult]):
             for place in (both_ways or moving[:1]) if len(group.hosts) > 1 else ():
                 tests[place] = tester.with_curve(tests[place])
 
+    def verify(self, group: RankGroup) -> None:
+        if self._tester and {"write", "mixed"} & {*self.plan.tests}:
+            self._tester.read_back()
+
     def clean_up(self, group: RankGroup) -> None:
         if self._tester:
             with contextlib.suppress(RaydlioError):  # A rank may be lost. The lease covers all.
                 self._remove_on_all_ranks(group)
-        self.workspace.remove(group, self.location, Layout, with_folder=self._made_folder)
+        if self._has_lease:
+            made = bool(self._made_folders)
+            self.workspace.remove(group, self.location, Layout, with_folder=made)
+        if self._made_folders:
+            group.all(tasks.remove_folders, self._made_folders, ranks=group.leaders)
 
     def result(self, group: RankGroup | None, common: Common) -> IoResult:
         import pyarrow as pa
@@ -204,9 +223,9 @@ class Io(Job[IoResult]):
         )
 
     def _remove_on_all_ranks(self, group: RankGroup) -> None:
-        """Objects and small files are too many for the one rank that holds the lease."""
-        layout, stage = self._layout, Progress("removing the test's files", unit="files")
+        """Objects and small files are too many for the one rank that holds the lease. And on a
+        storage that has filled up, that rank could not renew it."""
+        stage = Progress("removing the test's files", unit="files")
         group.all(burst.stop)
         group.all(tasks.end_round, stage=stage)
-        if layout.whole_files:
-            group.all(tasks.remove_blocks, self._records, stage=stage)
+        group.all(tasks.remove_own, self._records, stage=stage)

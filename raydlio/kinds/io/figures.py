@@ -29,7 +29,9 @@ _QUANTITIES = {
     **_IN_BYTES,
     "randread": _in_operations("randread", "Random reads/s", True),
     "metadata": _in_operations("metadata", "Metadata operations/s", True),
-    **{name: _in_operations(name, f"Metadata: {name}/s") for name in ON_OBJECTS},
+    **{name: _in_operations(name, f"Metadata: {name}/s") for name in ON_OBJECTS if name != "list"},
+    # It depends on how many files there was time to make.
+    "list": Quantity("io_list_operations_per_s", "Metadata: names listed/s", count_text, None),
 }
 """A sweep picks its best trial by the first that was measured."""
 

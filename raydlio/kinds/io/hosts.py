@@ -15,6 +15,7 @@ _SLOW_TOGETHER = 0.5  # A saturated storage may also be unfair.
 _FEWEST_OPERATIONS = 20  # Of a host.
 _LEAST_S = 0.5  # Of a test.
 _LEVEL = 0.9
+_GROWTH = 0.4  # Of what further hosts would add in proportion. With less, they met the ceiling.
 _LAST_STEP = 1.5  # The least by which the curve's last step multiplies the hosts.
 
 
@@ -59,7 +60,9 @@ def with_curve(
     points.append(measured.point(len(order)))
     best = max(point.operations_per_s for point in points)
     enough = next(point.count for point in points if point.operations_per_s >= _LEVEL * best)
-    grows = enough == len(order)
+    before, last = points[-2:]
+    least_gain = 1 + _GROWTH * (last.count / before.count - 1)
+    grows = enough == len(order) and last.operations_per_s >= least_gain * before.operations_per_s
     return replace(
         test,
         hosts=hosts,

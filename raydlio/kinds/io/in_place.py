@@ -1,4 +1,4 @@
-"""Reads and writes within one large file: from one thread with Linux AIO, or from many without."""
+"""Reads and writes within large files: from one thread with Linux AIO, or from many without."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ import resource
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from time import perf_counter
+from typing import NamedTuple
 
 from raydlio.errors import StorageError, WrongBytesError
 from raydlio.formats.pattern import PAGE_BYTES
@@ -49,41 +50,55 @@ def create(bench: Bench, size_bytes: int) -> None:
         raise storage.explain(error, key, "write") from None
 
 
+class _File(NamedTuple):
+    """One rank's stretch of an open file."""
+
+    fd: int
+    key: str
+    start: int
+    position: int
+    """Of its first byte, in the pattern."""
+
+
 class InPlace(Blocks):
-    _fd = -1
     _queue: KernelQueue | None = None
 
     def begin(self, context: RankContext, window: Window) -> Sequence[Worker]:
         bench, lanes, size_bytes = self.bench, context.activity.lanes, self.size_bytes
-        self._key, self._start = bench.layout.place(self.owner)
-        self._position, self._direct = bench.layout.position(self.owner), _posix(bench).direct
-        for lane in lanes:
-            lane.key = self._key
-        self._open(lanes[0])
+        self._direct, self._opened = _posix(bench).direct, list[_File]()
+        if not self.is_write:
+            self._open(bench.peer, os.O_RDONLY, lanes[0])
+        if not self.is_read:
+            self._open(context.rank, os.O_WRONLY, lanes[0])
+        self._files = self._opened[0], self._opened[-1]
+        """For reads, and for writes."""
         self._buffers = dict(zip(lanes, _buffers(len(lanes), size_bytes), strict=True))
         if self._direct and bench.has_kernel_queue.get(self.test, True):
             with contextlib.suppress(OSError):  # The kernel may lack it, or have none left.
-                self._queue = KernelQueue(self._fd, list(self._buffers.values()))
+                self._queue = KernelQueue(
+                    self._files[0].fd, self._files[1].fd, [*self._buffers.values()]
+                )
                 return [partial(self._work_in_queue, self._queue, lanes, window)]
         bench.has_kernel_queue[self.test] = False
         return super().begin(context, window)
 
     def move(self, request: Request, lane: Lane) -> None:
         (offset, pass_number), buffer = request, self._buffers[lane]
-        if writes := pass_number != READ:
-            self.bench.layout.pattern.fill(buffer, self._position + offset, pass_number)
-        lane.busy_since, at = perf_counter(), self._start + offset
+        fd, lane.key, start, position = self._files[writes := pass_number != READ]
+        if writes:
+            self.bench.layout.pattern.fill(buffer, position + offset, pass_number)
+        lane.busy_since, at = perf_counter(), start + offset
         try:
-            moved = (os.pwritev if writes else os.preadv)(self._fd, (buffer,), at)
+            moved = (os.pwritev if writes else os.preadv)(fd, (buffer,), at)
         except OSError as error:
             moved = -(error.errno or errno.EIO)
         if moved != self.size_bytes:
             raise self._failure(moved, request)
         lane.finish(moved)
         if not self._direct:
-            os.posix_fadvise(self._fd, at, moved, os.POSIX_FADV_DONTNEED)
+            os.posix_fadvise(fd, at, moved, os.POSIX_FADV_DONTNEED)
         if not writes:
-            self.bench.check(buffer, self._position + offset, self._key, at, perf_counter())
+            self.bench.check(buffer, position + offset, lane.key, at, perf_counter())
 
     def sync(self, lane: Lane) -> bool:
         if self.is_read or not self.storage.capabilities().fsync:
@@ -95,36 +110,36 @@ class InPlace(Blocks):
             lane.unsynced_bytes / _SLOWEST_SYNC_BYTES_PER_S,
         )
         context.activity.rest(lane.patience_s)
-        lane.busy_since = perf_counter()
+        lane.key, lane.busy_since = self._files[1].key, perf_counter()
         try:
-            os.fsync(self._fd)
+            os.fsync(self._files[1].fd)
         except OSError as error:  # A second try could succeed although the bytes are lost.
-            raise _posix(self.bench).explain(error, self._key, "sync") from None
+            raise _posix(self.bench).explain(error, lane.key, "sync") from None
         lane.busy_since = 0.0
         return True
 
     def end(self, lanes: Sequence[Lane]) -> None:
         if self._queue:
             self._queue.close()
-        if self._fd >= 0:
+        for each in self._opened:
             with contextlib.suppress(OSError):  # The sync has told of any failure.
-                os.close(self._fd)
+                os.close(each.fd)
 
-    def _open(self, lane: Lane) -> None:
+    def _open(self, owner: int, flags: int, lane: Lane) -> None:
         """Without O_DIRECT each write is synced, or the page cache would take them by the GiB."""
-        storage, flags = _posix(self.bench), os.O_RDONLY if self.is_read else os.O_RDWR
-        lane.busy_since = perf_counter()
+        bench, storage = self.bench, _posix(self.bench)
+        (lane.key, start), lane.busy_since = bench.layout.place(owner), perf_counter()
         try:
             flags |= os.O_DIRECT if self._direct else os.O_DSYNC
-            self._fd = os.open(storage.prefix + self._key, flags)
-            page_cache.drop(self._fd)
+            fd = os.open(storage.prefix + lane.key, flags)
+            self._opened.append(_File(fd, lane.key, start, bench.layout.position(owner)))
+            page_cache.drop(fd)
             if not self._direct and self.test != "read":
-                os.posix_fadvise(self._fd, 0, 0, os.POSIX_FADV_RANDOM)
+                os.posix_fadvise(fd, 0, 0, os.POSIX_FADV_RANDOM)
         except FileNotFoundError:
-            is_own = self.owner == self.bench.context.rank
-            raise self.bench.lost(storage.uri(self._key), is_own) from None
+            raise bench.lost(storage.uri(lane.key), owner == bench.context.rank) from None
         except OSError as error:
-            raise storage.explain(error, self._key, "open") from None
+            raise storage.explain(error, lane.key, "open") from None
         lane.busy_since = 0.0
 
     def _work_in_queue(self, queue: KernelQueue, lanes: Sequence[Lane], window: Window) -> None:
@@ -133,7 +148,7 @@ class InPlace(Blocks):
         try:
             self._keep_full(queue, submit, lanes, window)
         except OSError as error:
-            raise _posix(self.bench).explain(error, self._key, "queue a request for") from None
+            raise _posix(self.bench).explain(error, lanes[0].key, "queue a request for") from None
         if is_first:
             busy_s = sum(lane.busy_s for lane in lanes)
             self.bench.has_kernel_queue[self.test] = self._asleep_s <= _ASLEEP_SHARE * busy_s
@@ -146,8 +161,8 @@ class InPlace(Blocks):
         Small requests start a few at a time. One by one, each would cost the kernel far more. All
         at once, they would also end at once, and the storage would idle while they are checked.
         """
-        bench, size_bytes, key = self.bench, self.size_bytes, self._key
-        start, position, requests = self._start, self._position, self.requests
+        bench, size_bytes, requests, files = self.bench, self.size_bytes, self.requests, self._files
+        _, key, start, position = files[0]
         buffers, fill, check = list(self._buffers.values()), bench.layout.pattern.fill, bench.check
         prepare, add_end, add_duration = queue.prepare, window.ends.append, window.durations.append
         batch = 1 if size_bytes >= _ALONE_FROM_BYTES else max(1, len(lanes) // _BATCHES)
@@ -162,7 +177,8 @@ class InPlace(Blocks):
                     offset, pass_number = request
                     if moved != size_bytes:
                         bench.go_past(self._failure(moved, request), lane, window, pauses)
-                        prepare(slot, start + offset, pass_number != READ)
+                        writes = pass_number != READ
+                        prepare(slot, files[writes].start + offset, writes)
                         pauses = False
                         continue
                     add_end(now)
@@ -176,10 +192,11 @@ class InPlace(Blocks):
                     lane.busy_since, in_flight = 0.0, in_flight - 1
                     continue
                 offset, pass_number = asked[slot] = request
-                if writes := pass_number != READ:
-                    fill(buffers[slot], position + offset, pass_number)
+                _, lane.key, own_start, own_position = files[writes := pass_number != READ]
+                if writes:
+                    fill(buffers[slot], own_position + offset, pass_number)
                 lane.busy_since = perf_counter()
-                if prepare(slot, start + offset, writes) >= batch:
+                if prepare(slot, own_start + offset, writes) >= batch:
                     submit()
             if not in_flight:
                 return
@@ -197,10 +214,11 @@ class InPlace(Blocks):
         """`moved` is the request's bytes, or its errno below zero."""
         storage, (offset, pass_number) = _posix(self.bench), request
         action = "read" if pass_number == READ else "write"
+        _, key, start, _ = self._files[pass_number != READ]
         if moved < 0:
-            return storage.explain(OSError(-moved, os.strerror(-moved)), self._key, action)
+            return storage.explain(OSError(-moved, os.strerror(-moved)), key, action)
         problem = (
-            f"{storage.uri(self._key)}: a {action} at offset {self._start + offset:,} moved "
+            f"{storage.uri(key)}: a {action} at offset {start + offset:,} moved "
             f"{moved:,} of {self.size_bytes:,} bytes"
         )
         if pass_number == READ:

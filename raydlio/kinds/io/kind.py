@@ -16,6 +16,7 @@ from raydlio.kinds.io.view import plan_summary, view
 from raydlio.results.base import Record
 from raydlio.runner.benchmark import Benchmark, Planned
 from raydlio.runner.fitting import SPACE_MARGIN, Part, Room
+from raydlio.runner.trials import is_not_poor
 
 _OWN_SETTINGS = {
     "tests",
@@ -32,7 +33,8 @@ _TESTING_SHARE = 0.4  # Of a part's time. The rest goes on trials and on removin
 
 def _plan(settings: IoSettings) -> Planned:
     job = Io(settings)
-    return Planned(job.plan, plan_summary(job.plan, job.location, job.knows_ranks))
+    names_hosts = bool(settings.named_hosts or settings.num_client_hosts)
+    return Planned(job.plan, plan_summary(job.plan, job.location, job.knows_ranks, names_hosts))
 
 
 def _recognises(given: Mapping[str, Any]) -> bool:
@@ -72,6 +74,7 @@ IO = Benchmark(
     part=_IoPart,
     recipes=[Layout],
     during=during,
+    meets_bar=lambda result: is_not_poor(result) and not result.io.slow_hosts,
     gate="require",
     recognises=_recognises,
     same_requests=("block_bytes", "random_block_bytes", "write_share", "shared_file"),

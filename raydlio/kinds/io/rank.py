@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import gc
 import os
 import posixpath
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from raydlio.kinds.io import in_place
 from raydlio.kinds.io.bench import Bench
@@ -33,7 +35,8 @@ class Traits:
     mount: Mount | None
     """None unless it is a folder."""
     caching: Caching
-    was_missing: bool
+    made_folders: tuple[str, ...]
+    """The location and those above it that were missing, the innermost first."""
 
     @property
     def writes_in_place(self) -> bool:
@@ -43,7 +46,7 @@ class Traits:
 @dataclass(frozen=True, kw_only=True)
 class Order:
     name: str
-    """A test that moves data, `fill`, or an operation of the metadata test."""
+    """A test that moves data, `fill`, `check`, or an operation of the metadata test."""
     phase: str
     depth: int
     seconds: float
@@ -68,14 +71,15 @@ class Done:
 def look_at(context: RankContext, location: str) -> Traits:
     storage = context.open_storage(location)
     is_folder = isinstance(storage, PosixStorage)
-    was_missing = is_folder and not os.path.lexists(location)
+    above = map(str, (Path(location), *Path(location).parents)) if is_folder else ()
+    missing = tuple(path for path in above if not os.path.lexists(path))
     storage.check(writing=True)
     can = storage.capabilities()
     return Traits(
         capabilities=can,
         mount=mount_of(location) if is_folder else None,
         caching=context.open_storage(location, StorageOptions(direct=can.direct)).caching(),
-        was_missing=was_missing,
+        made_folders=missing,
     )
 
 
@@ -141,6 +145,16 @@ def burst(context: RankContext, order: Order, peer_stored: int | None) -> Done |
     )
 
 
+def sample_written(context: RankContext, most: int) -> list[int]:
+    bench: Bench = context.state[Bench]
+    return bench.sample_written(most)
+
+
+def expect(context: RankContext, offsets: Sequence[int]) -> None:
+    """For `check`."""
+    context.state[Bench].to_check = offsets
+
+
 def begin_round(context: RankContext, number: int, depth: int) -> None:
     files = context.state[Round] = Round(context.state[Bench], number, depth)
     files.make_folders()
@@ -151,8 +165,18 @@ def end_round(context: RankContext) -> None:
         files.remove()
 
 
-def remove_blocks(context: RankContext, records: Sequence[LeaseRecord]) -> None:
-    """Those of the rank's own that are whole files."""
+def remove_own(context: RankContext, records: Sequence[LeaseRecord]) -> None:
+    """The rank's large files."""
     bench: Bench = context.state[Bench]
-    keys = bench.storage.list(posixpath.dirname(bench.layout.place(context.rank)[0]))
-    remove_files(context, bench.storage.root, Layout, records, list(keys))
+    keys = [key := bench.layout.place(context.rank)[0]]
+    if bench.layout.whole_files:
+        keys = list(bench.storage.list(posixpath.dirname(key)))
+    if not (bench.layout.shared_file and context.rank):
+        remove_files(context, bench.storage.root, Layout, records, keys)
+
+
+def remove_folders(context: RankContext, paths: Sequence[str]) -> None:
+    """Those that are empty."""
+    for path in paths:
+        with contextlib.suppress(OSError):
+            os.rmdir(path)

@@ -32,6 +32,9 @@ _CREATING_SHARE, _LONGEST_CREATING_S = 0.35, 10.0  # The other operations take t
 _TRIALS = 4  # The most of one metadata operation, which share its files.
 _FILES_A_THREAD = 4
 _MORE_FILES_S = 2.0
+_LONGEST_REPEAT_S = 60.0
+_READ_BACK_BLOCKS, _READ_BACK_S = 256, 2.0
+_FILLING = "writing the files to read"
 
 
 class Tester:
@@ -59,19 +62,27 @@ class Tester:
     def fill(self) -> None:
         """Something to read, where `write` is not among the tests."""
         plan = self._plan
-        trial = partial(self._trial, "write", _WARM_UP_S)
-        depth = find_depth(trial, plan.deepest("write", self._memory_bytes), self._longest_s).depth
-        self._burst("fill", "writing the files to read", depth, plan.duration_s)
+        write = partial(self._burst, "write", _FILLING, seconds=min(_WARM_UP_S, plan.duration_s))
+        depth = find_depth(write, plan.deepest("write", self._memory_bytes), self._longest_s).depth
+        self._burst("fill", _FILLING, depth, plan.duration_s)
 
     def data(self, name: str) -> IoTest:
         plan, stored_bytes = self._plan, self.stored_bytes
+        trial, deepest = (
+            partial(self._trial, name, _TRIAL_S),
+            plan.deepest(name, self._memory_bytes),
+        )
         if plan.depth:
             self._burst(name, f"{name}, warming up", 1, min(_WARM_UP_S, plan.duration_s))
-            found = Found(plan.depth)
-        else:
-            deepest = plan.deepest(name, self._memory_bytes)
-            found = find_depth(partial(self._trial, name, _TRIAL_S), deepest, self._longest_s)
-        measured = self._measured[name] = self._burst(name, name, found.depth, plan.duration_s)
+        found = Found(plan.depth) if plan.depth else find_depth(trial, deepest, self._longest_s)
+        measured = self._burst(name, name, found.depth, plan.duration_s)
+        if found.was_misled(measured):
+            found = find_depth(trial, deepest, self._longest_s)
+            if found.outdoes(measured) and plan.duration_s <= _LONGEST_REPEAT_S:
+                measured = self._burst(name, f"{name}, again", found.depth, plan.duration_s)
+            elif found.outdoes(measured):
+                found = replace(found, limit="depth")
+        self._measured[name] = measured
         test = self._test(measured, found)
         is_read = name in ("read", "randread")
         return replace(test, passes=measured.bytes / stored_bytes if is_read else None)
@@ -92,6 +103,15 @@ class Tester:
             return self._burst(test.name, f"{test.name} on {who}", depth, seconds, ranks).rate
 
         return with_curve(test, measured, self.ranks, rate_of)
+
+    def read_back(self) -> None:
+        """Untimed: a sample of what each rank wrote, so that no lost write goes unseen."""
+        group, plan = self._group, self._plan
+        samples = group.all(tasks.sample_written, _READ_BACK_BLOCKS)
+        group.all(tasks.expect, per_rank_args=lambda rank: [samples[self._peers[rank]]])
+        depths = (each.depth for name, each in self._measured.items() if name != "randread")
+        seconds = min(_READ_BACK_S, plan.duration_s)
+        self._burst("check", "reading back a sample", max(depths, default=1), seconds)
 
     def metadata(self) -> IoTest:
         """In rounds, each of which makes new files and deletes them, until the time is up."""

@@ -6,13 +6,13 @@ from collections.abc import Iterator, Sequence
 
 from raydlio.config.locations import is_object_location
 from raydlio.kinds.io.charts import charts
-from raydlio.kinds.io.diagnosis import is_cached, main_test
+from raydlio.kinds.io.diagnosis import is_cached, main_test, slow_fact
 from raydlio.kinds.io.figures import count_text, figures_of, rate_text
 from raydlio.kinds.io.plan import MOST_RANKS_A_HOST, IoPlan
 from raydlio.kinds.io.requirements import Requirement
 from raydlio.kinds.io.result import Fed, IoFigures, IoResult, IoTest
 from raydlio.metrics.health import named
-from raydlio.output.text import host_list, plan_text, table
+from raydlio.output.text import host_list, table
 from raydlio.results.view import Row, Table, Timeline, Verdict, View
 from raydlio.units import counted, format_bytes, format_rate, format_seconds
 
@@ -47,24 +47,31 @@ def view(result: IoResult) -> View:
         charts=charts(result),
         tables=_tables(result, lines),
         timeline=_timeline(result),
+        shortfall=slow_fact(found.slow_hosts[0])
+        if found.slow_hosts and found.meets_requirements
+        else "",
         is_lower_bound=is_complete and main_test(found).is_lower_bound,
     )
 
 
-def plan_summary(plan: IoPlan, location: str, knows_ranks: bool) -> str:
+def plan_summary(plan: IoPlan, location: str, knows_ranks: bool, names_hosts: bool) -> str:
     depth = f"{plan.depth} a rank" if plan.depth else "found for each test, in trials of a second"
+    hosts = host_list(plan.hosts)
+    if not knows_ranks:
+        which = named([host.name for host in plan.hosts]) if names_hosts else "all of the cluster"
+        hosts = f"{which}. One with no count gets a rank for each core, up to {MOST_RANKS_A_HOST}"
     rows = [
+        ("Hosts", hosts),
         ("Tests", f"{', '.join(plan.tests)}; {format_seconds(plan.duration_s)} each"),
         ("Depth", depth),
     ]
-    if not knows_ranks:
-        each = f"one for each core, and at most {MOST_RANKS_A_HOST}"
-        rows.insert(0, ("Ranks", f"on a host with no count, the run starts {each}"))
     if plan.has_large_files:
         sizes = {test: plan.request_bytes(test) for test in plan.tests if test != "metadata"}
         rows.append(("Blocks", ", ".join(f"{t} {format_bytes(size)}" for t, size in sizes.items())))
-        rows.append(("Stores", f"at most {format_bytes(plan.file_bytes)} a rank, and removes it"))
-    return plan_text(f"io on {location}", plan.hosts, rows)
+        rows.append(
+            ("Stores", f"at most {format_bytes(plan.file_bytes)} a rank, if the run finds room")
+        )
+    return f"io on {location}\n{table(rows, '  ')}"
 
 
 def _verdict(found: IoFigures) -> Verdict:
@@ -75,9 +82,10 @@ def _verdict(found: IoFigures) -> Verdict:
         return Verdict(
             "poor", f"Not accepted: {'; '.join(_against(r, found) for r in missed)}{slow}"
         )
-    if found.requirements:
-        word = "Accepted" if found.meets_requirements else "Not accepted"
-        return Verdict("good" if found.meets_requirements else "poor", f"{word}: {rates}{slow}")
+    if found.meets_requirements:
+        return Verdict("good", f"Accepted: {rates}{slow}")
+    if found.requirements:  # The failed requests or the outage are added to this.
+        return Verdict("poor", f"Not accepted{slow}: the rates were reached")
     return Verdict("poor" if slow else "plain", f"{rates[0].upper()}{rates[1:]}{slow}")
 
 
@@ -112,7 +120,7 @@ def _rows(result: IoResult) -> Iterator[Row]:
             f"{p.count:,}: {show(p.operations_per_s if test.name == 'randread' else p.bytes_per_s)}"
             for p in test.by_hosts
         )
-        end = f"stops growing at {test.enough_hosts:,}" if test.enough_hosts else "still growing"
+        end = f"levels off at {test.enough_hosts:,}" if test.enough_hosts else "still growing"
         yield f"{test.name.capitalize()} by hosts", f"{', '.join(points)}; {end}"
     if plan.has_large_files:
         yield "Files", _files(result)
@@ -136,8 +144,9 @@ def _files(result: IoResult) -> str:
     if plan.whole_files:
         pieces = "objects" if is_object_location(result.data_dir) else "files"
         where = f"{pieces} of {format_bytes(plan.block_bytes)}"
-    text = f"{format_bytes(found.stored_bytes)} in {where}"
-    text += f" on {result.storage[0].filesystem}" if result.storage else ""
+    text = f"{format_bytes(found.stored_bytes)} in all, in {where}"
+    if result.storage and (mount := result.storage[0]).mount_point:
+        text += f", on {mount.filesystem} at {mount.mount_point}"
     if plan.direct:
         text += ", with O_DIRECT"
     elif not plan.whole_files:

@@ -3,10 +3,11 @@
 import errno
 import os
 import shutil
+import subprocess
 import threading
 import time
 from pathlib import Path
-from unittest.mock import patch
+from unittest.mock import DEFAULT, patch
 
 import pytest
 
@@ -18,8 +19,10 @@ from raydlio.kinds.io.driver import Io
 from raydlio.kinds.io.settings import IoSettings
 from raydlio.kinds.io.tester import Tester as IoTester
 from raydlio.output.terminal import summary
+from raydlio.runner.workspace import Workspace
 from raydlio.storage.aio import KernelQueue
 from raydlio.units import KIB, MIB
+from raydlio.workspace.lease import Lease
 from tests.support import jobs, storages
 from tests.support.delays import Behaviour, Spell
 from tests.support.ranks import ThreadGroup, run_on
@@ -89,7 +92,7 @@ def test_each_host_reads_the_files_of_another():
     read, open_file = set(), os.open
 
     def noting(path, flags, *more):
-        if str(path).endswith(".bin") and flags & os.O_DIRECT and not flags & os.O_RDWR:
+        if str(path).endswith(".bin") and flags & os.O_DIRECT and not flags & os.O_WRONLY:
             read.add((ranks[threading.get_ident()], Path(path).stem))
         return open_file(path, flags, *more)
 
@@ -150,6 +153,34 @@ def test_a_hole_is_caught_where_there_is_no_time_to_compare_whole_reads():
         run(tests="read", depth=1, duration=0.5)
 
 
+@pytest.mark.parametrize("test", ["write", "mixed"])
+def test_lost_writes_are_caught_where_no_test_reads_them(test):
+    def losing(tester, read_back=IoTester.read_back):
+        (path,) = Path("d").glob("raydlio-io-*/*.bin")
+        overwrite(path, 2 * MIB, bytes(2 * MIB))
+        read_back(tester)
+
+    with patch.object(IoTester, "read_back", losing), pytest.raises(WrongBytesError, match="zeros"):
+        run(tests=test, duration=1)
+
+
+def test_folders_that_it_made_are_named_and_removed():
+    group = ThreadGroup(1)
+    run(group, data_dir="a/b/c", tests="write")
+    assert "a/b/c did not exist, and is made on" in group.observer.notes[0]
+    assert not Path("a").exists()
+
+
+def test_a_second_run_is_refused_and_touches_nothing():
+    def second(files):
+        with pytest.raises(raydlio.InUseError), patch.object(Workspace, "remove") as removing:
+            run(tests="metadata")
+        assert not removing.called
+
+    with before("read", second):
+        assert run(tests="read").io.tests
+
+
 def test_the_sync_counts():
     def slow_sync(fd, fsync=os.fsync):
         time.sleep(1 if os.readlink(f"/proc/self/fd/{fd}").endswith(".bin") else 0)
@@ -170,6 +201,7 @@ def test_mixed_has_its_share_of_writes():
     with (
         before("mixed", lambda _: writes.clear()),
         patch.object(KernelQueue, "prepare", noting),
+        patch.object(IoTester, "read_back"),
         patch("raydlio.kinds.io.in_place._ASLEEP_SHARE", 9),
     ):
         run(tests="mixed", write_share=0.25, block_size=4 * KIB, duration=0.3)
@@ -312,3 +344,31 @@ def test_the_shared_verbs_take_its_results():
     assert (suite.status, suite.parts[0].data_bytes) == ("completed", 7 * MIB)
     assert main(["report", one.results_path, "-o", "p.html", "--trace", "t.json"]) == 0
     assert "Rate over time" in Path("p.html").read_text()
+
+
+@pytest.fixture
+def small_disk(tmp_path):
+    (disk := tmp_path / "d").mkdir()
+    if subprocess.run(["mount", "-t", "tmpfs", "-o", "size=3m", "small", disk]).returncode:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("mounting a tmpfs needs root")
+    yield disk
+    subprocess.run(["umount", "-l", disk], check=True)
+
+
+def test_a_disk_that_fills_up_is_emptied_by_the_run_or_by_clean(small_disk):
+    def fill():
+        with pytest.raises(StorageError, match="space"):
+            run(tests="write", duration=5, depth=1)
+
+    with patch("raydlio.kinds.io.driver.require_room"):
+        fill()
+        assert not list(small_disk.iterdir())
+        killed = patch.multiple(Lease, release=DEFAULT, _renew_until_released=DEFAULT)
+        with patch.object(Io, "clean_up"), killed:
+            fill()
+    assert not shutil.disk_usage(small_disk).free
+    with pytest.raises(raydlio.InUseError):
+        raydlio.clean(small_disk)
+    with patch("raydlio.workspace.lease.is_running", lambda _: False):
+        assert [each.files for each in raydlio.clean(small_disk).removed] == [1]
+    assert not list(small_disk.iterdir())

@@ -115,6 +115,28 @@ def test_latency_alone_is_no_ceiling():
     (test,) = result.io.tests
     assert (test.depth, test.limit, result.diagnosis.bottleneck) == (16, "depth", "storage_latency")
     assert view_of(result).is_lower_bound
+    assert result.diagnosis.next_step.startswith("Raise --file-size")
+
+
+def test_a_cache_that_serves_only_the_first_trial_does_not_set_the_depth():
+    def running_out(seconds):
+        time.sleep(0.2 if seconds > 1 else 0)
+
+    (test,) = Planted(cap=100, during=running_out).run(tests="write").io.tests
+    assert (test.depth, test.operations_per_s) == (16, pytest.approx(76, rel=0.05))
+
+
+def test_a_bad_spell_in_the_test_is_not_measured_away():
+    def slow_spell(seconds):
+        time.sleep(0.5 if 3.6 < seconds < 7 else 0)
+
+    (test,) = Planted(cap=50, during=slow_spell).run(tests="write").io.tests
+    assert test.operations_per_s < 25
+
+
+def test_a_small_gain_from_twice_the_hosts_is_the_ceiling():
+    (test,) = Planted(cap=24, links=(20, 20)).run(tests="write", duration=2).io.tests
+    assert (test.enough_hosts, test.limit) == (2, "storage")
 
 
 def test_a_given_depth_is_kept_and_called_no_ceiling():
@@ -148,7 +170,7 @@ def test_the_curve_shows_where_hosts_stop_helping():
     curve = {point.count: point.operations_per_s for point in test.by_hosts}
     assert curve == pytest.approx({1: 20, 2: 40, 4: 40}, rel=0.03)
     assert (test.enough_hosts, result.io.slow_hosts) == (2, ())
-    assert "stops growing at 2 hosts" in result.diagnosis.summary
+    assert "levels off at 2 hosts" in result.diagnosis.summary
 
 
 def test_a_curve_that_still_grows_is_a_lower_bound():

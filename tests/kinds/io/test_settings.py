@@ -52,6 +52,7 @@ def test_any_test_that_moves_data_takes_either_unit():
         ({"file_size": "8MiB", "depth": 8}, "at least 16MiB"),
         ({"data_dir": "s3://b/p", "shared_file": True}, "needs a filesystem"),
         ({"max_space": "7MiB", "num_processes": 4}, "4 ranks need 8.0 MiB"),
+        ({"hosts": "a,b,c", "num_processes": 2}, "2 ranks cannot test 3 hosts"),
         ({"data_dir": "null://"}, "real storage"),
     ],
 )
