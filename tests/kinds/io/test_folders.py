@@ -369,6 +369,6 @@ def test_a_disk_that_fills_up_is_emptied_by_the_run_or_by_clean(small_disk):
     assert not shutil.disk_usage(small_disk).free
     with pytest.raises(raydlio.InUseError):
         raydlio.clean(small_disk)
-    with patch("raydlio.workspace.lease.is_running", lambda _: False):
+    with jobs.without_ray(), patch("raydlio.workspace.lease.is_running", lambda _: False):
         assert [each.files for each in raydlio.clean(small_disk).removed] == [1]
     assert not list(small_disk.iterdir())
