@@ -433,6 +433,11 @@ class Storage(ABC):
         """Whether a file has its name from its first byte on."""
         return not self.capabilities().atomic_writes
 
+    def tell_of_waits(self) -> bool:
+        """Whether, from now on, a lane's `before_waiting` is also called ahead of each open,
+        eviction and close that may wait. A root that has been replaced needs a new call."""
+        return False
+
     def evict(self, key: str, lane: Lane) -> None:  # noqa: B027
         """Drop this file from this host's cache, if there is one."""
 

@@ -39,6 +39,7 @@ from raydlio.storage.base import (
     is_partial,
     partial_name,
 )
+from raydlio.storage.cached_opens import CachedOpens
 from raydlio.storage.folders import UNSUPPORTED, look_again, make_folders, probe
 from raydlio.storage.memory_file import memory_file
 from raydlio.storage.mounts import COPYING, caching_of, filesystem_of, mount_of
@@ -72,7 +73,7 @@ _probing = threading.Lock()
 
 
 class PosixSource(Source):
-    __slots__ = ("_block_bytes", "_fd", "_folded_bytes", "_mapping", "_size", "_skims")
+    __slots__ = ("_block_bytes", "_fd", "_folded_bytes", "_is_local", "_mapping", "_size", "_skims")
     storage: PosixStorage
 
     def __init__(self, storage: PosixStorage, key: str, lane: Lane) -> None:
@@ -82,10 +83,16 @@ class PosixSource(Source):
         self._mapping: mmap.mmap | None = None
         lane.lookups += 1
         lane.busy_since = perf_counter()
-        try:
-            self._fd = os.open(storage.prefix + key, storage.read_flags)
-        except OSError as error:
-            raise storage.explain(error, key, "open") from None
+        opens = lane.before_waiting and storage.cached_opens
+        self._fd = opens.open(key) if opens else -1
+        self._is_local = self._fd >= 0
+        if self._fd < 0:
+            if lane.before_waiting:
+                lane.before_waiting()
+            try:
+                self._fd = os.open(storage.prefix + key, storage.read_flags)
+            except OSError as error:
+                raise storage.explain(error, key, "open") from None
         try:
             # A seek costs Python far less, but with O_DIRECT it makes NFS ask its server again.
             self._size = (
@@ -128,6 +135,7 @@ class PosixSource(Source):
             for number, at in enumerate(range(0, whole, part))
         ]
         self.lane.busy_since = perf_counter()
+        self._may_wait()
         with self.storage._explained(self.key, "read"):
             got = kept = os.preadv(self._fd, parts, offset) if parts else 0
             size = self._block_bytes or part
@@ -197,9 +205,13 @@ class PosixSource(Source):
             got = os.preadv(self._fd, (view,), offset, _ONLY_IF_CACHED)
         except OSError as error:
             lane.tells_of_waits = error.errno == errno.EAGAIN  # FUSE, for one, cannot tell.
-        if got < len(view) and lane.before_waiting:
-            lane.before_waiting()
+        if got < len(view):
+            self._may_wait()
         return got
+
+    def _may_wait(self) -> None:
+        if self.lane.before_waiting:
+            self.lane.before_waiting()
 
     def _fetch_blocks(self, view: memoryview, offset: int) -> memoryview:
         got, whole = 0, len(view) - len(view) % self._block_bytes
@@ -247,6 +259,7 @@ class PosixSource(Source):
                 self._block_bytes = os.fstat(self._fd).st_blksize
 
     def evict(self) -> None:
+        self._may_wait()
         self.lane.busy_since = perf_counter()
         try:
             page_cache.drop(self._fd)
@@ -256,6 +269,7 @@ class PosixSource(Source):
 
     def release(self) -> None:
         if not self.storage.direct:
+            self._may_wait()
             page_cache.DROPPER.drop(self._fd, self._size)
 
     def cached_share(self) -> float | None:
@@ -264,6 +278,8 @@ class PosixSource(Source):
     def close(self) -> None:
         if self._mapping is not None:
             self._mapping.close()
+        if self.lane.before_waiting and not self._is_local:
+            self.lane.before_waiting()
         os.close(self._fd)
 
 
@@ -275,10 +291,16 @@ class PosixStorage(Storage):
         self.prefix = os.path.join(root, "")
         self.direct = options.direct
         self._copying: dict[int, bool] = {}
+        self.cached_opens: CachedOpens | None = None
         self.read_flags = os.O_RDONLY | (os.O_DIRECT if options.direct else 0)
 
     def open(self, key: str, lane: Lane) -> Source:
         return PosixSource(self, key, lane)
+
+    def tell_of_waits(self) -> bool:
+        if _ONLY_IF_CACHED and not self.direct:
+            self.cached_opens = CachedOpens.below(self.root)
+        return self.cached_opens is not None
 
     def copies(self, fd: int, key: str) -> bool:
         """Whether reads of this file are plain copies by the CPU. A link may lead to any mount."""

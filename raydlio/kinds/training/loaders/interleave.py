@@ -47,6 +47,7 @@ class Interleave(ThreadedSource):
         cycle_length: int,
         prefetch_batches: int,
         reads_are_cheap: bool = False,
+        opens_tell_of_waits: bool = False,
     ) -> None:
         """The lanes beyond `cycle_length` are for the files that are opened in advance.
 
@@ -54,6 +55,7 @@ class Interleave(ThreadedSource):
         """
         super().__init__(readers, batch_size, prefetch_batches * batch_size)
         self._pieces = iter(pieces)
+        self._opens_tell_of_waits = opens_tell_of_waits
         self._opened_ahead: deque[_FileReader] = deque()
         self._runnable: deque[_FileReader] = deque()
         self._idle, self._threads_waking = self.wakeup(), 0
@@ -150,13 +152,16 @@ class Interleave(ThreadedSource):
             self._idle.notify_all()
             return None
         reader = self._runnable.popleft()
-        is_within_file = reader.requests and reader.unread
-        if self._runnable and not (is_within_file and reader.lane.tells_of_waits):
-            self._wake_helper()
-        if not reader.requests and (piece := reader.assigned):
+        if reader.requests:
+            tells = reader.lane.tells_of_waits if reader.unread else self._opens_tell_of_waits
+        elif piece := reader.assigned:
+            # A part of a file may need its index, which is read on another lane.
+            tells = self._opens_tell_of_waits and piece.samples == piece.file_samples
             reader.assigned, reader.unread = None, piece.samples
             reader.lane = self._free_lanes.pop()
             reader.requests = self.readers.read(piece, reader.lane)
+        if self._runnable and not tells:
+            self._wake_helper()
         return reader
 
     def _request(self, reader: _FileReader) -> int:

@@ -17,6 +17,7 @@ from raydlio.kinds.training.loaders.source import (
     ThreadedSource,
     left_unread,
 )
+from raydlio.kinds.training.loaders.turns import Turns
 from raydlio.kinds.training.loaders.workers import (
     FetchingWorker,
     FileAheadWorker,
@@ -46,13 +47,20 @@ def open_loader(
             reading.workers,
             reading.prefetch_batches,
             reader.reads_are_cheap,
+            reader.tells_of_waits,
         )
     loader = WorkerLoader(readers, batch_size, reading.batches_per_worker, reading.prefetch_batches)
     workers = reading.workers
     if reading.loader in ("pytorch-map", "pytorch-mmap", "mosaic-local"):
         orders = batches(shard, batch_size, cut_files=reading.fetching in ("samples", "mapped"))
+        is_light = reader.tells_of_waits and reader.skims_small_files(reading)
+        turns = Turns(loader) if is_light and workers > 1 else None
         for lane, mine in zip(readers.lanes, round_robin(orders, workers), strict=True):
-            SequentialWorker(loader, lane, partial(_whole_batches, readers.read, mine, batch_size))
+            work = partial(_whole_batches, readers.read, mine, batch_size)
+            if turns:
+                turns.add_worker(lane, work(lane))
+            else:
+                SequentialWorker(loader, lane, work)
         return loader
     shares: Sequence[Iterable[Piece]]
     if reading.loader in ("tensorflow-generator", "litdata-local", "litdata-download"):

@@ -24,14 +24,21 @@ from raydlio.errors import StorageError
 from raydlio.formats.base import Format
 from raydlio.formats.registry import open_format
 from raydlio.kinds.training.loaders.mapped_files import MappedFiles
-from raydlio.kinds.training.read_plan import downloads_shards, maps_files
+from raydlio.kinds.training.read_plan import (
+    Reading,
+    downloads_shards,
+    maps_files,
+    may_drop_whole_files,
+)
 from raydlio.rank.byte_samples import sampler_of
 from raydlio.rank.context import RankContext
 from raydlio.rank.pool import for_each
 from raydlio.storage.base import Lane, Source, Storage
+from raydlio.units import KIB
 
 _FILES_PER_STRIDE = 128  # Sample this many files, then as many of every second one, and so on.
 _LONGEST_STRIDE = 61
+_SMALL_FILE_BYTES = 256 * KIB  # Copying a larger one takes long enough for a second thread to help.
 
 Item = TypeVar("Item")
 
@@ -58,6 +65,8 @@ class PieceReader:
         is_checked = workload.reader.verify or workload.dataset.compression != "none"
         self.reads_are_cheap = self.read == self.fetch and not is_checked
         """Whether a read is only the kernel's copy: no checks, decompression or preprocessing."""
+        is_one_sample = workload.dataset.num_samples_per_file == 1
+        self._skims_files = is_one_sample and may_drop_whole_files(workload)
         # However many reads are in flight, only `read_threads` workers preprocess.
         self._workers = threading.Semaphore(max(workload.reader.read_threads, 1))
         self._rng = np.random.default_rng((workload.train.seed % 2**64, context.rank))
@@ -74,8 +83,17 @@ class PieceReader:
     def begin_epoch(self) -> None:
         self.mapped_files.close()
         self.storage.settle()
+        # A file that is evicted always has to be waited for.
+        may_be_cached = self.reads_are_cheap and not self._evicts
+        self.tells_of_waits = may_be_cached and self.storage.tell_of_waits()
+        """Whether a whole file's lane hears of every wait, from its opening to its closing."""
         self._order_seed += self._seed_step
         self.cache = CacheControl(self._evicts, samples=not self.storage.options.direct)
+
+    def skims_small_files(self, reading: Reading) -> bool:
+        """Whether each sample is a file of its own, and too little work to share among threads."""
+        is_small = reading.whole_files and reading.request_bytes <= _SMALL_FILE_BYTES
+        return is_small and self._skims_files
 
     def tasks(self, shard: Iterable[Piece]) -> Iterable[Piece]:
         """Split the shard into the parts that the format lets threads read in parallel."""
