@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -27,6 +27,22 @@ class Read(NamedTuple):
     file: str
 
 
+@dataclass(frozen=True)
+class _Reads(Collection[Read]):
+    """In columns, which reach the driver many times faster than as many objects would."""
+
+    columns: tuple[list[Any], ...]
+
+    def __len__(self) -> int:
+        return len(self.columns[0])
+
+    def __iter__(self) -> Iterator[Read]:
+        return map(Read._make, zip(*self.columns, strict=True))
+
+    def __contains__(self, read: object) -> bool:
+        return read in iter(self)
+
+
 @dataclass(frozen=True, kw_only=True)
 class ReadCounters:
     histogram: Histogram = field(default_factory=Histogram)
@@ -36,7 +52,7 @@ class ReadCounters:
     later_requests: Histogram = field(default_factory=Histogram)
     last_end_s: float = 0.0
     slowest: tuple[Read, ...] = ()
-    sample: tuple[Read, ...] = ()
+    sample: Collection[Read] = ()
 
 
 class _Highest:
@@ -61,12 +77,11 @@ class _Highest:
             self._prune()
             self._floor = self._scores[0][-1]
 
-    def reads(self, origin: float) -> tuple[Read, ...]:
+    def reads(self, origin: float) -> _Reads:
         self._prune()
-        return tuple(
-            Read(lane, began - origin, ended - began, size, key)
-            for began, _, ended, size, lane, key in self._rows[0].tolist()
-        )
+        began, _, ended, size, lane, key = self._rows[0].T
+        columns = (lane, began - origin, ended - began, size, key)
+        return _Reads(tuple(column.tolist() for column in columns))
 
     def _prune(self) -> None:
         scores = np.concatenate(self._scores)
@@ -113,7 +128,7 @@ class ReadLog:
             first_requests=self._first,
             later_requests=self._later,
             last_end_s=max(0.0, self._last_end - origin),
-            slowest=self._slowest.reads(origin),
+            slowest=tuple(self._slowest.reads(origin)),
             sample=self._sample.reads(origin),
         )
 

@@ -67,7 +67,7 @@ def test_a_changed_private_part_falls_back_to_ray_start(raydlio_cli, tmp_path):
 @pytest.mark.slow
 def test_neither_an_agent_that_fails_once_nor_amds_variable_stops_a_run(raydlio_cli, tmp_path):
     fail_once = (
-        "import os, sys\nif 'dashboard/agent.py' in str(sys.orig_argv[:3]):\n"
+        "import os, sys\nif 'dashboard/agent.py' in str(sys.orig_argv[:4]):\n"
         f"    if not os.path.exists(mark := {str(tmp_path / 'failed')!r}):\n"
         "        os.mkdir(mark)\n        os._exit(1)\n"
     )

@@ -27,7 +27,8 @@ _ROUND_S = 2.0
 _ROUNDS = 6  # Of silence, which are counted, not timed: the driver itself may have been paused.
 _PROBES_A_ROUND = 64  # Raylets take turns beyond this, but a silent one is probed each round.
 CALL_TIMEOUT_S = 120.0
-_PATIENT_WAITS = 12
+_WAIT_S = 0.3  # Longer than the ranks' polls, each of which would otherwise wake the caller twice.
+_PATIENT_WAITS = 10
 _TEARDOWN_S = 5.0
 # Any gRPC server answers these opening bytes of HTTP/2, or hangs up on them if it wants TLS.
 GREETING = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n" + bytes.fromhex("000000040000000000")
@@ -156,8 +157,8 @@ def ask_ray(call: Callable[[], Value], timeout_s: float = CALL_TIMEOUT_S) -> Val
     if fault := head_fault():
         raise ClusterError(fault, HINT)
     future = _in_background(call)
-    for waits in range(max(1, round(timeout_s / 0.25))):
-        if wait([future], 0.25).done and not (future.exception() and head_fault()):
+    for waits in range(max(1, round(timeout_s / _WAIT_S))):
+        if wait([future], _WAIT_S).done and not (future.exception() and head_fault()):
             return future.result()
         # A call that goes on blocking while a raylet is silent is waiting for that raylet.
         if fault := head_fault() or (_raylet_fault() if waits > _PATIENT_WAITS else ""):

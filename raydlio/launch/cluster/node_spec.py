@@ -25,6 +25,8 @@ _OF_ANOTHER_CLUSTER = (
 )
 _GUARDS_METRICS = (2, 61)  # 2.56 serves them on every interface, and asks for no token.
 _NO_METRICS = {"RAY_enable_metrics_collection": "0"}
+NO_TASK_EVENTS = {"RAY_task_events_report_interval_ms": "0"}
+"""For the driver too, which would send them to the GCS every second."""
 
 SETTINGS = {
     "RAY_AUTH_MODE": "token",
@@ -34,7 +36,7 @@ SETTINGS = {
     "RAY_gcs_server_port_wait_time_s": "86400",  # --startup-timeout is the limit.
     # Only the ranks' own deaths should end a run, not Ray's guess at memory pressure.
     "RAY_memory_monitor_refresh_ms": "0",
-    "RAY_task_events_report_interval_ms": "0",
+    **NO_TASK_EVENTS,
     "RAY_event_stats": "0",
     # A forked worker starts at once, so none need wait, one for each core, in case it is wanted.
     "RAY_enable_worker_prestart": "0",

@@ -16,8 +16,6 @@ import time
 from collections.abc import Mapping
 from typing import IO
 
-import psutil
-
 from raydlio.rank.descendants import end_session
 
 _LOG_TAIL_BYTES = 4000
@@ -87,11 +85,18 @@ class Supervisor:
         name = f"raydlio's supervisor of Ray (process {self.process.pid} on {where})"
         if (status := self.process.poll()) is not None:
             return f"{name} {'was killed' if status < 0 else 'has ended'}"
-        if psutil.Process(self.process.pid).status() != psutil.STATUS_STOPPED:
+        if not _is_stopped(self.process.pid):
             self._stopped_at = None
             return ""
         self._stopped_at = self._stopped_at or time.monotonic()
         return f"{name} is stopped" if time.monotonic() - self._stopped_at > _STOPPED_S else ""
+
+
+def _is_stopped(child: int) -> bool:
+    """Asked before each call to Ray, and far cheaper than reading /proc."""
+    with contextlib.suppress(ChildProcessError):
+        return bool(os.waitid(os.P_PID, child, os.WSTOPPED | os.WNOHANG | os.WNOWAIT))
+    return False
 
 
 def log_tail(log: IO[bytes]) -> str:

@@ -9,7 +9,7 @@ import time
 from typing import Any
 
 from raydlio.launch.cluster.node_spec import OBJECT_STORE_BYTES, NodeSpec, RayletEnded
-from raydlio.launch.ray_private import fork_client, fork_server
+from raydlio.launch.ray_private import fork_client, fork_server, quiet_agent
 
 PRIVATE_PART_CHANGED = (ImportError, AttributeError, TypeError)
 """What `start_node` raises if this Ray's private parts have changed."""
@@ -45,6 +45,7 @@ def start_node(spec: NodeSpec, temp_dir: str) -> str:
     # An override of a method that is gone would silently do nothing.
     for overridden in ("start_api_server", "start_ray_processes"):
         getattr(Node, overridden)
+    _wrap_agent(services)
     params = RayParams(
         gcs_address=spec.head_address,
         node_ip_address=spec.ip,
@@ -65,3 +66,16 @@ def start_node(spec: NodeSpec, temp_dir: str) -> str:
     node = QuietNode(params, head=spec.head_address is None, shutdown_at_exit=False)
     _running.extend((server, node))
     return str(node.gcs_address)
+
+
+def _wrap_agent(services: Any) -> None:
+    """It only saves CPU time, so a Ray without this function starts its agent as usual."""
+    name = "_build_python_executable_command_memory_profileable"
+
+    def python(process: str, *arguments: Any, **settings: Any) -> list[str]:
+        words: list[str] = plain(process, *arguments, **settings)
+        is_due = process == "dashboard_agent" and quiet_agent.__file__ not in words
+        return [*words, quiet_agent.__file__] if is_due else words
+
+    if plain := getattr(services, name, None):
+        setattr(services, name, python)
