@@ -259,7 +259,7 @@ class Source(ABC):
 
     @property
     def uri(self) -> str:
-        return self.storage.uri(self.key)
+        return self.storage.uri_prefix + self.key
 
     @property
     @abstractmethod
@@ -367,10 +367,11 @@ class Storage(ABC):
 
     def __init__(self, root: str, options: StorageOptions) -> None:
         self.root = root
+        self.uri_prefix = join_key(root, "")
         self.options = options
 
     def uri(self, key: str = "") -> str:
-        return join_key(self.root, key) if key else self.root
+        return self.uri_prefix + key if key else self.root
 
     @abstractmethod
     def open(self, key: str, lane: Lane) -> Source:

@@ -74,28 +74,13 @@ class Expendable:
 
     def __init__(self, on_late: Callable[[BaseException], None]) -> None:
         self._on_late = on_late
-        self._call: tuple[float, Callable[[], BaseException]] | None = None
-
-    def call(
-        self,
-        give_up: float,
-        late: Callable[[], BaseException],
-        function: Callable[..., T],
-        arguments: tuple[Any, ...],
-    ) -> T:
-        """If this has not returned by the monotonic time `give_up`, `on_late` gets `late()`."""
-        if _watcher_started.acquire(blocking=False):
-            threading.Thread(target=_watch, name="deadlines", daemon=True).start()
-        self._call = give_up, late
-        try:
-            return function(*arguments)
-        finally:
-            self._call = None
+        self.call: tuple[float, Callable[[], BaseException]] | None = None
+        """When to give up on the call under way, and what makes the error."""
 
     def check(self) -> None:
-        now, call = time.monotonic(), self._call
+        now, call = time.monotonic(), self.call
         if call and call[0] <= now:
-            self._call = None
+            self.call = None
             self._on_late(call[1]())
 
 
@@ -109,8 +94,23 @@ def expendable(on_late: Callable[[BaseException], None]) -> Iterator[None]:
         del _expendable[threading.get_ident()]
 
 
-def this_thread() -> Expendable | None:
-    return _expendable.get(threading.get_ident())
+def call_by(
+    give_up: float,
+    late: Callable[[], BaseException],
+    function: Callable[..., T],
+    arguments: tuple[Any, ...],
+) -> T:
+    """At the monotonic time `give_up`, an expendable thread's `on_late` gets `late()`. Any other
+    thread gets `TimeoutError`."""
+    if not (thread := _expendable.get(threading.get_ident())):
+        return call_within(give_up - time.monotonic(), function, *arguments)
+    if not _watcher_started.locked() and _watcher_started.acquire(blocking=False):
+        threading.Thread(target=_watch, name="deadlines", daemon=True).start()
+    thread.call = give_up, late
+    try:
+        return function(*arguments)
+    finally:
+        thread.call = None
 
 
 def _watch() -> None:

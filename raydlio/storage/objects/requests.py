@@ -6,11 +6,12 @@ import random
 import threading
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeVar
 
 from raydlio.errors import NotFoundError, StorageError
 from raydlio.storage.base import WriteRaceError
-from raydlio.storage.deadline import call_within, this_thread
+from raydlio.storage.deadline import call_by
 from raydlio.storage.objects.endpoints import proxy_for
 from raydlio.storage.objects.errors import LATE, MISSING, RACE, UNREACHABLE, Cause, detail, diagnose
 from raydlio.units import counted, format_seconds
@@ -58,20 +59,16 @@ class Requests:
         deadlines: int = 1,
     ) -> T:
         """Call `function(*arguments)` with retries. A long call may get several `deadlines`."""
-        tries = Attempts(self, action, uri, attempts)
-        wait_s = self.deadline_s * deadlines
-        give_up = stop_retrying = tries.began + wait_s
-        thread = this_thread()
+        began, tries = time.monotonic(), None  # Nearly every request needs no `Attempts`.
+        give_up = stop_retrying = began + self.deadline_s * deadlines
+        late: Callable[[], StorageError] = partial(self._unanswered, action, uri, began)
         while True:
-            tries.count += 1
             try:
-                if thread:
-                    result = thread.call(give_up, tries.failure, function, arguments)
-                else:
-                    result = call_within(wait_s, function, *arguments)
+                result = call_by(give_up, late, function, arguments)
             except TimeoutError:
-                break  # An earlier attempt's failure, if there is one, says more.
+                break
             except (RuntimeError, ValueError, OSError) as error:
+                tries = tries or self._first_attempt(action, uri, began, attempts)
                 tries.failed(error)
             else:
                 self.reached = True
@@ -80,8 +77,17 @@ class Requests:
             stop_retrying = min(stop_retrying, time.monotonic() + self.deadline_s)
             time.sleep(tries.pause_s(stop_retrying))
             self.count_retry()
-            wait_s = give_up - time.monotonic()
-        raise tries.failure()
+            tries.count += 1
+            late = tries.failure  # The earlier attempt's failure says more.
+        raise late()
+
+    def _first_attempt(self, action: str, uri: str, began: float, most: int) -> Attempts:
+        tries = Attempts(self, action, uri, most)
+        tries.began, tries.count = began, 1
+        return tries
+
+    def _unanswered(self, action: str, uri: str, began: float) -> StorageError:
+        return self._first_attempt(action, uri, began, 1).failure()
 
     def count_retry(self) -> None:
         with self._lock:

@@ -248,7 +248,7 @@ def test_tfrecords_with_s3dlio_are_fetched_a_window_at_a_time(scripted):
 class Reader:
     """Of files in row groups of two samples."""
 
-    reads_are_cheap = False
+    reads_are_cheap = tells_of_waits = False
 
     def tasks(self, shard):
         return shard

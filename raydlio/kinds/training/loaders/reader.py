@@ -57,6 +57,7 @@ class PieceReader:
         self._sample_bytes = workload.dataset.sample_bytes
         self._group_rows = workload.dataset.parquet.row_group_size
         self._evicts = workload.reader.evict and storage.evicts
+        self._has_cache = storage.evicts
         self._activity = context.activity
         self._sampler = sampler_of(context)
         self._preprocess_time = workload.reader.preprocess_time
@@ -136,7 +137,8 @@ class PieceReader:
         key, first, samples, file_samples = piece
         source = self.storage.open(key, lane)
         try:
-            self.cache.opened(source, piece)
+            if self._has_cache:
+                self.cache.opened(source, piece)
             if self._sampler:
                 source.witness = self._sampler.witness(key)
             if self.in_blocks:
@@ -149,7 +151,8 @@ class PieceReader:
                 yield 1
             else:
                 yield from self._format.read(source, first, samples, file_samples)
-            self.cache.finished(source, piece)
+            if self._evicts or samples < file_samples:
+                self.cache.finished(source, piece)
         finally:
             source.close()
 

@@ -42,6 +42,8 @@ class WorkerLoader(ThreadedSource):
         """With `batches_per_worker=0`, reading begins only when the loop asks."""
         super().__init__(readers, batch_size, prefetch_batches * batch_size)
         self.depth_samples = batches_per_worker * batch_size
+        self.missing_samples = batch_size
+        """What the next batch lacks. A worker with fewer, and more to come, changes nothing."""
         self._rotation: deque[Worker] = deque()
         self._charged: deque[tuple[Worker, int]] = deque()
         """Ready samples that still count against each worker's prefetch depth, oldest first."""
@@ -53,8 +55,7 @@ class WorkerLoader(ThreadedSource):
     def _advance(self) -> None:
         rotation, charged = self._rotation, self._charged
         while rotation:
-            worker = rotation[0]
-            samples = self._batch_size - self._ready % self._batch_size
+            worker, samples = rotation[0], self.missing_samples
             if worker.ready - worker.collected >= samples:
                 rotation.rotate(-1)
             elif worker.ended:  # The next worker fills up this one's last batch.
@@ -64,6 +65,7 @@ class WorkerLoader(ThreadedSource):
                 break
             worker.collected += samples
             self._ready += samples
+            self.missing_samples = self._batch_size - self._ready % self._batch_size
             charged.append((worker, samples))
         while charged and self._discharged + charged[0][1] <= self._limit:
             worker, samples = charged.popleft()
@@ -167,7 +169,8 @@ class FetchingWorker(Worker):
         super().__init__(loader)
         self._pieces = iter(pieces)
         self._window, self._in_order, self._chunk = window, in_order, chunk
-        self._one_more, self._extra = one_more_while_waiting, 0
+        self._one_more, self._room = one_more_while_waiting, 0
+        """How many more pieces may be begun. With no window, how many more samples."""
         self._prelude, self._preludes = prelude, min(prelude_threads, len(lanes))
         self._next: Piece | None = None
         self._started = self._delivered = self._used = 0
@@ -181,18 +184,18 @@ class FetchingWorker(Worker):
             loader.add_thread(partial(self._work, index < self._preludes), lane)
 
     def resume(self) -> None:
-        room = self._room() if self._window else 0
-        while self._unused and self._used_samples < self.ordered:
-            self._used_samples += self._unused.popleft()
+        before, unused = self._room, self._unused
+        while unused and self._used_samples < self.ordered:
+            self._used_samples += unused.popleft()
             self._used += 1
-        self._extra = self._one_more and self._used_samples < self.ordered
-        self._wakeup.notify(self._room() - room)
-
-    def _room(self) -> int:
-        if not self._window:
-            return max(0, self.ordered - self._started_samples)
-        begun_chunks = -(-self._used // self._chunk)
-        return begun_chunks * self._chunk + self._window + self._extra - self._started
+        if self._window:
+            is_waiting = self._one_more and self._used_samples < self.ordered
+            in_begun_chunks = self._used + -self._used % self._chunk
+            self._room = in_begun_chunks + self._window + is_waiting - self._started
+        else:
+            before, self._room = 0, self.ordered - self._started_samples
+        if self._wakeup.waiting:
+            self._wakeup.notify(self._room - before)
 
     def _work(self, has_prelude: bool, lane: Lane) -> None:
         loader = self.loader
@@ -202,44 +205,50 @@ class FetchingWorker(Worker):
                 self._preludes -= 1
                 if not self._preludes:
                     self._next = next(self._pieces, None)
-                    self._deliver()
+                    self.ended = not self._next
+                    self.resume()
+                    loader.progressed()
                     self._wakeup.notify_all()
-        while claimed := self._next_piece():
-            place, piece = claimed
-            unread = piece.samples
+        while True:
+            with loader.lock:
+                while not loader.closed and (self._preludes or (self._next and self._room <= 0)):
+                    self._wakeup.wait()
+                if loader.closed or not (piece := self._next):
+                    return
+                place, unread = self._started, piece.samples
+                self._started += 1
+                self._started_samples += unread
+                self._room -= 1 if self._window else unread
+                self._next = next(self._pieces, None)
+                if not self._next:
+                    self._wakeup.notify_all()
             for samples in loader.readers.read(piece, lane):
                 unread -= samples
                 if not unread:
                     with loader.lock:
-                        place = place if self._in_order else self._delivered
-                        self._arrived[place] = piece.samples
-                        self._deliver()
+                        self._deliver(place, piece.samples)
             if unread:
                 raise left_unread(piece.key, unread)
 
-    def _next_piece(self) -> tuple[int, Piece] | None:
-        loader = self.loader
-        with loader.lock:
-            while not loader.closed and (self._preludes or (self._next and self._room() <= 0)):
-                self._wakeup.wait()
-            if loader.closed or not self._next:
-                return None
-            piece, self._next = self._next, next(self._pieces, None)
-            if not self._next:
-                self._wakeup.notify_all()
-            self._started += 1
-            self._started_samples += piece.samples
-            return self._started - 1, piece
+    def _deliver(self, place: int, samples: int) -> None:
+        if not self._in_order and self._chunk == 1:  # Small objects come this way, in great numbers.
+            self._delivered += 1
+            self._unused.append(samples)
+            self.ready += samples
+        else:
+            self._deliver_whole_chunks(place if self._in_order else self._delivered, samples)
+        self.ended = not self._next and self._delivered == self._started
+        self.resume()
+        if self.ended or self.ready - self.collected >= self.loader.missing_samples:
+            self.loader.progressed()
 
-    def _deliver(self) -> None:
-        chunk = self._chunk_so_far
+    def _deliver_whole_chunks(self, place: int, samples: int) -> None:
+        chunk, self._arrived[place] = self._chunk_so_far, samples
         while self._delivered in self._arrived:
             chunk.append(self._arrived.pop(self._delivered))
             self._delivered += 1
-        self.ended = not self._next and self._delivered == self._started
-        whole = len(chunk) if self.ended else len(chunk) - len(chunk) % self._chunk
+        is_last = not self._next and self._delivered == self._started
+        whole = len(chunk) if is_last else len(chunk) - len(chunk) % self._chunk
         self._unused += chunk[:whole]
         self.ready += sum(chunk[:whole])
         del chunk[:whole]
-        self.resume()
-        self.loader.progressed()
