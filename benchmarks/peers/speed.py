@@ -74,13 +74,15 @@ def small_files(bench):
             list(pool.map(bare_loop, [paths[index::threads] for index in range(threads)]))
         return 2 * len(paths) / (time.perf_counter() - began)
 
+    rates = {}
     for threads in (1, 4):
         before = bare_rate(threads)
         keys = {"train.epochs": 4, "reader.read_threads": threads}
-        ours = run_raydlio(workload.override(keys), folder).samples_per_s
+        ours = rates[threads] = run_raydlio(workload.override(keys), folder).samples_per_s
         bare = (before + bare_rate(threads)) / 2
         what = f"100 KB files, {counted(threads, 'thread')}"
         yield beside(what, ours, "files/s", "bare loop", bare, at_least=0.9)
+    yield beside(f"{what}, beside 1", ours, "files/s", "1 thread", rates[1], at_least=0.95)
     dlio = bench.dlio.train(workload.override({"dataset.num_files_train": 4800}), folder)
     yield beside(f"{what}, beside DLIO", ours, "files/s", "DLIO", dlio.samples_per_s, at_least=10)
 

@@ -77,7 +77,7 @@ class Npz(Format):
                     pass
         if total > 1 and (found := self._count(source, head)) < total:
             raise too_few(source, found, total)
-        yield count
+        return iter((count,))  # Spares each small file a generator.
 
     def _labels(self) -> bytes:
         samples = self.dataset.num_samples_per_file

@@ -19,12 +19,12 @@ TAIL_BYTES = 512
 _ENTRY_BYTES = 1024  # Python's own share of an entry.
 
 
-def skim(chunks: Iterable[Chunk]) -> tuple[bytes, bytes, int]:
+def skim(chunks: Iterator[Chunk]) -> tuple[bytes, bytes, int]:
     """Go through a whole file, and keep its first bytes, its last bytes and its size."""
-    rest = iter(chunks)
-    first = next(rest, b"")  # A fast path for files of one chunk, which come in very large numbers.
-    head, tail, size = bytes(first[:HEAD_BYTES]), bytes(first[-TAIL_BYTES:]), len(first)
-    for chunk in rest:
+    # Files of one chunk come in very large numbers, and adding copies faster than `bytes` does.
+    first = next(chunks, b"")
+    head, tail, size = b"" + first[:HEAD_BYTES], b"" + first[-TAIL_BYTES:], len(first)
+    for chunk in chunks:
         if size < HEAD_BYTES:
             head += chunk[: HEAD_BYTES - size]
         tail = (tail + chunk[-TAIL_BYTES:])[-TAIL_BYTES:]

@@ -126,15 +126,15 @@ class PieceReader:
         sleep(seconds)
 
     def fetch(self, piece: Piece, lane: Lane) -> Generator[int]:
-        if self._opens_each_sample:
-            return self._fetch_singly(piece, lane)
-        if self.maps_files and isinstance(piece, Sample):
-            return self._fetch_from_mapping(piece, lane)
-        return self._fetch(piece, lane)
-
-    def _fetch(self, piece: Piece, lane: Lane) -> Generator[int]:
-        lane.opened_at = perf_counter()
         key, first, samples, file_samples = piece
+        if self._opens_each_sample and samples != 1:
+            for index in range(first, first + samples):
+                yield from PieceReader.fetch(self, Piece(key, index, 1, file_samples), lane)
+            return
+        if self.maps_files and isinstance(piece, Sample):
+            yield from self._fetch_from_mapping(piece, lane)
+            return
+        lane.opened_at = perf_counter()
         source = self.storage.open(key, lane)
         try:
             if self._has_cache:
@@ -155,10 +155,6 @@ class PieceReader:
                 self.cache.finished(source, piece)
         finally:
             source.close()
-
-    def _fetch_singly(self, piece: Piece, lane: Lane) -> Generator[int]:
-        for index in range(piece.first, piece.first + piece.samples):
-            yield from self._fetch(Piece(piece.key, index, 1, piece.file_samples), lane)
 
     def _fetch_from_mapping(self, piece: Sample, lane: Lane) -> Generator[int]:
         """A piece of no samples only maps the file, and reads its headers."""
