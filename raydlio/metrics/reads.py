@@ -40,7 +40,7 @@ class _Reads(Collection[Read]):
         return map(Read._make, zip(*self.columns, strict=True))
 
     def __contains__(self, read: object) -> bool:
-        return read in iter(self)
+        return read in tuple(self)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -43,6 +43,17 @@ def test_a_raylet_may_take_longer_than_rays_own_limit(tmp_path):
         node.stop()
 
 
+def test_the_agent_does_not_keep_asking_for_a_dashboard():
+    node = LocalNode(NodeSpec(token="a" * 64))
+    try:
+        node.address(120)
+        log = Path(node._temp_dir, "session_latest/logs/dashboard_agent.log")
+        eventually(lambda: log.exists() and re.search(r"Loaded \d+ modules", log.read_text()))
+        assert "ReporterAgent" in log.read_text() and "EventAgent" not in log.read_text()
+    finally:
+        node.stop()
+
+
 def _name(process):
     try:
         return process.name()

@@ -23,6 +23,9 @@ class ScriptedSource(PosixSource):
 class ScriptedStorage(PosixStorage):
     """Requests for which `holds(file, offset)` is true wait until it is false."""
 
+    is_cached = False
+    """If set, a held request stands for one from the cache that is still being copied."""
+
     def __init__(self, root, names, holds):
         super().__init__(str(root), StorageOptions())
         self.names, self.holds = names, holds
@@ -37,7 +40,7 @@ class ScriptedStorage(PosixStorage):
         )
 
     def arrive(self, file, offset, length, lane):
-        if lane.tells_of_waits and self.holds(file, offset):
+        if lane.tells_of_waits and not self.is_cached and self.holds(file, offset):
             lane.before_waiting()
         with self.changed:
             self.requests.append((file, offset, length))

@@ -31,7 +31,9 @@ def connection(
 ) -> Iterator[None]:
     """`token` is for a cluster of raydlio's own. Any other is joined through Ray's public API."""
     is_too_late = loopback_only and "ray" in sys.modules  # For the variable to have any effect.
-    variables = {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": token, **NO_TASK_EVENTS} if token else {}
+    variables = (
+        {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": token, **NO_TASK_EVENTS} if token else {}
+    )
     with contextlib.ExitStack() as stack:
         if token or is_too_late:
             stack.callback(_forget_cluster)

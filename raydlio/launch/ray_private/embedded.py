@@ -71,11 +71,12 @@ def start_node(spec: NodeSpec, temp_dir: str) -> str:
 def _wrap_agent(services: Any) -> None:
     """It only saves CPU time, so a Ray without this function starts its agent as usual."""
     name = "_build_python_executable_command_memory_profileable"
+    plain: Any = getattr(services, name, None)
 
     def python(process: str, *arguments: Any, **settings: Any) -> list[str]:
         words: list[str] = plain(process, *arguments, **settings)
         is_due = process == "dashboard_agent" and quiet_agent.__file__ not in words
         return [*words, quiet_agent.__file__] if is_due else words
 
-    if plain := getattr(services, name, None):
+    if plain:
         setattr(services, name, python)

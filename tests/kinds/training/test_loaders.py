@@ -1,5 +1,7 @@
 """Each loader's order and depth, on a scripted storage."""
 
+import time
+
 import pyarrow as pa
 import pytest
 from hypothesis import given, settings
@@ -248,7 +250,11 @@ def test_tfrecords_with_s3dlio_are_fetched_a_window_at_a_time(scripted):
 class Reader:
     """Of files in row groups of two samples."""
 
-    reads_are_cheap = tells_of_waits = False
+    def __init__(self, tells_of_waits=False):
+        self.reads_are_cheap = self.tells_of_waits = tells_of_waits
+
+    def skims_small_files(self, reading):
+        return True
 
     def tasks(self, shard):
         return shard
@@ -286,15 +292,19 @@ MODELS = [
     window=st.integers(0, 4),
     at_once=st.sampled_from([1, 2, 40]),
     failing=st.none() | st.integers(0, 11),
+    waiting=st.none() | st.sets(st.integers(0, 11)),
 )
 def test_the_loop_gets_every_sample_once_or_the_error_and_never_hangs(
-    name, fetching, files, workers, batch, depth, prefetch, window, at_once, failing
+    name, fetching, files, workers, batch, depth, prefetch, window, at_once, failing, waiting
 ):
     seen = []
 
     def read(piece, lane):
         if piece.key == str(failing):
             raise OSError("broken")
+        if int(piece.key) in (waiting or ()) and lane.before_waiting:
+            lane.before_waiting()
+            time.sleep(0)
         for first in range(piece.first, stop := piece.first + piece.samples, at_once):
             samples = range(first, min(first + at_once, stop))
             seen.extend((piece.key, sample) for sample in samples)
@@ -308,7 +318,7 @@ def test_the_loop_gets_every_sample_once_or_the_error_and_never_hangs(
         0, len(lanes), prefetch, False, name, fetching, workers, depth, prefetch, window
     )
     shard = ListedFiles(pa.table({"key": keys, "samples": files})).deal(sum(files), None)(0)
-    loader = open_loader(reading, Reader(), Readers(read, lanes), shard, batch)
+    loader = open_loader(reading, Reader(waiting is not None), Readers(read, lanes), shard, batch)
     loader.start()
     fails = str(failing) in keys
     ending = (OSError, "broken") if fails else (RuntimeError, f"ended after {sum(files)} of")
