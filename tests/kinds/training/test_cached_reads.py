@@ -5,6 +5,7 @@ import threading
 
 import pytest
 
+from raydlio.kinds.training.loaders import turns
 from raydlio.storage.cached_opens import CachedOpens
 from tests.support.ranks import train_on_threads
 from tests.support.scripted_storage import ScriptedRun, ScriptedStorage
@@ -58,6 +59,18 @@ def test_each_worker_has_a_read_in_flight_once_files_stop_being_cached(folder):
         assert run.hold(lambda file, offset: file == 21) == 10
         assert run.files == list(range(26))
         assert run.hold(lambda file, offset: False) == 24
+
+
+@pytest.mark.parametrize(("samples_apart", "threads"), [(2, 1), (100, 3)])
+def test_workers_that_have_waited_read_side_by_side_for_a_while(
+    folder, monkeypatch, samples_apart, threads
+):
+    monkeypatch.setattr(turns, "SAMPLES_APART", samples_apart)
+    with ScriptedRun(FILES, write_dataset(FILES, folder), lambda file, offset: True) as run:
+        run.storage.is_cached = True
+        run.hold(lambda file, offset: file >= 6)
+        assert run.take(3) == 3
+        assert len(run.in_flight) == threads
 
 
 @pytest.mark.parametrize(("workload", "depth"), [(FILES, 3), (RECORDS, 9)])

@@ -19,6 +19,7 @@ from raydlio.kinds.training.read_plan import RECORDS_AHEAD
 from raydlio.storage.base import Lane
 
 _BULK_FROM = 4 * RECORDS_AHEAD  # One request may bring thousands of small records.
+_FILES_APART = 64  # After a wait, so many files are expected to wait too: a miss costs time.
 
 
 @dataclass(slots=True)
@@ -52,10 +53,11 @@ class Interleave(ThreadedSource):
         """The lanes beyond `cycle_length` are for the files that are opened in advance.
 
         With `reads_are_cheap`, a read from the cache is too little work to share among threads.
+        With `opens_tell_of_waits`, the same goes for opening and closing a file.
         """
         super().__init__(readers, batch_size, prefetch_batches * batch_size)
         self._pieces = iter(pieces)
-        self._opens_tell_of_waits = opens_tell_of_waits
+        self._opens_tell_of_waits, self._files_apart = opens_tell_of_waits, 0
         self._opened_ahead: deque[_FileReader] = deque()
         self._runnable: deque[_FileReader] = deque()
         self._idle, self._threads_waking = self.wakeup(), 0
@@ -127,6 +129,7 @@ class Interleave(ThreadedSource):
 
     def _before_blocking_read(self) -> None:
         with self.lock:
+            self._files_apart = _FILES_APART
             if self._runnable:
                 self._wake_helper()
 
@@ -152,11 +155,13 @@ class Interleave(ThreadedSource):
             self._idle.notify_all()
             return None
         reader = self._runnable.popleft()
-        if reader.requests:
-            tells = reader.lane.tells_of_waits if reader.unread else self._opens_tell_of_waits
-        elif piece := reader.assigned:
+        tells = self._opens_tell_of_waits and self._files_apart <= 0
+        if reader.requests and reader.unread:
+            tells = reader.lane.tells_of_waits
+        elif not reader.requests and (piece := reader.assigned):
             # A part of a file may need its index, which is read on another lane.
-            tells = self._opens_tell_of_waits and piece.samples == piece.file_samples
+            tells = tells and piece.samples == piece.file_samples
+            self._files_apart -= 1
             reader.assigned, reader.unread = None, piece.samples
             reader.lane = self._free_lanes.pop()
             reader.requests = self.readers.read(piece, reader.lane)
