@@ -435,8 +435,8 @@ class Storage(ABC):
         return not self.capabilities().atomic_writes
 
     def tell_of_waits(self) -> bool:
-        """Whether, from now on, a lane's `before_waiting` is also called ahead of each open,
-        eviction and close that may wait. A root that has been replaced needs a new call."""
+        """Whether, from now on, a lane's `before_waiting` is also called ahead of each open and
+        close that may wait. A root that has been replaced needs a new call."""
         return False
 
     def evict(self, key: str, lane: Lane) -> None:  # noqa: B027

@@ -73,7 +73,15 @@ _probing = threading.Lock()
 
 
 class PosixSource(Source):
-    __slots__ = ("_block_bytes", "_fd", "_folded_bytes", "_is_local", "_mapping", "_size", "_skims")
+    __slots__ = (
+        "_block_bytes",
+        "_close_may_wait",
+        "_fd",
+        "_folded_bytes",
+        "_mapping",
+        "_size",
+        "_skims",
+    )
     storage: PosixStorage
 
     def __init__(self, storage: PosixStorage, key: str, lane: Lane) -> None:
@@ -83,12 +91,13 @@ class PosixSource(Source):
         self._mapping: mmap.mmap | None = None
         lane.lookups += 1
         lane.busy_since = perf_counter()
-        opens = lane.before_waiting and storage.cached_opens
-        self._fd = opens.open(key) if opens else -1
-        self._is_local = self._fd >= 0
-        if self._fd < 0:
-            if lane.before_waiting:
+        self._fd, self._close_may_wait = -1, False
+        if lane.before_waiting and storage.cached_opens:
+            self._fd = storage.cached_opens.open(key)
+            if self._fd < 0:
+                self._close_may_wait = True
                 lane.before_waiting()
+        if self._fd < 0:
             try:
                 self._fd = os.open(storage.prefix + key, storage.read_flags)
             except OSError as error:
@@ -259,7 +268,6 @@ class PosixSource(Source):
                 self._block_bytes = os.fstat(self._fd).st_blksize
 
     def evict(self) -> None:
-        self._may_wait()
         self.lane.busy_since = perf_counter()
         try:
             page_cache.drop(self._fd)
@@ -269,7 +277,6 @@ class PosixSource(Source):
 
     def release(self) -> None:
         if not self.storage.direct:
-            self._may_wait()
             page_cache.DROPPER.drop(self._fd, self._size)
 
     def cached_share(self) -> float | None:
@@ -278,8 +285,8 @@ class PosixSource(Source):
     def close(self) -> None:
         if self._mapping is not None:
             self._mapping.close()
-        if self.lane.before_waiting and not self._is_local:
-            self.lane.before_waiting()
+        if self._close_may_wait:
+            self._may_wait()
         os.close(self._fd)
 
 

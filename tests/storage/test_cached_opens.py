@@ -1,4 +1,4 @@
-"""A lane is told before each open, eviction and close that may wait, and before no other."""
+"""A lane is told before each open and close that may wait, and before no other."""
 
 import os
 import subprocess
@@ -27,8 +27,6 @@ def told_before(storage, key):
     lane.before_waiting = lambda: told.append(doing)
     with storage.open(key, lane) as source:
         assert source.size == len(b"content")
-        doing = "evict"
-        source.evict()
         doing = "close"
     return told
 
@@ -36,7 +34,7 @@ def told_before(storage, key):
 @pytest.mark.parametrize("key", ["file", os.fsdecode(b"\xff\xc3\xa9")])
 def test_a_cached_name_opens_without_waiting(storage, tmp_path, key):
     (tmp_path / key).write_bytes(b"content")
-    assert told_before(storage, key) == ["evict"]
+    assert told_before(storage, key) == []
 
 
 def test_a_link_to_another_mount_may_wait(storage, tmp_path):
@@ -44,7 +42,7 @@ def test_a_link_to_another_mount_may_wait(storage, tmp_path):
         other.write(b"content")
         (tmp_path / "link").symlink_to(other.name)
         for _ in range(3):  # The first look at a link sets its access time, which may wait too.
-            assert told_before(storage, "link") == ["open", "evict", "close"]
+            assert told_before(storage, "link") == ["open", "close"]
 
 
 def test_a_missing_file_is_named(storage):
@@ -65,8 +63,8 @@ def test_a_name_that_is_not_cached_may_wait(storage, tmp_path):
     try:
         cold = open_storage(str(mount))
         assert cold.tell_of_waits()
-        assert told_before(cold, "cold") == ["open", "evict", "close"]
-        assert told_before(cold, "cold") == ["evict"]
+        assert told_before(cold, "cold") == ["open", "close"]
+        assert told_before(cold, "cold") == []
     finally:
         subprocess.run(["umount", "--lazy", mount], check=True)
 

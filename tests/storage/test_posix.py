@@ -136,6 +136,16 @@ def test_a_reader_is_told_before_each_read_that_may_wait(tmp_path, monkeypatch, 
     assert lane.tells_of_waits == (cached != errno.EOPNOTSUPP)
 
 
+def test_a_reader_is_told_before_a_large_read_whose_bytes_are_dropped(tmp_path):
+    (tmp_path / "file").write_bytes(bytes(MIB))
+    storage, lane, told = open_storage(str(tmp_path)), Lane(MIB), []
+    storage.copies = lambda fd, key: True
+    lane.before_waiting = lambda: told.append(lane.requests)
+    with storage.open("file", lane) as source:
+        assert list(source.drained(0, MIB)) == [MIB]
+    assert told == [0]
+
+
 @pytest.mark.parametrize("most_bytes", [None, 700_001], ids=["whole reads", "short reads"])
 @pytest.mark.parametrize("request_bytes", [1 << 20, 4 << 20])
 @pytest.mark.parametrize("size", [524_289, 8192 + 3 * 262_144, (1 << 20) + 100, 3_000_001])
