@@ -12,7 +12,7 @@ from raydlio.analysis.incidents import find_incidents
 from raydlio.config.locations import NULL, is_object_location, normalize_location
 from raydlio.errors import RaydlioError, StorageError, UsageError
 from raydlio.kinds.io import rank as tasks
-from raydlio.kinds.io.diagnosis import checked, diagnose, is_cached, warnings_of
+from raydlio.kinds.io.diagnosis import checked, diagnose, from_memory, is_cached, warnings_of
 from raydlio.kinds.io.feeding import feeds
 from raydlio.kinds.io.hosts import peers, slow_hosts
 from raydlio.kinds.io.layout import Layout
@@ -30,7 +30,7 @@ from raydlio.runner.patience import patiently
 from raydlio.runner.storage import free_room, require_room, share_capabilities
 from raydlio.runner.workspace import Sites, sites_of
 from raydlio.storage.registry import storage_class
-from raydlio.units import counted, format_bytes, format_rate
+from raydlio.units import counted, format_bytes
 from raydlio.workspace.record import LeaseRecord
 
 if TYPE_CHECKING:
@@ -103,10 +103,8 @@ class Io(Job[IoResult]):
         tester, tests = self._tester, self._tests
         with patiently(group, self._settings.on_error == "continue"):
             for name in self.plan.tests:
-                tests.append(test := tester.metadata() if name == "metadata" else tester.data(name))
+                tests.append(tester.metadata() if name == "metadata" else tester.data(name))
                 self._stored_bytes = tester.stored_bytes
-                rate = f"{format_rate(test.bytes_per_s)}, " * bool(test.bytes_per_s)
-                group.observer.note(f"{name}: {rate}{test.operations_per_s:,.0f} operations/s")
             # Fewer hosts come last, so that they warm no cache for the main figures.
             moving = [place for place, test in enumerate(tests) if not test.parts]
             both_ways = [place for place in moving if tests[place].name in ("write", "read")]
@@ -123,7 +121,9 @@ class Io(Job[IoResult]):
         import pyarrow as pa
 
         tester, diagnosis, warnings = self._tester, None, []
-        figures = IoFigures(tests=tuple(self._tests), stored_bytes=self._stored_bytes)
+        is_memory = bool(tester) and self._traits.caching == "memory"
+        tests = map(from_memory, self._tests) if is_memory else self._tests
+        figures = IoFigures(tests=tuple(tests), stored_bytes=self._stored_bytes)
         if group and tester and common["status"] == "completed":
             incidents, read = find_incidents(group.operations), figures.test("read")
             required, opens = (
@@ -142,7 +142,7 @@ class Io(Job[IoResult]):
             if read and not is_cached(read):
                 fed = feeds(read.bytes_per_s, opens.operations_per_s if opens else None)
                 figures = replace(figures, feeds=tuple(fed))
-            diagnosis = diagnose(figures, incidents, group.operations.cpu)
+            diagnosis = diagnose(self.plan, figures, incidents, group.operations.cpu)
             warnings = list(warnings_of(self.plan, figures, self._traits))
         return IoResult(
             **common,

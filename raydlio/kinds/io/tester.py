@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import time
+from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -25,9 +26,12 @@ if TYPE_CHECKING:
 
 _TRIAL_S, _WARM_UP_S, _HOSTS_TRIAL_S = 1.0, 0.25, 2.0
 _LONGEST_REQUEST_S = 8.0
+_REQUESTS_A_TRIAL = 5  # One after another, where they are slow.
+_STAGGER = (0.25, 0.05)  # The least of these shares of a request's time and of the burst's.
 _CREATING_SHARE, _LONGEST_CREATING_S = 0.35, 10.0  # The other operations take the rest of a round.
 _TRIALS = 4  # The most of one metadata operation, which share its files.
-_FILES_A_THREAD = 8
+_FILES_A_THREAD = 4
+_MORE_FILES_S = 2.0
 
 
 class Tester:
@@ -44,6 +48,7 @@ class Tester:
         self._longest_s = min(_LONGEST_REQUEST_S, group.launch.stall_timeout / 4)
         self._blocks, self._files = [0] * group.ranks, [0] * group.ranks
         self._measured: dict[str, Measured] = {}
+        self._medians_s: dict[str, dict[int, float]] = defaultdict(dict)
         self.intervals: list[dict[str, Any]] = []
         self.retries = 0
 
@@ -83,7 +88,7 @@ class Tester:
             deepest = plan.deepest(test.name, self._memory_bytes)
             depth = plan.depth or min(deepest, round(measured.depth * max(1, times)))
             who = counted(len(hosts), "host") if hosts[1:] else f"{hosts[0]} alone"
-            seconds = min(_HOSTS_TRIAL_S, plan.duration_s)
+            seconds = self._brief(test.name, measured.depth, _HOSTS_TRIAL_S)
             return self._burst(test.name, f"{test.name} on {who}", depth, seconds, ranks).rate
 
         return with_curve(test, measured, self.ranks, rate_of)
@@ -96,7 +101,7 @@ class Tester:
         seconds = min(_CREATING_SHARE * plan.duration_s, _LONGEST_CREATING_S)
         began = time.monotonic()
         for number in itertools.count(1):
-            self._begin_round(number)
+            self._begin_round(number, max(each.depth for each in found.values()))
             for name, done in rounds.items():
                 phase, depth = self._names.get(name, name), found[name].depth
                 done += self._burst(name, phase, depth, seconds, most_files=plan.small_files).rounds
@@ -118,15 +123,22 @@ class Tester:
 
     def _find_depths(self) -> dict[str, Found]:
         """In a round of its own. Too few files for a deep queue leave the depth of `create`."""
-        deepest = self._plan.deepest("metadata", self._memory_bytes)
+        plan = self._plan
+        deepest = plan.deepest("metadata", self._memory_bytes)
 
         def search(name: str, files: int, deepest: int) -> Found:
             trial = partial(self._trial, name, _TRIAL_S / 2, most_files=max(1, files // _TRIALS))
             return find_depth(trial, deepest, self._longest_s)
 
-        self._begin_round(0)
-        found = {"create": search("create", self._plan.small_files, deepest)}
+        self._begin_round(0, deepest)
+        found = {"create": search("create", plan.small_files, deepest)}
         least = found["create"].depth
+        if (lacking := 2 * _TRIALS * _FILES_A_THREAD * deepest - min(self._files)) > 0:
+            seconds, most = (
+                min(_MORE_FILES_S, plan.duration_s),
+                min(lacking, plan.small_files - max(self._files)),
+            )
+            self._burst("create", "making files for the trials", least, seconds, most_files=most)
         for name, share in (("stat", 0.5), ("open", 0.5), ("delete", 1)):
             files = int(share * min(self._files))
             fitting = min(deepest, files // _TRIALS // _FILES_A_THREAD)
@@ -134,8 +146,8 @@ class Tester:
         self._end_round()
         return found | {"list": Found(found["stat"].depth)}
 
-    def _begin_round(self, number: int) -> None:
-        self._group.all(tasks.begin_round, number, stage=Progress("making folders"))
+    def _begin_round(self, number: int, depth: int) -> None:
+        self._group.all(tasks.begin_round, number, depth, stage=Progress("making folders"))
 
     def _end_round(self) -> None:
         self._group.all(tasks.end_round, stage=Progress("removing small files", unit="files"))
@@ -148,8 +160,16 @@ class Tester:
 
     def _trial(self, name: str, seconds: float, depth: int, most_files: int = 0) -> Measured:
         phase = f"{self._names.get(name, name)}, trying a depth of {depth}"
-        seconds = min(seconds, self._plan.duration_s)
-        return self._burst(name, phase, depth, seconds, most_files=most_files)
+        return self._burst(name, phase, depth, self._brief(name, depth, seconds), None, most_files)
+
+    def _brief(self, name: str, depth: int, seconds: float) -> float:
+        wanted_s = max(seconds, _REQUESTS_A_TRIAL * self._request_s(name, depth))
+        return min(wanted_s, self._plan.duration_s)
+
+    def _request_s(self, name: str, depth: int) -> float:
+        """As it was on all ranks, at the nearest depth that is no deeper. 0 before any."""
+        known = self._medians_s[name]
+        return known.get(max((each for each in known if each <= depth), default=0), 0.0)
 
     def _burst(
         self,
@@ -166,6 +186,7 @@ class Tester:
             phase=phase,
             depth=depth,
             seconds=seconds,
+            stagger_s=min(_STAGGER[0] * self._request_s(name, depth), _STAGGER[1] * seconds),
             request_bytes=0 if name in ON_OBJECTS else self._plan.request_bytes(name),
             write_share=self._plan.write_share,
             most_files=most_files,
@@ -179,4 +200,7 @@ class Tester:
         for rank, done in by_rank.items():
             stored[rank] = done.stored
             self.retries += done.retries
-        return Measured(name, depth, [by_rank])
+        measured = Measured(name, depth, [by_rank])
+        if ranks is None:
+            self._medians_s[name][depth] = measured.histogram.median_s()
+        return measured
