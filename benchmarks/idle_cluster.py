@@ -4,16 +4,11 @@ import time
 from collections import Counter
 
 from benchmarks.common.figure import Figure
-from benchmarks.common.usage import processes
+from benchmarks.common.usage import cpu_s, processes
 from tests.support.cluster import ray_cluster
 
 TARGET_PERCENT = 1.0
 SETTLE_S = 15
-
-
-def cpu_s(process):
-    """By the process's own clock, since the kernel's tick counts are too coarse for this."""
-    return time.clock_gettime((~process.pid << 3) | 2)  # As clock_getcpuclockid(3) makes it.
 
 
 def measure(*, seconds: float = 60):

@@ -14,6 +14,11 @@ def busy_cpu_s():
     return times.user + times.nice + times.system + times.irq + times.softirq
 
 
+def cpu_s(process):
+    """By the process's own clock, since the kernel's tick counts are too coarse for a quiet one."""
+    return time.clock_gettime((~process.pid << 3) | 2)  # As clock_getcpuclockid(3) makes it.
+
+
 def processes(name):
     """This benchmark's own processes whose names begin so."""
     found = []

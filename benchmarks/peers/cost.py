@@ -1,6 +1,6 @@
 """What raydlio takes of the client: CPU time and memory, and so how many accelerators fit."""
 
-from benchmarks.common.figure import beside
+from benchmarks.common.figure import Figure, beside
 from benchmarks.peers.bench import CACHED, COSMOFLOW, RESNET50, SMALL, UNET3D
 from benchmarks.peers.tools import run_raydlio
 from raydlio import Workload
@@ -15,10 +15,13 @@ def cpu(bench):
         dlio = bench.dlio.train(workload, folder).cpu_s_per_gib
         for verify in (False, True):
             bench.files(workload)  # A kernel may reclaim pages that lie idle while DLIO starts.
-            ours = run_raydlio(workload.override({"reader.verify": verify}), folder).cpu_s_per_gib
+            ours = run_raydlio(workload.override({"reader.verify": verify}), folder)
             name = workload.preset_name + (", with `reader.verify`" if verify else "")
             target = None if verify else 0.15
-            yield beside(f"CPU time, {name}", ours, "s/GiB", "DLIO", dlio, at_most=target)
+            what = f"CPU time, {name}"
+            yield beside(what, ours.cpu_s_per_gib, "s/GiB", "DLIO", dlio, at_most=target)
+            if not verify:
+                yield Figure(f"{what}, of the rank alone", ours.rank_cpu_s_per_gib, "s/GiB")
 
 
 def memory(bench):

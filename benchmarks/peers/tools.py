@@ -14,7 +14,7 @@ import psutil
 import yaml
 
 import raydlio
-from benchmarks.common.usage import Sampler, busy_cpu_s, processes, pss_bytes
+from benchmarks.common.usage import Sampler, busy_cpu_s, cpu_s, processes, pss_bytes
 from raydlio.units import GIB
 
 
@@ -28,13 +28,15 @@ class Measured:
     """PSS of one rank with its workers."""
     first_step_s: float | None = None
     read_bytes_per_s: float | None = None
+    rank_cpu_s_per_gib: float | None = None
+    """The part of `cpu_s_per_gib` that the ranks' processes take."""
 
 
 class _Witness(raydlio.Observer):
     """Asks the kernel, just before and just after each epoch, what the ranks have done."""
 
     def __init__(self):
-        self.totals, self.rank_bytes = [0, 0, 0], 0
+        self.totals, self.rank_bytes = [0, 0, 0, 0], 0
         self._ranks = self._before = None
 
     def progress(self, progress):
@@ -52,7 +54,8 @@ class _Witness(raydlio.Observer):
             self.rank_bytes = pss_bytes(family) / len(self._ranks)
 
     def _now(self):
-        return time.time(), busy_cpu_s(), sum(r.io_counters().read_chars for r in self._ranks)
+        read_bytes = sum(rank.io_counters().read_chars for rank in self._ranks)
+        return time.time(), busy_cpu_s(), sum(map(cpu_s, self._ranks)), read_bytes
 
 
 def run_raydlio(workload, data, ranks=1):
@@ -61,7 +64,7 @@ def run_raydlio(workload, data, ranks=1):
         result = raydlio.run(
             workload, data_dir=data, num_accelerators=ranks, results_dir=results, progress=witness
         )
-    wall_s, cpu_s, kernel_bytes = witness.totals
+    wall_s, machine_s, ranks_s, kernel_bytes = witness.totals
     train, plan = result.train, result.plan
     samples = plan.epochs * plan.steps_per_epoch * plan.batch_size * ranks
     claimed_s = sum(epoch.duration_s for epoch in train.epochs)
@@ -72,12 +75,14 @@ def run_raydlio(workload, data, ranks=1):
     assert 0 <= kernel_bytes - train.bytes_read < 0.01 * train.bytes_read + ranks * 4e6, "bytes"
     assert 0 <= wall_s - claimed_s < 0.02 * claimed_s + 0.5 * plan.epochs, "the clocks disagree"
     assert slept_s >= 0.999 * workload.train.computation_time.mean_s, "too little sleep"
+    per_gib = GIB / train.bytes_read if due_bytes else 0.0
     return Measured(
         train.au_percent,
         train.samples_per_s,
-        cpu_s / (train.bytes_read / GIB) if due_bytes else 0.0,
+        machine_s * per_gib,
         witness.rank_bytes,
         read_bytes_per_s=train.read_bytes_per_s,
+        rank_cpu_s_per_gib=ranks_s * per_gib,
     )
 
 
