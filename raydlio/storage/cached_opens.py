@@ -15,7 +15,8 @@ _LOCAL = {"ext2", "ext3", "ext4", "xfs", "btrfs"}
 _OPENAT2 = 437  # The same number on every architecture.
 _RESOLVE_NO_XDEV, _RESOLVE_CACHED = 0x01, 0x20  # The second needs Linux 5.12.
 _How = ctypes.c_uint64 * 3
-_HOW = _How(os.O_RDONLY | os.O_CLOEXEC, 0, _RESOLVE_NO_XDEV | _RESOLVE_CACHED)
+_FLAGS = os.O_RDONLY | os.O_CLOEXEC | os.O_NONBLOCK  # A pipe, or another's lease, would block.
+_HOW = _How(_FLAGS, 0, _RESOLVE_NO_XDEV | _RESOLVE_CACHED)
 _HOW_POINTER, _HOW_BYTES = ctypes.byref(_HOW), ctypes.sizeof(_HOW)
 _ENCODING = sys.getfilesystemencoding()
 
@@ -38,13 +39,18 @@ class CachedOpens:
             opens = cls(folder)
         except OSError:
             return None
-        if (fd := opens.open(".")) < 0:
+        if (fd := _syscall(_OPENAT2, opens._fd, b".", _HOW_POINTER, _HOW_BYTES)) < 0:
             return None
         os.close(fd)
         return opens
 
-    def open(self, key: str) -> int:
-        """A descriptor for reading, or -1 if a plain `open` is needed, also to tell an error."""
+    def open(self, key: str) -> tuple[int, int] | None:
+        """A descriptor and the file's size. None if it takes a plain `open`, as any error does."""
         name = key.encode(_ENCODING, "surrogateescape")
-        fd: int = _syscall(_OPENAT2, self._fd, name, _HOW_POINTER, _HOW_BYTES)
-        return fd
+        if (fd := _syscall(_OPENAT2, self._fd, name, _HOW_POINTER, _HOW_BYTES)) < 0:
+            return None
+        try:
+            return fd, os.lseek(fd, 0, os.SEEK_END)
+        except OSError:
+            os.close(fd)
+            return None

@@ -91,25 +91,25 @@ class PosixSource(Source):
         self._mapping: mmap.mmap | None = None
         lane.lookups += 1
         lane.busy_since = perf_counter()
-        self._fd, self._close_may_wait = -1, False
-        if lane.before_waiting and storage.cached_opens:
-            self._fd = storage.cached_opens.open(key)
-            if self._fd < 0:
-                self._close_may_wait = True
-                lane.before_waiting()
-        if self._fd < 0:
+        opens = storage.cached_opens if lane.before_waiting else None
+        if opens and (opened := opens.open(key)):
+            (self._fd, self._size), self._close_may_wait = opened, False
+        else:
+            self._close_may_wait = opens is not None
+            if opens:
+                self._may_wait()
             try:
-                self._fd = os.open(storage.prefix + key, storage.read_flags)
+                self._fd = fd = os.open(storage.prefix + key, storage.read_flags)
             except OSError as error:
                 raise storage.explain(error, key, "open") from None
-        try:
-            # A seek costs Python far less, but with O_DIRECT it makes NFS ask its server again.
-            self._size = (
-                os.fstat(self._fd).st_size if storage.direct else os.lseek(self._fd, 0, os.SEEK_END)
-            )
-        except OSError as error:
-            self.close()
-            raise storage.explain(error, key, "open") from None
+            try:
+                # A seek costs Python far less, but with O_DIRECT makes NFS ask its server again.
+                self._size = (
+                    os.fstat(fd).st_size if storage.direct else os.lseek(fd, 0, os.SEEK_END)
+                )
+            except OSError as error:
+                self.close()
+                raise storage.explain(error, key, "open") from None
         lane.busy_since = 0.0
         if lane.before_waiting:
             lane.tells_of_waits = bool(_ONLY_IF_CACHED) and not storage.direct

@@ -45,6 +45,11 @@ def test_a_link_to_another_mount_may_wait(storage, tmp_path):
             assert told_before(storage, "link") == ["open", "close"]
 
 
+def test_a_pipe_is_left_to_a_plain_open(storage, tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    assert storage.cached_opens.open("pipe") is None
+
+
 def test_a_missing_file_is_named(storage):
     with pytest.raises(NotFoundError, match="gone: the file is missing"):
         told_before(storage, "gone")

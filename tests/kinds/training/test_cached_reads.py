@@ -76,7 +76,7 @@ def test_workers_that_have_waited_read_side_by_side_for_a_while(
 @pytest.mark.parametrize(("workload", "depth"), [(FILES, 3), (RECORDS, 9)])
 def test_slow_opens_are_all_in_flight(folder, monkeypatch, workload, depth):
     write_dataset(workload, folder)
-    together, cached_open, plain_open = threading.Barrier(depth), CachedOpens.open, os.open
+    together, plain_open = threading.Barrier(depth), os.open
     opens = iter(range(10**6))
 
     def slow_open(path, *arguments, **settings):
@@ -84,9 +84,7 @@ def test_slow_opens_are_all_in_flight(folder, monkeypatch, workload, depth):
             together.wait(60)
         return plain_open(path, *arguments, **settings)
 
-    monkeypatch.setattr(
-        CachedOpens, "open", lambda self, key: -1 if "img" in key else cached_open(self, key)
-    )
+    monkeypatch.setattr(CachedOpens, "open", lambda self, key: None)
     monkeypatch.setattr(os, "open", slow_open)
     assert train_on_threads(workload, folder).status == "completed"
     assert next(opens) >= 48
