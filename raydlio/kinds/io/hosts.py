@@ -6,17 +6,14 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from statistics import median_high
 
-from raydlio.kinds.io.measured import Measured
-from raydlio.kinds.io.result import HostRate, IoTest, SlowHost
-
-Ranks = Mapping[str, Sequence[int]]
-"""By host."""
+from raydlio.kinds.io.measured import Measured, Ranks
+from raydlio.kinds.io.result import IoTest, SlowHost
 
 _MOST_ALONE = 8
 _SLOW_ALONE = 0.8  # Of the median host's rate.
 _SLOW_TOGETHER = 0.5  # A saturated storage may also be unfair.
 _FEWEST_OPERATIONS = 20  # Of a host.
-_LEAST_S = 1.0
+_LEAST_S = 0.5  # Of a test.
 _LEVEL = 0.9
 _LAST_STEP = 1.5  # The least by which the curve's last step multiplies the hosts.
 
@@ -32,14 +29,6 @@ def peers(sites: Sequence[Sequence[int]], host_of: Callable[[int], str]) -> dict
         for own, others in zip(hosts, [*hosts[1:], hosts[0]], strict=True):
             found |= {rank: others[place % len(others)] for place, rank in enumerate(own)}
     return found
-
-
-def with_host_rates(test: IoTest, measured: Measured, ranks: Ranks) -> IoTest:
-    rates = (
-        HostRate(host=host, operations_per_s=measured.operations_per_s(own))
-        for host, own in ranks.items()
-    )
-    return replace(test, hosts=tuple(rates))
 
 
 def with_curve(
@@ -95,7 +84,7 @@ def _slow_in(test: IoTest, ranks: Ranks) -> Iterator[SlowHost]:
     alone = {h.host: h.alone_operations_per_s for h in test.hosts if h.alone_operations_per_s}
     for host, share in _slow(alone, ranks, _SLOW_ALONE).items():
         yield SlowHost(host=host, test=test.name, share=share, alone=True)
-    least = max(_FEWEST_OPERATIONS * len(ranks), _LEAST_S * test.operations_per_s / 2)
+    least = max(_FEWEST_OPERATIONS * len(ranks), _LEAST_S * test.operations_per_s)
     if test.operations >= least and test.limit != "clients":
         together = {each.host: each.operations_per_s for each in test.hosts}
         for host, share in _slow(together, ranks, _SLOW_TOGETHER).items():
