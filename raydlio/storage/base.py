@@ -259,7 +259,7 @@ class Source(ABC):
 
     @property
     def uri(self) -> str:
-        return self.storage.uri(self.key)
+        return self.storage.uri_prefix + self.key
 
     @property
     @abstractmethod
@@ -367,10 +367,11 @@ class Storage(ABC):
 
     def __init__(self, root: str, options: StorageOptions) -> None:
         self.root = root
+        self.uri_prefix = join_key(root, "")
         self.options = options
 
     def uri(self, key: str = "") -> str:
-        return join_key(self.root, key) if key else self.root
+        return self.uri_prefix + key if key else self.root
 
     @abstractmethod
     def open(self, key: str, lane: Lane) -> Source:
@@ -432,6 +433,11 @@ class Storage(ABC):
     def writes_in_place(self) -> bool:
         """Whether a file has its name from its first byte on."""
         return not self.capabilities().atomic_writes
+
+    def tell_of_waits(self) -> bool:
+        """Whether, from now on, a lane's `before_waiting` is also called ahead of each open and
+        close that may wait. A root that has been replaced needs a new call."""
+        return False
 
     def evict(self, key: str, lane: Lane) -> None:  # noqa: B027
         """Drop this file from this host's cache, if there is one."""

@@ -39,6 +39,7 @@ from raydlio.storage.base import (
     is_partial,
     partial_name,
 )
+from raydlio.storage.cached_opens import CachedOpens
 from raydlio.storage.folders import UNSUPPORTED, look_again, make_folders, probe
 from raydlio.storage.memory_file import memory_file
 from raydlio.storage.mounts import COPYING, caching_of, filesystem_of, mount_of
@@ -72,7 +73,15 @@ _probing = threading.Lock()
 
 
 class PosixSource(Source):
-    __slots__ = ("_block_bytes", "_fd", "_folded_bytes", "_mapping", "_size", "_skims")
+    __slots__ = (
+        "_block_bytes",
+        "_close_may_wait",
+        "_fd",
+        "_folded_bytes",
+        "_mapping",
+        "_size",
+        "_skims",
+    )
     storage: PosixStorage
 
     def __init__(self, storage: PosixStorage, key: str, lane: Lane) -> None:
@@ -82,18 +91,25 @@ class PosixSource(Source):
         self._mapping: mmap.mmap | None = None
         lane.lookups += 1
         lane.busy_since = perf_counter()
-        try:
-            self._fd = os.open(storage.prefix + key, storage.read_flags)
-        except OSError as error:
-            raise storage.explain(error, key, "open") from None
-        try:
-            # A seek costs Python far less, but with O_DIRECT it makes NFS ask its server again.
-            self._size = (
-                os.fstat(self._fd).st_size if storage.direct else os.lseek(self._fd, 0, os.SEEK_END)
-            )
-        except OSError as error:
-            self.close()
-            raise storage.explain(error, key, "open") from None
+        opens = storage.cached_opens if lane.before_waiting else None
+        if opens and (opened := opens.open(key)):
+            (self._fd, self._size), self._close_may_wait = opened, False
+        else:
+            self._close_may_wait = opens is not None
+            if opens:
+                self._may_wait()
+            try:
+                self._fd = fd = os.open(storage.prefix + key, storage.read_flags)
+            except OSError as error:
+                raise storage.explain(error, key, "open") from None
+            try:
+                # A seek costs Python far less, but with O_DIRECT makes NFS ask its server again.
+                self._size = (
+                    os.fstat(fd).st_size if storage.direct else os.lseek(fd, 0, os.SEEK_END)
+                )
+            except OSError as error:
+                self.close()
+                raise storage.explain(error, key, "open") from None
         lane.busy_since = 0.0
         if lane.before_waiting:
             lane.tells_of_waits = bool(_ONLY_IF_CACHED) and not storage.direct
@@ -128,6 +144,7 @@ class PosixSource(Source):
             for number, at in enumerate(range(0, whole, part))
         ]
         self.lane.busy_since = perf_counter()
+        self._may_wait()
         with self.storage._explained(self.key, "read"):
             got = kept = os.preadv(self._fd, parts, offset) if parts else 0
             size = self._block_bytes or part
@@ -197,9 +214,13 @@ class PosixSource(Source):
             got = os.preadv(self._fd, (view,), offset, _ONLY_IF_CACHED)
         except OSError as error:
             lane.tells_of_waits = error.errno == errno.EAGAIN  # FUSE, for one, cannot tell.
-        if got < len(view) and lane.before_waiting:
-            lane.before_waiting()
+        if got < len(view):
+            self._may_wait()
         return got
+
+    def _may_wait(self) -> None:
+        if self.lane.before_waiting:
+            self.lane.before_waiting()
 
     def _fetch_blocks(self, view: memoryview, offset: int) -> memoryview:
         got, whole = 0, len(view) - len(view) % self._block_bytes
@@ -264,6 +285,8 @@ class PosixSource(Source):
     def close(self) -> None:
         if self._mapping is not None:
             self._mapping.close()
+        if self._close_may_wait:
+            self._may_wait()
         os.close(self._fd)
 
 
@@ -275,10 +298,16 @@ class PosixStorage(Storage):
         self.prefix = os.path.join(root, "")
         self.direct = options.direct
         self._copying: dict[int, bool] = {}
+        self.cached_opens: CachedOpens | None = None
         self.read_flags = os.O_RDONLY | (os.O_DIRECT if options.direct else 0)
 
     def open(self, key: str, lane: Lane) -> Source:
         return PosixSource(self, key, lane)
+
+    def tell_of_waits(self) -> bool:
+        if _ONLY_IF_CACHED and not self.direct:
+            self.cached_opens = CachedOpens.below(self.root)
+        return self.cached_opens is not None
 
     def copies(self, fd: int, key: str) -> bool:
         """Whether reads of this file are plain copies by the CPU. A link may lead to any mount."""

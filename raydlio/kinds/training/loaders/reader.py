@@ -24,14 +24,21 @@ from raydlio.errors import StorageError
 from raydlio.formats.base import Format
 from raydlio.formats.registry import open_format
 from raydlio.kinds.training.loaders.mapped_files import MappedFiles
-from raydlio.kinds.training.read_plan import downloads_shards, maps_files
+from raydlio.kinds.training.read_plan import (
+    Reading,
+    downloads_shards,
+    maps_files,
+    may_drop_whole_files,
+)
 from raydlio.rank.byte_samples import sampler_of
 from raydlio.rank.context import RankContext
 from raydlio.rank.pool import for_each
 from raydlio.storage.base import Lane, Source, Storage
+from raydlio.units import KIB
 
 _FILES_PER_STRIDE = 128  # Sample this many files, then as many of every second one, and so on.
 _LONGEST_STRIDE = 61
+_SMALL_FILE_BYTES = 256 * KIB  # Copying a larger one takes long enough for a second thread to help.
 
 Item = TypeVar("Item")
 
@@ -50,6 +57,7 @@ class PieceReader:
         self._sample_bytes = workload.dataset.sample_bytes
         self._group_rows = workload.dataset.parquet.row_group_size
         self._evicts = workload.reader.evict and storage.evicts
+        self._has_cache = storage.evicts
         self._activity = context.activity
         self._sampler = sampler_of(context)
         self._preprocess_time = workload.reader.preprocess_time
@@ -58,6 +66,8 @@ class PieceReader:
         is_checked = workload.reader.verify or workload.dataset.compression != "none"
         self.reads_are_cheap = self.read == self.fetch and not is_checked
         """Whether a read is only the kernel's copy: no checks, decompression or preprocessing."""
+        is_one_sample = workload.dataset.num_samples_per_file == 1
+        self._skims_files = is_one_sample and may_drop_whole_files(workload)
         # However many reads are in flight, only `read_threads` workers preprocess.
         self._workers = threading.Semaphore(max(workload.reader.read_threads, 1))
         self._rng = np.random.default_rng((workload.train.seed % 2**64, context.rank))
@@ -74,8 +84,17 @@ class PieceReader:
     def begin_epoch(self) -> None:
         self.mapped_files.close()
         self.storage.settle()
+        # A file that is evicted always has to be waited for.
+        may_be_cached = self.reads_are_cheap and not self._evicts
+        self.tells_of_waits = may_be_cached and self.storage.tell_of_waits()
+        """Whether a whole file's lane hears of every wait, from its opening to its closing."""
         self._order_seed += self._seed_step
         self.cache = CacheControl(self._evicts, samples=not self.storage.options.direct)
+
+    def skims_small_files(self, reading: Reading) -> bool:
+        """Whether each sample is a file of its own, and too little work to share among threads."""
+        is_small = reading.whole_files and reading.request_bytes <= _SMALL_FILE_BYTES
+        return is_small and self._skims_files
 
     def tasks(self, shard: Iterable[Piece]) -> Iterable[Piece]:
         """Split the shard into the parts that the format lets threads read in parallel."""
@@ -107,18 +126,19 @@ class PieceReader:
         sleep(seconds)
 
     def fetch(self, piece: Piece, lane: Lane) -> Generator[int]:
-        if self._opens_each_sample:
-            return self._fetch_singly(piece, lane)
-        if self.maps_files and isinstance(piece, Sample):
-            return self._fetch_from_mapping(piece, lane)
-        return self._fetch(piece, lane)
-
-    def _fetch(self, piece: Piece, lane: Lane) -> Generator[int]:
-        lane.opened_at = perf_counter()
         key, first, samples, file_samples = piece
+        if self._opens_each_sample and samples != 1:
+            for index in range(first, first + samples):
+                yield from PieceReader.fetch(self, Piece(key, index, 1, file_samples), lane)
+            return
+        if self.maps_files and isinstance(piece, Sample):
+            yield from self._fetch_from_mapping(piece, lane)
+            return
+        lane.opened_at = perf_counter()
         source = self.storage.open(key, lane)
         try:
-            self.cache.opened(source, piece)
+            if self._has_cache:
+                self.cache.opened(source, piece)
             if self._sampler:
                 source.witness = self._sampler.witness(key)
             if self.in_blocks:
@@ -131,13 +151,10 @@ class PieceReader:
                 yield 1
             else:
                 yield from self._format.read(source, first, samples, file_samples)
-            self.cache.finished(source, piece)
+            if self._evicts or samples < file_samples:
+                self.cache.finished(source, piece)
         finally:
             source.close()
-
-    def _fetch_singly(self, piece: Piece, lane: Lane) -> Generator[int]:
-        for index in range(piece.first, piece.first + piece.samples):
-            yield from self._fetch(Piece(piece.key, index, 1, piece.file_samples), lane)
 
     def _fetch_from_mapping(self, piece: Sample, lane: Lane) -> Generator[int]:
         """A piece of no samples only maps the file, and reads its headers."""
