@@ -33,7 +33,8 @@ class Round:
         """There is a folder for each thread: the kernel lets only one at a time change a folder."""
         self.bench, self._number = bench, number
         self.on_files = isinstance(bench.storage, PosixStorage)
-        self._folders = depth if self.on_files else _PREFIXES
+        # An odd number, so that every second file is still spread over all.
+        self._folders = depth | 1 if self.on_files else _PREFIXES
         self.taken = dict.fromkeys(("create", "stat", "open", "list", "delete"), 0)
         self._latest: tuple[str, int, Iterator[str]] | None = None
 

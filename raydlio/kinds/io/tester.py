@@ -178,7 +178,11 @@ class Tester:
 
     def _trial(self, name: str, seconds: float, depth: int, most_files: int = 0) -> Measured:
         phase = f"{self._names.get(name, name)}, trying a depth of {depth}"
-        return self._burst(name, phase, depth, self._brief(name, depth, seconds), None, most_files)
+        is_first = not self._medians_s[name]
+        done = self._burst(name, phase, depth, self._brief(name, depth, seconds), None, most_files)
+        if is_first and not most_files and self._brief(name, depth, seconds) > seconds:
+            return self._trial(name, seconds, depth)  # Too brief, and not staggered, for these.
+        return done
 
     def _brief(self, name: str, depth: int, seconds: float) -> float:
         wanted_s = max(seconds, _REQUESTS_A_TRIAL * self._request_s(name, depth))
