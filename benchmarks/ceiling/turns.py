@@ -16,6 +16,9 @@ def in_a_run(work, **given):
             returned.append(work(self._tester))
             self._tests.append(self._tester.metadata())  # A result needs one.
 
+        def verify(self, group):
+            """The peer has written its own bytes into the files."""
+
     with tempfile.TemporaryDirectory() as results:
         run_job(Turns(settings), settings, results)
     return returned[0]

@@ -6,6 +6,7 @@ be answered from this host's cache.
 
 from __future__ import annotations
 
+import functools
 import itertools
 import operator
 import os
@@ -20,7 +21,7 @@ from raydlio.rank.pool import for_each
 from raydlio.storage.base import Lane
 from raydlio.storage.posix import PosixStorage
 
-_PREFIXES = 4
+_PREFIXES, _BATCH = 4, 64
 _UNTIMED_THREADS = 16
 
 Call = Callable[[str], object]
@@ -157,25 +158,31 @@ class Operation(Load):
     def _on_objects(self) -> dict[str, Call]:
         bench, storage, layout = self._bench, self.storage, self._bench.layout
 
-        def put(key: str) -> None:
-            content = memoryview(bytearray(SMALL_BYTES))
-            index = int(key.rpartition("/")[2])
-            layout.pattern.fill(content, layout.small_position(bench.context.rank, index))
-            storage.write(key, (content,))
+        @functools.lru_cache(maxsize=4)
+        def contents(owner: int, batch: int) -> bytes:
+            """Of many objects at once, since each call to numpy hands the GIL over."""
+            made = bytearray(_BATCH * SMALL_BYTES)
+            layout.pattern.fill(memoryview(made), layout.small_position(owner, batch * _BATCH))
+            return bytes(made)
+
+        def content_of(owner: int, key: str) -> bytes:
+            batch, place = divmod(int(key.rpartition("/")[2]), _BATCH)
+            return contents(owner, batch)[place * SMALL_BYTES : (place + 1) * SMALL_BYTES]
 
         def head(key: str) -> None:
             if storage.size(key) is None:
                 raise NotFoundError(key)
 
         def get(key: str) -> None:
-            if len(content := memoryview(storage.read_bytes(key))) != SMALL_BYTES:
-                problem = f"{storage.uri(key)}: read {len(content):,} of {SMALL_BYTES:,} bytes"
-                raise WrongBytesError(problem, "The storage changed it. Look in its logs.")
-            position = layout.small_position(bench.peer, int(key.rpartition("/")[2]))
-            bench.check(content, position, key, 0, perf_counter())
+            if storage.read_bytes(key) != content_of(bench.peer, key):
+                raise WrongBytesError(
+                    f"{storage.uri(key)}: {bench.context.host} read other bytes than "
+                    f"{bench.peer_host} wrote there",
+                    "The storage changed the object, or returned another. Look in its logs.",
+                )
 
         return {
-            "create": put,
+            "create": lambda key: storage.write(key, (content_of(bench.context.rank, key),)),
             "stat": head,
             "open": get,
             "list": lambda key: self._listed.append(sum(1 for _ in storage.list(key))),

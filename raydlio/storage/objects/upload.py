@@ -41,6 +41,10 @@ def part_settings(largest_file_bytes: int) -> PartSettings:
 def write_object(
     client: Client, requests: Requests, parts: PartSettings, uri: str, chunks: Iterable[Chunk]
 ) -> int:
+    match chunks:
+        case (bytes() as only,) if len(only) <= MIB:  # Such objects come in very large numbers.
+            requests.send("write", uri, client.objects.put, uri, only)
+            return len(only)
     begin, upload = client.begin_upload, None
     part, number, size_bytes = bytearray(), 1, 0
     try:

@@ -6,7 +6,7 @@ from unittest.mock import patch
 
 import pytest
 
-from raydlio.errors import NotFoundError, StorageError
+from raydlio.errors import NotFoundError, StorageError, WrongBytesError
 from raydlio.kinds.io.driver import Io
 from raydlio.kinds.io.settings import IoSettings
 from raydlio.output.terminal import summary
@@ -35,7 +35,7 @@ class Planted:
     """A store in memory. Each host has one rank, and a link."""
 
     def __init__(self, cap=1e9, links=(1e9,), latency_s=0.0, during=lambda seconds: None):
-        self.files, self.readers = {}, set()
+        self.files = {}
         self._cap, self._links = Line(cap), [Line(each) for each in links]
         self._latency_s, self._during, self._began = latency_s, during, None
 
@@ -162,6 +162,16 @@ def test_each_metadata_operation_meets_a_cap_on_operations():
     assert [each.met for each in result.io.requirements] == [True, False]
     assert result.io.meets_requirements is False
     assert result.diagnosis.bottleneck == "storage_metadata"
+
+
+def test_a_small_object_that_comes_back_as_another_fails_the_run():
+    def swapping(seconds):
+        small = [key for key in list(planted.files) if "/small/" in key]
+        planted.files.update(dict.fromkeys(small, planted.files[small[0]]) if small else {})
+
+    planted = Planted(cap=50, during=swapping)
+    with pytest.raises(WrongBytesError, match="read other bytes"):
+        planted.run(tests="metadata", depth=1)
 
 
 def test_the_curve_shows_where_hosts_stop_helping():
