@@ -17,7 +17,7 @@ from raydlio.rank.patience import Patience
 from raydlio.storage.base import Lane, Storage
 from raydlio.units import KIB
 
-_CHECKING_SHARE = 0.03  # Of a rank's time, for comparing reads whole.
+_CHECKING_SHARE = 0.01  # Of a rank's time, for comparing reads whole.
 _CHECKING_CREDIT_S = 1.0
 _SPOT_EVERY_BYTES = 128 * KIB
 _LARGE_PRIME = 0x9E3779B97F4A7C55
@@ -41,7 +41,8 @@ class Bench:
     to_check: Sequence[int] = ()
     """The offsets of the peer's blocks to read back after the timing, and to compare whole."""
     compared_bytes: int = 0
-    _compare_from: float = 0.0
+    compare_from: float = 0.0
+    """When there is time again to compare a read whole."""
 
     @property
     def written_blocks(self) -> int:
@@ -62,7 +63,7 @@ class Bench:
         """Compares all bytes where there is time. Otherwise one word in each 128 KiB, and the last
         page's first: enough to show a hole, or a block of another place."""
         pattern = self.layout.pattern
-        if now < self._compare_from and not self.to_check:
+        if now < self.compare_from:
             words, last = view.cast("Q"), len(view) - PAGE_BYTES
             for at in (*range(0, last, _SPOT_EVERY_BYTES), last) if last else (0,):
                 if not pattern.begins_page(words[at >> 3], position + at):
@@ -79,8 +80,9 @@ class Bench:
                 f"start is wrong is kept, so then delete {self.storage.uri(self.layout.folder)}.",
             )
         self.compared_bytes += len(view)
-        earliest = max(self._compare_from, now - _CHECKING_CREDIT_S)
-        self._compare_from = earliest + (perf_counter() - began) / _CHECKING_SHARE
+        if not self.to_check:
+            earliest = max(self.compare_from, now - _CHECKING_CREDIT_S)
+            self.compare_from = earliest + (perf_counter() - began) / _CHECKING_SHARE
 
     def lost(self, uri: str, is_own: bool = False) -> WrongBytesError:
         host = self.context.host

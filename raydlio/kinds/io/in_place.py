@@ -166,6 +166,8 @@ class InPlace(Blocks):
         buffers, fill, check = list(self._buffers.values()), bench.layout.pattern.fill, bench.check
         prepare, add_end, add_duration = queue.prepare, window.ends.append, window.durations.append
         batch = 1 if size_bytes >= _ALONE_FROM_BYTES else max(1, len(lanes) // _BATCHES)
+        is_one_page, begins_page = size_bytes == PAGE_BYTES, bench.layout.pattern.begins_page
+        words = [buffer.cast("Q") for buffer in buffers]  # For the spot check, without its call.
         asked: list[Request | None] = [None] * len(lanes)
         ended: Iterable[tuple[int, int]] = ((slot, 0) for slot in range(len(lanes)))
         in_flight, now = len(lanes), window.began
@@ -186,7 +188,11 @@ class InPlace(Blocks):
                     lane.busy_s += took_s
                     lane.bytes_read += moved
                     lane.requests += 1
-                    if pass_number == READ:
+                    if pass_number == READ and not (
+                        is_one_page
+                        and now < bench.compare_from
+                        and begins_page(words[slot][0], position + offset)
+                    ):
                         check(buffers[slot], position + offset, key, start + offset, now)
                 if not (goes_on and (request := next(requests, None))):
                     lane.busy_since, in_flight = 0.0, in_flight - 1

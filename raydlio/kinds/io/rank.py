@@ -152,7 +152,8 @@ def sample_written(context: RankContext, most: int) -> list[int]:
 
 def expect(context: RankContext, offsets: Sequence[int]) -> None:
     """For `check`."""
-    context.state[Bench].to_check = offsets
+    bench: Bench = context.state[Bench]
+    bench.to_check, bench.compare_from = offsets, 0.0
 
 
 def begin_round(context: RankContext, number: int, depth: int) -> None:

@@ -144,13 +144,15 @@ def test_wrong_bytes_fail_the_run(said, has_aio):
     assert not Path("d").exists()
 
 
-def test_a_hole_is_caught_where_there_is_no_time_to_compare_whole_reads():
+@pytest.mark.parametrize(("block_size", "offset"), [(MIB, "1,355,776"), (4 * KIB, "8,192")])
+def test_a_hole_is_caught_where_there_is_no_time_to_compare_whole_reads(block_size, offset):
+    hole = (int(offset.replace(",", "")), bytes(128 * KIB))
     with (
         patch("raydlio.kinds.io.bench._CHECKING_SHARE", 1e-12),
-        before("read", lambda files: overwrite(files[0], MIB + 300 * KIB, bytes(128 * KIB))),
-        pytest.raises(WrongBytesError, match="zeros at offset 1,355,776"),
+        before("read", lambda files: overwrite(files[0], *hole)),
+        pytest.raises(WrongBytesError, match=f"zeros at offset {offset}"),
     ):
-        run(tests="read", depth=1, duration=0.5)
+        run(tests="read", depth=1, duration=0.5, block_size=block_size)
 
 
 @pytest.mark.parametrize("test", ["write", "mixed"])
