@@ -60,7 +60,7 @@ def _over_time(title: str, result: IoResult, tests: Sequence[IoTest], unit: str)
         own = [row for row in rows if row["test"] == test.name]
         rates = plot.numbers((row[unit] / row["duration_s"] for row in own), _scale(unit))
         data.append(plot.line(test.name, plot.numbers(r["start_s"] for r in own), rates, colour))
-    caption = "A fall within a test may be a cache that has filled up. The gaps are the trials."
+    caption = "A fall within a test may be a cache that has filled up. Trials are left out."
     return plot.chart(title, caption, data, plot.axis("Seconds"), _axis(unit), showlegend=True)
 
 

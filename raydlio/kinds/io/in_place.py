@@ -16,6 +16,7 @@ from raydlio.errors import StorageError, WrongBytesError
 from raydlio.formats.pattern import PAGE_BYTES
 from raydlio.kinds.io.bench import Bench
 from raydlio.kinds.io.blocks import READ, Blocks, Request
+from raydlio.kinds.io.names import TESTS
 from raydlio.rank.burst import Window, Worker
 from raydlio.rank.context import RankContext
 from raydlio.rank.storage import FLUSH_PATIENCE
@@ -73,7 +74,8 @@ class InPlace(Blocks):
         self._files = self._opened[0], self._opened[-1]
         """For reads, and for writes."""
         self._buffers = dict(zip(lanes, _buffers(len(lanes), size_bytes), strict=True))
-        if self._direct and bench.has_kernel_queue.get(self.test, True):
+        # Only a test begins at a depth of 1, at which it is safe to find out.
+        if self._direct and bench.has_kernel_queue.get(self.test, self.test in TESTS):
             with contextlib.suppress(OSError):  # The kernel may lack it, or have none left.
                 self._queue = KernelQueue(
                     self._files[0].fd, self._files[1].fd, [*self._buffers.values()]
