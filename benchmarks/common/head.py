@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import psutil
 
-from benchmarks.common.usage import processes
+from benchmarks.common.usage import cpu_s, processes
 
 PARTS = ("the driver", "the GCS", "the head's raylet")
 _IDLE_S = 4.0
@@ -39,7 +39,6 @@ class Head:
         return np.array([(each.memory_full_info().uss, each.num_fds()) for each in both])
 
     def _cpu_s(self):
-        # Each process's CPU clock, since psutil counts in ticks of 10 ms.
-        whole = [time.clock_gettime(~each.pid << 3 | 2) for each in self._processes]
+        whole = map(cpu_s, self._processes)
         main_thread = Path(f"/proc/{self._gcs.pid}/task/{self._gcs.pid}/schedstat")
         return np.array([*whole, int(main_thread.read_text().split()[0]) / 1e9])

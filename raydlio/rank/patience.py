@@ -10,7 +10,7 @@ from raydlio.storage.base import Lane
 
 PATIENCE = 15
 """In stall timeouts: for how long a run that goes on past stalls waits, before it fails."""
-PAUSE_S = 0.25
+_PAUSE_S = 0.25
 """Before a request that failed is made again."""
 
 
@@ -26,13 +26,13 @@ class Patience:
         """Raises it once no request at all has worked for as long as a stall may last."""
         context, now = self._context, perf_counter()
         self.failing_since = since = self.failing_since or now
-        is_timed = context.recorder and context.recorder.is_on
-        if now - since > context.stall_timeout_s or not (context.recorder and is_timed):
+        recorder = context.recorder
+        if now - since > context.stall_timeout_s or not (recorder and recorder.is_on):
             raise error
-        context.recorder.failed(error.message.splitlines()[0], skipped_samples)
+        recorder.failed(error.message.splitlines()[0], skipped_samples)
 
     def pause_after(self, error: StorageError, lane: Lane) -> None:
         """Counts it. The caller then tries again."""
         self.count(error)
         lane.busy_since = lane.busy_since or perf_counter()  # It still waits for the storage.
-        sleep(PAUSE_S)
+        sleep(_PAUSE_S)

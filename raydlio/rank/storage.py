@@ -16,8 +16,10 @@ from raydlio.rank.context import RankContext
 from raydlio.storage.base import PROBED, Capabilities, Lane, Storage
 from raydlio.storage.mounts import Mount, mount_of
 from raydlio.storage.objects.endpoints import endpoints_of
+from raydlio.units import MIB
 
 FLUSH_PATIENCE = 10  # In stall timeouts: writing back the page cache shows no progress.
+_SLOWEST_SYNC_BYTES_PER_S = 10 * MIB
 
 MISSING = "missing"
 _HEAD_BYTES = 4096  # The same on every host, whatever its page size.
@@ -51,6 +53,13 @@ def flush_storage(context: RankContext, storage: Storage) -> None:
     context.activity.begin("flushing")
     context.activity.rest(FLUSH_PATIENCE * context.stall_timeout_s)
     storage.flush()
+
+
+def expect_sync(context: RankContext, lane: Lane, size_bytes: int) -> None:
+    """An fsync, or the end of an upload, shows no progress: start its clock late."""
+    longest_s = FLUSH_PATIENCE * context.stall_timeout_s
+    lane.patience_s = min(longest_s, size_bytes / _SLOWEST_SYNC_BYTES_PER_S)
+    lane.unsynced_bytes = size_bytes
 
 
 def _describe(location: str) -> StorageFacts:

@@ -97,7 +97,7 @@ def transfer_noise(duration_s: float | None) -> float:
     return Quantity.noise * min(3.0, max(1.0, _BRIEF_S / (duration_s or _BRIEF_S)))
 
 
-def _three_digits(value: float) -> str:
+def three_digits(value: float) -> str:
     return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
 
 
@@ -117,7 +117,7 @@ AU = Quantity("au_percent", "AU", "{:.2f}%".format, axis=PERCENT, noise=0.1, mos
 BUSY = Quantity("busy_percent", "Busy", AU.show, axis=PERCENT, noise=0.1, most=100)
 """Compute time over elapsed time, for the whole run."""
 HEADROOM = Quantity(
-    "headroom", "Headroom", lambda times: f"{_three_digits(times)}x", is_secondary=True
+    "headroom", "Headroom", lambda times: f"{three_digits(times)}x", is_secondary=True
 )
 """How many times as long the reads could take before the loader has none left to start."""
 SAMPLES = Quantity("samples_per_s", "Samples/s", "{:,.1f}".format)
@@ -125,7 +125,7 @@ READ_RATE = Quantity("read_bytes_per_s", "Throughput", format_rate, axis=RATE)
 """The bytes really read, over the epochs' whole duration."""
 THROUGHPUT = Quantity("bytes_per_s", "DLIO's throughput", format_rate, axis=RATE)
 """Samples a second times the configured size, which can exceed what any storage gave."""
-OPERATIONS = Quantity("operations_per_s", "Operations/s", _three_digits, better=None)
+OPERATIONS = Quantity("operations_per_s", "Operations/s", three_digits, better=None)
 EVAL_AU = Quantity("eval_au_percent", "Eval AU", AU.show, noise=0.1, most=100)
 EVAL_SAMPLES = Quantity("eval_samples_per_s", "Eval samples/s", SAMPLES.show)
 SAVE_RATE = Quantity("save_bytes_per_s", "Checkpoint save", format_rate, axis=RATE)

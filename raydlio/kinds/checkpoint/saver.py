@@ -23,13 +23,11 @@ from raydlio.metrics.reads import ReadLog
 from raydlio.metrics.transfers import RankTransfer
 from raydlio.rank import limits
 from raydlio.rank.context import RankContext
-from raydlio.rank.storage import FLUSH_PATIENCE
+from raydlio.rank.storage import expect_sync
 from raydlio.storage.base import Chunk, Lane, Storage
-from raydlio.units import MIB
 from raydlio.workspace.proof import MOVE_AWAY, checked_last
 
 _MAX_GENERATORS = 4
-_SLOWEST_FLUSH_BYTES_PER_S = 10 * MIB
 _WAKE_S = 0.5
 _AFTER_EVERY_STEP = 2**31
 
@@ -227,10 +225,7 @@ class Saver:
     def _before_closing(self, key: str, size_bytes: int) -> None:
         if not self._storage.writes_in_place:
             self._require_free(key)
-        # An fsync, or the end of an upload, shows no progress: start its clock late.
-        longest_s = FLUSH_PATIENCE * self._context.stall_timeout_s
-        self.lane.patience_s = min(longest_s, size_bytes / _SLOWEST_FLUSH_BYTES_PER_S)
-        self.lane.unsynced_bytes = size_bytes
+        expect_sync(self._context, self.lane, size_bytes)
 
     def _appeared(self, key: str) -> StorageError:
         return StorageError(

@@ -65,7 +65,7 @@ class Bench:
         pattern = self.layout.pattern
         if now < self.compare_from:
             words, last = view.cast("Q"), len(view) - PAGE_BYTES
-            for at in (*range(0, last, _SPOT_EVERY_BYTES), last) if last else (0,):
+            for at in (*range(0, last, _SPOT_EVERY_BYTES), last):
                 if not pattern.begins_page(words[at >> 3], position + at):
                     break
             else:

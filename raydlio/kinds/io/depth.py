@@ -22,13 +22,15 @@ class Found:
 
     def was_misled(self, test: Measured) -> bool:
         """A cache, or a burst allowance, may have served the trials and then run out."""
-        return any(each.rate > HELPFUL_GAIN * test.rate for each in self.trials)
+        return bool(self._faster_depths(test))
 
     def outdoes(self, test: Measured) -> bool:
         """Whether only a deeper queue is faster. If its own depth is too, the test met a bad spell,
         which counts."""
-        faster = [each.depth for each in self.trials if each.rate > HELPFUL_GAIN * test.rate]
-        return bool(faster) and min(faster) > test.depth
+        return min(self._faster_depths(test), default=0) > test.depth
+
+    def _faster_depths(self, test: Measured) -> list[int]:
+        return [each.depth for each in self.trials if each.rate > HELPFUL_GAIN * test.rate]
 
 
 def find_depth(trial: Callable[[int], Measured], deepest: int, longest_s: float) -> Found:

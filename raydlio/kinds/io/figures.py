@@ -7,12 +7,8 @@ import numpy as np
 from raydlio.kinds.io.names import ON_FILES, ON_OBJECTS
 from raydlio.kinds.io.result import IoFigures, IoResult, IoTest
 from raydlio.metrics.intervals import Intervals, seconds_inside
-from raydlio.results.figures import RATE, Figure, Quantity
+from raydlio.results.figures import RATE, Figure, Quantity, three_digits
 from raydlio.units import format_rate
-
-
-def count_text(per_s: float) -> str:
-    return f"{per_s:,.0f}" if per_s >= 100 else f"{per_s:.3g}"
 
 
 def _in_bytes(name: str, label: str) -> Quantity:
@@ -21,7 +17,7 @@ def _in_bytes(name: str, label: str) -> Quantity:
 
 def _in_operations(name: str, label: str, is_headline: bool = False) -> Quantity:
     axis = ("operations/s", 1) if is_headline else None
-    return Quantity(f"io_{name}_operations_per_s", label, count_text, axis=axis)
+    return Quantity(f"io_{name}_operations_per_s", label, three_digits, axis=axis)
 
 
 _IN_BYTES = {name: _in_bytes(name, name.capitalize()) for name in ("read", "write", "mixed")}
@@ -31,7 +27,7 @@ _QUANTITIES = {
     "metadata": _in_operations("metadata", "Metadata operations/s", True),
     **{name: _in_operations(name, f"Metadata: {name}/s") for name in ON_OBJECTS if name != "list"},
     # It depends on how many files there was time to make.
-    "list": Quantity("io_list_operations_per_s", "Metadata: names listed/s", count_text, None),
+    "list": Quantity("io_list_operations_per_s", "Metadata: names listed/s", three_digits, None),
 }
 """A sweep picks its best trial by the first that was measured."""
 
@@ -41,7 +37,7 @@ def rate_text(test: IoTest, operations_per_s: float | None = None) -> str:
     per_s = test.operations_per_s if operations_per_s is None else operations_per_s
     if test.name in _IN_BYTES:
         return format_rate(per_s * test.block_bytes)
-    return f"{count_text(per_s)} operations/s"
+    return f"{three_digits(per_s)} operations/s"
 
 
 def figures_of(found: IoFigures) -> list[Figure]:

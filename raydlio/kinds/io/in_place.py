@@ -19,7 +19,7 @@ from raydlio.kinds.io.blocks import READ, Blocks, Request
 from raydlio.kinds.io.names import TESTS
 from raydlio.rank.burst import Window, Worker
 from raydlio.rank.context import RankContext
-from raydlio.rank.storage import FLUSH_PATIENCE
+from raydlio.rank.storage import expect_sync
 from raydlio.storage import page_cache
 from raydlio.storage.aio import KernelQueue
 from raydlio.storage.base import Lane
@@ -31,7 +31,6 @@ _HUGE_PAGE_BYTES = 2 * MIB
 _ALONE_FROM_BYTES = 128 * KIB
 _BATCHES = 4  # Of small requests, in a full queue.
 _ASLEEP_SHARE = 0.2  # Of the requests' time. With more inside `submit`, there is no queue.
-_SLOWEST_SYNC_BYTES_PER_S = 10 * MIB
 
 
 def create(bench: Bench, size_bytes: int) -> None:
@@ -106,11 +105,7 @@ class InPlace(Blocks):
         if self.is_read or not self.storage.capabilities().fsync:
             return False
         context = self.bench.context
-        lane.unsynced_bytes = sum(each.bytes_read for each in context.activity.lanes)
-        lane.patience_s = min(
-            FLUSH_PATIENCE * context.stall_timeout_s,
-            lane.unsynced_bytes / _SLOWEST_SYNC_BYTES_PER_S,
-        )
+        expect_sync(context, lane, sum(each.bytes_read for each in context.activity.lanes))
         context.activity.rest(lane.patience_s)
         lane.key, lane.busy_since = self._files[1].key, perf_counter()
         try:

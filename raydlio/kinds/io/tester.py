@@ -105,7 +105,7 @@ class Tester:
         return with_curve(test, measured, self.ranks, rate_of)
 
     def read_back(self) -> None:
-        """Untimed: a sample of what each rank wrote, so that no lost write goes unseen."""
+        """Untimed: a sample of what the ranks wrote, to catch a storage that loses writes."""
         group, plan = self._group, self._plan
         samples = group.all(tasks.sample_written, _READ_BACK_BLOCKS)
         group.all(tasks.expect, per_rank_args=lambda rank: [samples[self._peers[rank]]])

@@ -7,12 +7,13 @@ from collections.abc import Iterator, Sequence
 from raydlio.config.locations import is_object_location
 from raydlio.kinds.io.charts import charts
 from raydlio.kinds.io.diagnosis import is_cached, main_test, slow_fact
-from raydlio.kinds.io.figures import count_text, figures_of, rate_text
+from raydlio.kinds.io.figures import figures_of, rate_text
 from raydlio.kinds.io.plan import MOST_RANKS_A_HOST, IoPlan
 from raydlio.kinds.io.requirements import Requirement
 from raydlio.kinds.io.result import Fed, IoFigures, IoResult, IoTest
 from raydlio.metrics.health import named
 from raydlio.output.text import host_list, table
+from raydlio.results.figures import three_digits
 from raydlio.results.view import Row, Table, Timeline, Verdict, View
 from raydlio.units import counted, format_bytes, format_rate, format_seconds
 
@@ -104,7 +105,7 @@ def _line(test: IoTest) -> tuple[str, ...]:
         format_bytes(test.block_bytes).replace(".0 ", " ") if test.block_bytes else "",
         str(test.depth),
         format_rate(test.bytes_per_s) if test.block_bytes else "",
-        count_text(test.operations_per_s),
+        three_digits(test.operations_per_s),
         *(format_seconds(float(f"{each:.2g}")) for each in times),
         "clients' memory" if is_cached(test) else _LIMITS[test.limit],
     )

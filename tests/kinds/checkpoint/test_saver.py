@@ -9,7 +9,6 @@ import pytest
 from raydlio import StorageError
 from raydlio.config.locations import Location
 from raydlio.kinds.checkpoint import rank as tasks
-from raydlio.kinds.checkpoint import saver
 from raydlio.kinds.checkpoint.choice import layout_of
 from raydlio.kinds.checkpoint.folder import CheckpointFolder
 from raydlio.kinds.checkpoint.plan import plan_checkpoint
@@ -101,7 +100,7 @@ def test_the_watchdog_gives_an_fsync_time_by_the_files_size(group, monkeypatch):
             ages.append(group.contexts[0].activity.beat().file_age_s)
 
     monkeypatch.setattr(os, "fsync", slow)
-    monkeypatch.setattr(saver, "_SLOWEST_FLUSH_BYTES_PER_S", 1000)
+    monkeypatch.setattr("raydlio.rank.storage._SLOWEST_SYNC_BYTES_PER_S", 1000)
     group.all(save_after, 2)
     group.all(tasks.finish)
     assert ages == [0, 0]
