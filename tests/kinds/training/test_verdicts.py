@@ -1,6 +1,7 @@
 """Whole runs on storage with a planted fault, in simulated time: what they conclude and say."""
 
 import errno
+import threading
 import time
 
 import pytest
@@ -47,6 +48,18 @@ class During:
         if 0 <= (into_s := time.monotonic() - self._first - self._start_s) < self._length_s:
             self._fault(key) if self._fault else time.sleep(self._length_s - into_s)
         time.sleep(0.02)
+
+
+def in_order_of_readers(queue):
+    """Readers that start together reach the queue in the scheduler's order. In an epoch of 20
+    steps, each place that an early batch slips would cost 4 points."""
+
+    def read(key):
+        role, _, number = threading.current_thread().name.partition(" ")
+        time.sleep(0.001 * int(number) if role == "reader" else 0)
+        queue(key)
+
+    return read
 
 
 def eio(key):
@@ -102,7 +115,7 @@ def test_a_short_epoch_is_failed_for_its_first_batch_and_a_trial_is_not(run):
 
 def test_read_ahead_carries_no_trial_over_the_bar(run):
     workload = TWELVE_EPOCHS.override({"reader.read_threads": 8, "train.epochs": 1})
-    search = run(workload, Queue(0.4), raydlio.find_max, max_accelerators=2)
+    search = run(workload, in_order_of_readers(Queue(0.4)), raydlio.find_max, max_accelerators=2)
     assert search.max_accelerators == 1 and search.trials[0].busy_percent < 65
 
 
