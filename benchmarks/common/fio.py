@@ -10,11 +10,17 @@ from raydlio.units import MIB
 HUGE_PAGES = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
 
 
+def fio_totals(*options, env=None, cwd=None):
+    """Over all of fio's jobs. Its notes, such as those of `exec_prerun`, precede the report."""
+    command = ["fio", "--output-format=json", "--group_reporting", *options]
+    printed = subprocess.check_output(command, env=env, cwd=cwd, text=True)
+    (job,) = json.loads(printed[printed.index("{") :])["jobs"]
+    return job
+
+
 def fio_report(direction, *options, env=None):
-    """fio's totals over all of its jobs, for `read` or `write`."""
-    command = ["fio", "--output-format=json", "--group_reporting", f"--rw={direction}", *options]
-    (job,) = json.loads(subprocess.check_output(command, env=env))["jobs"]
-    return job[direction]
+    """The totals for `read` or `write`."""
+    return fio_totals(f"--rw={direction}", *options, env=env)[direction]
 
 
 def fio_bytes_per_s(direction, files_by_thread, *options):

@@ -12,6 +12,7 @@ import numpy as np
 
 from raydlio.errors import NotFoundError, StorageError
 from raydlio.kinds.io.bench import Bench
+from raydlio.kinds.io.names import READS
 from raydlio.rank.burst import Load, Window
 from raydlio.storage.base import Lane
 
@@ -30,10 +31,7 @@ class Blocks(Load):
     ) -> None:
         super().__init__(bench.storage)
         self.bench, self.test, self.size_bytes = bench, test, size_bytes
-        self.is_read, self.is_write = (
-            test in ("read", "randread", "check"),
-            test in ("write", "fill"),
-        )
+        self.is_read, self.is_write = test in (*READS, "check"), test in ("write", "fill")
         self._lock = threading.Lock()
         if self.is_write:
             self.requests = self._writes(once=test == "fill")

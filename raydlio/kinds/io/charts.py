@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
+from raydlio.kinds.io.names import IN_BYTES
 from raydlio.kinds.io.result import IoResult, IoTest, Point
 from raydlio.output.html import plotting as plot
 from raydlio.results.view import Chart
@@ -12,7 +13,7 @@ from raydlio.units import MIB
 
 def charts(result: IoResult) -> Iterator[Chart]:
     tests = result.io.tests
-    in_bytes = [test for test in tests if test.name in ("write", "read", "mixed")]
+    in_bytes = [test for test in tests if test.name in IN_BYTES]
     parts = [part for test in tests for part in test.parts if part.name != "list"]
     small = [test for test in tests if test.name == "randread"]
     for what, group in (("Rate", in_bytes), ("Random reads", small), ("Metadata", parts)):

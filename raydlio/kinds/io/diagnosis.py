@@ -126,7 +126,7 @@ def warnings_of(plan: IoPlan, figures: IoFigures, traits: Traits) -> Iterator[Re
                 "Some were read more than once. If the report's chart of the rate over time rises, "
                 "a cache served those."
             )
-    if not traits.capabilities.fsync and {"write", "mixed"} & {*plan.tests}:
+    if not traits.capabilities.fsync and plan.times_writes:
         text = "This mount does not promise that fsync waits for the storage, so its cache may have"
         yield ResultWarning("fsync_ignored", f"{text} taken the writes.", flatters=True)
     is_remote = traits.mount and traits.mount.filesystem not in _LOCAL

@@ -123,7 +123,7 @@ class Io(Job[IoResult]):
                 tests[place] = tester.with_curve(tests[place])
 
     def verify(self, group: RankGroup) -> None:
-        if self._tester and {"write", "mixed"} & {*self.plan.tests}:
+        if self._tester and self.plan.times_writes:
             self._tester.read_back()
 
     def clean_up(self, group: RankGroup) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from raydlio.kinds.io.names import ON_FILES, ON_OBJECTS
+from raydlio.kinds.io.names import IN_BYTES, ON_FILES, ON_OBJECTS
 from raydlio.kinds.io.result import IoFigures, IoResult, IoTest
 from raydlio.metrics.intervals import Intervals, seconds_inside
 from raydlio.results.figures import RATE, Figure, Quantity, three_digits
@@ -20,9 +20,8 @@ def _in_operations(name: str, label: str, is_headline: bool = False) -> Quantity
     return Quantity(f"io_{name}_operations_per_s", label, three_digits, axis=axis)
 
 
-_IN_BYTES = {name: _in_bytes(name, name.capitalize()) for name in ("read", "write", "mixed")}
 _QUANTITIES = {
-    **_IN_BYTES,
+    **{name: _in_bytes(name, name.capitalize()) for name in IN_BYTES},
     "randread": _in_operations("randread", "Random reads/s", True),
     "metadata": _in_operations("metadata", "Metadata operations/s", True),
     **{name: _in_operations(name, f"Metadata: {name}/s") for name in ON_OBJECTS if name != "list"},
@@ -35,7 +34,7 @@ _QUANTITIES = {
 def rate_text(test: IoTest, operations_per_s: float | None = None) -> str:
     """In the unit that people give this test's rate in. By default the test's own."""
     per_s = test.operations_per_s if operations_per_s is None else operations_per_s
-    if test.name in _IN_BYTES:
+    if test.name in IN_BYTES:
         return format_rate(per_s * test.block_bytes)
     return f"{three_digits(per_s)} operations/s"
 
@@ -44,7 +43,7 @@ def figures_of(found: IoFigures) -> list[Figure]:
     figures: list[Figure] = []
     for name, quantity in _QUANTITIES.items():
         if test := found.test(name):
-            figures += quantity.of(test.bytes_per_s if name in _IN_BYTES else test.operations_per_s)
+            figures += quantity.of(test.bytes_per_s if name in IN_BYTES else test.operations_per_s)
     return figures
 
 
@@ -58,6 +57,6 @@ def during(result: IoResult, intervals: Intervals) -> list[Figure]:
     figures: list[Figure] = []
     for name, quantity in _QUANTITIES.items():
         if total_s := float((own_s := inside_s * (names == name)).sum()):
-            amounts = rows["bytes" if name in _IN_BYTES else "operations"].to_numpy()
+            amounts = rows["bytes" if name in IN_BYTES else "operations"].to_numpy()
             figures += quantity.of(float(amounts / duration_s @ own_s) / total_s)
     return figures

@@ -10,7 +10,7 @@ import numpy as np
 
 from raydlio.analysis.clients import cpu_shortage
 from raydlio.analysis.warnings import cached_share
-from raydlio.kinds.io.names import ON_OBJECTS
+from raydlio.kinds.io.names import ON_OBJECTS, READS
 from raydlio.kinds.io.rank import Done
 from raydlio.kinds.io.result import HostRate, IoTest, Limit, Point
 from raydlio.metrics.burst import INTERVALS, Burst, requests_per_s
@@ -93,7 +93,7 @@ class Measured:
         return Point(count=count, bytes_per_s=rate * self.block_bytes, operations_per_s=rate)
 
     def as_test(self, name: str, limit: Limit, trials: Sequence[Measured]) -> IoTest:
-        reads, cached = self.name in ("read", "randread"), self.cached_share
+        reads, cached = self.name in READS, self.cached_share
         return IoTest(
             name=name,
             bytes_per_s=self.rate * self.block_bytes,

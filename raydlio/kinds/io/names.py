@@ -5,6 +5,9 @@ from typing import Literal
 Test = Literal["write", "read", "randread", "mixed", "metadata"]
 TESTS: tuple[Test, ...] = ("write", "read", "randread", "mixed", "metadata")
 """In the order in which they run."""
+IN_BYTES: tuple[Test, ...] = ("read", "write", "mixed")
+"""Those whose rates people give in bytes a second. The others' are in operations."""
+READS: tuple[Test, ...] = ("read", "randread")
 
 ON_OBJECTS = {"create": "put", "stat": "head", "open": "get", "list": "list", "delete": "delete"}
 """The metadata operations in their order, each with its name on an object store."""

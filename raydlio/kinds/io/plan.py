@@ -51,6 +51,10 @@ class IoPlan:
     def has_large_files(self) -> bool:
         return self.tests != ("metadata",)
 
+    @property
+    def times_writes(self) -> bool:
+        return "write" in self.tests or "mixed" in self.tests
+
     def request_bytes(self, test: str) -> int:
         return self.random_block_bytes if test == "randread" else self.block_bytes
 

@@ -9,13 +9,12 @@ from dataclasses import dataclass
 from raydlio.config.settings import nearest
 from raydlio.config.value_types import PerSecond
 from raydlio.errors import SettingError
-from raydlio.kinds.io.names import ON_FILES, ON_OBJECTS, TESTS, test_of
+from raydlio.kinds.io.names import IN_BYTES, ON_FILES, ON_OBJECTS, TESTS, test_of
 from raydlio.units import format_rate
 
 Required = str | Sequence[str] | Mapping[str, str | float]
 
 _NAMES = tuple(dict.fromkeys((*TESTS, *ON_OBJECTS, *ON_FILES)))
-_IN_BYTES = ("write", "read", "mixed")
 _OPERATIONS = re.compile(r"(\d{1,15}(?:\.\d+)?) *([km]?) *(iops|ops)?(?:/s)?")
 _BITS = re.compile(r"(?:[KMGT]b|(?i:bits?))(?:/s)?$|(?i:bps)$")
 _FORM = "Write, for example, --require read=40GiB/s,write=20GiB/s,randread=500k."
@@ -66,7 +65,7 @@ def _requirement(name: str, rate: str) -> Requirement:
     what, count = f"has {name}={rate[:40]}", _OPERATIONS.fullmatch(rate.lower())
     if _BITS.search(rate):
         raise _refusal(f"{what}, which may mean bits", "Give bytes a second, such as 5GB/s.")
-    if count and (count[3] or name not in _IN_BYTES):
+    if count and (count[3] or name not in IN_BYTES):
         per_s, in_bytes = float(count[1]) * {"": 1, "k": 1e3, "m": 1e6}[count[2]], False
     elif test_of(name) == "metadata":
         raise _refusal(what, f"Give operations a second, such as {name}=50k.")

@@ -16,6 +16,7 @@ from time import perf_counter
 from raydlio.errors import NotFoundError, StorageError, WrongBytesError
 from raydlio.kinds.io.bench import Bench
 from raydlio.kinds.io.layout import SMALL_BYTES
+from raydlio.kinds.io.names import ON_OBJECTS
 from raydlio.rank.burst import Load, Window
 from raydlio.rank.pool import for_each
 from raydlio.storage.base import Lane
@@ -36,7 +37,7 @@ class Round:
         self.on_files = isinstance(bench.storage, PosixStorage)
         # An odd number, so that every second file is still spread over all.
         self._folders = depth | 1 if self.on_files else _PREFIXES
-        self.taken = dict.fromkeys(("create", "stat", "open", "list", "delete"), 0)
+        self.taken = dict.fromkeys(ON_OBJECTS, 0)
         self._latest: tuple[str, int, Iterator[str]] | None = None
 
     def make_folders(self) -> None:

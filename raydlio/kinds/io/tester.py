@@ -14,7 +14,7 @@ from raydlio.kinds.io import rank as tasks
 from raydlio.kinds.io.depth import Found, find_depth
 from raydlio.kinds.io.hosts import with_curve
 from raydlio.kinds.io.measured import Measured
-from raydlio.kinds.io.names import ON_OBJECTS
+from raydlio.kinds.io.names import ON_OBJECTS, READS
 from raydlio.kinds.io.plan import IoPlan
 from raydlio.kinds.io.result import IoTest
 from raydlio.metrics.latency import Histogram
@@ -84,8 +84,7 @@ class Tester:
                 found = replace(found, limit="depth")
         self._measured[name] = measured
         test = self._test(measured, found)
-        is_read = name in ("read", "randread")
-        return replace(test, passes=measured.bytes / stored_bytes if is_read else None)
+        return replace(test, passes=measured.bytes / stored_bytes if name in READS else None)
 
     def with_curve(self, test: IoTest) -> IoTest:
         plan, measured = self._plan, self._measured[test.name]

@@ -231,9 +231,8 @@ class FetchingWorker(Worker):
                 raise left_unread(piece.key, unread)
 
     def _deliver(self, place: int, samples: int) -> None:
-        if (
-            not self._in_order and self._chunk == 1
-        ):  # Small objects come this way, in great numbers.
+        if not self._in_order and self._chunk == 1:
+            # Small objects come this way, in great numbers.
             self._delivered += 1
             self._unused.append(samples)
             self.ready += samples
