@@ -9,11 +9,12 @@ from __future__ import annotations
 
 import math
 import statistics
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
 from raydlio.metrics.confidence import margin_per_stdev
+from raydlio.results.figures import MAX_ACCELERATORS
+from raydlio.results.ranges import ZERO, assumed_noise, end_of, log, log_range, logs_of, nearest
 from raydlio.results.summary import Score
 
 Finding = Literal[
@@ -22,10 +23,7 @@ Finding = Literal[
 """`within_noise` means the same. `noise_unknown` is only in comparisons saved before 0.3."""
 
 MOST_RUNS = 100
-_EPOCHS_WORTH = 3  # However many a run has, they say little of the next run.
-_ZERO = 1e-12
 _ROUNDING = 1e-9
-_NARROWINGS = 40
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,12 +46,12 @@ class Ratio:
 
 
 def ratio_of(a: Score, b: Score, tolerance_percent: float) -> Ratio:
-    quantity, (a_low, a_high), (b_low, b_high) = a.quantity, _interval(a), _interval(b)
+    quantity, (a_low, a_high), (b_low, b_high) = a.quantity, log_range(a), log_range(b)
     low, high = b_low - a_high, b_high - a_low
-    tolerance = -_log(1 - tolerance_percent / 100) + _ROUNDING
+    tolerance = -log(1 - tolerance_percent / 100) + _ROUNDING
     is_apart = (low > tolerance or high < -tolerance) and exceeds_step(a, b)
     # A wait so short that the whole interval lies inside one step is not worth a finding.
-    step = math.log1p(quantity.step / max(_ZERO, min(a.mean, b.mean)))
+    step = math.log1p(quantity.step / max(ZERO, min(a.mean, b.mean)))
     negligible = step if quantity.better == "lower" else 0.0
     finding: Finding = "inconclusive"
     reason = ""
@@ -67,10 +65,10 @@ def ratio_of(a: Score, b: Score, tolerance_percent: float) -> Ratio:
         finding = "within_noise"
     elif max(-low, high) <= negligible:
         finding, reason = "not_judged", f"they are within {quantity.show(quantity.step)}"
-    one, other = _nearest(a), _nearest(b)
+    one, other = nearest(a), nearest(b)
     # Two bounds that are open to the same side leave the ratio open to both.
     has_ratio = one > 0 and other > 0 and not (a.bound and a.bound == b.bound)
-    gap = abs(_log(b.mean) - _log(a.mean))
+    gap = abs(log(b.mean) - log(a.mean))
     is_beyond = gap > tolerance and exceeds_step(a, b)
     room = gap - tolerance if is_beyond else max(tolerance, negligible) - gap
     is_clear = low > tolerance or high < -tolerance
@@ -91,76 +89,17 @@ def ratio_of(a: Score, b: Score, tolerance_percent: float) -> Ratio:
 
 
 def exceeds_step(a: Score, b: Score) -> bool:
-    return abs(_nearest(a) - _nearest(b)) > a.quantity.step
-
-
-def _nearest(score: Score) -> float:
-    """A count that is fewer than 2 is 1 at the most."""
-    return score.mean - score.quantity.step * (score.bound == "fewer than")
-
-
-def _interval(score: Score) -> tuple[float, float]:
-    """In logarithms."""
-    mean = _log(_nearest(score))
-    logs = [mean] * len(score.values) if score.bound == "fewer than" else _logs(score)
-    if len(score.values) > 1:
-        count, assumed = len(logs), _assumed(score, len(logs))
-    else:
-        count = min(len(logs), _EPOCHS_WORTH)
-        assumed = _assumed(score, 1) / count
-    factor = margin_per_stdev(count) if count > 1 else 0.0
-    low = min(mean, -_upper_end([-each for each in logs], factor, assumed))
-    high = max(mean, min(_upper_end(logs, factor, assumed), math.log(score.quantity.most)))
-    return (
-        -math.inf if score.bound == "fewer than" else low,
-        math.inf if score.bound == "at least" else high,
-    )
-
-
-def _logs(score: Score) -> list[float]:
-    """Of the runs, or else of the one run's epochs or checkpoints."""
-    if len(score.values) > 1 or not score.within_run:
-        return list(map(_log, score.values))
-    logs, mean = list(map(_log, score.within_run)), _log(score.mean)
-    # A figure may count time that no epoch does, and so lie beyond them all.
-    shift = mean - min(max(mean, min(logs)), max(logs))
-    return [each + shift for each in logs]
-
-
-def _assumed(score: Score, runs: int) -> float:
-    """A few runs may agree by chance, so some noise is assumed. Each further run halves it."""
-    return (score.quantity.noise if score.noise is None else score.noise) * 0.5 ** (runs - 1)
-
-
-def _upper_end(logs: Sequence[float], factor: float, assumed: float) -> float:
-    """Student's, except that a low value never raises it.
-
-    One very slow run widens the spread by more than it lowers the mean, which would excuse the
-    slower side. So this is the lowest end that raising the low values to any level can give.
-    """
-
-    def end(level: float) -> float:
-        raised = [max(each, level) for each in logs]
-        mean = statistics.fmean(raised)
-        variance = sum((each - mean) ** 2 for each in raised) / max(1, len(raised) - 1)
-        return mean + math.hypot(factor * math.sqrt(variance), assumed)
-
-    start, stop = min(logs), max(logs)
-    for _ in range(_NARROWINGS if stop > start else 0):
-        third = (stop - start) / 3
-        if end(start + third) < end(stop - third):
-            stop -= third
-        else:
-            start += third
-    return end(start)
+    """A count moves in whole steps, but a fraction of one does not."""
+    is_fraction = a.quantity is MAX_ACCELERATORS and any(0 < each.mean < 1 for each in (a, b))
+    return is_fraction or abs(nearest(a) - nearest(b)) > a.quantity.step
 
 
 def _runs_to_settle(a: Score, b: Score, room: float) -> int | None:
     """If the means and the spreads stayed as they are. `room` is for both sides' margins."""
-    stdevs = [statistics.stdev(logs) if len(logs) > 1 else 0.0 for logs in map(_logs, (a, b))]
+    stdevs = [statistics.stdev(logs) if len(logs) > 1 else 0.0 for logs in map(logs_of, (a, b))]
     for runs in range(min(len(a.values), len(b.values)) + 1, MOST_RUNS + 1):
         margins = (
-            math.hypot(margin_per_stdev(runs) * stdev, _assumed(score, runs))
+            math.hypot(margin_per_stdev(runs) * stdev, assumed_noise(score, runs))
             for score, stdev in zip((a, b), stdevs, strict=True)
         )
         if sum(margins) < room:
@@ -168,9 +107,6 @@ def _runs_to_settle(a: Score, b: Score, room: float) -> int | None:
     return None
 
 
-def _log(value: float) -> float:
-    return math.log(max(value, _ZERO))
-
-
-def _end(log: float) -> float | None:
-    return math.exp(log) if abs(log) < -math.log(_ZERO) / 2 else None
+def _end(logarithm: float) -> float | None:
+    """A ratio to nearly nothing is open too."""
+    return end_of(logarithm) if end_of(-logarithm) else None

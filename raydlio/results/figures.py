@@ -12,6 +12,8 @@ from raydlio.units import MIB, format_rate, format_seconds
 KNOWN: dict[str, Quantity] = {}
 """Every quantity that has been defined so far, by its key."""
 Bound = Literal["", "at least", "fewer than"]
+Question = Literal["Raw speed", "Training", "Checkpoints", "Inference"]
+"""What a buyer asks of a storage system, in the order of a page."""
 _BRIEF_S = 0.8
 TAIL_NOISE = 0.55
 """The `noise` of a high percentile, which a few requests decide."""
@@ -39,6 +41,8 @@ class Quantity:
     """Whether it also improves when the storage is asked for less, as latency does."""
     grows_with: str = ""
     """The setting that holds the size of the work, for a time that grows with that."""
+    question: Question | None = None
+    """The one that it answers on the first screen of a suite or a comparison."""
 
     def __post_init__(self) -> None:
         KNOWN.setdefault(self.key, self)
@@ -71,6 +75,14 @@ class Figure(NamedTuple):
     """Set if the true value was not found, and lies on this side of `value`."""
     confirmed: bool = True
     """False for a search's answer that passed only a short trial."""
+    below: float | None = None
+    """For "at least", a load that the storage failed, if one was tried."""
+    subject: str = ""
+    """What it is a figure of, such as "unet3d on H100" or "llama3-8b, 104.7 GiB"."""
+    projected: bool = False
+    """Whether it was worked out from smaller work than `subject`."""
+    note: str = ""
+    """What must be read with the number. It takes the place of a 0."""
 
     @property
     def is_exact(self) -> bool:
@@ -83,8 +95,11 @@ class Figure(NamedTuple):
 
     def qualified(self, number: str) -> str:
         if self.bound == "at least" and not self.value:
-            return "none found"
-        return f"{self.bound} {number}".lstrip() + ", not confirmed" * (not self.confirmed)
+            return self.note or "none found"
+        if self.note and not self.value:
+            return self.note
+        marks = ("not confirmed" * (not self.confirmed), self.note)
+        return ", ".join(filter(None, (f"{self.bound} {number}".lstrip(), *marks)))
 
 
 def quantity_of(key: str) -> Quantity:
@@ -105,16 +120,20 @@ PERCENT, RATE = ("%", 1.0), ("MiB/s", float(MIB))
 
 MAX_ACCELERATORS = Quantity(
     "max_accelerators",
-    "Most accelerators",
-    lambda count: f"{round(count, 1):,g}",
+    "Accelerators fed",
+    lambda count: f"{round(count, 1):,g}" if count >= 1 else f"{count:.2g}",
     axis=("", 1),
     step=1,
     noise=0.12,
+    question="Training",
 )
+"""Whole accelerators, or the share of its need that a single one got."""
 PEAK_RATE = Quantity("peak_read_bytes_per_s", "Peak throughput", format_rate, axis=RATE)
 """Of the trial of a search that read the fastest."""
 AU = Quantity("au_percent", "AU", "{:.2f}%".format, axis=PERCENT, noise=0.1, most=100)
-BUSY = Quantity("busy_percent", "Busy", AU.show, axis=PERCENT, noise=0.1, most=100)
+BUSY = Quantity(
+    "busy_percent", "Busy", AU.show, axis=PERCENT, noise=0.1, most=100, question="Training"
+)
 """Compute time over elapsed time, for the whole run."""
 HEADROOM = Quantity(
     "headroom", "Headroom", lambda times: f"{three_digits(times)}x", is_secondary=True

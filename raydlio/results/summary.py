@@ -11,6 +11,7 @@ from raydlio.metrics.confidence import margin
 from raydlio.results.base import Diagnosis, ResultWarning, Status
 from raydlio.results.figures import Bound, Figure, Quantity, quantity_of
 from raydlio.results.kinds import find_kind
+from raydlio.results.ranges import end_of, log_range
 from raydlio.results.troubles import fell_short, warnings_of
 from raydlio.results.view import Tone, View
 
@@ -29,7 +30,18 @@ class Score:
     noise: float | None = None
     bound: Bound = ""
     confirmed: bool = True
-    """These three are as in a `Figure`."""
+    below: float | None = None
+    subject: str = ""
+    projected: bool = False
+    note: str = ""
+    """From `noise` on, these are as in a `Figure`."""
+    range: tuple[float | None, ...] = ()
+    """The two ends between which the true value is taken to lie, also after a single run. An end
+    is None where it is open. It follows from the other fields."""
+
+    def __post_init__(self) -> None:
+        ends = map(end_of, log_range(self)) if self.mean > 0 else (None, None)
+        object.__setattr__(self, "range", tuple(end and float(f"{end:.6g}") for end in ends))
 
     @classmethod
     def of(cls, key: str, values: Sequence[float]) -> Score:
@@ -44,12 +56,17 @@ class Score:
         bounds = {figure.bound for figure in figures} - {""}
         is_mixed = len(bounds) > 1
         values = [_least(figure) if is_mixed else figure.value for figure in figures]
+        tried = [figure.below or 0.0 for figure in figures if figure.bound == "at least"]
         return replace(
             cls.of(figures[0].quantity.key, values),
             within_run=_within(figures[0]) if len(figures) == 1 else (),
             noise=max((f.noise for f in figures if f.noise is not None), default=None),
             bound="at least" if is_mixed else next(iter(bounds), ""),
             confirmed=all(figure.confirmed for figure in figures),
+            below=max(tried) if all(tried) and tried else None,
+            subject=figures[0].subject,
+            projected=any(figure.projected for figure in figures),
+            note=next((figure.note for figure in figures if figure.note), ""),
         )
 
     @property
@@ -64,7 +81,17 @@ class Score:
     def figure(self) -> Figure:
         stdev = statistics.pstdev(self.within_run) if self.within_run else None
         stdev = statistics.stdev(self.values) if len(self.values) > 1 else stdev
-        return Figure(self.quantity, self.mean, stdev, bound=self.bound, confirmed=self.confirmed)
+        return Figure(
+            self.quantity,
+            self.mean,
+            stdev,
+            bound=self.bound,
+            confirmed=self.confirmed,
+            below=self.below,
+            subject=self.subject,
+            projected=self.projected,
+            note=self.note,
+        )
 
     def text(self) -> str:
         """Shows the runs' range in place of an interval that reaches past what is possible."""

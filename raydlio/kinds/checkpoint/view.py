@@ -30,19 +30,21 @@ if TYPE_CHECKING:
 
 STALL = Quantity(
     "checkpoint_stall_s",
-    "Stall for a save",
+    "Time to save",
     format_seconds,
     "lower",
     step=0.002,
     grows_with="checkpoint_bytes",
+    question="Checkpoints",
 )
 RESTART = Quantity(
     "checkpoint_restart_s",
-    "Restart",
+    "Time to restore",
     format_seconds,
     "lower",
     step=0.002,
     grows_with="checkpoint_bytes",
+    question="Checkpoints",
 )
 
 _OPERATIONS = (("save", plot.GREEN), ("load", plot.BLUE))

@@ -7,21 +7,25 @@ import numpy as np
 from raydlio.kinds.io.names import IN_BYTES, ON_FILES, ON_OBJECTS
 from raydlio.kinds.io.result import IoFigures, IoResult, IoTest
 from raydlio.metrics.intervals import Intervals, seconds_inside
-from raydlio.results.figures import RATE, Figure, Quantity, three_digits
+from raydlio.results.figures import RATE, Figure, Quantity, Question, three_digits
 from raydlio.units import format_rate
 
 
-def _in_bytes(name: str, label: str) -> Quantity:
-    return Quantity(f"io_{name}_bytes_per_s", label, format_rate, axis=RATE, noise=0.12)
+def _in_bytes(name: str) -> Quantity:
+    question: Question | None = "Raw speed" if name in ("read", "write") else None
+    key, label = f"io_{name}_bytes_per_s", name.capitalize()
+    return Quantity(key, label, format_rate, axis=RATE, noise=0.12, question=question)
 
 
 def _in_operations(name: str, label: str, is_headline: bool = False) -> Quantity:
     axis = ("operations/s", 1) if is_headline else None
-    return Quantity(f"io_{name}_operations_per_s", label, three_digits, axis=axis)
+    question: Question | None = "Raw speed" if name == "randread" else None
+    key = f"io_{name}_operations_per_s"
+    return Quantity(key, label, three_digits, axis=axis, question=question)
 
 
 _QUANTITIES = {
-    **{name: _in_bytes(name, name.capitalize()) for name in IN_BYTES},
+    **{name: _in_bytes(name) for name in IN_BYTES},
     "randread": _in_operations("randread", "Random reads/s", True),
     "metadata": _in_operations("metadata", "Metadata operations/s", True),
     **{name: _in_operations(name, f"Metadata: {name}/s") for name in ON_OBJECTS if name != "list"},

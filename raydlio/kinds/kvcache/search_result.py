@@ -17,7 +17,12 @@ from raydlio.units import counted, format_rate, format_seconds
 
 RateLimit = Literal["storage", "accelerators", "clients", "time", "requests", "max_load", "unknown"]
 MAX_RATE = Quantity(
-    "max_requests_per_s", "Most requests/s", "{:,.2f}".format, axis=("", 1), noise=0.16
+    "max_requests_per_s",
+    "Most requests/s",
+    "{:,.2f}".format,
+    axis=("", 1),
+    noise=0.16,
+    question="Inference",
 )
 SAME_REQUESTS = (
     *("model", "trace", "speedup", "seed", "requests", "requests_per_s", "duration_s"),

@@ -21,7 +21,14 @@ from raydlio.units import MIB, counted, format_bytes, format_rate, format_second
 
 _MS = ("ms", 1e-3)
 TTFT_P99 = Quantity(
-    "ttft_p99_s", "First token p99", format_seconds, "lower", _MS, step=0.04, noise=TAIL_NOISE
+    "ttft_p99_s",
+    "First token p99",
+    format_seconds,
+    "lower",
+    _MS,
+    step=0.04,
+    noise=TAIL_NOISE,
+    question="Inference",
 )
 TTFT_P50 = Quantity("ttft_p50_s", "First token p50", format_seconds, "lower", step=0.01)
 REQUESTS = Quantity(

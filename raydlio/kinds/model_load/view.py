@@ -17,11 +17,12 @@ from raydlio.units import counted, format_bytes, format_rate, format_seconds
 
 READY = Quantity(
     "ready_s",
-    "Ready after",
+    "Time until ready",
     format_seconds,
     better="lower",
     axis=("s", 1),
     grows_with="model_bytes",
+    question="Inference",
 )
 _READS = {
     "mmap": "maps the files, and copies its part of each tensor",

@@ -229,7 +229,7 @@ def test_a_sweep_of_background_saves_is_won_by_the_shorter_stall(tmp_path, dcp):
         )
     stalls = [trial.figures["checkpoint_stall_s"] for trial in sweep.trials]
     assert sweep.best == stalls.index(min(stalls))
-    assert "Stall for a save" in sweep.summary
+    assert "Time to save" in sweep.summary
 
 
 def test_a_plan_tells_the_kind_by_its_layout():
