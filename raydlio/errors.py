@@ -27,6 +27,14 @@ class UsageError(RaydlioError):
     exit_status = 2
 
 
+class TooFewSlotsError(UsageError):
+    """The hosts' counts leave no room for all ranks. The largest count is `most_on_a_host`."""
+
+    def __init__(self, message: str, hint: str, most_on_a_host: int) -> None:
+        super().__init__(message, hint)
+        self.most_on_a_host, self.args = most_on_a_host, (message, hint, most_on_a_host)
+
+
 class ConfigError(UsageError):
     """A workload, an override or another file of settings is wrong."""
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 import raydlio
-from raydlio.cli import benchmarks, data, hosts, jobs, other_tools, report  # noqa: F401
+from raydlio.cli import benchmarks, data, hosts, jobs, other_tools, report, size  # noqa: F401
 from raydlio.cli.command import COMMANDS, Command, Task, command
 from raydlio.config.flags import add_json
 from raydlio.config.parser import Handler, Parser

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from raydlio.config.hosts import HostSlots
-from raydlio.errors import UsageError
+from raydlio.errors import TooFewSlotsError
 from raydlio.units import counted
 
 
@@ -28,9 +28,10 @@ def spread(ranks: int, hosts: Sequence[HostSlots]) -> tuple[HostPlan, ...]:
             left -= shares[index]
     open_hosts = [index for index in range(len(hosts)) if index not in shares]
     if left and not open_hosts:
-        raise UsageError(
+        raise TooFewSlotsError(
             f"the hosts have {counted(ranks - left, 'slot')} for {counted(ranks, 'rank')}",
             "Raise the hosts' counts, leave the counts out, or ask for fewer ranks.",
+            max(shares.values(), default=1),
         )
     for place, index in enumerate(open_hosts):
         shares[index] = left // len(open_hosts) + (place < left % len(open_hosts))

@@ -14,7 +14,7 @@ from raydlio.config.locations import PathLike
 from raydlio.config.masking import has_userinfo
 from raydlio.config.settings import Settings, option, read_value
 from raydlio.config.value_types import Duration, HowMany, NoneOrMore, Range, WithUnit
-from raydlio.errors import UsageError
+from raydlio.errors import TooFewSlotsError, UsageError
 from raydlio.launch.selector import Selector, parse_selector
 from raydlio.metrics.progress import Observer
 from raydlio.units import counted
@@ -193,9 +193,10 @@ class Launch(Settings, group="cluster"):
         """How many unnamed hosts these ranks need. None leaves it to the cluster's size."""
         each, count = self.accelerators_per_host, self.num_client_hosts
         if each and count and ranks > each * count:
-            raise UsageError(
+            raise TooFewSlotsError(
                 f"{counted(ranks, 'rank')} do not fit on {counted(count, 'host')} of {each:,} each",
                 "Raise --num-client-hosts or --accelerators-per-host, or leave one of them out.",
+                each,
             )
         if each and ranks > each * _MOST_OF_HOSTS:
             raise UsageError(

@@ -27,6 +27,7 @@ from raydlio.results.base import (
     WorkloadResult,
 )
 from raydlio.results.files import Saved
+from raydlio.results.sizing import Sizing
 from raydlio.results.view import Table, Verdict, View
 from raydlio.units import counted, format_rate, format_seconds
 
@@ -53,6 +54,8 @@ class Kind(Generic[ResultT]):
     """Settings that only name a thing, and so may differ under the same load."""
     same_requests: tuple[str, ...] = ()
     """Settings that decide the requests. Where two results differ in one, neither wins."""
+    sizing: Sizing | None = None
+    """What its results tell `raydlio size`."""
 
 
 _registered: dict[str, Kind[Any]] = {}

@@ -5,12 +5,12 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple
 
 from raydlio.config.host_plan import HostPlan
 from raydlio.config.settings import Settings, flags_of, verb
-from raydlio.errors import SettingError, UsageError
+from raydlio.errors import SettingError, TooFewSlotsError, UsageError
 from raydlio.launch.jobs.needed import JobNeeded
 from raydlio.output.text import host_list, table
 from raydlio.results.base import Document
@@ -136,8 +136,19 @@ class Benchmark(Kind[ResultT], Generic[RunSettingsT, ResultT]):
         return verb(self.settings)(run)
 
     def planned(self, settings: RunSettingsT) -> Planned:
+        """Where the hosts have too few slots, it plans for more hosts like them."""
         with ExitStack() as stack:
             settings = self.completed(settings, stack)
+        try:
+            return self._planned(settings)
+        except TooFewSlotsError as error:
+            each, why = error.most_on_a_host, error.message
+        unnamed: dict[str, Any] = dict.fromkeys(("hosts", "hostfile", "num_client_hosts"))
+        planned = self._planned(replace(settings, **unnamed, accelerators_per_host=each))
+        note = f"This could not run, since {why}. The plan is for enough hosts of {each:,} each."
+        return planned._replace(notes=[*planned.notes, note])
+
+    def _planned(self, settings: RunSettingsT) -> Planned:
         if self.plan:
             return self.plan(settings)
         job = self.job(settings)

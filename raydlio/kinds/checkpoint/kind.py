@@ -20,6 +20,7 @@ from raydlio.kinds.checkpoint.plan import plan_checkpoint
 from raydlio.kinds.checkpoint.recipe import CheckpointRecipe
 from raydlio.kinds.checkpoint.result import CheckpointResult
 from raydlio.kinds.checkpoint.settings import CheckpointSettings
+from raydlio.kinds.checkpoint.sizing import sizing
 from raydlio.kinds.checkpoint.view import RESTART, STALL, checkpoint_plan_summary, during, view
 from raydlio.results.figures import LOAD_RATE
 from raydlio.runner.benchmark import Benchmark, Planned
@@ -137,6 +138,7 @@ CHECKPOINT = Benchmark(
     part=_CheckpointPart,
     recipes=[CheckpointRecipe],
     during=during,
+    sizing=sizing,
     mere_names=("model.config", "like"),
     recognises=_recognises,
     complete=CheckpointSettings.completed,

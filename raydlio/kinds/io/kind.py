@@ -12,6 +12,7 @@ from raydlio.kinds.io.figures import during
 from raydlio.kinds.io.layout import Layout
 from raydlio.kinds.io.result import IoResult
 from raydlio.kinds.io.settings import IoSettings
+from raydlio.kinds.io.sizing import sizing
 from raydlio.kinds.io.view import plan_summary, view
 from raydlio.results.base import Record
 from raydlio.runner.benchmark import Benchmark, Planned
@@ -74,6 +75,7 @@ IO = Benchmark(
     part=_IoPart,
     recipes=[Layout],
     during=during,
+    sizing=sizing,
     meets_bar=lambda result: is_not_poor(result) and not result.io.slow_hosts,
     gate="require",
     recognises=_recognises,

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from raydlio.config.host_plan import HostPlan
 from raydlio.config.locations import checkpoint_location, reads_files
 from raydlio.config.settings import verb
+from raydlio.config.workload import Workload
 from raydlio.config.workload_settings import WorkloadSettings
 from raydlio.dataset.own.inspection import own_workload
 from raydlio.dataset.recipe import DatasetRecipe
@@ -18,10 +20,17 @@ from raydlio.formats.registry import open_format
 from raydlio.kinds.training.driver import Training
 from raydlio.kinds.training.fitting import TrainingPart
 from raydlio.kinds.training.memory import HostMemory
-from raydlio.kinds.training.plan import plan_training, read_memory, require_metric_window
+from raydlio.kinds.training.plan import (
+    NeededDataset,
+    needed_dataset,
+    plan_training,
+    read_memory,
+    require_metric_window,
+)
 from raydlio.kinds.training.result import Result
 from raydlio.kinds.training.search import Accelerators, TrainingSweeper
 from raydlio.kinds.training.settings import TrainingSettings
+from raydlio.kinds.training.sizing import sizing
 from raydlio.kinds.training.soak import for_duration
 from raydlio.kinds.training.user_loader.arguments import flag_of, shown
 from raydlio.kinds.training.user_loader.driver import LoaderTraining
@@ -74,11 +83,13 @@ def _plan(settings: TrainingSettings) -> Planned:
     workload, hosts, data = settings.chosen, settings.planned_hosts(), settings.data
     open_format(workload)
     require_modest_spread(workload.dataset)
+    stated_bytes = stated_memory_bytes(settings.client_host_memory_in_gb, len(hosts))
+    memory_bytes = stated_bytes or local_memory_bytes(settings, hosts)
+    needed = needed_dataset(workload, sum(host.ranks for host in hosts), memory_bytes or 0)
+    workload = _large_enough(workload, hosts, needed)
     if settings.duration:
         steps = plan_training(workload, hosts).steps_per_epoch
         workload = for_duration(workload, steps, settings.duration)
-    stated_bytes = stated_memory_bytes(settings.client_host_memory_in_gb, len(hosts))
-    memory_bytes = stated_bytes or local_memory_bytes(settings, hosts)
     plan = plan_training(
         workload,
         hosts,
@@ -86,6 +97,7 @@ def _plan(settings: TrainingSettings) -> Planned:
         direct=data.direct,
         total_memory_bytes=memory_bytes,
     )
+    plan = replace(plan, needed_dataset=needed)
     if not workload.dataset.read_only and reads_files(workload, data.uri):
         plan = replace(plan, generated_bytes=generated_bytes(workload))
     notes = list(workload.notes)
@@ -104,6 +116,23 @@ def _plan(settings: TrainingSettings) -> Planned:
     except ConfigError as error:
         notes.append(f"`run` would refuse this, since {error.message}. {error.hint}")
     return Planned(plan, plan_summary(workload, plan), notes)
+
+
+def _large_enough(
+    workload: Workload, hosts: Sequence[HostPlan], needed: NeededDataset | None
+) -> Workload:
+    """With the dataset that the ranks need, and a note, if its own could not be planned."""
+    try:
+        plan_training(workload, hosts)
+    except ConfigError as error:
+        if not needed:
+            raise
+        files = {"num_files_train": needed.num_files_train, "num_files_eval": needed.num_files_eval}
+        note = (
+            f"`run` would refuse this: {error.message}. The plan is for the dataset that it needs."
+        )
+        return replace(workload.override({"dataset": files}), notes=(*workload.notes, note))
+    return workload
 
 
 def _recognises(given: Mapping[str, Any]) -> bool:
@@ -130,6 +159,7 @@ TRAINING = Benchmark(
     part=TrainingPart,
     recipes=[DatasetRecipe],
     during=during,
+    sizing=sizing,
     meets_bar=lambda result: bool(result.train.meets_bar),
     recognises=_recognises,
     is_default=True,

@@ -25,6 +25,17 @@ MIN_STEPS_PER_EPOCH = 500
 
 
 @dataclass(frozen=True, kw_only=True)
+class NeededDataset:
+    num_files_train: int
+    num_files_eval: int
+    dataset_bytes: int
+    set_by: Literal["memory", "steps", "workload"]
+    """One half of MLPerf's rule, or the steps that the workload asks for."""
+    flag: str | None
+    """That gives it to `datagen` and `run`. None for the user's own data."""
+
+
+@dataclass(frozen=True, kw_only=True)
 class Plan:
     ranks: int
     hosts: tuple[HostPlan, ...]
@@ -44,6 +55,8 @@ class Plan:
     """What all ranks together must read to keep AU at 100%. None without compute time."""
     min_num_files_train: int | None
     """By MLPerf Storage's sizing rule. None unless the hosts' memory is known."""
+    needed_dataset: NeededDataset | None = None
+    """What these ranks need, if the given dataset is smaller. Only `plan` works it out."""
     reading: Reading
     read_memory_bytes: int | None = None
     """About the most that each rank's reads take: before a run, if the storage can drop bytes."""
@@ -206,6 +219,35 @@ def size_dataset(workload: Workload, ranks: int, total_memory_bytes: float) -> D
         num_files_train=files,
         dataset_bytes=round(files * file_bytes),
         set_by="memory" if for_memory > for_steps else "steps",
+    )
+
+
+def needed_dataset(
+    workload: Workload, ranks: int, total_memory_bytes: float
+) -> NeededDataset | None:
+    """By MLPerf Storage's rule, and for the workload's own steps. None if the dataset has that."""
+    dataset, reader, metric = workload.dataset, workload.reader, workload.output.metric
+    by_rule = size_dataset(workload, ranks, total_memory_bytes)
+    window = metric.exclude_start_steps + metric.exclude_end_steps + 1
+    steps = max(workload.train.total_training_steps, window)
+    for_steps = _files_for(workload, steps * ranks * reader.batch_size)
+    files = {"train": max(by_rule.num_files_train, for_steps), "eval": 0}
+    if workload.workflow.evaluation:
+        files["eval"] = _files_for(workload, window * ranks * reader.batch_size_eval)
+    had = {"train": dataset.num_files_train, "eval": dataset.num_files_eval}
+    if not (keys := [f"dataset.num_files_{k}={n}" for k, n in files.items() if n > had[k]]):
+        return None
+    train, evaluation = (max(files[phase], had[phase]) for phase in files)
+    return NeededDataset(
+        num_files_train=train,
+        num_files_eval=evaluation,
+        dataset_bytes=round(
+            (train + evaluation) * dataset.num_samples_per_file * dataset.sample_bytes
+        ),
+        set_by="workload"
+        if for_steps > by_rule.num_files_train or files["train"] < train
+        else by_rule.set_by,
+        flag=None if dataset.read_only else f"--params {' '.join(keys)}",
     )
 
 

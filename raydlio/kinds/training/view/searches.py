@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from raydlio.config.parsing.keys import flatten
 from raydlio.kinds.training.search_result import MaxSearch, Sweep, TrainingSearch, TrainingTrial
+from raydlio.kinds.training.sizing import sizing
 from raydlio.kinds.training.user_loader.arguments import as_settings
 from raydlio.kinds.training.view.summary import model_title
 from raydlio.output.html.overview import Point, scaling_charts
@@ -65,7 +66,7 @@ def sweep_view(sweep: Sweep) -> View:
     )
 
 
-FIND_MAX = Kind("find-max", MaxSearch, find_max_view)
+FIND_MAX = Kind("find-max", MaxSearch, find_max_view, sizing=sizing)
 SWEEP = Kind("sweep", Sweep, sweep_view)
 
 

@@ -12,7 +12,13 @@ from raydlio.config.workload import Workload
 from raydlio.kinds.checkpoint.view import training_rows
 from raydlio.kinds.training.diagnosis.evidence import Operations
 from raydlio.kinds.training.figures import Figures
-from raydlio.kinds.training.plan import Plan, read_memory
+from raydlio.kinds.training.plan import (
+    MEMORY_MULTIPLE,
+    MIN_STEPS_PER_EPOCH,
+    NeededDataset,
+    Plan,
+    read_memory,
+)
 from raydlio.kinds.training.read_plan import Reading, unmodelled_loader
 from raydlio.kinds.training.result import Result
 from raydlio.kinds.training.user_loader.arguments import flag_of
@@ -102,10 +108,25 @@ def plan_summary(workload: Workload, plan: Plan) -> str:
     if (needed := plan.min_num_files_train) is not None:
         enough = "met" if plan.num_files_train >= needed else "not met"
         rows.append(("MLPerf size", f"at least {counted(needed, 'file')}: {enough}"))
+    if plan.needed_dataset:
+        rows += _needed(plan.needed_dataset, plan.min_num_files_train is not None)
     title = heading(
         model_title(workload.to_dict(), workload.accelerator), workload.accelerator, plan.ranks
     )
     return plan_text(title, plan.hosts, rows)
+
+
+def _needed(needed: NeededDataset, knows_memory: bool) -> list[Row]:
+    reason = {
+        "memory": f"{MEMORY_MULTIPLE} times the hosts' memory",
+        "steps": f"MLPerf's {MIN_STEPS_PER_EPOCH} steps an epoch",
+        "workload": "the steps that the workload asks for",
+    }[needed.set_by]
+    files = counted(needed.num_files_train + needed.num_files_eval, "file")
+    lines = [f"{files}, {format_bytes(needed.dataset_bytes)}, for {reason}", needed.flag]
+    if not knows_memory:
+        lines.append("The hosts' memory may call for more: add --client-host-memory-in-gb.")
+    return [("" if n else "Needs", line) for n, line in enumerate(lines) if line]
 
 
 def _requests(reading: Reading) -> str:
