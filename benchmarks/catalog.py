@@ -51,6 +51,7 @@ BENCHMARKS = {
     "s3_cpu": "s3_cpu:measure",
     "s3_read": "s3_read:measure",
     "soak_memory": "soak_memory:measure",
+    "suite_planted": "suite_planted:measure",
     "user_loader": "user_loader:measure",
     "verdicts": "verdicts.run:measure",
 }

@@ -50,7 +50,7 @@ def compare(a: Summary, b: Summary, tolerance_percent: float) -> Contrast:
     if requests := tuple(key for key in load if kind and key in kind.same_requests):
         unjudged = (replace(each, finding="not_judged", runs_to_settle=None) for each in ratios)
         return Contrast(standing="not_comparable", ratios=tuple(unjudged), load=requests)
-    ratios = [_of_equal_work(each, load) for each in ratios]
+    ratios = [_of_equal_work(each, a, b, load) for each in ratios]
     ratios = [_unless(each, _objection(each, a, b, load, tolerance_percent)) for each in ratios]
     return Contrast(
         standing=_standing(ratios, a, b, tolerance_percent), ratios=tuple(ratios), load=load
@@ -149,8 +149,11 @@ def _hits_came_of_waiting(winner: Summary, loser: Summary) -> bool:
     return is_slower and hits.mean < _HITS_BY_WAITING * other_hits.mean
 
 
-def _of_equal_work(ratio: Ratio, load: Sequence[str]) -> Ratio:
-    if _quantity(ratio).grows_with not in load:
+def _of_equal_work(ratio: Ratio, a: Summary, b: Summary, load: Sequence[str]) -> Ratio:
+    """Times that were projected to one subject are of equal work, whatever was run."""
+    one, other = (score.subject for side in (a, b) if (score := side.score(ratio.figure)))
+    size = _quantity(ratio).grows_with
+    if not size or (one == other if one or other else size not in load):
         return ratio
     return replace(ratio, finding="not_judged", reason="the sizes differ", runs_to_settle=None)
 

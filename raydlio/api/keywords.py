@@ -43,6 +43,7 @@ class Keywords(TypedDict, total=False):
     duration: float | str | None
     env: Sequence[str] | Mapping[str, str] | None
     env_file: str | PathLike[str] | None
+    expected_load: float | None
     expert_size: int | None
     experts: int | None
     ffn_size: int | None

@@ -36,7 +36,7 @@ def trials_view(
 
 
 def with_answer(
-    view: View, search: LimitSearch, quantity: Quantity, most: float | None, loads: Iterable[float]
+    view: View, search: LimitSearch, quantity: Quantity, most: float | None, loads: Sequence[float]
 ) -> View:
     """`most` is the highest load that the search found, and `loads` are those of its trials."""
     caveats = [_NOT_CONFIRMED] if most and not search.confirmed else []
@@ -45,7 +45,7 @@ def with_answer(
     return replace(
         view,
         verdict=Verdict("plain" if most else "poor", headline, said),
-        figures=[] if most is None else [_answer(search, quantity, most, min(loads, default=1))],
+        figures=[] if most is None else [_answer(search, quantity, most, loads)],
         diagnosis=search.diagnosis,
         footer=[("Not confirmed", caveat) for caveat in caveats],
         limited_by=search.limited_by,
@@ -58,8 +58,17 @@ def unconfirmed(view: View) -> str:
     return ", not confirmed" * any(not figure.confirmed for figure in view.figures)
 
 
-def _answer(search: LimitSearch, quantity: Quantity, most: float, smallest: float) -> Figure:
+def _answer(search: LimitSearch, quantity: Quantity, most: float, loads: Sequence[float]) -> Figure:
+    smallest = min(loads, default=1)
     if not most and (smallest != 1 or search.limited_by == "time"):
         return Figure(quantity, smallest, bound="fewer than")
     bound: Bound = "at least" if search.is_lower_bound else ""
-    return Figure(quantity, most, bound=bound, confirmed=search.confirmed or not most)
+    too_high = (
+        load
+        for load, trial in zip(loads, search.trials, strict=True)
+        if bound and load > most and not trial.passed and trial.diagnosis.blames_storage
+    )
+    confirmed = search.confirmed or not most
+    return Figure(
+        quantity, most, bound=bound, confirmed=confirmed, below=min(too_high, default=None)
+    )

@@ -17,6 +17,8 @@ Question = Literal["Raw speed", "Training", "Checkpoints", "Inference"]
 _BRIEF_S = 0.8
 TAIL_NOISE = 0.55
 """The `noise` of a high percentile, which a few requests decide."""
+ESTIMATED = 0.05
+"""The `slack` of a figure that was worked out from another."""
 
 
 @dataclass(frozen=True)
@@ -81,12 +83,27 @@ class Figure(NamedTuple):
     """What it is a figure of, such as "unet3d on H100" or "llama3-8b, 104.7 GiB"."""
     projected: bool = False
     """Whether it was worked out from smaller work than `subject`."""
+    slack: float = 0.0
+    """An error that all runs may share, which more runs do not narrow. A natural logarithm."""
     note: str = ""
     """What must be read with the number. It takes the place of a 0."""
 
     @property
     def is_exact(self) -> bool:
         return self.confirmed and not self.bound
+
+    def times(self, factor: float, subject: str) -> Figure:
+        """Projected to work that is so many times as large."""
+        if math.isclose(factor, 1):
+            return self._replace(subject=subject)
+        return self._replace(
+            value=factor * self.value,
+            stdev=self.stdev and factor * self.stdev,
+            values=tuple(factor * each for each in self.values),
+            subject=subject,
+            projected=True,
+            slack=ESTIMATED,
+        )
 
     def text(self) -> str:
         show = self.quantity.show

@@ -35,8 +35,9 @@ def log_range(score: Score) -> tuple[float, float]:
         count = min(len(logs), _EPOCHS_WORTH)
         assumed = assumed_noise(score, 1) / count
     factor = margin_per_stdev(count) if count > 1 else 0.0
-    low = min(mean, -_upper_end([-each for each in logs], factor, assumed))
-    high = max(mean, min(_upper_end(logs, factor, assumed), math.log(score.quantity.most)))
+    low = min(mean, -_upper_end([-each for each in logs], factor, assumed)) - score.slack
+    upper = _upper_end(logs, factor, assumed) + score.slack
+    high = max(mean, min(upper, math.log(score.quantity.most)))
     return (
         -math.inf if score.bound == "fewer than" else low,
         max(high, log(score.below or math.inf)) if score.bound == "at least" else high,

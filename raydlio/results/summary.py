@@ -33,6 +33,7 @@ class Score:
     below: float | None = None
     subject: str = ""
     projected: bool = False
+    slack: float = 0.0
     note: str = ""
     """From `noise` on, these are as in a `Figure`."""
     range: tuple[float | None, ...] = ()
@@ -66,6 +67,7 @@ class Score:
             below=max(tried) if all(tried) and tried else None,
             subject=figures[0].subject,
             projected=any(figure.projected for figure in figures),
+            slack=max(figure.slack for figure in figures),
             note=next((figure.note for figure in figures if figure.note), ""),
         )
 
@@ -90,6 +92,7 @@ class Score:
             below=self.below,
             subject=self.subject,
             projected=self.projected,
+            slack=self.slack,
             note=self.note,
         )
 

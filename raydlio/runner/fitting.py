@@ -1,39 +1,64 @@
-"""How a kind's job is fitted to its share of a suite's time and space."""
+"""How a kind's job is fitted to its share of a suite's time and space.
+
+Sizes follow from the budgets alone, so that two systems get the same work. Only storage that would
+be done with it too soon gets more: further files and checkpoints, or the model at its full size.
+"""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Generic
 
 from raydlio.errors import UsageError
 from raydlio.results.base import Record, ResultWarning
+from raydlio.results.summary import Summary
+from raydlio.results.view import View
 from raydlio.runner.trials import RunSettingsT
 from raydlio.units import MIB, format_bytes
 
 MODEST_BYTES_PER_S = 100e6
-"""What any storage is expected to write. Only this, and not a measured rate, may change a
-workload, so that two systems given the same budgets run the same one."""
+"""What the work is sized for. Storage of half that speed still finishes it within the budget."""
+FAST_BYTES_PER_S = 4 * MODEST_BYTES_PER_S
 SMALLEST_PART_BYTES = 8 * MIB
 SPACE_MARGIN = 0.95
+SCRATCH_SHARE = 0.5
+"""Of the space, for a job that writes as much as it can. Datasets may then stay beside it."""
 UNSIZED = ResultWarning(
     "unsized", "Its kind does not say how much it stores, so the space budget does not bound it."
 )
 
 
 @dataclass
+class Speed:
+    """What a suite has learnt of its storage's ceiling. None where it has learnt nothing."""
+
+    write_bytes_per_s: float | None = None
+    read_bytes_per_s: float | None = None
+    reads_per_s: float | None = None
+
+
+@dataclass(frozen=True)
 class Room:
     """What a part may use."""
 
     seconds: float
+    """Its share of the budget, however much the other parts take or leave."""
     space_bytes: int
-    write_bytes_per_s: float | None = None
-    """The best that the suite has seen so far."""
+    speed: Speed
+
+    @property
+    def is_fast(self) -> bool:
+        return (self.speed.write_bytes_per_s or 0) >= FAST_BYTES_PER_S
+
+    def modest_bytes(self, share: float) -> float:
+        """What modest storage writes in this share of the time."""
+        return min(SPACE_MARGIN * self.space_bytes, MODEST_BYTES_PER_S * self.seconds * share)
 
     def writable_bytes(self, share: float) -> float:
-        """In this share of the time."""
-        rate = self.write_bytes_per_s or MODEST_BYTES_PER_S
+        """The same for this storage, if it is fast."""
+        rate = (self.is_fast and self.speed.write_bytes_per_s) or MODEST_BYTES_PER_S
         return min(SPACE_MARGIN * self.space_bytes, rate * self.seconds * share)
 
     def require(self, needed_bytes: float) -> None:
@@ -48,10 +73,14 @@ class Room:
 class Part(Generic[RunSettingsT]):
     """By default a job runs as it was written, and nobody knows how much it stores."""
 
-    unscored: ClassVar[tuple[str, ...]] = ()
-    """Figures that depend on the size or the load that the suite chose."""
     own_data: ClassVar[type[Part[Any]] | None] = None
     """Stands in for this class where a job names its own place, which it then only reads."""
+    is_ceiling: ClassVar[bool] = False
+    """Whether it measures the raw speed, and so runs first."""
+    has_input: ClassVar[bool] = False
+    """Whether its runs read what `prepare` wrote."""
+    trials_in_its_time: ClassVar[int] = 40
+    """A search's trial lasts this many times less than the part's share of the time."""
 
     def __init__(self, settings: RunSettingsT, given: Collection[str]) -> None:
         """`given` names the settings that the suite's file has. Those stay as they are."""
@@ -62,19 +91,51 @@ class Part(Generic[RunSettingsT]):
         self.warnings: list[ResultWarning] = []
 
     def fit(self, room: Room) -> None:
-        """Sets `settings` and `data_bytes`, or raises if the room is too small."""
+        """Sets `settings` and `data_bytes`, or raises if the room is too small. It is called for
+        the plan, and again before the first run, when more is known of the storage's speed."""
         self.warnings = [UNSIZED]
 
+    def most_bytes(self, room: Room) -> float:
+        """What it may store at the most, from now on."""
+        return room.space_bytes if UNSIZED in self.warnings else self.data_bytes
+
+    def settled(self, room: Room) -> Summary | None:
+        """Its answer, if the ceiling leaves no doubt of it. It then does not run."""
+        return None
+
     def prepare(self, room: Room) -> None:
-        """Just before the first run, when more may be known of the storage's speed."""
-        self.fit(room)
+        """Writes its input: before the first run, and again if that had to make room."""
+
+    def trial_seconds(self, room: Room) -> float:
+        """Of a search."""
+        given: float | None = getattr(self.written, "trial_seconds", None)
+        return given or min(30, max(2, room.seconds / self.trials_in_its_time))
+
+    def expected_load(self, speed: Speed) -> float | None:
+        """What the ceiling predicts for a search."""
+        return None
 
     def review(self, results: Sequence[Record]) -> None:
-        """After its runs, to correct `data_bytes` where only they can tell."""
+        """After each run, to correct `data_bytes` where only the runs can tell."""
+
+    def scored(self, view: View) -> View:
+        """Figures that depend on a size that the suite chose are projected, or left out."""
+        return view
+
+    def learn(self, summary: Summary, speed: Speed) -> None:
+        """Notes what its runs showed of the ceiling."""
 
     def describe(self) -> str:
         """For the suite's plan. By default the kind's summary."""
         return ""
+
+
+def projected(view: View, factor: float, subject: str) -> View:
+    """With the times that grow with the work, as for work that is so many times as large."""
+    figures = [f.times(factor, subject) if f.quantity.grows_with else f for f in view.figures]
+    times = (f"{f.quantity.label} {f.quantity.show(f.value)}" for f in figures if f.subject)
+    how = ", projected" * any(figure.projected for figure in figures)
+    return replace(view, figures=figures, answer=f"{'; '.join(times)} ({subject}{how})")
 
 
 def rounded_down(scale: float) -> float:

@@ -26,6 +26,9 @@ class SearchSettings(RunSettings, group="search"):
     """A search's settings derive from this and from those of the kind."""
 
     max_load: Factor | None = option("try no higher load than this", default=None, metavar="N")
+    expected_load: Factor | None = option(
+        "begin near this load, which saves trials if it is about right", default=None, metavar="N"
+    )
     max_seconds: WithUnit[Duration | None] = option(
         "after the first trial, begin none that would end later than this", default=None
     )

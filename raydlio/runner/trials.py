@@ -205,6 +205,8 @@ class LoadAxis(ABC, Generic[SearchSettingsT, ResultT]):
     """The setting that is raised."""
     is_count: ClassVar[bool] = True
     """Whether loads are whole numbers. Others are found to within 10%, starting from 1."""
+    unit: float = 1
+    """A load of 1, as `--max-load` and `--expected-load` count it."""
     too_large: ClassVar[Ceiling | None] = None
     """The limit to name if a later trial's job is refused. By default that fails the search."""
 

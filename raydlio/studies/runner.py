@@ -100,6 +100,8 @@ class StudyRunner:
         self.kept, self._waited_before_s = kept, kept.waited_s
         self.has_begun = False
         """From now on the study leaves a result, however it ends."""
+        self.is_brief = False
+        """Whether its runs' remarks only pass by as progress, and leave no lines behind."""
         self._study, self._cancel = study, current.launch.cancel
         self._observers: dict[str, _Named] = {}
         self._failed: list[tuple[RaydlioError, Step[Any]]] = []
@@ -191,7 +193,9 @@ class StudyRunner:
         return replace(settings, progress=self.observer(label), cancel=self._cancel)
 
     def observer(self, label: str) -> Observer:
-        return self._observers.setdefault(label, _Named(label, self.session.observer))
+        return self._observers.setdefault(
+            label, _Named(label, self.session.observer, is_brief=self.is_brief)
+        )
 
     def save_so_far(self) -> None:
         """In case the driver is killed. A failure to save shows when the study ends."""
@@ -236,10 +240,12 @@ class StudyRunner:
 class _Named(Observer):
     """Passes on the progress of one of several runs, under its name."""
 
-    def __init__(self, name: str, inner: Observer, *, is_quiet: bool = False) -> None:
+    def __init__(
+        self, name: str, inner: Observer, *, is_quiet: bool = False, is_brief: bool = False
+    ) -> None:
         """One that `is_quiet` only remembers its `stage`."""
         self._name, self._inner, self._is_quiet = name, inner, is_quiet
-        self._said: set[str] = set()
+        self._is_brief, self._said = is_brief, set[str]()
         self.stage = "starting"
 
     def progress(self, progress: Progress) -> None:
@@ -248,7 +254,9 @@ class _Named(Observer):
             self._inner.progress(replace(progress, label=f"{self._name}: {progress.label}"))
 
     def note(self, text: str) -> None:
-        if text not in self._said:  # Each run of a job has the same remarks.
+        if self._is_brief:
+            self.progress(Progress(text))
+        elif text not in self._said:  # Each run of a job has the same remarks.
             self._said.add(text)
             self._inner.note(f"{self._name}: {text}")
 

@@ -102,7 +102,7 @@ def without_ray():
         "runner.session.showing": lambda given: showing(given is not True and given),
         "results.storage_process.StorageProcess.run": lambda _, root, s, call, *given: call(*given),
         "launch.ranks.live_metrics.published": lambda *_: contextlib.nullcontext(),
-        "studies.suite.run._MOST_RUNS": 1,
+        "studies.suite.turns.MOST_RUNS": 1,
         "dataset.writer._write_threads": lambda *_: 1,
         "rank.workspace._THREADS": 1,
     }

@@ -12,9 +12,9 @@ from raydlio.config.presets import presets
 from raydlio.config.settings import verb
 from raydlio.config.workload import Workload
 from raydlio.config.workload_settings import WorkloadSettings
-from raydlio.errors import ConfigError, SettingError, UsageError
-from raydlio.kinds.checkpoint.choice import full_ranks
+from raydlio.errors import ConfigError, UsageError
 from raydlio.kinds.checkpoint.driver import Checkpointing
+from raydlio.kinds.checkpoint.fitting import CheckpointPart
 from raydlio.kinds.checkpoint.original import Original, require_apart
 from raydlio.kinds.checkpoint.plan import plan_checkpoint
 from raydlio.kinds.checkpoint.recipe import CheckpointRecipe
@@ -23,10 +23,8 @@ from raydlio.kinds.checkpoint.settings import CheckpointSettings
 from raydlio.kinds.checkpoint.view import RESTART, STALL, checkpoint_plan_summary, during, view
 from raydlio.results.figures import LOAD_RATE
 from raydlio.runner.benchmark import Benchmark, Planned
-from raydlio.runner.fitting import SMALLEST_PART_BYTES, Part, Room, rounded_down
 from raydlio.runner.trials import Sweeper
 
-_SAVES_IN_A_SUITE = 2
 _CHANGE_THE_STALL = {
     *("layout", "background", "copy_rate"),
     *("checkpoint.layout", "checkpoint.background", "checkpoint.copy_bytes_per_s"),
@@ -95,35 +93,6 @@ class _CheckpointSweeper(Sweeper[CheckpointSettings, CheckpointResult]):
         return figure == LOAD_RATE.key or not all(key.startswith("reader.") for key in keys)
 
 
-class _CheckpointPart(Part[CheckpointSettings]):
-    """The checkpoints are scaled down, and saved with no pause between them."""
-
-    unscored = (STALL.key, RESTART.key)
-
-    def fit(self, room: Room) -> None:
-        saves = self.written.num_checkpoints_write
-        self._saves = _SAVES_IN_A_SUITE if saves is None else saves
-        if self._saves < 1:
-            hint = "A suite's folder starts empty, so there is nothing else to load."
-            raise SettingError("num_checkpoints_write", "it saves no checkpoint", hint)
-        written = replace(self.written, num_checkpoints_write=self._saves)
-        workload = written.required_workload()
-        if written.like is None and not workload.model.config:
-            ranks = written.ranks(written.num_processes, "", full_ranks(workload) or 1)
-            written = replace(written, num_processes=ranks)
-        scale, each_bytes = workload.checkpoint.scale, written.chosen_layout.totals().size_bytes
-        if "checkpoint.scale" not in workload.overrides:
-            wanted = max(SMALLEST_PART_BYTES, room.writable_bytes(1 / 12))
-            scale = rounded_down(min(scale, scale * wanted / max(1, self._saves * each_bytes)))
-        self.data_bytes = self._saves * each_bytes * scale / workload.checkpoint.scale
-        room.require(self.data_bytes)
-        changes = {"checkpoint.scale": scale, "checkpoint.time_between_checkpoints": 0}
-        self.settings = written.with_workload(workload.override(changes))
-
-    def describe(self) -> str:
-        return f"{self.settings.chosen.model.name}, saved and loaded {self._saves} times"
-
-
 CHECKPOINT = Benchmark(
     "checkpoint",
     CheckpointResult,
@@ -134,7 +103,7 @@ CHECKPOINT = Benchmark(
     place="checkpoint_folder",
     plan=_plan,
     sweeper=_CheckpointSweeper,
-    part=_CheckpointPart,
+    part=CheckpointPart,
     recipes=[CheckpointRecipe],
     during=during,
     mere_names=("model.config", "like"),

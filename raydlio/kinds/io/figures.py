@@ -35,6 +35,10 @@ _QUANTITIES = {
 """A sweep picks its best trial by the first that was measured."""
 
 
+def quantity_of_test(name: str) -> Quantity:
+    return _QUANTITIES[name]
+
+
 def rate_text(test: IoTest, operations_per_s: float | None = None) -> str:
     """In the unit that people give this test's rate in. By default the test's own."""
     per_s = test.operations_per_s if operations_per_s is None else operations_per_s

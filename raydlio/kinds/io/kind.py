@@ -8,14 +8,16 @@ from typing import Any
 
 from raydlio.config.settings import verb
 from raydlio.kinds.io.driver import Io
-from raydlio.kinds.io.figures import during
+from raydlio.kinds.io.figures import during, quantity_of_test
 from raydlio.kinds.io.layout import Layout
 from raydlio.kinds.io.result import IoResult
 from raydlio.kinds.io.settings import IoSettings
 from raydlio.kinds.io.view import plan_summary, view
 from raydlio.results.base import Record
+from raydlio.results.summary import Summary
+from raydlio.results.view import View
 from raydlio.runner.benchmark import Benchmark, Planned
-from raydlio.runner.fitting import SPACE_MARGIN, Part, Room
+from raydlio.runner.fitting import SCRATCH_SHARE, Part, Room, Speed
 from raydlio.runner.trials import is_not_poor
 
 _OWN_SETTINGS = {
@@ -28,7 +30,7 @@ _OWN_SETTINGS = {
     "write_share",
     "require",
 }
-_TESTING_SHARE = 0.4  # Of a part's time. The rest goes on trials and on removing the files.
+_TESTING_SHARE = 0.25  # Of a part's time. The rest goes on trials and on removing the files.
 
 
 def _plan(settings: IoSettings) -> Planned:
@@ -44,6 +46,8 @@ def _recognises(given: Mapping[str, Any]) -> bool:
 class _IoPart(Part[IoSettings]):
     """The tests are shortened, and the files are shrunk."""
 
+    is_ceiling = True
+
     def fit(self, room: Room) -> None:
         settings = self.written
         if "duration" not in self.given:
@@ -51,15 +55,37 @@ class _IoPart(Part[IoSettings]):
             settings = replace(
                 settings, duration=round(max(0.5, min(settings.duration, fitting_s)), 1)
             )
-        space_bytes = settings.max_space or int(SPACE_MARGIN * room.space_bytes)
+        space_bytes = settings.max_space or int(SCRATCH_SHARE * room.space_bytes)
         self.settings = replace(settings, max_space=space_bytes)
         job = Io(self.settings)
         self.data_bytes = job.ranks * job.plan.file_bytes if job.knows_ranks else space_bytes
+        self._most_bytes = self.data_bytes
         room.require(self.data_bytes)
+
+    def most_bytes(self, room: Room) -> float:
+        return self._most_bytes
 
     def review(self, results: Sequence[Record]) -> None:
         stored = (each.io.stored_bytes for each in results if isinstance(each, IoResult))
         self.data_bytes = max(stored, default=self.data_bytes)
+
+    def scored(self, view: View) -> View:
+        assert isinstance(view.result, IoResult)
+        bounded = {quantity_of_test(t.name) for t in view.result.io.tests if t.is_lower_bound}
+        note = "limited by the clients"
+        figures = [f._replace(note=note * (f.quantity in bounded)) for f in view.figures]
+        return replace(view, figures=figures)
+
+    def learn(self, summary: Summary, speed: Speed) -> None:
+        def rate(test: str) -> float | None:
+            return score.mean if (score := summary.score(quantity_of_test(test).key)) else None
+
+        speed.write_bytes_per_s = rate("write") or speed.write_bytes_per_s
+        speed.read_bytes_per_s = rate("read") or speed.read_bytes_per_s
+        speed.reads_per_s = rate("randread") or speed.reads_per_s
+
+    def describe(self) -> str:
+        return f"the storage's own ceiling: {', '.join(self.settings.chosen_tests)}"
 
 
 IO = Benchmark(

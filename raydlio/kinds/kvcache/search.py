@@ -42,7 +42,7 @@ class RequestRate(LoadAxis[RateSearchSettings, KvCacheResult]):
         self._seconds = float(settings.trial_seconds or TRIAL_SECONDS)
         self._ranks = settings.ranks(settings.num_accelerators, "--num-accelerators")
         self._first = self.job(1, 1).plan
-        self._unit = self._first.requests_per_s if settings.trace else self._rate(1)
+        self.unit = self._first.requests_per_s if settings.trace else self._rate(1)
 
     def bar(self) -> str:
         return f"a p99 time to first token of {format_seconds(self.settings.ttft)}"
@@ -60,14 +60,14 @@ class RequestRate(LoadAxis[RateSearchSettings, KvCacheResult]):
         return KvCache(replace(settings, rate=self._rate(load)))
 
     def describe(self, load: float) -> str:
-        return f"about {load * self._unit:,.2f} requests/s"
+        return f"about {load * self.unit:,.2f} requests/s"
 
     def expected_s(self, load: float, length: int, last: Tried[KvCacheResult]) -> float:
         return length * self._seconds
 
     def ceiling(self, current: Session, done: Sequence[Tried[KvCacheResult]]) -> Ceiling:
         ceiling = super().ceiling(current, done)
-        return ceiling._replace(load=ceiling.load / self._unit)
+        return ceiling._replace(load=ceiling.load / self.unit)
 
     def limit_of(self, diagnosis: Diagnosis) -> str:
         is_prefill = diagnosis.bottleneck in ("accelerator", "none")
@@ -123,4 +123,5 @@ def _trial(tried: Tried[KvCacheResult]) -> RateTrial:
         hit_percent=found.hit_percent,
         read_bytes_per_s=found.read_bytes_per_s or 0.0,
         write_bytes_per_s=found.write_bytes_per_s or 0.0,
+        reading_speedup=found.reading_speedup,
     )

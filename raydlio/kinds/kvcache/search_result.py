@@ -28,6 +28,7 @@ SAME_REQUESTS = (
     *("model", "trace", "speedup", "seed", "requests", "requests_per_s", "duration_s"),
     *("chunk_tokens", "chunk_bytes", "tensor_parallel", "reuse"),
 )
+RECOMPUTING = "recomputing is quicker"
 _HEAD = ("Requests/s", "First token p99", "Hits", "Read", "Written")
 _SETTINGS = ("model", "ranks", "layout", "trace", "seed", "capacity_bytes", "memory_bytes")
 _MORE_SETTINGS = ("duration_s", "chunk_bytes", "concurrency", "prefill_tokens_per_s")
@@ -46,6 +47,8 @@ class RateTrial(Trial):
     hit_percent: float | None
     read_bytes_per_s: float
     write_bytes_per_s: float
+    reading_speedup: float | None = None
+    """Below 1, recomputing would have been quicker than reading. None if nothing was read."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -66,24 +69,43 @@ def view(search: MaxRateSearch) -> View:
     plan, most, bar = search.plan, search.max_requests_per_s, format_seconds(search.ttft_s)
     title = f"{plan.model}, KV cache of {counted(plan.ranks, 'accelerator')}, find-max"
     served = f"{'at least ' * search.is_lower_bound}{most or 0:,.1f} requests/s"
-    settings = {
-        name: getattr(plan, name) for name in (*_SETTINGS, *_MORE_SETTINGS, *_ENGINE_SETTINGS)
-    }
     trials = trials_view(search, title, _HEAD, map(_cells, search.trials))
     loads = [trial.requests_per_s for trial in search.trials]
     trials = with_answer(trials, search, MAX_RATE, most, loads)
     answer = f"Serves {served} within {bar}{unconfirmed(trials)}"
     missed = f"Cannot give a first token within {bar} at {min(loads, default=0):,.2f} requests/s"
+    note = RECOMPUTING * _recomputing_is_quicker(search)
+    subject = subject_of(plan, search.ttft_s)
     return replace(
         trials,
-        answer=answer if most else missed,
+        answer=(answer if most else missed) + f"; {note}" * bool(note),
+        figures=[figure._replace(subject=subject, note=note) for figure in trials.figures],
         # Only the first trial has the same requests on every storage.
         more_figures=HITS.of(search.trials[0].hit_percent if search.trials else None),
-        settings={"cache_dir": search.cache_dir, "ttft_s": search.ttft_s, **settings},
+        settings=settings_of(plan, search.cache_dir, search.ttft_s),
         place=search.cache_dir,
         charts=_charts(search),
-        series=f"{plan.model} KV cache find-max",
+        series=series_of(plan),
     )
+
+
+def settings_of(plan: KvCachePlan, cache_dir: str, ttft_s: float) -> dict[str, object]:
+    names = (*_SETTINGS, *_MORE_SETTINGS, *_ENGINE_SETTINGS)
+    return {"cache_dir": cache_dir, "ttft_s": ttft_s} | {n: getattr(plan, n) for n in names}
+
+
+def subject_of(plan: KvCachePlan, ttft_s: float) -> str:
+    return f"{plan.model}, first token within {format_seconds(ttft_s)}"
+
+
+def series_of(plan: KvCachePlan) -> str:
+    return f"{plan.model} KV cache find-max"
+
+
+def _recomputing_is_quicker(search: MaxRateSearch) -> bool:
+    """Even in the trial that read the fastest, so that no overload is to blame."""
+    speedups = [trial.reading_speedup for trial in search.trials if trial.reading_speedup]
+    return max(speedups, default=1) < 1
 
 
 def _cells(trial: RateTrial) -> tuple[str, ...]:

@@ -13,11 +13,14 @@ from raydlio.kinds.model_load.generating import ModelRecipe, shards_of
 from raydlio.kinds.model_load.result import ModelLoadResult
 from raydlio.kinds.model_load.settings import ModelLoadSettings, ReplicaSearchSettings
 from raydlio.kinds.model_load.view import during, plan_summary, view
+from raydlio.results.view import View
 from raydlio.runner.benchmark import Benchmark, Planned
-from raydlio.runner.fitting import SMALLEST_PART_BYTES, Part, Room, rounded_down
+from raydlio.runner.fitting import SMALLEST_PART_BYTES, Part, Room, Speed, projected, rounded_down
 from raydlio.runner.session import Session
 from raydlio.runner.trials import Ceiling, LoadAxis, Tried
 from raydlio.units import counted, format_seconds
+
+_GENERATING_SHARE = 1 / 8  # Of a part's time in a suite.
 
 
 def _plan(settings: ModelLoadSettings) -> Planned:
@@ -68,21 +71,30 @@ class _Replicas(LoadAxis[ReplicaSearchSettings, ModelLoadResult]):
 class _ModelPart(Part[ModelLoadSettings]):
     """The model is scaled down, and with it the bar of a search."""
 
-    unscored = ("ready_s",)
-
     def fit(self, room: Room) -> None:
         written, scale = self.written, self.written.scale
         if not (model := written.generated):
             raise UsageError("it lacks a model to generate", "Add such as `model: llama3-8b`.")
-        if "scale" not in self.given:
-            whole_bytes = sum(shard.size_bytes for shard in shards_of(model, 1))
-            wanted = max(SMALLEST_PART_BYTES, room.writable_bytes(1 / 15))
-            scale = rounded_down(min(1, wanted / whole_bytes))
+        self._full_bytes = sum(shard.size_bytes for shard in shards_of(model, 1))
+        if "scale" not in self.given and self._full_bytes > room.writable_bytes(_GENERATING_SHARE):
+            wanted = max(SMALLEST_PART_BYTES, room.modest_bytes(_GENERATING_SHARE))
+            scale = rounded_down(min(1, wanted / self._full_bytes))
         self.data_bytes = sum(shard.size_bytes for shard in shards_of(model, scale))
         room.require(self.data_bytes)
         if isinstance(written, ReplicaSearchSettings):
             written = replace(written, ready_within=written.ready_within * scale / written.scale)
         self.settings = replace(written, scale=scale, keep=False)
+
+    def scored(self, view: View) -> View:
+        if not isinstance(result := view.result, ModelLoadResult):
+            return view
+        subject = f"{counted(result.plan.replicas, 'replica')} of {result.model}"
+        return projected(view, self._full_bytes / self.data_bytes, subject)
+
+    def expected_load(self, speed: Speed) -> float | None:
+        assert isinstance(self.settings, ReplicaSearchSettings)
+        rate = speed.read_bytes_per_s
+        return rate and rate * self.settings.ready_within / self.data_bytes
 
     def describe(self) -> str:
         goal = ", to find how many" * isinstance(self.written, ReplicaSearchSettings)

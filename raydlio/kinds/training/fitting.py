@@ -7,6 +7,7 @@ import time
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from raydlio.config.feeding import accelerators_fed
 from raydlio.config.workload import Workload
 from raydlio.dataset.datagen import datagen
 from raydlio.errors import UsageError
@@ -16,11 +17,11 @@ from raydlio.kinds.training.trial import least_steps
 from raydlio.kinds.training.user_loader.sources import loader_name
 from raydlio.launch.options import Launch
 from raydlio.results.base import Record, ResultWarning
-from raydlio.runner.fitting import SPACE_MARGIN, Part, Room
+from raydlio.runner.fitting import SPACE_MARGIN, Part, Room, Speed
 from raydlio.runner.settings import SearchSettings
 from raydlio.units import KIB
 
-_GENERATING_SHARE = 0.25
+_GENERATING_SHARE = 0.2
 _FILE_OVERHEAD_BYTES = 8 * KIB  # Headers, an index file, and whole blocks.
 _SMALLEST_SAMPLE_BYTES = 4 * KIB
 _READING_SHARE = 0.25  # Of a part's time, in compute. Slow storage and a comparison take longer.
@@ -56,8 +57,8 @@ class OwnDataPart(Part[TrainingSettings]):
         duration = written.duration or (seconds if is_long and not is_bounded else None)
         self.settings = replace(self.settings, num_accelerators=ranks, duration=duration)
 
-    def prepare(self, room: Room) -> None:
-        """Its length follows from the plan alone, so that every system gets the same one."""
+    def most_bytes(self, room: Room) -> float:
+        return 0
 
     def review(self, results: Sequence[Record]) -> None:
         """A cache need hold only what one epoch read."""
@@ -72,7 +73,7 @@ class OwnDataPart(Part[TrainingSettings]):
 
 
 class TrainingPart(Part[TrainingSettings]):
-    own_data = OwnDataPart
+    own_data, has_input = OwnDataPart, True
 
     def fit(self, room: Room) -> None:
         written, is_search = self.written, isinstance(self.written, SearchSettings)
@@ -87,45 +88,63 @@ class TrainingPart(Part[TrainingSettings]):
         self._is_fixed = "dataset.num_files_train" in whole.overrides
         self._workload = whole.override({"workflow.evaluation": False, "dataset.num_files_eval": 0})
         self._least = whole.dataset.num_files_train if self._is_fixed else self._least_files(whole)
-        affordable, divisor = replace(room, write_bytes_per_s=None), 1
+        modest_bytes, divisor = room.modest_bytes(_GENERATING_SHARE), 1
         is_shaped = whole.dataset.record_dims or whole.dataset.parquet.columns  # They set the size.
         while (
             not (self._is_fixed or is_shaped)
-            and self._bytes(self._least) > affordable.writable_bytes(_GENERATING_SHARE)
+            and self._bytes(self._least) > modest_bytes
             and whole.dataset.record_length_bytes >= 2 * divisor * _SMALLEST_SAMPLE_BYTES
         ):
             divisor *= 2
             self._workload = self._workload.override(_shrunk(whole, divisor))
         room.require(self._bytes(self._least))
-        self.data_bytes = self._bytes(self._most_files(room.writable_bytes(_GENERATING_SHARE)))
         self.warnings = list(self._shrinking_warnings(divisor))
-        self._use_files(self._least)
+        self._use_files(self._most_files(modest_bytes))
+        self.data_bytes, self._is_generated = self._bytes(self._files), False
+
+    def most_bytes(self, room: Room) -> float:
+        if self._is_generated or self._is_fixed:
+            return self.data_bytes
+        rate = room.speed.write_bytes_per_s or math.inf
+        grown = min(SPACE_MARGIN * room.space_bytes, rate * _GENERATING_SHARE * room.seconds)
+        return max(self.data_bytes, grown)
 
     def prepare(self, room: Room) -> None:
-        """The least dataset shows how fast this one can be written, and so how large it can be."""
-        began = time.monotonic()
-        rate = self._generate(self._least, room)
-        left_s = _GENERATING_SHARE * room.seconds - 1.5 * (time.monotonic() - began)
-        files = self._most_files(min(SPACE_MARGIN * room.space_bytes, rate * left_s))
-        if files > 1.5 * self._least:
-            self._generate(files, room)
+        """The first dataset shows how fast this one is written, and so how large it can be."""
+        began, most_bytes, was_generated = (
+            time.monotonic(),
+            self.most_bytes(room),
+            self._is_generated,
+        )
+        rate = self._generate(self._files, room.speed)
+        wanted = self._least * (int(self.expected_load(room.speed) or 0) + 1)
+        if not was_generated and (room.is_fast or self._files < wanted):
+            left_s = _GENERATING_SHARE * room.seconds - 1.5 * (time.monotonic() - began)
+            if (files := self._most_files(min(most_bytes, rate * left_s))) > 1.5 * self._files:
+                self._generate(files, room.speed)
+
+    def expected_load(self, speed: Speed) -> float | None:
+        if not (speed.read_bytes_per_s and isinstance(self.written, SearchSettings)):
+            return None
+        return min(accelerators_fed(self._workload, speed.read_bytes_per_s, speed.reads_per_s))
 
     def describe(self) -> str:
         name = f"{self._workload.model.name} {self._workload.accelerator or ''}"
         return f"{name.strip()}, {_goal(self.written)}"
 
     def _use_files(self, files: int) -> None:
+        self._files = files
         self._workload = self._workload.override({"dataset.num_files_train": files})
         self.settings = replace(
             self.written.with_workload(self._workload), num_accelerators=self._ranks
         )
 
-    def _generate(self, files: int, room: Room) -> float:
+    def _generate(self, files: int, speed: Speed) -> float:
         self._use_files(files)
         cluster = Launch.among(self.written.as_keywords()).as_keywords()
         done = datagen(self._workload, data_dir=self.written.data_dir, overwrite=True, **cluster)
-        self.data_bytes = done.bytes_written
-        room.write_bytes_per_s = max(room.write_bytes_per_s or 0, done.bytes_per_s)
+        self.data_bytes, self._is_generated = done.bytes_written, True
+        speed.write_bytes_per_s = speed.write_bytes_per_s or done.bytes_per_s
         return done.bytes_per_s
 
     def _least_files(self, workload: Workload) -> int:

@@ -42,6 +42,7 @@ TRIAL_SECONDS = 10.0
 _NOT_IN_TRIALS = ("checkpoint", "evaluation", "workflow", "checkpoint_folder")
 _OF_A_LOADER = ("train.computation_time", "train.total_training_steps", "metric.", "output.metric.")
 _SAME_CPU = 0.9
+_NEARLY_ONE = 0.99
 _LOCATIONS = ("dataset.data_folder", "storage.storage_root")
 
 
@@ -80,6 +81,8 @@ class Accelerators(LoadAxis[TrainingSearchSettings, Result]):
         if self._cursor.position:  # An earlier trial has generated it.
             workload = workload.override({"workflow.generate_data": False})
         seconds = length * float(self.settings.trial_seconds or TRIAL_SECONDS)
+        if load == length == 1:  # A starved accelerator would take many times as long.
+            seconds *= min(1, self.settings.expected_load or 1)
         hosts = planned_hosts(self.settings, int(load))
         return _trial_run(self.settings, workload, hosts, seconds, self._cursor)
 
@@ -152,7 +155,11 @@ class Accelerators(LoadAxis[TrainingSearchSettings, Result]):
         else:
             who = f"At least {self.describe(most)} can hold" if most else "No trial held"
             summary = f"{who} {bar}; {answer.reason}."
-        return replace(search, summary=summary, max_accelerators=most, **answer.common_fields())
+        fed: float = most
+        if not most and (one := answer.failed) and one.load == 1 and not one.result.error:
+            fed = min(_NEARLY_ONE, self.share_of_bar(one.result))
+        found = {"max_accelerators": most, "accelerators_fed": fed, **answer.common_fields()}
+        return replace(search, summary=summary, **found)
 
 
 class TrainingSweeper(Sweeper[TrainingSettings, Result]):

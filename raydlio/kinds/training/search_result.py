@@ -51,6 +51,9 @@ class MaxSearch(TrainingSearch, LimitSearch):
     trials: tuple[TrainingTrial, ...]
     max_accelerators: int | None = None
     """0 if even one is too many. None unless the search completed."""
+    accelerators_fed: float | None = None
+    """The same, except that in place of 0 it is the share of its need that one accelerator got.
+    None in the searches of earlier releases."""
     limited_by: Limit | None = None
 
 

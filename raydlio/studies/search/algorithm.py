@@ -1,4 +1,4 @@
-"""Which load `find-max` tries next: double until a trial fails, close the gap, then confirm."""
+"""Which load `find-max` tries next: raise it until a trial fails, close the gap, then confirm."""
 
 from __future__ import annotations
 
@@ -29,6 +29,9 @@ class Scale(Protocol):
     def are_neighbours(self, low: float, high: float) -> bool:
         """Whether nothing between them is worth a trial."""
 
+    def above(self, low: float) -> float:
+        """The next load while every trial has passed."""
+
     def between(self, outcomes: Sequence[TrialOutcome], low: float, failed: TrialOutcome) -> float:
         """`low` is 0 if no trial has passed."""
 
@@ -48,7 +51,7 @@ def next_attempt(outcomes: Sequence[TrialOutcome], scale: Scale, ceiling: float)
     if low >= ceiling:
         return Attempt(ceiling, confirming=True)
     if not failed:
-        return Attempt(min(2 * low or scale.first, ceiling))
+        return Attempt(min(scale.above(low) if low else scale.first, ceiling))
     if failed.load <= scale.least:
         return None
     if scale.are_neighbours(low, failed.load):
@@ -73,15 +76,24 @@ def trial_budget(answer: float) -> int:
 class Counts:
     """Whole numbers, such as accelerators. A failed trial's shortfall predicts the answer."""
 
-    first: float = 2
     least: float = 1
-    _LONG_GUESSES = 3
+    _LONG_GUESSES = _TRUSTED_GUESSES = 3
+
+    def __init__(self, expected: float | None = None) -> None:
+        """It begins just above what is expected, since a failure tells more than a pass."""
+        self.first: float = 2 if expected is None else int(expected) + 1
+        self._is_informed = expected is not None
+
+    def above(self, low: float) -> float:
+        return 2 * low
 
     def are_neighbours(self, low: float, high: float) -> bool:
         return high == low + 1
 
     def between(self, outcomes: Sequence[TrialOutcome], low: float, failed: TrialOutcome) -> float:
         low, high = int(low), int(failed.load)
+        if self._is_informed and len(outcomes) <= self._TRUSTED_GUESSES:
+            return max(self._guess(failed), low + 1)
 
         def affordable(count: int) -> bool:
             """Whether, if the guess is wrong, halving would still finish within the budget."""
@@ -114,15 +126,26 @@ class Counts:
 class Rates:
     """Any number above 0, found to within a tenth."""
 
-    first: float = 1.0
-    least: float = 1 / 16
     _PRECISION, _STEP_DOWN, _CONFIRMATIONS = 1.1, 0.8, 4
+    _NEAR = 1.2
+
+    def __init__(self, expected: float | None = None) -> None:
+        self.first = expected or 1.0
+        self.least = min(1.0, self.first) / 16
+        self._expected = expected
+
+    def above(self, low: float) -> float:
+        return low * self._factor(low)
+
+    def _factor(self, load: float) -> float:
+        """The first step from what is expected is a small one."""
+        return self._NEAR if load == self._expected else 2
 
     def are_neighbours(self, low: float, high: float) -> bool:
         return high <= self._PRECISION * low
 
     def between(self, outcomes: Sequence[TrialOutcome], low: float, failed: TrialOutcome) -> float:
-        return math.sqrt(low * failed.load) if low else failed.load / 2
+        return math.sqrt(low * failed.load) if low else failed.load / self._factor(failed.load)
 
     def step_down(self, outcomes: Sequence[TrialOutcome], ceiling: float) -> float | None:
         last, long = outcomes[-1], sum(each.confirming for each in outcomes)

@@ -41,7 +41,8 @@ class FindMax(Study[LimitSearch]):
         assert kind.load
         self._kind, self._axis = kind.name, kind.load(settings, kind.job)
         settings = self._axis.settings  # The kind may have settled how ranks are placed.
-        self._scale: Scale = Counts() if self._axis.is_count else Rates()
+        expected = settings.expected_load and settings.expected_load / self._axis.unit
+        self._scale: Scale = Counts(expected) if self._axis.is_count else Rates(expected)
         self._smallest = self._axis.job(1, 1)  # Refuses what it can before a cluster starts.
         name, workload = f"{self._smallest.name[:50]}-find-max", self._smallest.workload
         super().__init__(settings, name, workload, settings.max_seconds)

@@ -2,27 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from importlib.resources import files
 from typing import Any
 
 from raydlio.config.locations import PathLike
-from raydlio.errors import ConfigError, UsageError
+from raydlio.config.presets import USUAL_ACCELERATOR, presets
+from raydlio.errors import ConfigError, SettingError, UsageError
 from raydlio.output.text import table
 from raydlio.results.base import Document
-from raydlio.runner.fitting import MODEST_BYTES_PER_S, Part, Room
+from raydlio.runner.fitting import FAST_BYTES_PER_S, Part, Room, Speed
 from raydlio.runner.run import Work
 from raydlio.storage.base import join_key
 from raydlio.studies.job_file import JobSpec, folder_of, read_jobs
 from raydlio.studies.search.find_max import FindMax
 from raydlio.studies.suite.settings import SuiteKeys, SuiteSettings
-from raydlio.units import GIB, format_bytes, format_rate, format_seconds
+from raydlio.units import GIB, format_bytes, format_seconds
 
 SuiteJob = JobSpec[SuiteKeys]
 
 _SPACE_BYTES = 500 * GIB
-_LEAST_PART_S = 10
+_LEAST_PART_S = 8
 _SHORT_PART_S = 300
 CACHE_FACTOR = 5
 """MLPerf's rule: the data must be this many times a cache that could hold it."""
@@ -50,7 +51,7 @@ class SuitePlan(Document):
     """What these budgets cost in confidence."""
 
 
-def read_suite(file: PathLike | None) -> list[SuiteJob]:
+def read_suite(file: PathLike | None, accelerator_type: str | None = None) -> list[SuiteJob]:
     path = str(files(__package__) / "default.yaml") if file is None else file
     jobs = read_jobs(path, "suite file", SuiteKeys)
     for job in jobs:
@@ -60,7 +61,28 @@ def read_suite(file: PathLike | None) -> list[SuiteJob]:
                 f"{job.lines[place]}: the suite chooses {place} itself, below --data-dir",
                 "Remove that key. Only a training job with no `model` can read your own data.",
             )
-    return jobs
+    if accelerator_type is None and file is not None:
+        return jobs
+    return list(_of_one_type(jobs, accelerator_type or USUAL_ACCELERATOR, file is None))
+
+
+def _of_one_type(jobs: Sequence[SuiteJob], spelt: str, may_leave_out: bool) -> Iterator[SuiteJob]:
+    known = [(each.model, each.accelerator) for each in presets() if each.accelerator]
+    if (chosen := spelt.strip().lower()) not in (types := sorted({each for _, each in known})):
+        problem = f"no preset is for the accelerator {spelt[:40]!r}"
+        raise SettingError("accelerator_type", problem, f"Choose one of {', '.join(types)}.")
+    for job in jobs:
+        model, own = job.given.get("model"), str(job.given.get("accelerator_type", chosen))
+        if not (job.benchmark.is_default and model):
+            yield job
+        elif own.strip().lower() != chosen:
+            raise ConfigError(
+                f"{job.lines['accelerator_type']}: the job {job.name} is for {own[:40]}, and "
+                f"--accelerator-type is {chosen}",
+                "Leave out one of the two.",
+            )
+        elif (model, chosen) in known or not may_leave_out:
+            yield replace(job, given={**job.given, "accelerator_type": chosen})
 
 
 def reads_own_data(job: SuiteJob) -> bool:
@@ -104,7 +126,7 @@ def plan_parts(
             part = kind.part(job.settings(settings, **{kind.place: place}), job.given)
         parts.append(part)
         with job.located():
-            part.fit(Room(own_s, each_bytes))
+            part.fit(Room(own_s, each_bytes, Speed()))
             work_of(job, part.settings)  # Refuses what it can before any part has run.
         planned.append(
             PlannedPart(
@@ -116,14 +138,9 @@ def plan_parts(
                 only_reads=only_reads,
             )
         )
-    sized = (
-        f"A part{' that writes its data' * bool(own)} is sized to hold at most "
-        f"{format_bytes(each_bytes)}, and no more than it can write in a quarter of its time. "
-    )
     cautions = [
-        f"{sized * (len(own) < len(jobs))}raydlio empties the clients' caches, but cannot empty "
-        f"the storage's own: if that is over 1/{CACHE_FACTOR} of a part's data, the part may "
-        "measure the cache.",
+        "raydlio empties the clients' caches, but cannot empty the storage's own: if that is over "
+        f"1/{CACHE_FACTOR} of a part's data, the part may measure the cache.",
         *(f"{name} only reads your data, and measures the storage that holds it." for name in own),
         *(
             f"{job.name}: {warning.message}"
@@ -169,8 +186,8 @@ def plan_summary(plan: SuitePlan) -> str:
     writes = not all(each.only_reads for each in plan.parts)
     space = f"at most {format_bytes(plan.space_budget_bytes)} at a time" if writes else "no writes"
     estimate = (
-        f"The data is an estimate for storage that writes {format_rate(MODEST_BYTES_PER_S)}. "
-        "Faster storage gets more."
+        "These budgets give any storage the same work. One that writes over "
+        f"{FAST_BYTES_PER_S / 1e6:.0f} MB/s gets more of it."
     )
     return "\n".join(
         [

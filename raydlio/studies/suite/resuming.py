@@ -46,7 +46,8 @@ def earlier_suite(settings: SuiteSettings, root: PathLike, jobs: Sequence[SuiteJ
         )
     latest = max(unfinished, key=lambda each: each.started_at)
     if [(p.name, p.kind) for p in latest.plan.parts] != [(job.name, job.kind) for job in jobs]:
-        raise UsageError(f"{latest.results_path} has other parts", "Give the same --file again.")
+        hint = f"It began as: {latest.command}. If an earlier release began it, leave out --resume."
+        raise UsageError(f"{latest.results_path} has other parts", hint)
     if "://" not in where:
         origin.used().continued += glob.glob(f"{glob.escape(latest.results_path)}/*.*")
     return latest
@@ -91,6 +92,7 @@ def command_line(settings: SuiteSettings) -> str:
     flags: dict[str, object] = {
         "data_dir": settings.location(),
         "file": settings.file,
+        "accelerator_type": settings.accelerator_type,
         "time_budget": spell_seconds(settings.time_budget),
         "space_budget": settings.space_budget and spell_bytes(settings.space_budget),
     }

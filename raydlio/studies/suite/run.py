@@ -1,4 +1,4 @@
-"""Runs a suite's parts in turn on one cluster, each as often as its time allows."""
+"""Runs a suite's parts on one cluster: each of them once, and then those that are least sure."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import shlex
 import shutil
 import time
 import traceback
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
@@ -17,14 +17,13 @@ from raydlio.config.locations import PathLike
 from raydlio.config.settings import verb
 from raydlio.errors import RaydlioError, RunError
 from raydlio.metrics.hosts import HostFacts
-from raydlio.results.base import Record, RecordFields, ResultWarning, RunResult, Status
+from raydlio.results.base import RecordFields, ResultWarning, RunResult
 from raydlio.results.folder import ResultsFolder
-from raydlio.results.kinds import view_of
 from raydlio.results.outside import DataRead
-from raydlio.results.summary import Summary, summarize
+from raydlio.results.summary import Summary
 from raydlio.results.troubles import troubles, warnings_of
 from raydlio.runner.ending import unexpected
-from raydlio.runner.fitting import Part, Room
+from raydlio.runner.fitting import Room, Speed
 from raydlio.runner.session import Session
 from raydlio.studies.job_file import folder_of
 from raydlio.studies.repeat import listed
@@ -35,14 +34,13 @@ from raydlio.studies.suite.plan import SuiteJob, SuitePlan
 from raydlio.studies.suite.result import Suite
 from raydlio.studies.suite.resuming import command_line, digests_of, earlier_suite, parts_to_keep
 from raydlio.studies.suite.settings import SuiteSettings
+from raydlio.studies.suite.turns import RunningPart, least_sure, must_go, unfinished
 from raydlio.studies.suite.work_folder import WorkFolder
 from raydlio.units import format_seconds
 
-_MOST_RUNS = 30
 _OVERRUN = 0.05  # Of the whole budget, before a run is stopped.
 _FAR_SLOWER, _GRACE_S = 2.0, 3.0  # Than the slowest of a part's earlier runs.
 _SEARCH_SHARE = 0.7  # Of its time limit, so that a search ends by itself unless a trial hangs.
-_REMOVING_SHARE = 0.3  # Of the time that generating the data took.
 
 
 @verb(SuiteSettings)
@@ -51,7 +49,8 @@ def plan_suite(settings: SuiteSettings) -> SuitePlan:
 
     It starts nothing, except one rank to look at your own data.
     """
-    settings = own_data.with_place(settings, jobs := planning.read_suite(settings.file))
+    jobs = planning.read_suite(settings.file, settings.accelerator_type)
+    settings = own_data.with_place(settings, jobs)
     location = settings.location()
     with ExitStack() as stack:
         own = own_data.look_at_own_data(jobs, settings, stack)
@@ -78,7 +77,7 @@ class Evaluating(Study[Suite]):
     _folder: WorkFolder
 
     def __init__(self, settings: SuiteSettings, stack: ExitStack) -> None:
-        self._jobs = jobs = planning.read_suite(settings.file)
+        self._jobs = jobs = planning.read_suite(settings.file, settings.accelerator_type)
         super().__init__(settings := own_data.with_place(settings, jobs), "suite")
         settings.location()
         self._earlier = (
@@ -101,7 +100,8 @@ class Evaluating(Study[Suite]):
         self._peak_bytes = earlier.peak_bytes if earlier else 0
         self._kept: list[str] = []
         """The parts' folders whose data stays."""
-        self._write_rate: float | None = None
+        self._parts: list[RunningPart] = []
+        """Without those that a resumed suite keeps."""
         self._warnings: list[ResultWarning] = []
 
     def data_read(self) -> Iterable[DataRead]:
@@ -114,21 +114,26 @@ class Evaluating(Study[Suite]):
         return folder
 
     def direct(self, runner: StudyRunner) -> None:
-        parts = self._open(runner)
-        waiting = [pair for pair in parts if pair[0].name not in self._summaries]
-        planned_s = {each.name: each.seconds for each in self._plan.parts}
+        runner.is_brief = True
+        self._open(runner)
+        waiting = sorted(self._parts, key=lambda each: not each.part.is_ceiling)
         # What a resumed suite has to remove first is no part's fault.
         began = runner.now() if self._earlier else self.began
-        deadline = began + sum(planned_s[job.name] for job, _ in waiting)
+        deadline = began + sum(each.room.seconds for each in waiting)
+        overrun_s = _OVERRUN * self.settings.time_budget
         while waiting:
-            left_s, shares = deadline - runner.now(), [job.keys.share for job, _ in waiting]
-            own_s = left_s * shares[0] / sum(shares)
+            left_s, shares = deadline - runner.now(), [each.job.keys.share for each in waiting]
+            own_s, part = left_s * shares[0] / sum(shares), waiting.pop(0)
             # A slow part may borrow half of the later parts' time.
-            overrun_s = _OVERRUN * self.settings.time_budget * (len(waiting) == 1)
-            self._run_part(runner, *waiting.pop(0), own_s, own_s + (left_s - own_s) / 2 + overrun_s)
-            runner.save_so_far()
-            if waiting:
-                self._folder.empty(self._kept)
+            limit_s = own_s + (left_s - own_s) / 2 + overrun_s * (not waiting)
+            self._turn(runner, part, own_s, limit_s)
+            if part.summary and part.summary.status == "completed":
+                runner.session.observer.note(f"{part.job.name}: {part.summary.answer}")
+        while again := least_sure(self._parts, left_s := deadline - runner.now()):
+            # The budget alone never stops a further run: only one that is far slower is cut.
+            limit_s = max(left_s + overrun_s, _FAR_SLOWER * again.turn_s + _GRACE_S)
+            own_s = min(left_s, _SEARCH_SHARE * limit_s, again.turn_s + again.room.seconds)
+            self._turn(runner, again, own_s, limit_s)
         if failed := [name for name, part in self._summaries.items() if part.status != "completed"]:
             raise RunError(
                 f"{', '.join(failed)} did not complete: {self._summaries[failed[0]].answer}",
@@ -162,7 +167,7 @@ class Evaluating(Study[Suite]):
             part_settings=self._digests,
             plan=self._plan,
             parts=tuple(
-                self._summaries.get(job.name) or _unfinished(job, "interrupted", "Not run")
+                self._summaries.get(job.name) or unfinished(job, "interrupted", "Not run")
                 for job in self._jobs
             ),
             hosts=tuple(self._hosts.values()),
@@ -171,7 +176,7 @@ class Evaluating(Study[Suite]):
             peak_bytes=self._peak_bytes,
         )
 
-    def _open(self, runner: StudyRunner) -> list[tuple[SuiteJob, Part[Any]]]:
+    def _open(self, runner: StudyRunner) -> None:
         """Claims the work folder, and plans again for the space that is free there."""
         settings, earlier, current = self.settings, self._earlier, runner.session
         place = (earlier.work_dir, earlier.made_folders) if earlier else (None, ())
@@ -195,47 +200,32 @@ class Evaluating(Study[Suite]):
         self._plan, parts = planning.plan_parts(
             self._jobs, settings, space_bytes, self._folder.path, self._own
         )
+        each_bytes, speed = planning.space_of_a_part(space_bytes, self._jobs, settings), Speed()
+        for job, part, planned in zip(self._jobs, parts, self._plan.parts, strict=True):
+            if summary := self._summaries.get(job.name):
+                part.learn(summary, speed)
+            else:
+                self._parts.append(RunningPart(job, part, Room(planned.seconds, each_bytes, speed)))
         current.observer.note(planning.plan_summary(self._plan))
         runner.has_begun = True
         runner.save_so_far()
-        return list(zip(self._jobs, parts, strict=True))
 
-    def _run_part(
-        self, runner: StudyRunner, job: SuiteJob, part: Part[Any], own_s: float, most_s: float
-    ) -> None:
-        began, results, failure = runner.now(), list[Record](), None
-        space_bytes = planning.space_of_a_part(
-            self._plan.space_budget_bytes, self._jobs, self.settings
-        )
-        room = Room(own_s, space_bytes, self._write_rate)
-        self._kept += [folder_of(job.name)] * self._keeps(job.name)
-        planned_s = next(each.seconds for each in self._plan.parts if each.name == job.name)
-        took_s = 0.0
+    def _turn(self, runner: StudyRunner, turn: RunningPart, own_s: float, limit_s: float) -> None:
+        """One run of a part. A search tries to end within `own_s`; all is stopped at `limit_s`."""
+        job, part, began, failure = turn.job, turn.part, runner.now(), None
+        if not turn.results:
+            part.fit(turn.room)
+            if settled := part.settled(turn.room):
+                turn.summary = self._summaries[job.name] = replace(settled, name=job.name)
+                return
+        self._make_room(turn)
         try:
-            with runner.time_limit(most_s):
-                part.written = runner.attached(part.written, job.name)
-                part.prepare(room)
-                end = began + own_s - _REMOVING_SHARE * (runner.now() - began)
-                search_s = end - runner.now()
-                took_s = _run_once(runner, job, _timed(job, part, planned_s, search_s), results)
-            while len(results) < _MOST_RUNS and runner.now() + took_s < end:
-                # The budget alone never stops a further run: only one that is far slower is cut.
-                limit_s = max(began + most_s - runner.now(), _FAR_SLOWER * took_s + _GRACE_S)
-                settings = _timed(job, part, planned_s, min(search_s, _SEARCH_SHARE * limit_s))
-                with runner.time_limit(limit_s):
-                    took_s = max(took_s, _run_once(runner, job, settings, results))
+            with runner.time_limit(limit_s - (runner.now() - began)):
+                self._prepare(runner, turn)
+                search_s = began + own_s - turn.removing_s - runner.now()
+                self._run(runner, turn, turn.settings(search_s))
         except OutOfTimeError as error:
-            text = f"{error.message}. Raise --time-budget."
-            if own_s < planned_s / 2 and any(
-                s.status == "failed" for s in self._summaries.values()
-            ):
-                text = f"{error.message}, since a part that failed had taken its time."
-            if results:
-                text = (
-                    f"Run {len(results) + 1} hung, or was far slower than those before it, which "
-                    f"took at most {format_seconds(took_s)}. {error.message}."
-                )
-            failure = self._failed(runner, job, text, error)
+            failure = self._failed(runner, job, self._why_stopped(turn, own_s, error), error)
         except RaydlioError as error:
             cause = error.message.partition("\nStacks of ")[0]  # The run's own result has them.
             failure = self._failed(runner, job, f"{cause}. {error.hint}".strip(), error)
@@ -244,8 +234,48 @@ class Evaluating(Study[Suite]):
             current.observer.note(current.environment.redact(traceback.format_exc()))
             failure = self._failed(runner, job, unexpected(error), error)
         finally:
-            self._write_rate = room.write_bytes_per_s
-            self._record(job, part, results, failure)
+            self._record(turn, failure)
+        runner.save_so_far()
+
+    def _make_room(self, coming: RunningPart) -> None:
+        if self.settings.keep_data:
+            if self._keeps(coming.job.name) and coming.folder not in self._kept:
+                self._kept.append(coming.folder)
+        elif going := must_go(self._parts, coming):
+            for each in going:
+                each.has_data = False
+            self._folder.empty([each.folder for each in self._parts if each.has_data])
+
+    def _prepare(self, runner: StudyRunner, turn: RunningPart) -> None:
+        was_prepared, turn.has_data = turn.is_prepared, turn.job.name not in self._own
+        if not was_prepared:
+            began, part = runner.now(), turn.part
+            part.written = runner.attached(part.written, turn.job.name)
+            part.prepare(turn.room)
+            turn.preparing_s = runner.now() - began
+
+    def _run(self, runner: StudyRunner, turn: RunningPart, settings: Any) -> None:
+        began, name = runner.now(), turn.job.name
+        label = f"{name}, run {len(turn.results) + 1}" if turn.results else name
+        work = planning.work_of(turn.job, settings)
+        turn.results.append(result := runner.run(Step(work=work, label=label, folder=turn.folder)))
+        turn.slowest_s = max(turn.slowest_s, runner.now() - began)
+        self._runs.append(listed(result, name))
+        if isinstance(result, RunResult):
+            self._hosts |= {host.name: host for host in result.hosts}
+            if name not in self._own or not (self._writes or self._storage):
+                self._storage = result.storage
+
+    def _why_stopped(self, turn: RunningPart, own_s: float, error: OutOfTimeError) -> str:
+        if turn.results:
+            return (
+                f"Run {len(turn.results) + 1} hung, or was far slower than those before it, which "
+                f"took at most {format_seconds(turn.slowest_s)}. {error.message}."
+            )
+        has_failure = any(each.status == "failed" for each in self._summaries.values())
+        if own_s < turn.room.seconds / 2 and has_failure:
+            return f"{error.message}, since a part that failed had taken its time."
+        return f"{error.message}. Raise --time-budget."
 
     def _keeps(self, name: str) -> bool:
         return self.settings.keep_data and name not in self._own
@@ -255,50 +285,12 @@ class Evaluating(Study[Suite]):
         if result := getattr(error, "result", None):
             self._runs.append(listed(result, job.name))
         warnings = troubles(warnings_of([result])) if result else ()
-        return replace(_unfinished(job, "failed", text), warnings=warnings)
+        return replace(unfinished(job, "failed", text), warnings=warnings)
 
-    def _record(
-        self, job: SuiteJob, part: Part[Any], results: Sequence[Record], failure: Summary | None
-    ) -> None:
-        name = job.name
-        part.review(results)
-        self._runs += (listed(result, name) for result in results)
-        for result in (each for each in results if isinstance(each, RunResult)):
-            self._hosts |= {host.name: host for host in result.hosts}
-            if name not in self._own or not (self._writes or self._storage):
-                self._storage = result.storage
-        if name not in self._own:
-            kept = (s.data_bytes or 0 for s in self._summaries.values() if self._keeps(s.name))
-            self._peak_bytes = max(self._peak_bytes, sum(kept) + round(part.data_bytes))
-        if failure or not results:
-            ended = failure or _unfinished(job, "interrupted", "Interrupted")
-            warnings = (*troubles(warnings_of(results)), *ended.warnings)
-            self._summaries[name] = replace(ended, runs=len(results), warnings=warnings)
-            return
-        summary = summarize(list(map(view_of, results)), name)
-        self._summaries[name] = replace(
-            summary,
-            scores=tuple(score for score in summary.scores if score.key not in part.unscored),
-            warnings=(*part.warnings, *summary.warnings),
-            data_bytes=round(part.data_bytes),
-        )
-
-
-def _unfinished(job: SuiteJob, status: Status, text: str) -> Summary:
-    return Summary(name=job.name, kind=job.kind, title=job.kind, status=status, answer=text)
-
-
-def _run_once(runner: StudyRunner, job: SuiteJob, settings: Any, results: list[Record]) -> float:
-    """Adds to `results`, and returns the seconds that the run took."""
-    start, work = runner.now(), planning.work_of(job, settings)
-    results.append(runner.run(Step(work=work, label=job.name, folder=folder_of(job.name))))
-    runner.observer(job.name).note(view_of(results[-1]).answer)
-    return runner.now() - start
-
-
-def _timed(job: SuiteJob, part: Part[Any], planned_s: float, search_s: float) -> Any:
-    """A search's trials follow from the plan alone, so that every system gets the same ones."""
-    if not job.is_search:
-        return part.settings
-    trial_s = part.settings.trial_seconds or min(30, max(2, planned_s / 50))
-    return replace(part.settings, trial_seconds=trial_s, max_seconds=max(1, search_s))
+    def _record(self, turn: RunningPart, failure: Summary | None) -> None:
+        turn.sum_up(failure)
+        assert turn.summary
+        self._summaries[turn.job.name] = turn.summary
+        held = {each.job.name: each.part.data_bytes for each in self._parts if each.has_data}
+        kept = {name: s.data_bytes or 0 for name, s in self._summaries.items() if self._keeps(name)}
+        self._peak_bytes = max(self._peak_bytes, sum(map(round, (kept | held).values())))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from raydlio.config.locations import NULL, PathLike, normalize_location
+from raydlio.config.presets import USUAL_ACCELERATOR
 from raydlio.config.settings import option
 from raydlio.config.value_types import Duration, Factor, Size, WithUnit
 from raydlio.errors import SettingError, UsageError
@@ -21,6 +22,12 @@ class SuiteSettings(RunSettings, group="suite"):
     time_budget: WithUnit[Duration] = option("the time for all parts", default=1800.0)
     space_budget: WithUnit[Size | None] = option(
         "the most data at one time (default: half of the free space, up to 500GiB)", default=None
+    )
+    accelerator_type: str | None = option(
+        f"of every training preset: a100, h100, b200 or mi355 (default: {USUAL_ACCELERATOR})",
+        default=None,
+        flags="--* -g",
+        metavar="TYPE",
     )
     file: PathLike | None = option("your own list of jobs", default=None, metavar="FILE.yaml")
     keep_data: bool = option("leave the data in the suite's subfolder", default=False)

@@ -14,6 +14,7 @@ from raydlio.output.trials import trials_view, unconfirmed, with_answer
 from raydlio.results.figures import (
     AU,
     BUSY,
+    ESTIMATED,
     MAX_ACCELERATORS,
     PEAK_RATE,
     READ_RATE,
@@ -26,24 +27,42 @@ from raydlio.results.view import View, setting_text
 from raydlio.units import counted, format_rate
 
 ACCELERATORS = "num_accelerators"
+_SHARE = "the share of what it needs for the bar that one accelerator got"
 
 
 def find_max_view(search: MaxSearch) -> View:
     loads = [trial.accelerators for trial in search.trials]
     view = _shared(search, "find-max")
     view = with_answer(view, search, MAX_ACCELERATORS, search.max_accelerators, loads)
+    model, accelerator = (
+        model_title(search.workload, search.accelerator_type),
+        search.accelerator_type,
+    )
+    subject = f"{model} on {accelerator.upper()}" if accelerator else model
+    figures = [figure._replace(subject=subject) for figure in view.figures]
+    if share := _share_of_one(search):
+        figures = [figure._replace(value=share, slack=ESTIMATED) for figure in figures]
     peak = PEAK_RATE.of(
         max(filter(None, (t.read_bytes_per_s for t in search.trials)), default=None)
     )
     if search.is_lower_bound:
         peak = [figure._replace(bound="at least") for figure in peak]
-    return replace(view, more_figures=peak, answer=_answer(search) + unconfirmed(view))
+    answer = _answer(search) + unconfirmed(view)
+    footer = [("Accelerators fed", f"{figures[0].text()}: {_SHARE}")] if share else view.footer
+    return replace(view, figures=figures, more_figures=peak, answer=answer, footer=footer)
+
+
+def _share_of_one(search: MaxSearch) -> float | None:
+    return None if search.max_accelerators else search.accelerators_fed
 
 
 def _answer(search: MaxSearch) -> str:
     name = f"{search.accelerator_type.upper()} " if search.accelerator_type else ""
     if most := search.max_accelerators:
         return f"Feeds {'at least ' * search.is_lower_bound}{counted(most, f'{name}accelerator')}"
+    if share := _share_of_one(search):
+        amount = f"{'at least ' * search.is_lower_bound}{MAX_ACCELERATORS.show(share)}"
+        return f"Feeds {amount} of one {name}accelerator"
     if search.limited_by == "time":
         fewest = counted(min(trial.accelerators for trial in search.trials), f"{name}accelerator")
         return f"Cannot feed {fewest}; there was no time to try fewer"
