@@ -21,6 +21,8 @@ def build_parser(names=()):
     commands = parser.add_subparsers(dest="command", required=True)
     commands.add_parser("list", help="name every benchmark")
     commands.add_parser("docs", help="write the manual's tables from benchmarks/figures.json")
+    stale = commands.add_parser("stale", help="name the figures that are older than a commit")
+    stale.add_argument("commit", metavar="COMMIT", help="exit with 1 if any was measured before it")
     run = commands.add_parser(
         "run",
         help="run benchmarks, and record their figures",
@@ -98,6 +100,11 @@ def main(words):
             for page, text in tables.stale_pages().items():
                 page.write_text(text, encoding="utf-8")
                 print(f"Wrote {page.relative_to(record.CHECKOUT)}")
+        elif arguments.command == "stale":
+            old = record.measured_before(arguments.commit, record.read())
+            for run in old:
+                print(run.command, *(figure.what for figure in run.figures), sep="\n  ")
+            return int(bool(old))
         elif len(jobs) > 1:
             return run_each(jobs, arguments.figures)
         else:

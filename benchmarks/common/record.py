@@ -77,6 +77,18 @@ def _commit():
         return None
 
 
+def measured_before(commit, runs):
+    """The runs that were made neither at this commit nor at one that descends from it."""
+
+    def descends(later):
+        command = ["git", "-C", CHECKOUT, "merge-base", "--is-ancestor", "--", commit, later]
+        return subprocess.run(command, capture_output=True).returncode == 0
+
+    if not descends(commit):
+        raise Refused(f"{commit} is not a commit of this checkout")
+    return [run for run in runs if not descends(run.machine.get("commit", ""))]
+
+
 def read(path=FIGURES):
     if not path.exists():
         return []

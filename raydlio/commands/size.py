@@ -73,7 +73,7 @@ def size(
             _gather(view, store, accelerators, found)
     if all(isinstance(fact, ReadCeiling) for _, fact in found.facts):
         why = "; ".join([*found.unfinished, *found.unused]) or "`io` runs no workload"
-        raise UsageError(f"these results give no size: {why}", _WHAT_SERVES)
+        raise UsageError(f"nothing here gives a size: {why}", _WHAT_SERVES)
     doubts = [f"{each}, so this may lack a workload that needs more." for each in found.unfinished]
     if len(views) > 1 and len(found.mounts) > 1 and not all(v.label for v in views.values()):
         places = " and ".join(found.mounts.values())
@@ -99,7 +99,7 @@ def _gather(view: View, store: StorageProcess, accelerators: int, found: _Eviden
             find_kind(summary.kind),
         )
         if not (kind and kind.sizing):
-            found.unused.append(f"{job.name} is a result of {summary.kind}")
+            found.unused.append(f"{job.name}, since no size follows from {summary.kind}")
             continue
         if not summary.name and result.status != "completed":
             continue
@@ -110,7 +110,7 @@ def _gather(view: View, store: StorageProcess, accelerators: int, found: _Eviden
         try:
             found.facts += [(job, fact) for fact in kind.sizing(summary, runs, accelerators)]
         except UsageError as error:
-            found.unused.append(f"{job.name} tells nothing, since {error.message}")
+            found.unused.append(f"{job.name}, since {error.message}")
             continue
         for facts in (each for run in runs if isinstance(run, RunResult) for each in run.storage):
             mount = (facts.filesystem, facts.source, *facts.endpoints)

@@ -3,6 +3,7 @@
 import re
 import shlex
 import socket
+import subprocess
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Literal
@@ -142,3 +143,21 @@ def test_the_manuals_benchmark_commands_parse(page):
     for words in re.findall(r"python -m benchmarks ([^`#\n]*)", page.read_text()):
         if "NAME" not in words and "--help" not in words:
             command.parse(shlex.split(words))
+
+
+def test_stale_names_the_runs_from_before_a_commit(tmp_path, monkeypatch):
+    def git(*words):
+        identity = ["-c", "user.name=a", "-c", "user.email=a@example.com"]
+        return subprocess.check_output(["git", "-C", tmp_path, *identity, *words], text=True)
+
+    git("init", "-q")
+    runs = [record.Run(benchmark="unknown", options={}, date="", machine={})]
+    for name in ("before", "at", "after"):
+        git("commit", "-q", "--allow-empty", "-m", name)
+        machine = {"commit": git("rev-parse", "--short", "HEAD").strip()}
+        runs.append(record.Run(benchmark=name, options={}, date="", machine=machine))
+    monkeypatch.setattr(record, "CHECKOUT", tmp_path)
+    old = record.measured_before("HEAD~1", runs)
+    assert [run.benchmark for run in old] == ["unknown", "before"]
+    with pytest.raises(Refused, match="not a commit"):
+        record.measured_before("no-such", runs)

@@ -13,6 +13,7 @@ from raydlio.kinds.checkpoint.sizing import of_training
 from raydlio.kinds.training.plan import au_bar_percent
 from raydlio.kinds.training.read_plan import plan_reading, usual_file_bytes
 from raydlio.kinds.training.result import Result
+from raydlio.kinds.training.view.summary import model_title
 from raydlio.results.base import Outcome
 from raydlio.results.figures import AU, BUSY, MAX_ACCELERATORS, PEAK_RATE, READ_RATE
 from raydlio.results.sizing import Fact, Reads, Span, workload_of
@@ -36,8 +37,9 @@ def sizing(summary: Summary, found: Sequence[Outcome], accelerators: int) -> Ite
         fed = fed._replace(high=None)  # Full-size samples take fewer requests, in longer steps.
     counted = (run.evidence.operations for run in runs if run.evidence)
     accelerator = summary.settings.get("accelerator_type")
+    model = model_title(workload.to_dict(), accelerator) if divisor == 1 else workload.model.name
     yield Reads(
-        workload=workload.model.name + (f" on {accelerator.upper()}" if accelerator else ""),
+        workload=model + (f" on {accelerator.upper()}" if accelerator else ""),
         bytes_per_s=needed,
         operations_per_s=_operations_per_s(summary, workload, runs, divisor),
         au_bar_percent=bar,

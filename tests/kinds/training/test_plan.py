@@ -24,14 +24,14 @@ def test_total_training_steps_caps_each_epoch_and_may_not_exceed_it():
     plan = raydlio.plan(tiny(train={"total_training_steps": 4}), num_accelerators=2)
     assert (plan.steps_per_epoch, plan.samples_left_out) == (4, 8)
     with pytest.raises(ConfigError, match=r"(?s)only 6 steps.*use 28 files"):
-        raydlio.plan(tiny(train={"total_training_steps": 7}), num_accelerators=2)
+        raydlio.run(tiny(train={"total_training_steps": 7}), num_accelerators=2, data_dir="d")
 
 
 def test_fewer_samples_than_one_step_are_refused():
     with pytest.raises(ConfigError, match=r"(?s)need 26, and the dataset has 24.*num_files_train"):
-        raydlio.plan(tiny(), num_accelerators=13)
+        raydlio.run(tiny(), num_accelerators=13, data_dir="d")
     with pytest.raises(ConfigError, match="num_files_eval"):
-        raydlio.plan(tiny(workflow={"evaluation": True}), num_accelerators=1)
+        raydlio.run(tiny(workflow={"evaluation": True}), num_accelerators=1, data_dir="d")
 
 
 @pytest.mark.parametrize(("ranks", "start", "end"), [(12, 1, 0), (2, 3, 3), (2, 0, 6)])
@@ -100,3 +100,33 @@ def test_reads_follow_dlios_path(model, objects, expected):
     workload = Workload.preset(model, "h100")
     reading = plan_reading(workload, workload.reader.batch_size, objects=objects)
     assert (reading.request_bytes, reading.reads_in_flight, reading.read_ahead_samples) == expected
+
+
+@pytest.mark.parametrize(("ranks", "files"), [(1024, 3_584_000), (100_000, 350_000_000)])
+def test_a_plan_for_too_many_accelerators_is_for_the_dataset_that_they_need(ranks, files):
+    keywords = {"num_accelerators": ranks, "hosts": "a:8,b:8"}
+    plan = raydlio.plan(Workload.preset("unet3d", "h100"), **keywords)
+    needed = plan.needed_dataset
+    assert (needed.num_files_train, needed.dataset_bytes) == (files, files * 146_600_628)
+    assert (plan.steps_per_epoch, len(plan.hosts)) == (500, ranks // 8)
+    params = needed.flag.split()[1:]
+    again = raydlio.plan(model="unet3d", accelerator_type="h100", params=params, **keywords)
+    assert (again.needed_dataset, again.num_files_train) == (None, files)
+    with pytest.raises(UsageError, match="16 slots"):
+        raydlio.run(Workload.preset("unet3d", "h100"), data_dir="d", **keywords)
+
+
+def test_the_needed_dataset_follows_the_largest_of_the_rules():
+    hosts = {"num_accelerators": 1024, "accelerators_per_host": 8}
+    needed = raydlio.plan(tiny(), **hosts, client_host_memory_in_gb=1).needed_dataset
+    assert (needed.set_by, needed.dataset_bytes) == ("memory", 5 * 128 * 1024 * MIB)
+    needed = raydlio.plan(tiny(), **hosts, steps=900).needed_dataset
+    assert (needed.set_by, needed.num_files_train) == ("workload", 900 * 1024 * 2)
+    evaluating = tiny(workflow={"evaluation": True}, dataset={"num_files_eval": 4})
+    plan = raydlio.plan(evaluating, **hosts)
+    assert plan.eval_steps and "dataset.num_files_eval=" in plan.needed_dataset.flag
+
+
+def test_no_flag_can_enlarge_the_users_own_data():
+    plan = raydlio.plan(tiny(dataset={"read_only": True}), num_accelerators=64, hosts="a,b")
+    assert (plan.needed_dataset.num_files_train, plan.needed_dataset.flag) == (64_000, None)
