@@ -119,9 +119,14 @@ class Figure(NamedTuple):
         return ", ".join(filter(None, (f"{self.bound} {number}".lstrip(), *marks)))
 
 
+class _Unknown(Quantity):
+    def __post_init__(self) -> None:
+        """It must not take the key from a kind that is loaded later."""
+
+
 def quantity_of(key: str) -> Quantity:
     """A saved figure's quantity. It is a plain number if its kind is not installed."""
-    return KNOWN.get(key) or Quantity(key, key, "{:,.4g}".format, None)
+    return KNOWN.get(key) or _Unknown(key, key, "{:,.4g}".format, None)
 
 
 def transfer_noise(duration_s: float | None) -> float:

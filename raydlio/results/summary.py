@@ -134,7 +134,8 @@ class Summary:
     settings: dict[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        find_kind(self.kind)  # Its module defines the scores' quantities.
+        find_kind(self.kind)  # Its module defines the scores' quantities, and so their ranges.
+        object.__setattr__(self, "scores", tuple(replace(score) for score in self.scores))
 
     @property
     def workload(self) -> str:

@@ -43,6 +43,8 @@ _NOT_IN_TRIALS = ("checkpoint", "evaluation", "workflow", "checkpoint_folder")
 _OF_A_LOADER = ("train.computation_time", "train.total_training_steps", "metric.", "output.metric.")
 _SAME_CPU = 0.9
 _NEARLY_ONE = 0.99
+_STARVED = 0.5
+"""With less than this share of its need, an accelerator gets a trial with less compute."""
 _LOCATIONS = ("dataset.data_folder", "storage.storage_root")
 
 
@@ -81,8 +83,8 @@ class Accelerators(LoadAxis[TrainingSearchSettings, Result]):
         if self._cursor.position:  # An earlier trial has generated it.
             workload = workload.override({"workflow.generate_data": False})
         seconds = length * float(self.settings.trial_seconds or TRIAL_SECONDS)
-        if load == length == 1:  # A starved accelerator would take many times as long.
-            seconds *= min(1, self.settings.expected_load or 1)
+        if load == length == 1 and (share := self.settings.expected_load or 1) < _STARVED:
+            workload, seconds = workload.override({"train.epochs": 1}), share * seconds
         hosts = planned_hosts(self.settings, int(load))
         return _trial_run(self.settings, workload, hosts, seconds, self._cursor)
 
