@@ -35,8 +35,9 @@ def sizing(summary: Summary, found: Sequence[Outcome], accelerators: int) -> Ite
         workload, accelerators, plan.checkpoint_bytes * grown, read_bytes * grown, plan.like
     )
     is_same = accelerators == plan.ranks == plan.full_ranks and plan.scale == 1
+    subjects = (score.subject.partition(", ")[0] for score in summary.scores if score.subject)
     yield Checkpoints(
-        model=workload.model.name,
+        model=next(subjects, workload.model.name),
         save_bytes=sizes[0],
         restore_bytes=sizes[1],
         save_bytes_per_s=save,

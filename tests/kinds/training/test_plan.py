@@ -2,10 +2,10 @@ import pytest
 
 import raydlio
 from raydlio import ConfigError, UsageError, Workload
-from raydlio.config.host_plan import spread
+from raydlio.config.host_plan import HostPlan, spread
 from raydlio.config.hosts import parse_hosts
 from raydlio.dataset.names import Names
-from raydlio.kinds.training.plan import require_metric_window
+from raydlio.kinds.training.plan import plan_training, require_metric_window
 from raydlio.kinds.training.read_plan import plan_reading
 from raydlio.units import KIB, MIB
 from tests.support.workloads import tiny
@@ -24,14 +24,14 @@ def test_total_training_steps_caps_each_epoch_and_may_not_exceed_it():
     plan = raydlio.plan(tiny(train={"total_training_steps": 4}), num_accelerators=2)
     assert (plan.steps_per_epoch, plan.samples_left_out) == (4, 8)
     with pytest.raises(ConfigError, match=r"(?s)only 6 steps.*use 28 files"):
-        raydlio.run(tiny(train={"total_training_steps": 7}), num_accelerators=2, data_dir="d")
+        plan_training(tiny(train={"total_training_steps": 7}), [HostPlan("a", 2)])
 
 
 def test_fewer_samples_than_one_step_are_refused():
     with pytest.raises(ConfigError, match=r"(?s)need 26, and the dataset has 24.*num_files_train"):
-        raydlio.run(tiny(), num_accelerators=13, data_dir="d")
+        plan_training(tiny(), [HostPlan("a", 13)])
     with pytest.raises(ConfigError, match="num_files_eval"):
-        raydlio.run(tiny(workflow={"evaluation": True}), num_accelerators=1, data_dir="d")
+        plan_training(tiny(workflow={"evaluation": True}), [HostPlan("a", 1)])
 
 
 @pytest.mark.parametrize(("ranks", "start", "end"), [(12, 1, 0), (2, 3, 3), (2, 0, 6)])
