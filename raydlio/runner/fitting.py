@@ -37,6 +37,12 @@ class Speed:
     write_bytes_per_s: float | None = None
     read_bytes_per_s: float | None = None
     reads_per_s: float | None = None
+    generated_bytes_per_s: float | None = None
+    """The best for a whole dataset. A short test of the ceiling may only fill a cache."""
+
+    @property
+    def sustained_bytes_per_s(self) -> float | None:
+        return min(filter(None, (self.write_bytes_per_s, self.generated_bytes_per_s)), default=None)
 
 
 @dataclass(frozen=True)
@@ -50,7 +56,7 @@ class Room:
 
     @property
     def is_fast(self) -> bool:
-        return (self.speed.write_bytes_per_s or 0) >= FAST_BYTES_PER_S
+        return (self.speed.sustained_bytes_per_s or 0) >= FAST_BYTES_PER_S
 
     def modest_bytes(self, share: float) -> float:
         """What modest storage writes in this share of the time."""
@@ -58,7 +64,7 @@ class Room:
 
     def writable_bytes(self, share: float) -> float:
         """The same for this storage, if it is fast."""
-        rate = (self.is_fast and self.speed.write_bytes_per_s) or MODEST_BYTES_PER_S
+        rate = (self.is_fast and self.speed.sustained_bytes_per_s) or MODEST_BYTES_PER_S
         return min(SPACE_MARGIN * self.space_bytes, rate * self.seconds * share)
 
     def require(self, needed_bytes: float) -> None:

@@ -239,7 +239,8 @@ class LoadAxis(ABC, Generic[SearchSettingsT, ResultT]):
     def expected_s(self, load: float, length: int, last: Tried[ResultT]) -> float:
         """At the worst the storage is saturated, and a trial's time grows with its load."""
         longer = 1 if last.confirming else length
-        return last.took_s * max(1, longer * load / last.load * _READING_SHARE)
+        least = 1 if last.passed or load >= last.load else 1 - _READING_SHARE
+        return last.took_s * max(least, longer * load / last.load * _READING_SHARE)
 
     def ceiling(self, current: Session, done: Sequence[Tried[ResultT]]) -> Ceiling:
         """Asked before each trial."""

@@ -19,9 +19,10 @@ from raydlio.results.incidents import Outage
 from raydlio.results.kinds import view_of
 from raydlio.results.summary import Score, summarize
 from raydlio.results.view import Verdict
-from raydlio.runner.fitting import Room
+from raydlio.runner.fitting import Room, Speed
 from raydlio.studies.repeat import Repeated
-from raydlio.studies.suite import run as suite_run
+from raydlio.studies.runner import StudyRunner
+from raydlio.studies.suite import turns
 from raydlio.studies.suite.plan import plan_parts, read_suite
 from raydlio.studies.suite.settings import SuiteSettings
 from tests.support import jobs
@@ -133,12 +134,12 @@ def test_an_older_result_learns_what_flatters_and_what_is_a_bound(tmp_path):
         assert result.kind != "suite" or record.scores[0].text() == "at least 3"
 
 
-def test_the_time_that_is_left_does_not_change_a_caches_requests(tmp_path):
+def test_the_storages_speed_does_not_change_a_caches_requests(tmp_path):
     (file := tmp_path / "suite.yaml").write_text("jobs: [{kind: kvcache, model: llama3.1-8b}]")
     _, (cache,) = plan_parts(read_suite(file), SuiteSettings(data_dir="/d", time_budget=60), 2**36)
     planned = cache.settings
-    cache.prepare(Room(97, 2**36, 1e9))
-    assert cache.settings.duration == planned.duration and "hit_percent" not in cache.unscored
+    cache.fit(Room(60, 2**36, Speed(1e9, 1e9)))
+    assert cache.settings.as_keywords() == planned.as_keywords()
 
 
 def test_a_part_whose_second_run_hangs_has_failed(tmp_path):
@@ -154,16 +155,16 @@ def test_a_part_whose_second_run_hangs_has_failed(tmp_path):
                 raise KeyboardInterrupt
         return measure(job, ranks, *more)
 
-    given, run_once = [], suite_run._run_once
+    given, run = [], StudyRunner.run
 
-    def watched(runner, *more):
-        given.append(runner.attached(more[1], "").cancel)
-        return run_once(runner, *more)
+    def watched(runner, step):
+        given.append(runner.attached(step.work.settings, "").cancel)
+        return run(runner, step)
 
     with (
         jobs.without_ray(),
-        patch.object(suite_run, "_MOST_RUNS", 3),
-        patch.object(suite_run, "_run_once", watched),
+        patch.object(turns, "MOST_RUNS", 3),
+        patch.object(StudyRunner, "run", watched),
         patch.object(Checkpointing, "measure", hanging),
         pytest.raises(raydlio.RunError, match="save did not complete: Run 2 hung") as failed,
     ):

@@ -5,9 +5,9 @@ import pytest
 from raydlio.studies.search.algorithm import Counts, TrialOutcome, bracket, next_attempt
 
 
-def search(share_of_bar, ceiling=10**6):
+def search(share_of_bar, ceiling=10**6, expected=None):
     outcomes = []
-    while attempt := next_attempt(outcomes, Counts(), ceiling):
+    while attempt := next_attempt(outcomes, Counts(expected), ceiling):
         assert 1 <= attempt.load <= ceiling and len(outcomes) < 100
         share = share_of_bar(*attempt)
         outcomes.append(TrialOutcome(*attempt, share >= 1, share))
@@ -68,3 +68,22 @@ def test_after_a_failed_confirmation_the_answer_is_still_exact(shortfall, fooled
             assert answer == most
         else:
             assert long[-1][:3] == (answer + 1, True, False)
+
+
+@pytest.mark.parametrize(
+    ("expected", "most", "loads"),
+    [(0.3, 0.3, [1]), (100.5, 100.5, [101, 100, 100]), (100.5, 80.5, [101, 80, 81, 80])],
+)
+def test_a_good_prediction_saves_trials(expected, most, loads):
+    _, outcomes = search(lambda n, _: most / n, expected=expected)
+    assert [each.load for each in outcomes] == loads
+
+
+@any_shortfall
+@pytest.mark.parametrize("expected", [0.1, 7, 1000])
+def test_a_wrong_prediction_changes_no_answer(shortfall, expected):
+    for most in range(70):
+        answer, outcomes = search(
+            lambda n, _, k=most: 1.1 if n <= k else shortfall(k, n), expected=expected
+        )
+        assert answer == most and len(outcomes) <= 16

@@ -12,7 +12,7 @@ from raydlio.results.view import View
 from raydlio.runner.fitting import SMALLEST_PART_BYTES, Part, Room, projected, rounded_down
 from raydlio.units import format_bytes
 
-_SAVES, _MOST_SAVES = 2, 20
+_SAVES, _MOST_SAVES = 2, 10
 _SAVING_SHARE = 1 / 6  # Of a part's time. Loading takes as long again.
 
 
@@ -36,13 +36,8 @@ class CheckpointPart(Part[CheckpointSettings]):
             scale = rounded_down(min(scale, scale * wanted / (saves * each_bytes)))
             each_bytes = round(each_bytes * scale / workload.checkpoint.scale)
             if given is None and room.is_fast:
-                saves = max(saves, min(_MOST_SAVES, int(writable_bytes / each_bytes)))
-                reads = written.num_checkpoints_read
-                written = replace(
-                    written,
-                    num_checkpoints_write=saves,
-                    num_checkpoints_read=saves if reads is None else reads,
-                )
+                saves = max(saves, min(_MOST_SAVES, int(writable_bytes / each_bytes / 2)))
+                written = replace(written, num_checkpoints_write=saves)
                 workload = written.required_workload()
         self.data_bytes = saves * each_bytes
         room.require(self.data_bytes)

@@ -103,9 +103,11 @@ def series_of(plan: KvCachePlan) -> str:
 
 
 def _recomputing_is_quicker(search: MaxRateSearch) -> bool:
-    """Even in the trial that read the fastest, so that no overload is to blame."""
+    """Even in the trial that read the fastest. Overload alone slows the reads, so that counts only
+    if a trial passed, or if the search had the time to try its lowest load."""
     speedups = [trial.reading_speedup for trial in search.trials if trial.reading_speedup]
-    return max(speedups, default=1) < 1
+    has_tried_less = search.limited_by != "time" or any(trial.passed for trial in search.trials)
+    return has_tried_less and max(speedups, default=1) < 1
 
 
 def _cells(trial: RateTrial) -> tuple[str, ...]:

@@ -144,7 +144,7 @@ class TrainingPart(Part[TrainingSettings]):
         cluster = Launch.among(self.written.as_keywords()).as_keywords()
         done = datagen(self._workload, data_dir=self.written.data_dir, overwrite=True, **cluster)
         self.data_bytes, self._is_generated = done.bytes_written, True
-        speed.write_bytes_per_s = speed.write_bytes_per_s or done.bytes_per_s
+        speed.generated_bytes_per_s = max(speed.generated_bytes_per_s or 0, done.bytes_per_s)
         return done.bytes_per_s
 
     def _least_files(self, workload: Workload) -> int:

@@ -37,8 +37,12 @@ _OUT_OF_TIME = Ceiling(0, "time", "the time ran out before the search did")
 class FindMax(Study[LimitSearch]):
     settings: SearchSettings
 
-    def __init__(self, kind: Benchmark[Any, Any], settings: SearchSettings) -> None:
+    def __init__(
+        self, kind: Benchmark[Any, Any], settings: SearchSettings, grace_s: float = 0
+    ) -> None:
+        """While no trial has passed, it may go on for `grace_s` after its `max_seconds`."""
         assert kind.load
+        self._grace_s = grace_s
         self._kind, self._axis = kind.name, kind.load(settings, kind.job)
         settings = self._axis.settings  # The kind may have settled how ranks are placed.
         expected = settings.expected_load and settings.expected_load / self._axis.unit
@@ -67,7 +71,8 @@ class FindMax(Study[LimitSearch]):
         while attempt := self._next(runner):
             load, confirming = attempt
             length = CONFIRMING_LENGTH if confirming else 1
-            if done and not runner.has_time_for(axis.expected_s(load, length, done[-1])):
+            grace_s = 0 if any(each.passed for each in done) else self._grace_s
+            if done and not runner.has_time_for(axis.expected_s(load, length, done[-1]) - grace_s):
                 self._stopped_by = _OUT_OF_TIME
                 return
             try:

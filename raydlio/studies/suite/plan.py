@@ -163,8 +163,10 @@ def plan_parts(
     return plan, parts
 
 
-def work_of(job: SuiteJob, settings: Any) -> Work[Any]:
-    return FindMax(job.benchmark, settings) if job.is_search else job.benchmark.new_run(settings)
+def work_of(job: SuiteJob, settings: Any, grace_s: float = 0) -> Work[Any]:
+    if job.is_search:
+        return FindMax(job.benchmark, settings, grace_s)
+    return job.benchmark.new_run(settings)
 
 
 def _written(part: PlannedPart) -> str:

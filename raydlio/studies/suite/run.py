@@ -24,6 +24,7 @@ from raydlio.results.summary import Summary
 from raydlio.results.troubles import troubles, warnings_of
 from raydlio.runner.ending import unexpected
 from raydlio.runner.fitting import Room, Speed
+from raydlio.runner.run import Work
 from raydlio.runner.session import Session
 from raydlio.studies.job_file import folder_of
 from raydlio.studies.repeat import listed
@@ -222,8 +223,10 @@ class Evaluating(Study[Suite]):
         try:
             with runner.time_limit(limit_s - (runner.now() - began)):
                 self._prepare(runner, turn)
-                search_s = began + own_s - turn.removing_s - runner.now()
-                self._run(runner, turn, turn.settings(search_s))
+                spent_s = runner.now() - began
+                settings = turn.settings(own_s - spent_s - turn.removing_s)
+                grace_s = max(0, _SEARCH_SHARE * (limit_s - spent_s) - (own_s - spent_s))
+                self._run(runner, turn, planning.work_of(job, settings, grace_s))
         except OutOfTimeError as error:
             failure = self._failed(runner, job, self._why_stopped(turn, own_s, error), error)
         except RaydlioError as error:
@@ -254,10 +257,9 @@ class Evaluating(Study[Suite]):
             part.prepare(turn.room)
             turn.preparing_s = runner.now() - began
 
-    def _run(self, runner: StudyRunner, turn: RunningPart, settings: Any) -> None:
+    def _run(self, runner: StudyRunner, turn: RunningPart, work: Work[Any]) -> None:
         began, name = runner.now(), turn.job.name
         label = f"{name}, run {len(turn.results) + 1}" if turn.results else name
-        work = planning.work_of(turn.job, settings)
         turn.results.append(result := runner.run(Step(work=work, label=label, folder=turn.folder)))
         turn.slowest_s = max(turn.slowest_s, runner.now() - began)
         self._runs.append(listed(result, name))
