@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 
 from raydlio.commands.size_result import Bound, CheckpointSize, Range, Size, WorkloadSize
 from raydlio.output.text import table
-from raydlio.results.figures import MAX_ACCELERATORS, three_digits
+from raydlio.results.figures import MAX_ACCELERATORS, OPERATIONS
 from raydlio.units import counted, format_bytes, format_rate, format_seconds
 
 _LIMITS = {
@@ -101,7 +101,9 @@ def _checkpoint_rows(size: CheckpointSize) -> Iterator[Row]:
 
 
 def _rates(bytes_per_s: float, operations_per_s: float | None) -> str:
-    operations = f" and {three_digits(operations_per_s)} operations/s" if operations_per_s else ""
+    operations = (
+        f" and {OPERATIONS.show(operations_per_s)} operations/s" if operations_per_s else ""
+    )
     return format_rate(bytes_per_s) + operations
 
 

@@ -27,7 +27,7 @@ from raydlio.kinds.checkpoint.result import CheckpointResult
 from raydlio.kinds.checkpoint.rules import judge_checkpoint
 from raydlio.kinds.training.driver import Training
 from raydlio.kinds.training.kind import TRAINING
-from raydlio.kinds.training.plan import plan_training, Plan, min_num_files_train
+from raydlio.kinds.training.plan import Plan, min_num_files_train, plan_training
 from raydlio.kinds.training.result import Result
 from raydlio.kinds.training.rules import judge_training
 from raydlio.kinds.training.settings import TrainingSettings

@@ -44,7 +44,7 @@ def test_ranks_are_spread_or_fill_each_host(options, expected):
 )
 def test_a_bad_request_is_refused_before_ray_starts(options, message):
     with pytest.raises(raydlio.UsageError, match=message):
-        raydlio.plan(WORKLOAD, num_accelerators=5, **options)
+        raydlio.run(WORKLOAD, data_dir="d", num_accelerators=5, **options)
 
 
 @pytest.mark.parametrize(
