@@ -149,6 +149,8 @@ class Sweeper(Generic[RunSettingsT, ResultT]):
         measured = [merit for merit in merits if merit is not None]
         is_tie = len(measured) > 1 and min(measured) >= TIE * max(measured)
         tie = " All trials are within 1% of that." * is_tie
+        if not is_tie and TIE * max(measured) <= (merits[best] or 0) < max(measured):
+            tie = " It is the cheapest of those within 1% of the best figure."
         return replace(
             sweep,
             summary=f"{lead} has {flags or 'the defaults'}: {shown}.{tie}",

@@ -10,6 +10,7 @@ import pytest
 
 import raydlio
 from raydlio.cli.main import main
+from raydlio.results.kinds import view_of
 from tests.support.faulty_proxy import FaultyProxy
 from tests.support.jobs import without_ray
 from tests.support.s3 import s3_server  # noqa: F401
@@ -45,6 +46,16 @@ def test_storage_is_throttled_to_feed_so_many(data, feeds, capsys):
         for trial in found["trials"][:2]
     )
     assert first and not first & second
+
+
+@pytest.mark.parametrize("expected", [None, 0.3])
+def test_storage_that_cannot_feed_one_gives_the_share_that_it_can(data, expected):
+    with slow_files(reading=Queue(STEP_S / 0.25)):
+        found = raydlio.find_max(SLOW, data_dir=data, trial_seconds=1, expected_load=expected)
+    assert (found.max_accelerators, found.limited_by) == (0, "storage")
+    assert found.accelerators_fed == pytest.approx(25 / found.au_bar_percent, rel=0.05)
+    assert [trial.accelerators for trial in found.trials] == ([1] if expected else [2, 1])
+    assert view_of(found).answer.startswith(f"Feeds {found.accelerators_fed:.2g} of one")
 
 
 def test_a_server_that_fails_under_load_fails_the_trial_and_not_the_search(cluster, s3_server):  # noqa: F811

@@ -6,9 +6,9 @@ import raydlio
 from raydlio.studies.search.algorithm import Rates, TrialOutcome, bracket, next_attempt
 
 
-def search(short_limit, long_limit):
+def search(short_limit, long_limit, expected=None):
     trials = []
-    while attempt := next_attempt(trials, Rates(), 2**20):
+    while attempt := next_attempt(trials, Rates(expected), 2**20):
         load, confirming = attempt
         passed = load <= (long_limit if confirming else short_limit)
         trials.append(TrialOutcome(load, confirming, passed, 0))
@@ -16,8 +16,9 @@ def search(short_limit, long_limit):
 
 
 @pytest.mark.parametrize("limit", [0.07, 0.9, 1, 3.3, 700])
-def test_the_answer_is_confirmed_and_within_a_tenth(limit):
-    best = search(limit, limit)
+@pytest.mark.parametrize("expected", [None, 0.5, 3, 900])
+def test_the_answer_is_confirmed_and_within_a_tenth(limit, expected):
+    best = search(limit, limit, expected)
     assert best.confirming
     assert limit / 1.1 <= best.load <= limit
 

@@ -343,7 +343,7 @@ def test_the_shared_verbs_take_its_results():
     assert [[*job.alone] for job in mixed.jobs] == [
         [f"io_{n}_bytes_per_s"] for n in ("read", "write")
     ]
-    assert (suite.status, suite.parts[0].data_bytes) == ("completed", 7 * MIB)
+    assert (suite.status, suite.parts[0].data_bytes) == ("completed", 4 * MIB)
     assert main(["report", one.results_path, "-o", "p.html", "--trace", "t.json"]) == 0
     assert "Rate over time" in Path("p.html").read_text()
 
