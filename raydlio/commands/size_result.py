@@ -25,21 +25,19 @@ class WorkloadSize:
     workload: str
     results_path: str
     required_bytes_per_s: float | None
-    """To keep all accelerators always busy, as in a plan. None if unknown, like the next two."""
-    required_bytes_per_s_at_bar: float | None
-    """To keep them busy for `au_bar_percent` of the time, which is what `systems` gives."""
+    """To keep all accelerators always busy, as in a plan. None if unknown, like the next."""
     required_operations_per_s: float | None
     """Reads, opens and requests for an object's size, with samples of the full size."""
     au_bar_percent: float
     measured_bytes_per_s: float | None
-    """The most that the tested system gave this workload. None if the storage was not measured."""
+    """At which the tested system gave it its samples. None if the storage was not measured."""
     measured_operations_per_s: float | None
     accelerators_fed: float | None
     """By the tested system, at the bar."""
     accelerators_fed_bound: Bound
     bottleneck: str | None
     systems: int | None
-    """The accelerators over `accelerators_fed`, rounded up. None if the result gives no size."""
+    """The required rate over the measured one, rounded up. None if the result gives no size."""
     systems_bound: Bound = ""
     systems_range: Range = (None, None)
     client_hosts: int | None

@@ -47,8 +47,7 @@ def workload_size(
     diagnosis, unmeasured = job.summary.diagnosis, job.unmeasured
     fed, doubts = None if unmeasured else reads.fed, unmeasured or job.doubts
     required = reads.bytes_per_s and reads.bytes_per_s * accelerators
-    at_bar = required and required * reads.au_bar_percent / 100
-    needed = fed and fed.dividing(accelerators)
+    needed = fed and reads.kept_busy and reads.kept_busy.dividing(accelerators)
     if not (fed or unmeasured):
         doubts.append("No accelerator got any data.")
     elif fed and reads.waits_alone and diagnosis:
@@ -57,7 +56,7 @@ def workload_size(
         needed = needed if reads.is_shrunk else None
     if any(not score.confirmed for score in job.summary.scores):
         doubts.append("The search's answer passed only a short trial.")
-    fewest = at_bar / ceiling.high if at_bar and ceiling and ceiling.high else None
+    fewest = required / ceiling.high if required and ceiling and ceiling.high else None
     systems, bound, ends = _count(needed, fewest)
     each_host = per_host or (reads.most_on_a_host if fed else None)
     hosts = each_host and _whole(accelerators / each_host)
@@ -69,13 +68,14 @@ def workload_size(
     }
     scaled = {
         "required_bytes_per_s": required,
-        "required_bytes_per_s_at_bar": at_bar,
         "required_operations_per_s": reads.operations_per_s
         and reads.operations_per_s * accelerators,
     }
     basis: dict[str, Basis] = {key: "measured" for key in measured if measured[key] is not None}
     basis |= {key: "extrapolated" for key in scaled if scaled[key] is not None}
     has_run = bool(fed and fed.low and accelerators <= fed.value) and not reads.is_shrunk
+    if has_run and systems:  # So many were fed, if not always busy.
+        systems, bound, ends = 1, "", (1, 1)
     if systems:
         basis["systems"] = "measured" if has_run else "extrapolated"
     if hosts:

@@ -51,16 +51,15 @@ def _workload_rows(size: WorkloadSize) -> Iterator[Row]:
     basis = size.basis
     if (fed := size.accelerators_fed) is not None:
         text = f"feeds {_qualified(size.accelerators_fed_bound, MAX_ACCELERATORS.show(fed))}"
+        text += f" (busy {size.au_bar_percent:g}% of the time)"
         if size.measured_bytes_per_s:
             text += f", at {_rates(size.measured_bytes_per_s, size.measured_operations_per_s)}"
         if limit := _LIMITS.get(size.bottleneck or ""):
             text += f"; the limit is {limit}"
         yield "One system", basis["accelerators_fed"], text
-    if (required := size.required_bytes_per_s) and (at_bar := size.required_bytes_per_s_at_bar):
+    if required := size.required_bytes_per_s:
         text = f"{_rates(required, size.required_operations_per_s)} to be always busy"
         yield "They need", basis["required_bytes_per_s"], text
-        text = f"{format_rate(at_bar)} to be busy {size.au_bar_percent:g}% of the time"
-        yield "", basis["required_bytes_per_s_at_bar"], f"{text}, which counts as fed"
     if size.systems:
         count = _qualified(size.systems_bound, _whole(size.systems))
         yield (

@@ -48,6 +48,8 @@ class Reads:
     fed: Span | None
     """The accelerators that one system keeps at the bar. With an open end, the value is a bound.
     None if no sample was read."""
+    kept_busy: Span | None
+    """Those that it would keep always busy."""
     measured_bytes_per_s: float | None
     measured_operations_per_s: float | None
     most_on_a_host: int

@@ -77,17 +77,20 @@ def size_of(*parts, accelerators=1024, **keywords):
 def run_at(percent, bottleneck, **fields):
     """Two accelerators, with a bar of 90%."""
     result = with_figures(stored(), au_percent=percent, busy_percent=percent, epochs=())
+    rate = percent / 100 * result.plan.required_bytes_per_s
+    result = with_figures(result, read_bytes_per_s=rate)
     return replace(result, diagnosis=Diagnosis(bottleneck, ()), **{"warnings": ()} | fields)
 
 
-@pytest.mark.parametrize(("fed", "systems"), [(12, 86), (0.28, 3658), (128, 8), (2000, 1)])
-def test_systems_are_the_accelerators_over_those_fed(fed, systems):
+@pytest.mark.parametrize(("fed", "systems"), [(12, 95), (0.28, 4064), (128, 9), (2000, 1)])
+def test_systems_are_the_need_over_what_one_gave(fed, systems):
     part = search(fed)
     found = size_of(part)
     assert (found.systems, found.systems_bound, found.confident) == (systems, "", True)
     assert found.required_bytes_per_s == pytest.approx(1024 * UNET_BYTES_PER_S)
     assert found.measured_bytes_per_s == pytest.approx(fed * 0.9 * UNET_BYTES_PER_S)
-    low, high = part.scores[0].range
+    assert systems == math.ceil(found.required_bytes_per_s / found.measured_bytes_per_s)
+    low, high = (0.9 * end for end in part.scores[0].range)
     assert found.systems_range == (math.ceil(1024 / high), math.ceil(1024 / low))
     basis = found.workloads[0].basis
     assert basis["systems"] == ("measured" if fed > 1024 else "extrapolated")
@@ -103,26 +106,26 @@ def test_the_need_is_that_of_the_plan():
     assert size_of(search(12)).required_bytes_per_s == pytest.approx(planned)
 
 
-def test_the_range_holds_the_part_of_an_accelerator_that_a_count_leaves_out():
-    found = size_of(search(1, peak=1.75), accelerators=700)
-    assert (found.systems, found.systems_range[0]) == (700, 400)
+@pytest.mark.parametrize(("peak", "systems"), [(1.75, 400), (9, 350)])
+def test_the_rate_counts_the_part_of_an_accelerator_but_no_burst(peak, systems):
+    assert size_of(search(1, peak=peak), accelerators=630).systems == systems
 
 
 def test_a_search_of_an_earlier_release_that_fed_none_goes_by_its_rate():
-    assert size_of(search(0, peak=0.25)).systems == 4096
+    assert size_of(search(0, peak=0.25)).systems == 4552
 
 
-def test_a_lower_bound_gives_at_most_and_an_upper_bound_at_least():
+def test_a_bound_gives_at_most():
     found = size_of(search(16, bottleneck="client_cpu", bound="at least"))
-    assert (found.systems, found.systems_bound, found.systems_range[0]) == (64, "at most", None)
-    assert "need at most 64 such systems" in found.text
-    assert "need at least " in size_of(search(4, bound="fewer than")).text
+    assert (found.systems, found.systems_bound, found.systems_range[0]) == (72, "at most", None)
+    assert "need at most 72 such systems" in found.text
+    assert "need at most 569 " in size_of(search(4, bound="fewer than", peak=2)).text
 
 
 def test_the_limit_that_binds_decides_and_not_the_bytes():
     small = search(2, Workload.preset("retinanet", "b200"), "Small files", "storage_metadata")
     found = size_of(search(12), small)
-    assert (found.workload, found.systems) == ("retinanet on B200", 512)
+    assert (found.workload, found.systems) == ("retinanet on B200", 603)
     assert found.required_bytes_per_s < found.workloads[0].required_bytes_per_s
     assert found.required_operations_per_s == pytest.approx(1024 * 2 * 24 / 0.04755)
 
@@ -131,7 +134,7 @@ def test_no_number_of_systems_cures_latency():
     found = size_of(search(0.5, bottleneck="storage_latency"))
     assert (found.systems, found.confident) == (None, False)
     assert "more systems would not feed it. Try this." in found.text
-    assert size_of(search(8, bottleneck="storage_latency")).systems == 128
+    assert size_of(search(8, bottleneck="storage_latency")).systems == 143
 
 
 def test_shrunk_samples_count_at_their_full_size():
@@ -141,7 +144,7 @@ def test_shrunk_samples_count_at_their_full_size():
     # A file takes one open and five reads of 32 MiB.
     assert found.required_operations_per_s == pytest.approx(1024 * 6 * 7 / 0.323)
     assert found.required_bytes_per_s == pytest.approx(1024 * UNET_BYTES_PER_S, rel=1e-5)
-    assert (found.workload, found.systems, found.systems_bound) == ("unet3d on H100", 86, "")
+    assert (found.workload, found.systems, found.systems_bound) == ("unet3d on H100", 95, "")
     by_files = search(12, shrunk, bottleneck="storage_metadata", warnings=warnings)
     assert size_of(by_files).systems_bound == "at most"
 
@@ -149,9 +152,9 @@ def test_shrunk_samples_count_at_their_full_size():
 @pytest.mark.parametrize(
     ("percent", "bottleneck", "systems", "bound"),
     [
-        (45, "storage_bandwidth", 100, ""),
-        (45, "client_cpu", 100, "at most"),
-        (99, "none", 50, "at most"),
+        (45, "storage_bandwidth", 112, ""),
+        (45, "client_cpu", 112, "at most"),
+        (99, "none", 51, "at most"),
     ],
 )
 def test_a_run_gives_a_size_only_if_the_storage_held_it_back(percent, bottleneck, systems, bound):
@@ -163,7 +166,7 @@ def test_a_limit_that_was_found_goes_before_a_bound_on_the_same_workload():
     limited = run_at(45, "storage_bandwidth", results_path="/a")
     loose = run_at(9, "client_cpu", results_path="/b")
     found = raydlio.size(loose, limited, num_accelerators=100)
-    assert (found.systems, [each.systems for each in found.workloads]) == (100, [500, 100])
+    assert (found.systems, [each.systems for each in found.workloads]) == (112, [556, 112])
 
 
 def test_client_hosts_follow_what_one_host_fed_unless_they_are_stated():
@@ -212,7 +215,7 @@ def test_an_unfinished_result_gives_no_confident_size(status):
 
 
 def test_a_checkpoint_has_its_full_size_and_is_shared_among_the_systems():
-    (found,) = size_of(search(128), checkpoints()).checkpoints
+    (found,) = size_of(search(143), checkpoints()).checkpoints
     assert found.checkpoint_bytes == pytest.approx(LLAMA_BYTES, rel=0.01)
     assert found.save.one_system_s == pytest.approx(LLAMA_BYTES / (100 * MIB), rel=0.01)
     assert found.save.duration_s == pytest.approx(found.save.one_system_s / 8)
@@ -249,8 +252,9 @@ def test_results_of_earlier_releases_give_sizes():
         *(RELEASED / name for name in names), STORED / "find-max", num_accelerators=64
     )
     assert [(each.systems, each.systems_bound) for each in found.workloads] == [
-        *[(64, "at most")] * 2,
-        (32, "at most"),
+        (64, "at most"),
+        (65, "at most"),
+        (36, "at most"),
     ]
     assert found.workloads[1].required_bytes_per_s == pytest.approx(64 * 108_634 / 4 / 0.02)
     assert found.workloads[1].required_operations_per_s is None
@@ -266,7 +270,7 @@ def test_a_search_copied_without_its_trials_still_gives_a_size(tmp_path):
 def test_the_command_prints_json_and_refuses_bad_input(raydlio_cli, tmp_path):
     folder = saved(suite_of(search(12), checkpoints()), tmp_path)
     done = raydlio_cli("size", folder, "--num-accelerators", 1024, "--json")
-    assert (done.status, done.json["systems"]) == (0, 86)
+    assert (done.status, done.json["systems"]) == (0, 95)
     for key in ("required_bytes_per_s", "measured_bytes_per_s", "systems"):
         assert done.json[key] == done.json["workloads"][0][key]
     refused = raydlio_cli("size", folder, "--num-accelerators", 0)
@@ -278,7 +282,7 @@ def test_a_result_in_a_bucket_gives_a_size(s3_server, monkeypatch):  # noqa: F81
         monkeypatch.setenv(name, value)
     folder = ResultsFolder(f"s3://{s3_server.new_bucket()}/results", "a")
     folder.save(suite_of(search(12)))
-    assert raydlio.size(folder.path, num_accelerators=1024).systems == 86
+    assert raydlio.size(folder.path, num_accelerators=1024).systems == 95
 
 
 def test_capped_storage_is_sized_by_its_cap(cluster, tmp_path):
@@ -294,7 +298,7 @@ def test_capped_storage_is_sized_by_its_cap(cluster, tmp_path):
             data_dir=place, tests="write,read", duration=2, num_processes=1, block_size="128KiB"
         )
     found = raydlio.size(result.results_path, num_accelerators=1024)
-    truth = 1024 * 0.9 * 5 / 3
+    truth = 1024 * 5 / 3
     assert found.required_bytes_per_s == pytest.approx(1024 * 5 * MIB)
     assert found.measured_bytes_per_s == pytest.approx(3 * MIB, rel=0.1)
     assert found.systems == pytest.approx(truth, rel=0.15)

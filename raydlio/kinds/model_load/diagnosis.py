@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from raydlio.analysis.case import Advice, Case, Depth
 from raydlio.analysis.judge import judge
 from raydlio.analysis.probing import own_point
+from raydlio.config.value_types import LARGEST
 from raydlio.kinds.model_load.plan import ModelLoadPlan
 from raydlio.kinds.model_load.rounds import TimedRound
 from raydlio.kinds.model_load.strategies import BUFFERED_READ_BYTES, CACHED
@@ -62,4 +63,5 @@ def _depth(plan: ModelLoadPlan) -> Depth:
     if plan.strategy == "prefetch":
         files_a_rank = -(-(plan.files or 1) // plan.tensor_parallel)
         return Depth(min(plan.concurrency, files_a_rank), BUFFERED_READ_BYTES)
-    return Depth(plan.concurrency, plan.request_bytes)
+    requests = -(-(plan.model_bytes or LARGEST) // plan.request_bytes)  # A small model has few.
+    return Depth(min(plan.concurrency, requests), plan.request_bytes)

@@ -29,12 +29,13 @@ def sizing(summary: Summary, found: Sequence[Outcome], accelerators: int) -> Ite
     bar = au_bar_percent(workload)
     needed = _bytes_per_s(summary, workload, runs)
     rate = summary.score(PEAK_RATE.key) or summary.score(READ_RATE.key)
-    fed_by_rate = Span.of(rate).times(100 / bar / needed) if rate and needed and bar else None
-    fed = _fed(summary, bar, fed_by_rate if rate and rate.mean else None)
+    by_rate = Span.of(rate).times(1 / needed) if rate and rate.mean and needed else None
+    fed = _fed(summary, bar, by_rate.times(100 / bar) if by_rate and bar else None)
     bottleneck = summary.diagnosis.bottleneck if summary.diagnosis else ""
     divisor = _divisor(summary)
     if fed and divisor != 1 and bottleneck != "storage_bandwidth":
         fed = fed._replace(high=None)  # Full-size samples take fewer requests, in longer steps.
+    kept_busy = fed and _kept_busy(fed, by_rate, bar / 100 or 1)
     counted = (run.evidence.operations for run in runs if run.evidence)
     accelerator = summary.settings.get("accelerator_type")
     model = model_title(workload.to_dict(), accelerator) if divisor == 1 else workload.model.name
@@ -44,7 +45,8 @@ def sizing(summary: Summary, found: Sequence[Outcome], accelerators: int) -> Ite
         operations_per_s=_operations_per_s(summary, workload, runs, divisor),
         au_bar_percent=bar,
         fed=fed,
-        measured_bytes_per_s=rate.mean if rate else None,
+        kept_busy=kept_busy,
+        measured_bytes_per_s=needed * kept_busy.value if needed and kept_busy else None,
         measured_operations_per_s=max((each.per_s for each in counted if each), default=None),
         most_on_a_host=max([1, *map(_fed_on_a_host, runs)]),
         hosts_were_full=bottleneck in _OF_THE_CLIENTS,
@@ -64,8 +66,7 @@ def _fed(summary: Summary, bar: float, by_rate: Span | None) -> Span | None:
         fed = Span.of(most)
         if most.bound:
             return fed._replace(high=None) if most.bound == "at least" else fed._replace(low=None)
-        # A whole count leaves out the part of one more accelerator that the peak rate shows.
-        return fed._replace(high=max(fed.high or 0, by_rate.value if by_rate else 0))
+        return fed
     shares = filter(None, (summary.score(BUSY.key), summary.score(AU.key)))
     if not (share := min(shares, key=lambda each: each.mean, default=None)) or not share.mean:
         return None
@@ -77,6 +78,17 @@ def _fed(summary: Summary, bar: float, by_rate: Span | None) -> Span | None:
     return (
         fed if summary.diagnosis and summary.diagnosis.blames_storage else fed._replace(high=None)
     )
+
+
+def _kept_busy(fed: Span, by_rate: Span | None, bar: float) -> Span:
+    """By the rate, which also shows the part of an accelerator that a whole count leaves out."""
+    if not by_rate:
+        return fed.times(bar)
+    if fed.low is None:  # No load passed, but the rate is still what the storage gave.
+        return by_rate._replace(high=None)
+    # The steps bound it: a rate also counts bursts, headers and the wait for the first batch.
+    most = fed.value if fed.high is None else bar * (fed.value + 1 if fed.value >= 1 else fed.high)
+    return fed.times(max(bar * fed.value, min(by_rate.value, most)) / fed.value)
 
 
 def _bytes_per_s(summary: Summary, workload: Workload, runs: Sequence[Result]) -> float | None:
