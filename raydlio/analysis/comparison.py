@@ -92,6 +92,7 @@ class Comparison(Document):
     workloads: tuple[Pairing, ...] = ()
     published: tuple[Any, ...] = ()
     html_path: str | None = None
+    csv_path: str | None = None
     text: str = field(default="", repr=False, compare=False, metadata={"json": False})
     """For the terminal."""
 
@@ -138,7 +139,24 @@ def is_pair(views: Sequence[View]) -> bool:
 
 
 def lacking(a: Summary | None, b: Summary | None) -> list[Quantity]:
-    """A's scores that B has not. DLIO's results and older searches have one throughput only."""
+    """A's scores that B should have, and has not."""
+    return [quantity for quantity in _absent(a, b) if not _is_left_out(quantity, b)]
+
+
+def left_out(a: Summary | None, b: Summary | None) -> list[Quantity]:
+    """A's scores that B was not asked to measure."""
+    return [quantity for quantity in _absent(a, b) if _is_left_out(quantity, b)]
+
+
+def _is_left_out(quantity: Quantity, side: Summary | None) -> bool:
+    if not (side and quantity.chosen_by):
+        return False
+    setting, item = quantity.chosen_by
+    return item not in str(side.settings.get(setting, item)).split(",")
+
+
+def _absent(a: Summary | None, b: Summary | None) -> list[Quantity]:
+    """DLIO's results and older searches have one throughput only."""
     of_b = {*_OPTIONAL, *(score.key for score in (b.scores if b else ()))}
     of_b |= {READ_RATE.key} if THROUGHPUT.key in of_b else set()
     of_a = (score.quantity for score in (a.scores if a else ()))

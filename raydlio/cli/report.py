@@ -39,6 +39,7 @@ def _build_compare(parser: Parser) -> Handler:
     parser.add_argument("a", metavar="A", help="the baseline")
     parser.add_argument("others", nargs="*", metavar="B", help="the results to judge")
     parser.add_argument("--html", metavar="FILE", help="also write a page")
+    parser.add_argument("--csv", metavar="FILE", help="also write a row for each system's figure")
     parser.add_argument(
         "--published", metavar="DIR", help="a folder of MLPerf Storage results to set beside them"
     )
@@ -104,13 +105,15 @@ def _compare(arguments: Namespace) -> int:
         arguments.a,
         *arguments.others,
         html=arguments.html,
+        csv=arguments.csv,
         published=arguments.published,
         tolerance=arguments.tolerance,
         env=arguments.env,
         env_file=arguments.env_file,
     )
-    page = f"\n\nPage  {comparison.html_path}" if comparison.html_path else ""
-    show(comparison, comparison.text + page, arguments.json)
+    rows = (("Page", comparison.html_path), ("CSV", comparison.csv_path))
+    files = table([(name, path) for name, path in rows if path])
+    show(comparison, f"{comparison.text}\n\n{files}".rstrip("\n"), arguments.json)
     kinds = [system.kind for system in comparison.systems]
     is_gate = arguments.strict or (len(kinds) == 2 and "suite" not in kinds)
     if arguments.strict and comparison.may_have_regressed and not comparison.regressed:

@@ -13,6 +13,8 @@ from raydlio.config.locations import PathLike
 from raydlio.config.presets import presets
 from raydlio.config.workload import Workload
 from raydlio.errors import UsageError
+from raydlio.output.plain_words import caveat_text, in_sentence
+from raydlio.results.base import ResultWarning
 from raydlio.results.figures import (
     AU,
     LOAD_RATE,
@@ -89,7 +91,8 @@ def published_table(entries: Sequence[Submission]) -> Table:
 
 
 def _remarks(entry: Submission) -> str:
-    return "; warns: ".join(filter(None, ("not reviewed", ", ".join(entry.warnings))))
+    said = (in_sentence(caveat_text(ResultWarning(c, c.replace("_", " ")))) for c in entry.warnings)
+    return "; ".join(["not reviewed", *said])
 
 
 def _read(root: Path, notes: list[str]) -> Iterator[tuple[str, Summary]]:

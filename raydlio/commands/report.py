@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import os
 import re
+import shlex
 from collections import Counter
 from collections.abc import Container, Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import chain
 from typing import overload
 
+from raydlio.commands.evidence import evidence_sections
 from raydlio.config.locations import PathLike, normalize_location
 from raydlio.errors import UsageError
 from raydlio.output import destination
@@ -24,6 +26,7 @@ from raydlio.results.kinds import ResultT, view_of
 from raydlio.results.loading import Variables, load, load_to_show, open_store
 from raydlio.results.storage_process import StorageProcess
 from raydlio.results.view import View
+from raydlio.studies.repeat import Runs
 from raydlio.units import counted
 
 
@@ -119,10 +122,17 @@ def report(
         wanted = {"--output": output or destination.default_page(locations), "--csv": csv}
         paths = destination.checked(wanted | {"--trace": trace}, locations)
         runs = [run for entry in entries for run in _with_parts(entry) if not run.parts]
-        texts = {"--output": _page(entries, notes, destination.subject_of(locations))}
+        flags = {"--label": label, "--kind": kind} | paths
+        words = (word for pair in flags.items() if pair[1] is not None for word in pair)
+        command = shlex.join(["raydlio", "report", *locations, *map(str, words)])
+        first, others = _sections(entries, store, notes)
+        again = page.Command("To make this page again", command)
+        first = replace(first, commands=[*first.commands, again])
+        texts = {"--output": page.page(first, others, notes, destination.subject_of(locations))}
         if "--csv" in paths:
             rows = [row.view() for entry in entries for row in _with_parts(entry)]
-            texts["--csv"] = csv_text(rows)
+            listed = (run for v in rows if isinstance(v.result, Runs) for run in v.result.runs)
+            texts["--csv"] = csv_text(rows, {run.results_path: run.name for run in listed})
         if "--trace" in paths:
             texts["--trace"] = _trace(runs, notes)
         for flag, text in texts.items():
@@ -251,9 +261,15 @@ def _outermost(entries: list[_ListedResult], notes: list[str]) -> Iterator[_List
     )
 
 
-def _page(entries: list[_ListedResult], notes: list[str], subject: str) -> str:
+def _sections(
+    entries: list[_ListedResult], store: StorageProcess, notes: list[str]
+) -> tuple[page.Section, list[page.Section]]:
+    """A page's first section, and its folded ones."""
     if len(entries) == 1:
-        first, below = page.section(entries[0].whole()), entries[0].parts
+        view, below = entries[0].whole(), entries[0].parts
+        if (first := page.section(view)).scorecard:
+            parts = [(each.name, [each]) for each in view.summaries]
+            return first, list(evidence_sections(parts, [view], [""], store, notes))
     else:
         first, below = overview_section([entry.view() for entry in entries]), entries
     shown = list(enumerate(below, 1))[-page.MAX_SECTIONS :]
@@ -262,8 +278,8 @@ def _page(entries: list[_ListedResult], notes: list[str], subject: str) -> str:
             f"Only the last {len(shown)} of {len(below):,} results are shown in detail. "
             "Report on another by itself."
         )
-    others = [(number, page.section(entry.whole())) for number, entry in shown]
-    return page.page(first, others, notes, subject)
+    others = ((number, page.section(entry.whole())) for number, entry in shown)
+    return first, [replace(each, title=f"{number}. {each.title}") for number, each in others]
 
 
 def _trace(runs: list[_ListedResult], notes: list[str]) -> str:

@@ -1,208 +1,268 @@
-"""For a buyer: what a storage feeds, what limits it, and how far to trust that."""
+"""A buyer's questions, with each system's answers. The page, the terminal and the CSV show this."""
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from itertools import cycle
-from typing import Literal
+from dataclasses import dataclass, replace
+from string import ascii_uppercase
+from typing import get_args
 
-from raydlio.output.html import plotting as plot
-from raydlio.results.figures import MAX_ACCELERATORS
+from raydlio.analysis.ranking import Lead, lead_in
+from raydlio.output.leads import Call, call_of, headline_of
+from raydlio.output.plain_words import caveats_of, in_sentence, label_of, limit_of
+from raydlio.results.figures import MAX_ACCELERATORS, READ_RATE, THROUGHPUT, Quantity, Question
 from raydlio.results.summary import Score, Summary
 from raydlio.results.troubles import troubles
-from raydlio.results.view import Chart, Row, Tone
-from raydlio.units import GIB, counted, format_bytes
 
-_CAUSES = {
-    "none": "Nothing, at this load",
-    "storage_bandwidth": "The storage's bandwidth",
-    "storage_latency": "The storage's latency",
-    "storage_metadata": "The storage's file look-ups",
-    "storage_errors": "The storage, which failed requests",
-    "storage_outage": "An outage of the storage",
-    "storage_slowdown": "The storage, which slowed down during the run",
-    "checkpoints": "The saves, for which training stands still",
-    "first_batch": "Epochs too short to hide the wait for their first batch",
-    "client_cpu": "The clients' CPUs, not the storage",
-    "loader_cpu": "The loader's CPU time",
-    "loader_waits": "The loader, which waited with CPU to spare",
-    "barrier": "The clients' network, not the storage",
-    "straggler": "One slow client",
+Part = tuple[str, Sequence[Summary | None]]
+"""A workload's name, and each system's summary of it."""
+
+_ASKS = {
+    "Raw speed": "How fast does it read and write?",
+    "Training": "How many accelerators can it feed?",
+    "Checkpoints": "How long do a save and a restore take?",
+    "Inference": "How soon is a model ready, and how much can it serve?",
 }
-_SEARCH_LIMITS = {
-    "dataset": "The test's data, which was too small for more",
-    "max_accelerators": "The most accelerators allowed",
-    "max_load": "The highest load allowed",
-    "time": "The time budget, which ended the search",
-    "clients": "The clients, not the storage",
-}
-_CAUTIONS = {
-    "page_cache": "the clients' memory served reads",
-    "cache_unknown": "the clients' cache could not be checked",
-    "shared_cache": "replicas shared a host's cache",
-    "storage_cache": "the storage's own cache served reads",
-    "shrunk": "samples were shrunk to fit the budget",
-    "unsized": "its data, of unknown size, may fit in the storage's own cache",
-    "scaled": "the model was scaled down",
-    "short_run": "the runs were short",
-    "metadata_warmed": "the files were looked up before the timing",
-    "client_bound": "the clients' CPUs were busy",
-    "fsync_ignored": "saves may have ended in the clients' cache",
-    "no_reads": "nothing was read",
-    "few_requests": "there were few requests",
-    "write_backlog": "the writes fell behind",
-    "oversleep": "the clients overslept their compute time",
-    "client_busy": "other programs kept the clients busy",
-    "low_priority": "the ranks gave way to other programs",
-    "clients_paused": "the clients stood still",
-    "outage": "the storage stopped answering",
-    "slowdown": "the storage slowed down",
-    "failed_requests": "requests failed",
-    "failed_trial": "requests failed under a trial's load",
-}
-_AMPLE_BYTES = 1024 * GIB
-_AMPLE_RUNS = 3
-_CHART_TITLES = {"": "Accelerators fed", "MiB/s": "Throughput", "%": "Shares", "ms": "Waiting time"}
+_LONGEST_NAME = 18
+FLATTERED = "flattered"
 
 
 @dataclass(frozen=True, kw_only=True)
-class Card:
-    tone: Tone
-    answer: str
-    detail: str = ""
-    figures: Sequence[Row] = ()
-    limit: str = ""
-    trust: Literal["High", "Medium", "Low", ""] = ""
-    reasons: str = ""
+class Cell:
+    """One figure of one system."""
+
+    system: int
+    summary: Summary | None
+    score: Score | None
 
     @property
-    def limit_line(self) -> str:
-        return self.limit and f"Limit: {self.limit}"
+    def text(self) -> str:
+        if self.score:
+            return self.score.text()
+        if not self.summary:
+            return "Not run"
+        return {"completed": "Not measured", "failed": "Failed"}.get(
+            self.summary.status, "Interrupted"
+        )
 
     @property
-    def trust_line(self) -> str:
-        return self.trust and f"Trust: {self.trust}. {self.reasons}"
+    def is_broken(self) -> bool:
+        return bool(self.summary and self.summary.status != "completed")
+
+    @property
+    def is_flattered(self) -> bool:
+        warnings = self.summary.warnings if self.summary else ()
+        return bool(self.score and self.score.mean) and any(each.flatters for each in warnings)
+
+    @property
+    def doubts(self) -> list[str]:
+        """A word or two for each reason not to take the figure as it stands."""
+        found = troubles(self.summary.warnings if self.summary else ())[:1]
+        return [FLATTERED] * self.is_flattered + [each.code.replace("_", " ") for each in found]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Row:
+    part: int
+    part_name: str
+    quantity: Quantity | None
+    """None if no system has any figure of the part."""
+    label: str
+    subject: str
+    cells: Sequence[Cell]
+    lead: Lead | None
+    call: Call
+
+    @property
+    def winner(self) -> int | None:
+        return self.lead.winner if self.lead else None
+
+    @property
+    def is_projected(self) -> bool:
+        return any(cell.score and cell.score.projected for cell in self.cells)
 
 
 @dataclass(frozen=True)
-class Line:
-    """One workload, with a card for each system."""
-
-    name: str
-    workload: str
-    cards: Sequence[tuple[str, Card]]
-    findings: Sequence[str] = ()
+class Group:
+    title: str
+    ask: str
+    rows: Sequence[Row]
 
 
-def card_of(summary: Summary | None) -> Card:
-    if not summary:
-        return Card(tone="plain", answer="Not measured")
-    if summary.status == "interrupted":
-        return Card(tone="broken", answer="Interrupted")
-    if summary.status != "completed":
-        return Card(tone="broken", answer="Failed", detail=summary.answer.splitlines()[0])
-    cautions = list(_cautions(summary))
-    is_severe = any(warning.flatters for warning in summary.warnings)
-    reasons = "; ".join([counted(summary.runs, "run"), *cautions])
-    details = [summary.shortfall, *(w.message.rstrip(".") for w in troubles(summary.warnings))]
-    if summary.runs > 1 and not summary.short_runs and summary.limited_by is None:
-        details.append(f"That is one of {summary.runs} runs, and the figures below are their means")
-    return Card(
-        tone="poor" if summary.tone == "poor" else "plain" if is_severe else "good",
-        answer=summary.answer,
-        detail=" ".join(f"{text}." for text in details if text),
-        figures=[(score.quantity.label, score.text()) for score in _headline_scores(summary)],
-        limit=_limit(summary),
-        trust="Low"
-        if is_severe
-        else "Medium"
-        if cautions or summary.runs < _AMPLE_RUNS
-        else "High",
-        reasons=f"{reasons}.",
+@dataclass(frozen=True)
+class Caveat:
+    text: str
+    flatters: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class Scorecard:
+    names: Sequence[str]
+    short_names: Sequence[str]
+    """For rows and headlines. Where one is cut, all have their letters, as then `names` do."""
+    groups: Sequence[Group]
+    caveats: Sequence[Caveat]
+
+    @property
+    def rows(self) -> list[Row]:
+        return [row for group in self.groups for row in group.rows]
+
+    @property
+    def headline(self) -> str:
+        return headline_of([(row.lead, row.call) for row in self.rows], self.short_names)
+
+
+def scorecard(parts: Sequence[Part], names: Sequence[str], tolerance_percent: float) -> Scorecard:
+    short = short_names(names)
+    by_title: dict[str, list[Row]] = {question: [] for question in get_args(Question)}
+    for number, (name, summaries) in enumerate(parts):
+        shown: Sequence[Quantity | None] = _quantities(summaries, tolerance_percent)
+        for quantity in shown or [None]:
+            row = _row(number, parts[number], quantity, short, tolerance_percent)
+            by_title.setdefault(_question(summaries, quantity, parts) or name, []).append(row)
+    return Scorecard(
+        names=names if short == list(names) else _lettered(names),
+        short_names=short,
+        groups=[_group(title, rows) for title, rows in by_title.items() if rows],
+        caveats=sorted(_caveats(parts, short), key=lambda caveat: not caveat.flatters),
     )
 
 
-def _headline_scores(summary: Summary) -> list[Score]:
-    """The headline scores that the answer does not already state."""
+def scorecard_of_one(summaries: Sequence[Summary], name: str | None) -> Scorecard:
+    return scorecard([(each.name, [each]) for each in summaries], [name or ""], 0)
+
+
+def short_names(names: Sequence[str]) -> list[str]:
+    if len(names) == 1 or all(len(name) <= _LONGEST_NAME for name in names):
+        return list(names)
     return [
-        score
-        for score in summary.scores
-        if score.quantity.axis
-        and score.text() not in summary.answer
-        and (score.quantity is not MAX_ACCELERATORS or summary.runs > 1)
+        name if len(name) <= _LONGEST_NAME else f"{name[: _LONGEST_NAME - 1].rstrip()}…"
+        for name in _lettered(names)
     ]
 
 
-def score_charts(systems: Sequence[tuple[str, Sequence[Summary | None]]]) -> Iterator[Chart]:
-    """A chart for each unit. All systems have their summaries in the same order."""
-    bars: dict[tuple[str, float], dict[tuple[int, str], dict[int, Score]]] = {}
-    for number, (_, summaries) in enumerate(systems):
-        for place, summary in enumerate(summaries):
-            for score in summary.scores if summary else ():
-                if summary and (axis := score.quantity.axis):
-                    own = [s for s in summary.scores if s.quantity.axis == axis]
-                    name = summary.name or summary.series or summary.title
-                    name = score.quantity.label if len(own) > 1 and summary.name else name
-                    name += f": {score.quantity.label}" if len(own) > 1 and not summary.name else ""
-                    bars.setdefault(axis, {}).setdefault((place, name), {})[number] = score
-    for (unit, one), by_name in bars.items():
-        ordered = sorted(by_name, key=lambda key: key[0])
-        data = []
-        for number, ((system, _), colour) in enumerate(zip(systems, cycle(plot.COLOURS))):
-            scores = [by_name[key].get(number) for key in ordered]
-            means = plot.numbers((s.mean if s else None for s in scores), one)
-            below, above = (
-                plot.numbers((_reach(s, up) for s in scores), one) for up in (False, True)
-            )
-            errors = {"array": above, "arrayminus": below, "symmetric": False}
-            style = {"color": "var(--ink)", "thickness": 1.5, "width": 0}
-            bar = plot.bars(plot.label(system), means, list(range(len(ordered))), colour)
-            data.append(
-                bar | _bound_marks(scores, colour) | {"error_x": errors | style, "orientation": "h"}
-            )
-        along = plot.rate_axis(unit or "Accelerators") | {"rangemode": "nonnegative"}
-        down = plot.named_axis([name for _, name in ordered], autorange="reversed", showgrid=False)
-        title, caption = (
-            _CHART_TITLES.get(unit, unit),
-            "A line is the 95% interval of several runs. A hatched bar is a bound or unconfirmed.",
-        )
-        yield plot.chart(title, caption, data, along, down, hovermode="closest")
+def headline_scores(scores: Sequence[Score]) -> list[Score]:
+    """DLIO's throughput is one only where the bytes really read are not known."""
+    judged = [score for score in scores if score.quantity.better]
+    hidden = THROUGHPUT.key if any(score.key == READ_RATE.key for score in judged) else None
+    marked = [s for s in judged if (s.quantity.axis or s.quantity.question) and s.key != hidden]
+    return marked or [score for score in judged if not score.quantity.is_secondary] or judged
 
 
-def _bound_marks(scores: Sequence[Score | None], colour: str) -> plot.Spec:
-    """What hatches the bars that are no exact figures, and says on each what it is."""
-    figures = [score.figure() if score else None for score in scores]
-    texts = [plot.label(f.text()) if f and not f.is_exact else "" for f in figures]
-    if not any(texts):
-        return {}
-    marker = {"color": colour, "pattern": {"shape": ["/" * bool(text) for text in texts]}}
-    return {"text": texts, "textposition": "outside", "cliponaxis": False, "marker": marker}
+def _lettered(names: Sequence[str]) -> list[str]:
+    return [
+        name if name.partition(" ")[0] == letter else f"{letter}: {name}"
+        for letter, name in zip(ascii_uppercase, names, strict=False)
+    ]
 
 
-def _reach(score: Score | None, upwards: bool) -> float | None:
-    if not score or score.margin is None:
+def _quantities(summaries: Sequence[Summary | None], tolerance_percent: float) -> list[Quantity]:
+    """A suite's part shows what answers a question. Other results show their headline figures,
+    and any other in which a system wins, since that can fail a gate."""
+    done = [each for each in summaries if each and each.status == "completed"]
+    scores = list({score.key: score for each in done for score in each.scores}.values())
+    shown = headline_scores(scores)
+    if any(each.name for each in done):
+        asked = [score for score in shown if score.quantity.question]
+        is_shared = all(any(each.score(score.key) for score in asked) for each in done)
+        return [score.quantity for score in (asked if is_shared else shown)]
+    leads = ((s, lead_in(s.key, summaries, tolerance_percent)) for s in scores if s not in shown)
+    shown += [score for score, lead in leads if lead and lead.winner is not None]
+    return [score.quantity for score in shown]
+
+
+def _question(
+    summaries: Sequence[Summary | None], quantity: Quantity | None, parts: Sequence[Part]
+) -> str | None:
+    """A part that failed everywhere goes with others of its kind."""
+    own = [each for each in summaries if each]
+    if quantity and not any(each.name for each in own):
         return None
-    return min(score.margin, score.quantity.most - score.mean if upwards else score.mean)
+    if quantity:
+        return quantity.question
+    alike = (s for _, each in parts for s in each if s and s.name and s.kind == own[0].kind)
+    return next((q for s in alike for score in s.scores if (q := score.quantity.question)), None)
 
 
-def _limit(summary: Summary) -> str:
-    limited_by, diagnosis = summary.limited_by, summary.diagnosis
-    cause, also = (diagnosis.bottleneck, diagnosis.also) if diagnosis else ("", ())
-    if limited_by in _SEARCH_LIMITS and not (limited_by == "clients" and cause in _CAUSES):
-        return _SEARCH_LIMITS[limited_by]
-    first, *others = (
-        _CAUSES.get(cause, "Not shown to be the storage"),
-        *(_CAUSES.get(each, each) for each in also),
+def _row(
+    number: int, part: Part, quantity: Quantity | None, names: Sequence[str], tolerance: float
+) -> Row:
+    name, summaries = part
+    cells = [
+        Cell(
+            system=system,
+            summary=each,
+            score=each.score(quantity.key)
+            if each and quantity and each.status == "completed"
+            else None,
+        )
+        for system, each in enumerate(summaries)
+    ]
+    lead = lead_in(quantity.key, summaries, tolerance) if quantity else None
+    subjects = dict.fromkeys(cell.score.subject for cell in cells if cell.score)
+    return Row(
+        part=number,
+        part_name=name,
+        quantity=quantity,
+        label=label_of(quantity) if quantity else name,
+        subject=" against ".join(filter(None, subjects)),
+        cells=cells,
+        lead=lead,
+        call=_call(cells, lead, names),
     )
-    text = "; also ".join([first, *(each[:1].lower() + each[1:] for each in others)])
-    return text.replace(", not the storage", "") if others else text
 
 
-def _cautions(summary: Summary) -> Iterator[str]:
-    if summary.runs == 1:
-        yield "the noise is unknown"
-    for warning in summary.warnings:
-        yield _CAUTIONS.get(warning.code, f"warning {warning.code}")
-    if summary.data_bytes and summary.data_bytes < _AMPLE_BYTES:
-        yield f"{format_bytes(summary.data_bytes)} of data may fit in the storage's own cache"
+def _call(cells: Sequence[Cell], lead: Lead | None, names: Sequence[str]) -> Call:
+    if len(cells) == 1:
+        limit = limit_of(summary) if cells[0].score and (summary := cells[0].summary) else ""
+        return Call("", limit and f"Limit: {in_sentence(limit)}")
+    absent = [f"{names[cell.system]}: {cell.text.lower()}" for cell in cells if not cell.score]
+    if not lead:
+        return Call("No winner", "; ".join(absent) if len(absent) < len(cells) else "")
+    best, rival = (score for n in (lead.best, lead.rival) if (score := cells[n].score))
+    call = call_of(lead, best, rival, names)
+    if lead.winner is not None and cells[lead.winner].is_flattered:
+        return replace(call, sure=f"in doubt: its figure is {FLATTERED}", is_in_doubt=True)
+    return call
+
+
+def _group(title: str, rows: Sequence[Row]) -> Group:
+    """Each row is named by what sets it apart from the others."""
+    counts = Counter(row.quantity.key for row in rows if row.quantity)
+    ask = _ASKS.get(title, "")
+    if len(counts) == 1 and len(rows) > 1:
+        label = next(row.label for row in rows if row.quantity)
+        ask = ask if MAX_ACCELERATORS.key in counts else label
+        return Group(title, ask, [replace(row, label=row.part_name) for row in rows])
+    named = []
+    for row in rows:
+        if row.quantity and counts[row.quantity.key] > 1:
+            named.append(replace(row, label=f"{row.part_name}: {row.label}"))
+        else:
+            part = row.part_name if row.part_name not in (title, row.label) else ""
+            named.append(replace(row, subject=": ".join(filter(None, (part, row.subject)))))
+    return Group(title, ask, named)
+
+
+def _caveats(parts: Sequence[Part], names: Sequence[str]) -> Iterator[Caveat]:
+    """Each once, with the places where it holds, unless that is everywhere."""
+    places: dict[tuple[str, bool], dict[int, list[str]]] = {}
+    ran: dict[int, list[str]] = {}
+    for name, summaries in parts:
+        for system, summary in enumerate(summaries):
+            if summary and summary.status == "completed":
+                ran.setdefault(system, []).append(name)
+            for caveat in dict.fromkeys(caveats_of(summary) if summary else ()):
+                places.setdefault(caveat, {}).setdefault(system, []).append(name)
+    for (text, flatters), own in places.items():
+        systems: dict[str, list[str]] = {}
+        for system in sorted(own):
+            is_all = own[system] == ran.get(system)
+            systems.setdefault("" if is_all else ", ".join(own[system]), []).append(names[system])
+        where = "; ".join(
+            ": ".join(filter(None, (", ".join(who) * (len(who) < len(names)), what)))
+            for what, who in systems.items()
+        )
+        said = text + f" ({where})" * bool(where) + ", which flatters the storage" * flatters
+        yield Caveat(f"{said}.", flatters)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
+from raydlio.output.plain_words import cause_text
 from raydlio.output.text import table
 from raydlio.results.figures import Bound, Figure, Quantity
 from raydlio.results.search import LimitSearch, Search
@@ -30,7 +31,11 @@ def trials_view(
         ),
         preface=f"{table([tuple(map(str.upper, head)), *rows], '  ')}\n" if rows else "",
         tiles=(),
-        tables=[Table("Trials", head, rows, range(len(head) - 2))],
+        tables=[
+            Table(
+                "Trials", head, [(*r[:-1], cause_text(r[-1])) for r in rows], range(len(head) - 2)
+            )
+        ],
         parts=[trial.results_path for trial in search.trials],
     )
 

@@ -43,6 +43,8 @@ class Quantity:
     """Whether it also improves when the storage is asked for less, as latency does."""
     grows_with: str = ""
     """The setting that holds the size of the work, for a time that grows with that."""
+    chosen_by: tuple[str, str] | None = None
+    """A setting that lists what to run, and the item without which this is not measured."""
     question: Question | None = None
     """The one that it answers on the first screen of a suite or a comparison."""
 

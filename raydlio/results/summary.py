@@ -75,11 +75,6 @@ class Score:
     def quantity(self) -> Quantity:
         return quantity_of(self.key)
 
-    @property
-    def margin(self) -> float | None:
-        """None for a single run, and for a bound."""
-        return None if self.low is None or self.bound else self.mean - self.low
-
     def figure(self) -> Figure:
         stdev = statistics.pstdev(self.within_run) if self.within_run else None
         stdev = statistics.stdev(self.values) if len(self.values) > 1 else stdev
@@ -97,14 +92,21 @@ class Score:
         )
 
     def text(self) -> str:
-        """Shows the runs' range in place of an interval that reaches past what is possible."""
-        show, half = self.quantity.show, self.margin
-        text = show(float(f"{self.mean:.6g}"))
-        if half is not None and (half > abs(self.mean) or self.mean + half > self.quantity.most):
-            text += f" (runs: {show(min(self.values))} to {show(max(self.values))})"
-        elif half is not None:
-            text += f" ± {show(float(f'{half:.3g}'))}"
-        return self.figure().qualified(text)
+        """The figure, as every output shows it."""
+        return self.figure().qualified(self.quantity.show(float(f"{self.mean:.6g}")))
+
+    def range_text(self) -> str:
+        """Such as "177.4 to 225.5 MiB/s". Empty for a figure of 0, which has no range."""
+        low, high = (end and self.quantity.show(end) for end in self.range)
+        if not (low and high):
+            return f"{low} or more" if low else f"up to {high}" if high else ""
+        number, _, unit = low.partition(" ")
+        return f"{number if unit and high.endswith(f' {unit}') else low} to {high}"
+
+    def text_with_range(self) -> str:
+        """A bound is its own range."""
+        span = "" if self.bound else self.range_text()
+        return self.text() + f" ({span})" * bool(span)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -156,8 +158,7 @@ class Summary:
 
 
 def summarize(views: Sequence[View], name: str = "") -> Summary:
-    """Of one job's runs. The text is that of the worst run that fell short, or else the median
-    run's, or the worse of two medians."""
+    """Of one job's runs. The text is that of the deciding one."""
     warnings = warnings_of([view.result for view in views])
     if failed := next((view for view in views if view.result.status != "completed"), None):
         result = failed.result
@@ -170,17 +171,9 @@ def summarize(views: Sequence[View], name: str = "") -> Summary:
             warnings=warnings,
             series=failed.series,
         )
-    measured = [{f.quantity.key: f for f in (*v.figures, *v.more_figures)} for v in views]
-    shared = [key for key in measured[0] if all(key in each for each in measured)]
-
-    def merit(run: int) -> list[float]:
-        figures = (measured[run][key] for key in shared)
-        signs = {"higher": 1, "lower": -1, None: 0}
-        return [_least(figure) * signs[figure.quantity.better] for figure in figures]
-
-    ranked = [views[run] for run in sorted(range(len(views)), key=merit)]
-    short = [view for view in ranked if fell_short(view)]
-    shown = short[0] if short else ranked[(len(views) - 1) // 2]
+    measured, shown = _shared_figures(views), views[deciding(views)]
+    short = [view for view in views if fell_short(view)]
+    ranked = (views[run] for run in _worst_first(views))
     limits = (view.limited_by for view in (shown, *ranked) if view.is_lower_bound)
     return Summary(
         name=name,
@@ -191,7 +184,7 @@ def summarize(views: Sequence[View], name: str = "") -> Summary:
         tone="poor" if short else shown.verdict.tone,
         runs=len(views),
         short_runs=len(short),
-        scores=tuple(Score.of_runs([each[key] for each in measured]) for key in shared),
+        scores=tuple(map(Score.of_runs, measured)),
         diagnosis=shown.diagnosis,
         limited_by=next(limits, shown.limited_by),
         warnings=warnings,
@@ -203,8 +196,30 @@ def summarize(views: Sequence[View], name: str = "") -> Summary:
     )
 
 
+def deciding(views: Sequence[View]) -> int:
+    """The worst run that fell short, or else the median run, or the worse of two medians."""
+    ranked = _worst_first(views)
+    return next((run for run in ranked if fell_short(views[run])), ranked[(len(views) - 1) // 2])
+
+
 def summaries_of(view: View) -> Sequence[Summary]:
     return view.summaries or [summarize([view])]
+
+
+def _shared_figures(views: Sequence[View]) -> list[list[Figure]]:
+    """For each quantity that all runs have, their figures."""
+    measured = [{f.quantity.key: f for f in (*v.figures, *v.more_figures)} for v in views]
+    shared = (key for key in measured[0] if all(key in each for each in measured))
+    return [[each[key] for each in measured] for key in shared]
+
+
+def _worst_first(views: Sequence[View]) -> list[int]:
+    measured, signs = _shared_figures(views), {"higher": 1, "lower": -1, None: 0}
+
+    def merit(run: int) -> list[float]:
+        return [_least(each[run]) * signs[each[run].quantity.better] for each in measured]
+
+    return sorted(range(len(views)), key=merit)
 
 
 def _least(figure: Figure) -> float:

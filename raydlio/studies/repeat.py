@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal, Self
 
 from raydlio.output.html import plotting as plot
+from raydlio.output.plain_words import label_of
 from raydlio.results.base import Record, RecordFields, Status, below
 from raydlio.results.kinds import Kind, view_of
 from raydlio.results.outside import DataRead
@@ -99,19 +100,21 @@ def view(result: Repeated) -> View:
     if not (summary := result.summary) or result.status != "completed":
         return bare
     first = summary.scores[0] if summary.scores else None
-    measured = f"{first.quantity.label} {first.text()} in {runs}" if first else summary.answer
+    measured = (
+        f"{first.quantity.label} {first.text_with_range()} in {runs}" if first else summary.answer
+    )
     short = summary.shortfall and f"{summary.shortfall}; the worst: {summary.answer}"
     happened = [warning.message for warning in troubles(summary.warnings)]
     headline = ". ".join(text.rstrip(".") for text in (*happened, short, measured) if text)
     whose = "worst" if summary.short_runs else "middle"
-    meaning = f"Each figure is a mean, with its 95% interval. The diagnosis is the {whose} run's."
+    meaning = f"Each figure is a mean, with its range. The diagnosis is the {whose} run's."
     return replace(
         bare,
         title=f"{summary.title}, {runs}",
         verdict=Verdict(summary.tone, headline, [meaning]),
         figures=[score.figure() for score in summary.scores],
-        rows=[*((score.quantity.label, score.text()) for score in summary.scores), ("", meaning)],
-        tiles=[Tile(score.quantity.label, score.text()) for score in summary.scores],
+        rows=[*((s.quantity.label, s.text_with_range()) for s in summary.scores), ("", meaning)],
+        tiles=[Tile(label_of(s.quantity), s.text(), s.range_text()) for s in summary.scores],
         charts=_charts(summary),
         settings=summary.settings,
         diagnosis=summary.diagnosis,

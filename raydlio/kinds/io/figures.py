@@ -14,14 +14,19 @@ from raydlio.units import format_rate
 def _in_bytes(name: str) -> Quantity:
     question: Question | None = "Raw speed" if name in ("read", "write") else None
     key, label = f"io_{name}_bytes_per_s", name.capitalize()
-    return Quantity(key, label, format_rate, axis=RATE, noise=0.12, question=question)
+    return Quantity(
+        key, label, format_rate, axis=RATE, noise=0.12, question=question, chosen_by=("tests", name)
+    )
 
 
 def _in_operations(name: str, label: str, is_headline: bool = False) -> Quantity:
     axis = ("operations/s", 1) if is_headline else None
     question: Question | None = "Raw speed" if name == "randread" else None
     key = f"io_{name}_operations_per_s"
-    return Quantity(key, label, three_digits, axis=axis, question=question)
+    test = name if is_headline else "metadata"
+    return Quantity(
+        key, label, three_digits, axis=axis, question=question, chosen_by=("tests", test)
+    )
 
 
 _QUANTITIES = {

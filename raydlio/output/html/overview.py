@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from raydlio.output.html import plotting as plot
 from raydlio.output.html.page import Section, started
+from raydlio.output.plain_words import caveat_text, limit_text, setting_shown
 from raydlio.output.terminal import status_text
 from raydlio.results.figures import (
     AU,
@@ -35,14 +36,14 @@ def overview_section(views: Sequence[View]) -> Section:
             view.title,
             status_text(view.result.status),
             *(_cell(view, quantity) for quantity in quantities),
-            f"limited by {view.limited_by}" if view.is_lower_bound else view.bottleneck or "",
-            " ".join(warning.code for warning in view.result.warnings),
+            limit_text(view.limited_by, *filter(None, [view.bottleneck])),
+            " ".join(f"{caveat_text(warning)}." for warning in view.result.warnings),
             started(view),
         )
         for view, point in zip(views, points, strict=True)
     ]
     labels = [quantity.label for quantity in quantities]
-    head = ("", "Result", "Status", *labels, "Bottleneck", "Warnings", "Started")
+    head = ("", "Result", "Status", *labels, "Limit", "Warnings", "Started")
     runs = [p for p, view in zip(points, views, strict=True) if p.ranks and not view.limited_by]
     bars = {view.au_bar_percent for view in views} - {None}
     return Section(
@@ -87,11 +88,12 @@ def _verdict(views: Sequence[View]) -> Verdict:
 
 
 def _differences(views: Sequence[View]) -> Table:
-    chosen = [{key: setting_text(v) for key, v in view.settings.items()} for view in views]
+    chosen = [{key: setting_shown(key, v) for key, v in view.settings.items()} for view in views]
     keys = [
         key
         for key in dict.fromkeys(key for each in chosen for key in each)
-        if key not in _UNLISTED_SETTINGS and len({each[key] for each in chosen if key in each}) > 1
+        if key not in _UNLISTED_SETTINGS
+        and len({setting_text(v.settings[key]) for v in views if key in v.settings}) > 1
     ]
     shown = keys[:_LISTED_SETTINGS]
     rows = [(str(n), *(each.get(key, "") for key in shown)) for n, each in enumerate(chosen, 1)]

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
-from raydlio.output.scorecard import card_of, score_charts
+from raydlio.output.scorecard import scorecard_of_one
+from raydlio.output.scorecard_text import part_lines
 from raydlio.output.text import table
 from raydlio.results.figures import Quantity
 from raydlio.results.kinds import Kind
@@ -20,16 +21,8 @@ _LISTED_HOSTS = 8
 
 
 def view(result: Suite) -> View:
-    cards = [(part.name, card_of(part)) for part in result.parts]
-    rows = [
-        row
-        for name, card in cards
-        for row in (
-            (name, card.answer),
-            *(("", f"{label}: {text}") for label, text in card.figures),
-            *(("", text) for text in (card.detail, card.limit_line, card.trust_line) if text),
-        )
-    ]
+    card = scorecard_of_one(result.parts, result.label)
+    caveats = [("" if n else "Caveats", each.text) for n, each in enumerate(card.caveats)]
     verdict = _verdict(result)
     if any(warning.code == "failed_before" for warning in result.warnings):
         tone = "plain" if verdict.tone == "good" else verdict.tone
@@ -48,12 +41,17 @@ def view(result: Suite) -> View:
         | {key: getattr(result.plan, key) for key in ("time_budget_s", "space_budget_bytes")},
         place=result.data_dir,
         num_hosts=len(result.hosts) or None,
-        preface=f"{table(rows, '  ')}\n",
-        footer=[("Used", _used(result)), ("Page", f"raydlio report {result.results_path}")],
+        preface=f"{table(list(part_lines(card)), '  ')}\n",
+        footer=[
+            *caveats,
+            ("Used", _used(result)),
+            ("Page", f"raydlio report {result.results_path}"),
+        ],
         tiles=(),
-        charts=score_charts([("", result.parts)]),
         system=list(_system(result)),
-        tables=[Table("Method", ("Part", "How it was measured"), list(_method(result)))],
+        tables=[
+            Table("Method", ("Part", "How it was measured"), list(_method(result)), folded=True)
+        ],
         commands=[result.command],
         parts=[run.results_path for run in result.runs],
         summaries=result.parts,
@@ -95,8 +93,8 @@ def _outcome(result: Suite) -> Verdict:
         return Verdict("poor", ". ".join(said))
     every = {1: "1 workload", 2: "both workloads"}.get(len(done), f"all {len(done)} workloads")
     headline = f"Serves {every}"
-    if doubtful := [part.name for part in done if card_of(part).trust == "Low"]:
-        return Verdict("plain", f"{headline}, but trust is low for: {', '.join(doubtful)}")
+    if doubtful := [part.name for part in done if any(w.flatters for w in part.warnings)]:
+        return Verdict("plain", f"{headline}, but is flattered in: {', '.join(doubtful)}")
     return Verdict("good", headline)
 
 
@@ -139,6 +137,7 @@ def _method(result: Suite) -> Iterator[Row]:
     yield (
         "All",
         "A simulated accelerator reads what a real one would, and sleeps for its compute time. It "
-        "is fed if it stays busy for the workload's share of the time (the AU bar). A figure with "
-        "± is the mean of several runs, and its 95% interval.",
+        "is fed if it stays busy for the workload's share of the time. Each figure is the mean of "
+        "its runs. Its range is their 95% interval, with an allowance for the noise that few runs "
+        "cannot show.",
     )
