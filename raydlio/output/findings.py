@@ -164,6 +164,8 @@ def _of_parts(pairings: Sequence[Pairing], system: int, names: Sequence[str]) ->
     if not own:
         yield f"{names[0]} and {names[system]} completed no workload in common."
     groups = {word: [p.name for p, c in own if c.standing == word] for word in _STANDINGS}
+    everything = [f"all {len(pairings):,} workloads"]
+    groups = {w: everything if len(at) == len(pairings) > 2 else at for w, at in groups.items()}
     if parts := [f"{word} at {', '.join(each)}" for word, each in groups.items() if each]:
         text = "; ".join(
             part.replace("same", "the same", part.startswith("same")) for part in parts

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -19,6 +20,8 @@ Times = tuple[float | None, float | None, float | None]
 class Call:
     verdict: str
     sure: str
+    span: str = ""
+    """Of a clear lead: the ratio's range alone, where there is no room for `sure`."""
     is_in_doubt: bool = False
 
 
@@ -27,13 +30,13 @@ def call_of(lead: Lead, best: Score, rival: Score, names: Sequence[str]) -> Call
     ahead, behind = names[lead.best], names[lead.rival]
     span = span_text(low, high, TIMES)
     if lead.winner is not None:
-        over = f" over {behind}" * (len(names) > 2)
+        over = f" over {_briefly(behind)}" * (len(names) > 2)
         if not times:
             return Call(f"{ahead} is ahead", f"a clear lead{over}")
         least = "at least " * (best.bound == "at least" or rival.bound == "fewer than")
         verdict = f"{ahead} {least}{times_text(times)}{TIMES} {_comparative(best)}"
-        return Call(verdict, f"a clear lead{over}: {span}")
-    who = f"{ahead} and {behind}: " * (len(names) > 2)
+        return Call(verdict, f"a clear lead{over}: {span}", span)
+    who = f"{_briefly(ahead)} and {_briefly(behind)}: " * (len(names) > 2)
     if not lead.is_comparable:
         return Call("No winner", f"{who}they got different requests")
     if not best.mean and not rival.mean and best.quantity.better == "higher":
@@ -42,7 +45,7 @@ def call_of(lead: Lead, best: Score, rival: Score, names: Sequence[str]) -> Call
         return Call("No winner", who + (ratio.reason or "only a bound is known"))
     if ratio.finding == "within_noise":
         return Call("The same", who + span)
-    runs = f"; {ratio.runs_to_settle} runs would tell" * bool(ratio.runs_to_settle)
+    runs = f"; {ratio.runs_to_settle} runs would tell" * bool(ratio.runs_to_settle and not who)
     return Call("Too close to call", f"{who}{span}{runs}")
 
 
@@ -51,17 +54,17 @@ def headline_of(rows: Sequence[tuple[Lead | None, Call]], names: Sequence[str]) 
     if not won:
         if rows and all(lead and lead.ratio.finding == "within_noise" for lead, _ in rows):
             return "The same in every figure" if len(names) == 2 else "The best are the same"
-        return "No system is clearly ahead"
+        return "No system is clearly ahead" + " of all the others" * (len(names) > 2)
     (first, most), *others = Counter(lead.best for lead, _ in won).most_common()
     share = f"{most:,} of {counted(len(rows), 'figure')}"
     if most == len(rows):
         share = {1: "the one figure", 2: "both figures"}.get(most, f"all {most:,} figures")
     text = f"{names[first]} is ahead in {share}"
     text += "".join(f", {names[system]} in {count:,}" for system, count in others)
-    known = [advantage(lead.ratio)[0] for lead, _ in won]
-    if not others and (times := [each for each in known if each]):
+    known = [advantage(lead.ratio) for lead, _ in won]
+    if not others and (times := [each for each, _, _ in known if each]):
         ends = dict.fromkeys(times_text(each) + TIMES for each in (min(times), max(times)))
-        text += f", by {' to '.join(ends)}" + " or more" * (None in known)
+        text += f", by {' to '.join(ends)}" + " or more" * any(not high for _, _, high in known)
     doubts = sum(call.is_in_doubt for _, call in won)
     return text + f" ({doubts:,} in doubt)" * bool(doubts)
 
@@ -83,6 +86,11 @@ def span_text(low: float | None, high: float | None, sign: str = "") -> str:
     if low:
         return f"{times_text(low)}{sign} or more"
     return f"{times_text(high)}{sign} or less" if high else ""
+
+
+def _briefly(name: str) -> str:
+    """Its letter, if it has one."""
+    return letter[0] if (letter := re.match(r"\[[A-Z]\](?= )", name)) else name
 
 
 def _comparative(score: Score) -> str:

@@ -88,6 +88,8 @@ class Group:
     title: str
     ask: str
     rows: Sequence[Row]
+    measure: str = ""
+    """The figure's label, if all rows have the same and are named after their parts."""
 
 
 @dataclass(frozen=True)
@@ -152,7 +154,7 @@ def headline_scores(scores: Sequence[Score]) -> list[Score]:
 
 def _lettered(names: Sequence[str]) -> list[str]:
     return [
-        name if name.partition(" ")[0] == letter else f"{letter}: {name}"
+        name if name.partition(" ")[0] == letter else f"[{letter}] {name}"
         for letter, name in zip(ascii_uppercase, names, strict=False)
     ]
 
@@ -223,7 +225,7 @@ def _call(cells: Sequence[Cell], lead: Lead | None, names: Sequence[str]) -> Cal
     best, rival = (score for n in (lead.best, lead.rival) if (score := cells[n].score))
     call = call_of(lead, best, rival, names)
     if lead.winner is not None and cells[lead.winner].is_flattered:
-        return replace(call, sure=f"in doubt: its figure is {FLATTERED}", is_in_doubt=True)
+        return replace(call, sure=f"in doubt: its figure is {FLATTERED}", span="", is_in_doubt=True)
     return call
 
 
@@ -234,7 +236,7 @@ def _group(title: str, rows: Sequence[Row]) -> Group:
     if len(counts) == 1 and len(rows) > 1:
         label = next(row.label for row in rows if row.quantity)
         ask = ask if MAX_ACCELERATORS.key in counts else label
-        return Group(title, ask, [replace(row, label=row.part_name) for row in rows])
+        return Group(title, ask, [replace(row, label=row.part_name) for row in rows], label)
     named = []
     for row in rows:
         if row.quantity and counts[row.quantity.key] > 1:
@@ -257,9 +259,13 @@ def _caveats(parts: Sequence[Part], names: Sequence[str]) -> Iterator[Caveat]:
                 places.setdefault(caveat, {}).setdefault(system, []).append(name)
     for (text, flatters), own in places.items():
         systems: dict[str, list[str]] = {}
+        anywhere = [name for name, _ in parts if any(name in each for each in own.values())]
         for system in sorted(own):
-            is_all = own[system] == ran.get(system)
-            systems.setdefault("" if is_all else ", ".join(own[system]), []).append(names[system])
+            # A part that one system did not complete does not set that system apart.
+            is_alike = own[system] == [name for name in anywhere if name in ran.get(system, ())]
+            at = anywhere if is_alike else own[system]
+            is_all = all(name in at for each in ran.values() for name in each)
+            systems.setdefault("" if is_all else ", ".join(at), []).append(names[system])
         where = "; ".join(
             ": ".join(filter(None, (", ".join(who) * (len(who) < len(names)), what)))
             for what, who in systems.items()

@@ -3,25 +3,32 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from itertools import islice
 
-from raydlio.output.plain_words import label_of
+from raydlio.output.plain_words import in_sentence, label_of
 from raydlio.output.scorecard import Cell, Row, Scorecard
 from raydlio.output.text import table
 
 
 def rows_text(card: Scorecard) -> str:
     """A line for each figure, and a column for each system."""
-    lines: list[tuple[str, ...]] = []
+    cells = [("", *card.short_names, ""), *map(_cells, card.rows)]
+    head, *lines = table([[c.replace("\n", " ") for c in row] for row in cells], "  ").split("\n")
+    text, rest = [head] * (len(card.names) > 1), iter(lines)
     for group in card.groups:
-        is_first = not lines
-        lines.append((group.title, *(name * is_first for name in card.short_names), ""))
-        for row in group.rows:
-            cells = (", ".join([cell.text, *_marks(cell)]) for cell in row.cells)
-            call = row.call.verdict + f" ({row.call.sure})" * bool(row.call.sure)
-            is_unnamed = row.quantity and row.label == row.part_name
-            what = f": {label_of(row.quantity)}" if is_unnamed and row.quantity else ""
-            lines.append((f"  {row.label}{what}", *cells, call.strip()))
-    return table(lines)
+        subjects = dict.fromkeys(
+            cell.score.subject for row in group.rows for cell in row.cells if cell.score
+        )
+        about = "; ".join(filter(None, (in_sentence(group.measure), *subjects)))
+        text += [group.title + f": {about}" * bool(about), *islice(rest, len(group.rows))]
+    return "\n".join(text)
+
+
+def _cells(row: Row) -> tuple[str, ...]:
+    sure = row.call.span or row.call.sure
+    call = f"{row.call.verdict} ({sure})" if row.call.verdict and sure else row.call.verdict or sure
+    figures = (", ".join([cell.text, *map(str.upper, cell.doubts)]) for cell in row.cells)
+    return row.label + ", projected" * row.is_projected, *figures, call
 
 
 def part_lines(card: Scorecard) -> Iterator[tuple[str, str]]:

@@ -19,11 +19,12 @@ def evidence_section(
     """The figures are the summary's, as in the row. `run` adds its charts and tables."""
     shown = section(run) if run else None
     verdict = _verdict(summary)
-    if shown and summary.status == "completed":
-        which = f"the {'worst' if summary.short_runs else 'middle'} of {summary.runs:,} runs"
-        about = f"The charts and tables are of {which}." * (summary.runs > 1)
-        said = shown.verdict.headline * bool(run and run.parts and summary.runs == 1)
-        verdict = replace(verdict, paragraphs=[*verdict.paragraphs, said, about])
+    chosen = ""
+    if shown and summary.runs > 1:
+        which = "worst" if summary.short_runs else "middle"
+        chosen = f"charts of the {which if summary.status == 'completed' else 'last'} one"
+    elif run and run.parts:  # How a search came to its answer.
+        verdict = replace(verdict, evidence=[run.verdict.headline, *verdict.evidence])
     elif not shown and summary.runs:
         gone = "There are no charts, since the folders of its runs were not found."
         verdict = replace(verdict, paragraphs=[*verdict.paragraphs, gone])
@@ -33,7 +34,7 @@ def evidence_section(
     return Section(
         title=title,
         anchor=anchor(part, system),
-        facts=[summary.title, runs, data, *(shown.facts if shown else ())],
+        facts=[summary.title, data, runs, chosen, *(shown.facts if shown else ())],
         verdict=verdict,
         warnings=[each for each in summary.warnings if each not in troubles(summary.warnings)],
         tiles=[Tile(label_of(score.quantity), score.text(), _note(score)) for score in first],
