@@ -19,7 +19,7 @@ from raydlio.cli.main import main
 from raydlio.config.locations import PathLike, normalize_location
 from raydlio.config.settings import option
 from raydlio.config.value_types import Duration, HowMany
-from raydlio.output.scorecard import card_of
+from raydlio.output.scorecard import scorecard_of_one
 from raydlio.results import kinds
 from raydlio.results.base import RunResult, table_field
 from raydlio.results.figures import Quantity
@@ -292,8 +292,8 @@ def test_it_has_a_place_in_a_suite(say, tmp_path):
 def test_a_suite_does_not_vouch_for_data_of_unknown_size(say, tmp_path, monkeypatch):
     (tmp_path / "suite.yaml").write_text("jobs: [{kind: lookups, count: 5}]")
     done = raydlio.load_result(say("suite --data-dir data --file suite.yaml")["results_path"])
-    card = card_of(replace(done.parts[0], runs=30))
-    assert card.trust == "Medium" and "unknown size" in card.reasons
+    (caveat,) = scorecard_of_one([replace(done.parts[0], runs=30)], None).caveats
+    assert "unknown size" in caveat.text
     assert dict(kinds.view_of(done).footer)["Used"].endswith("not counting lookups")
     assert any("space budget does not bound it" in text for text in done.plan.cautions)
 

@@ -37,7 +37,7 @@ def test_the_command_prints_where_it_wrote(folder, capsys):
     assert main(["report", "results/run", "--csv", "new/a.csv", "--json"]) == 0
     made = json.loads(capsys.readouterr().out)
     assert made["html_path"] == str(folder / "report.html")
-    assert Path(made["csv_path"]).read_text().startswith('"results_path"')
+    assert Path(made["csv_path"]).read_text().startswith('"system","part","figure","value"')
 
 
 def test_a_default_name_replaces_only_a_report_of_the_same_results(folder):

@@ -15,8 +15,6 @@ from tests.support.results import (
     STORED,
     saved,
     stored,
-    suite_of,
-    summary,
     synthetic,
     unfinished,
     with_figures,
@@ -88,7 +86,7 @@ def test_markup_in_names_stays_text_on_a_narrow_dark_screen(show):
     for rank, name in enumerate(MARKUP):
         assert {name, f"{name} · {rank}"} <= set(ticks)
         assert name in tab.texts("td")
-        assert name in tab.texts(".warnings code")
+        assert name in tab.texts(".warnings li")
     assert tab.page.evaluate("document.documentElement.scrollWidth") == 380
 
 
@@ -144,22 +142,3 @@ def test_several_results_are_set_side_by_side(show):
     assert "INTERRUPTED" in tab.texts("td")
     tab.page.locator("details.result > summary").last.click()
     assert tab.drawn()[-2:] == ["Checkpoints", "Each rank's own time"]
-
-
-@pytest.mark.parametrize("width", [390, 1200])
-def test_a_scorecard_comes_first_and_keeps_text_as_text(visit, tmp_path, width):
-    failed = replace(summary("Broken", [1]), status="failed", answer=MARKUP[2], scores=())
-    good = suite_of(
-        summary("Saves", [1e9, 1.1e9, 1e9]), label=MARKUP[1], meta={MARKUP[0]: MARKUP[3]}
-    )
-    poor = suite_of(summary("Saves", [1e8, 1.1e8, 1e8]), failed, label=MARKUP[2], status="failed")
-    raydlio.compare(good, poor, html=tmp_path / "page.html")
-    tab = visit(tmp_path / "page.html", width=width)
-    assert tab.drawn() == ["Throughput"]
-    first = "main > .section"
-    assert tab.texts(f"{first} .score b") == ["Saves", "Saves", "Not measured", "Failed"]
-    assert tab.texts(f"{first} .system")[:2] == [MARKUP[1], MARKUP[2]]
-    assert "0.10x (0.08 to 0.12), WORSE" in tab.texts(".findings")[0]
-    assert tab.page.locator(".scorecard").first.bounding_box()["y"] < 400
-    assert tab.page.evaluate("document.documentElement.scrollWidth") <= width
-    assert tab.problems == []

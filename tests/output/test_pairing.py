@@ -7,7 +7,6 @@ import pytest
 
 import raydlio
 from raydlio.cli.main import main
-from raydlio.output.scorecard import card_of
 from raydlio.output.side_by_side import system_names
 from raydlio.results.base import Diagnosis, ResultWarning
 from raydlio.results.kinds import view_of
@@ -31,9 +30,11 @@ def test_suites_are_paired_by_name_and_list_the_settings_that_differ():
     assert [pairing.name for pairing in found.workloads] == ["Saves", "Only here", "Only there"]
     assert found.workloads[0].settings == {"scale": (1, 0.5, 1)}
     assert found.workloads[0].standings == (None, "worse", "inconclusive")
-    assert found.summary.startswith("Saves: disk is 4.9 times faster than s3 in Checkpoint save (")
-    assert "s3 is worse at Saves. The loads differ at Saves (scale)." in found.summary
-    assert found.summary.endswith("Against disk, twin is inconclusive at Saves, Only here.")
+    assert found.summary == (
+        "No system is clearly ahead of all the others. Against disk, s3 is worse at Saves. "
+        "Against disk, twin is inconclusive at Saves, Only here. "
+        "The loads differ at Saves (scale), so the cause may not be the storage."
+    )
 
 
 def test_a_lower_bound_is_not_called_worse():
@@ -96,11 +97,10 @@ def test_a_label_is_not_mistaken_for_anothers_letter():
 
 def test_a_figure_that_flatters_the_storage_is_not_shown_as_good():
     part = summary("Saves", [9, 9, 9], warnings=(ResultWarning("any", "", flatters=True),))
-    assert (card_of(part).trust, card_of(part).tone) == ("Low", "plain")
     verdict = view_of(suite_of(part)).verdict
     assert (verdict.tone, verdict.headline) == (
         "plain",
-        "Serves 1 workload, but trust is low for: Saves",
+        "Serves 1 workload, but is flattered in: Saves",
     )
 
 
@@ -134,7 +134,7 @@ def test_a_result_stands_beside_published_ones_of_its_model(fixtures, tmp_path):
         ("unet3d", "mine", None, 3, 1),
     ]
     assert found.published[2].figures["au_percent"] == pytest.approx(98.672, abs=1e-3)
-    assert "mine (not reviewed; warns: scaled)" in found.text
+    assert "mine (not reviewed; the model was scaled down)" in found.text
     assert "1 published files were left out" in found.notes[-1]
 
 
@@ -161,6 +161,7 @@ def test_a_suite_blames_the_storage_only_on_evidence(cause, said):
     assert view_of(suite_of(part)).verdict.headline == said
 
 
-def test_an_interval_that_reaches_below_zero_is_shown_as_the_range_of_the_runs():
-    assert Score.of("max_accelerators", [2, 4]).text() == "3 (runs: 2 to 4)"
-    assert Score.of("max_accelerators", [20, 21, 22]).text() == "21 ± 2.5"
+def test_a_range_never_reaches_below_zero():
+    wide = Score.of("max_accelerators", [2, 4])
+    assert wide.low < 0 < wide.range[0] < 2
+    assert Score.of("max_accelerators", [20, 21, 22]).text_with_range() == "21 (18.7 to 23.6)"

@@ -11,7 +11,8 @@ import pytest
 
 import raydlio
 from raydlio.kinds.checkpoint.driver import Checkpointing
-from raydlio.output.scorecard import card_of, score_charts
+from raydlio.output.plain_words import limit_of
+from raydlio.output.scorecard import scorecard_of_one
 from raydlio.output.spreadsheet import csv_text
 from raydlio.output.terminal import summary as terminal_text
 from raydlio.results.base import Diagnosis, ResultWarning
@@ -60,7 +61,7 @@ def test_a_bound_stays_a_bound_everywhere(result, text, number):
     assert (row["max_accelerators"], row["max_accelerators_bound"]) == (number, text)
     assert text in raydlio.compare(exact, result).text
     assert text in csv_text([view_of(suite_of(part(result)))])
-    assert next(score_charts([("", [part(result)])])).figure["data"][0]["text"] == [text]
+    assert scorecard_of_one([part(result)], None).rows[0].cells[0].text == text
     assert text.removeprefix("3") in view_of(repeated(result, result)).verdict.headline
 
 
@@ -87,7 +88,7 @@ def test_the_csv_has_the_true_rate_first():
 
 def test_an_interval_of_a_percentage_ends_at_100():
     score = Score.of("au_percent", [99.9, 97.0])
-    assert (score.high, score.text()) == (100, "98.45% (runs: 97.00% to 99.90%)")
+    assert (score.high, score.range[1], score.text()) == (100, 100, "98.45%")
 
 
 def test_the_worst_run_speaks_where_any_fell_short():
@@ -112,7 +113,7 @@ def test_an_outage_in_any_run_is_said_first():
 
 def test_a_card_names_every_limit():
     both = Diagnosis("client_cpu", (), also=("storage_bandwidth",))
-    limit = card_of(summary("a", [9], diagnosis=both)).limit
+    limit = limit_of(summary("a", [9], diagnosis=both))
     assert limit == "The clients' CPUs; also the storage's bandwidth"
 
 
