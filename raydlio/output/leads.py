@@ -40,13 +40,13 @@ def call_of(lead: Lead, best: Score, rival: Score, names: Sequence[str]) -> Call
     if not lead.is_comparable:
         return Call("No winner", f"{who}they got different requests")
     if not best.mean and not rival.mean and best.quantity.better == "higher":
-        return Call("No winner", best.note if best.note == rival.note else "")
+        return Call("No winner", "alike for both" if len(names) == 2 else "alike for all")
     if ratio.reason or ratio.finding == "lower_bound":
         return Call("No winner", who + (ratio.reason or "only a bound is known"))
     if ratio.finding == "within_noise":
         return Call("The same", who + span)
     runs = f"; {ratio.runs_to_settle} runs would tell" * bool(ratio.runs_to_settle and not who)
-    return Call("Too close to call", f"{who}{span}{runs}")
+    return Call("No clear winner", f"{_briefly(ahead)} over {_briefly(behind)}: {span}{runs}")
 
 
 def headline_of(rows: Sequence[tuple[Lead | None, Call]], names: Sequence[str]) -> str:

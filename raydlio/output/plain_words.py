@@ -95,12 +95,10 @@ def caveats_of(summary: Summary) -> Iterator[tuple[str, bool]]:
     yield from ((caveat_text(warning), warning.flatters) for warning in summary.warnings)
     if summary.status != "completed":
         return
-    if summary.short_runs and summary.runs > 1:
+    if 0 < summary.short_runs < summary.runs:
         yield "Some runs fell short", False
     if summary.data_bytes and summary.data_bytes < _AMPLE_BYTES:
         yield "The data was small enough to fit in a storage system's own cache", False
-    if summary.runs == 1:
-        yield "There was one run, so the range rests on the usual noise between runs", False
 
 
 def label_of(quantity: Quantity) -> str:

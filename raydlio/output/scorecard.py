@@ -253,7 +253,7 @@ def _caveats(parts: Sequence[Part], names: Sequence[str]) -> Iterator[Caveat]:
     ran: dict[int, list[str]] = {}
     for name, summaries in parts:
         for system, summary in enumerate(summaries):
-            if summary and summary.status == "completed":
+            if summary and summary.status == "completed" and summary.runs:
                 ran.setdefault(system, []).append(name)
             for caveat in dict.fromkeys(caveats_of(summary) if summary else ()):
                 places.setdefault(caveat, {}).setdefault(system, []).append(name)
@@ -272,3 +272,7 @@ def _caveats(parts: Sequence[Part], names: Sequence[str]) -> Iterator[Caveat]:
         )
         said = text + f" ({where})" * bool(where) + ", which flatters the storage" * flatters
         yield Caveat(f"{said}.", flatters)
+    runs = {each.runs for _, summaries in parts for each in summaries if each and each.scores} - {0}
+    if 1 in runs:
+        which = "Each figure is" if runs == {1} else "Some figures are"
+        yield Caveat(f"{which} of one run, so the noise between runs is assumed.", False)

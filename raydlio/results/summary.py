@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -15,8 +14,6 @@ from raydlio.results.kinds import find_kind
 from raydlio.results.ranges import end_of, log_range
 from raydlio.results.troubles import fell_short, warnings_of
 from raydlio.results.view import Tone, View
-
-_FINE_DIGITS = re.compile(r"\d[\d,]{2,}\.\d+")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -100,9 +97,7 @@ class Score:
 
     def range_text(self) -> str:
         """Such as "177 to 226 MiB/s". Empty for a figure of 0, which has no range."""
-        low, high = (
-            end and _FINE_DIGITS.sub(_whole, self.quantity.show(end)) for end in self.range
-        )
+        low, high = (end and self.quantity.show(end) for end in self.range)
         if not (low and high):
             return f"{low} or more" if low else f"up to {high}" if high else ""
         number, _, unit = low.partition(" ")
@@ -226,10 +221,6 @@ def _worst_first(views: Sequence[View]) -> list[int]:
         return [_least(each[run]) * signs[each[run].quantity.better] for each in measured]
 
     return sorted(range(len(views)), key=merit)
-
-
-def _whole(number: re.Match[str]) -> str:
-    return f"{float(number[0].replace(',', '')):,.0f}"
 
 
 def _least(figure: Figure) -> float:

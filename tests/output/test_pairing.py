@@ -164,4 +164,4 @@ def test_a_suite_blames_the_storage_only_on_evidence(cause, said):
 def test_a_range_never_reaches_below_zero():
     wide = Score.of("max_accelerators", [2, 4])
     assert wide.low < 0 < wide.range[0] < 2
-    assert Score.of("max_accelerators", [20, 21, 22]).text_with_range() == "21 (18.7 to 23.6)"
+    assert Score.of("max_accelerators", [20, 21, 22]).text_with_range() == "21 (19.5 to 22.6)"

@@ -48,7 +48,7 @@ def test_the_best_is_set_against_the_runner_up():
     assert (row.winner, row.call.verdict) == (1, f"two 2.0{TIMES} faster")
     assert row.call.sure.startswith("a clear lead over three: ")
     (tie,) = card_of(saves(10), saves(100), saves(103)).rows
-    assert (tie.winner, tie.call.verdict) == (None, "Too close to call")
+    assert (tie.winner, tie.call.verdict) == (None, "No clear winner")
 
 
 def test_no_system_wins_over_a_bound_that_may_be_higher():
@@ -155,7 +155,8 @@ def test_a_suites_summary_has_a_line_for_each_part(tmp_path):
 def test_a_new_process_knows_the_figures_of_a_saved_suite(tmp_path):
     """Its scores are read before their kinds are loaded."""
     path = system(tmp_path, "a", 200)
-    script = f"import raydlio; print(raydlio.load_result({str(path)!r}).parts[0].scores[0].text_with_range())"
+    score = f"raydlio.load_result({str(path)!r}).parts[0].scores[0]"
+    script = f"import raydlio; print({score}.text_with_range())"
     said = subprocess.run(
         [sys.executable, "-c", script], capture_output=True, text=True, check=True
     )

@@ -163,8 +163,10 @@ def test_the_button_copies_the_command(show, has_clipboard_api):
 def test_the_focus_shows_in_the_dark(show):
     tab = show("two", color_scheme="dark")
     tab.page.keyboard.press("Tab")
-    style = "() => { const s = getComputedStyle(document.activeElement); return [s.outlineStyle, s.outlineColor] }"
-    kind, colour = tab.page.evaluate(style)
+    kind, colour = tab.page.evaluate("""() => {
+        const style = getComputedStyle(document.activeElement);
+        return [style.outlineStyle, style.outlineColor];
+    }""")
     assert kind == "solid" and min(map(int, re.findall(r"\d+", colour))) > 200
 
 
@@ -190,6 +192,7 @@ def test_a_printed_page_cuts_nothing_off_and_has_no_codes_or_raw_numbers(show, p
     tab.page.wait_for_function("!document.querySelector('details:not([open])')")
     assert tab.page.evaluate(BEYOND_THE_SCREEN) == []
     text = tab.page.inner_text("main")
-    assert not re.search(r"storage_bandwidth|page_cache|short_run|±|146600628|\d\.\d{7}", text)
+    assert not re.search(r"storage_bandwidth|page_cache|short_run|146600628|\d\.\d{7}", text)
+    assert name == "run" or "±" not in text  # A single run's page has its epochs' deviation.
     assert text[re.search(r"\bAU\b", text).start() :].startswith("AU is accelerator utilization")
     assert Path(pages / f"{name}.html").stat().st_size < 10e6

@@ -10,7 +10,7 @@ from raydlio.output.scorecard import Cell, Group, Row
 from raydlio.results.figures import MAX_ACCELERATORS
 from raydlio.results.summary import Score
 
-_BEST_SHARE = 0.76  # Of the track, which leaves room for the range of a single run.
+_BEST_SHARE = 0.72  # Of the track, which leaves room for the range of a single run.
 
 
 class Bar(NamedTuple):
@@ -27,7 +27,7 @@ def bar_of(group: Group, row: Row, cell: Cell) -> Bar | None:
     if not (score := cell.score) or score.mean <= 0:
         return None
     full = max(_merit(each, each.mean) for each in _rivals(group, row) if each.mean > 0)
-    if score.quantity is MAX_ACCELERATORS:
+    if score.quantity is MAX_ACCELERATORS and len(row.cells) == 1:
         full = max(full, 1)  # A share of one accelerator must not look like plenty.
     is_share = score.quantity.better == "higher" and math.isfinite(score.quantity.most)
     full = score.quantity.most if is_share else full / _BEST_SHARE

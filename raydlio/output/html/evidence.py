@@ -30,11 +30,12 @@ def evidence_section(
         verdict = replace(verdict, paragraphs=[*verdict.paragraphs, gone])
     data = f"{format_bytes(summary.data_bytes)} of data" if summary.data_bytes else ""
     runs = counted(summary.runs, "run") if summary.runs else ""
+    facts = [summary.title, data, runs, chosen, *(shown.facts if shown else ())]
     first = headline_scores(summary.scores)
     return Section(
         title=title,
         anchor=anchor(part, system),
-        facts=[summary.title, data, runs, chosen, *(shown.facts if shown else ())],
+        facts=[fact for fact in facts if not (run and run.place and run.place in fact)],
         verdict=verdict,
         warnings=[each for each in summary.warnings if each not in troubles(summary.warnings)],
         tiles=[Tile(label_of(score.quantity), score.text(), _note(score)) for score in first],

@@ -81,6 +81,8 @@ def _outcome(result: Suite) -> Verdict:
     done = [part for part in result.parts if part.status == "completed"]
     if result.status != "completed":
         headline = f"Unfinished: {len(done)} of {len(result.parts)} parts completed"
+        if len(done) == len(result.parts):
+            headline = "Unfinished: every part has its figures, but the suite did not end"
         return Verdict("broken", headline, ["Add --resume to the same command to run the rest."])
     if poor := [part for part in done if part.tone == "poor"]:
         names = {p.name: p.name + f" ({p.shortfall})" * bool(p.shortfall) for p in poor}
