@@ -49,6 +49,10 @@ _CAVEATS = {
     "metadata_warmed": "The files were looked up before the timing",
     "client_bound": "The clients' CPUs were busy",
     "fsync_ignored": "Writes may have ended in the clients' cache",
+    "unsynced": "Saves were not synced, and may have ended in the clients' cache",
+    "null_storage": "No real storage was used",
+    "samples_repeated": "Some samples were read twice",
+    "shared_hosts": "Other work ran on the clients",
     "no_reads": "Nothing was read",
     "few_requests": "There were few requests",
     "write_backlog": "The writes fell behind",
@@ -87,7 +91,7 @@ def limit_of(summary: Summary) -> str:
 
 
 def caveat_text(warning: ResultWarning) -> str:
-    return _CAVEATS.get(warning.code) or warning.message.rstrip(".")
+    return _CAVEATS.get(warning.code) or warning.message.partition(". ")[0].rstrip(".")
 
 
 def caveats_of(summary: Summary) -> Iterator[tuple[str, bool]]:

@@ -194,5 +194,6 @@ def test_a_printed_page_cuts_nothing_off_and_has_no_codes_or_raw_numbers(show, p
     text = tab.page.inner_text("main")
     assert not re.search(r"storage_bandwidth|page_cache|short_run|146600628|\d\.\d{7}", text)
     assert name == "run" or "±" not in text  # A single run's page has its epochs' deviation.
-    assert text[re.search(r"\bAU\b", text).start() :].startswith("AU is accelerator utilization")
+    first = re.search(r"(Accelerator utilization \()?\bAU\b.*", text)[0]
+    assert "accelerator utilization" in first.lower()
     assert Path(pages / f"{name}.html").stat().st_size < 10e6

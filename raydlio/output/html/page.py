@@ -103,7 +103,7 @@ def page(first: Section, others: Sequence[Section], notes: Sequence[str], subjec
         trim_blocks=True,
     )
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
-    environment.tests["about_au"] = lambda text: bool(re.search(r"\bAU\b", text))
+    environment.tests["about_au"] = lambda text: bool(re.search(r"(?<!utilization \()\bAU\b", text))
     has_charts = any(each.charts for each in (first, *others))
     plotly = files("plotly").joinpath("package_data/plotly.min.js")
     return environment.get_template("report.html.j2").render(
