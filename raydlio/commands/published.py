@@ -78,7 +78,9 @@ def published_table(entries: Sequence[Submission]) -> Table:
         (
             entry.model,
             entry.system if entry.is_published else f"► {entry.system} ({_remarks(entry)})",
-            f"{entry.accelerators or 0:,} {entry.accelerator_type or ''}",
+            f"{entry.accelerators:,} {entry.accelerator_type or ''}"
+            if entry.accelerators
+            else "under 1",
             f"{entry.hosts:,}" if entry.hosts else "",
             *(q.show(entry.figures[q.key]) if q.key in entry.figures else "" for q in shown),
         )
