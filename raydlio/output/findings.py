@@ -29,8 +29,8 @@ def breakdowns(
         failed = ", ".join(part for part, side in own if side.name and side.status == "failed")
         if (result := view.result).status != "completed":
             cause = result.error.message.partition("\n")[0].rstrip(".") if result.error else ""
-            cause = f"{failed} failed" if failed else cause
-            yield f"{name} did not complete ({result.status}){f': {cause}' * bool(cause)}."
+            how = f" ({result.status}){f': {cause}' * bool(cause)}"
+            yield f"{name} did not complete{f': {failed} failed' if failed else how}."
         happened: dict[str, list[str]] = {}
         for part, side in own:
             if (found := troubles(side.warnings)) and is_two:
@@ -46,7 +46,6 @@ def against_first(
     """What a gate goes by: each system against the baseline, in all figures."""
     if not is_pair(views):
         yield from (text for n in range(1, len(names)) for text in _of_parts(pairings, n, names))
-        yield from unequal_loads(pairings)
     elif contrast := pairings[0].against_first.get(1):
         a, b = pairings[0].summaries
         yield from _of_two(pairings[0], contrast, names)

@@ -37,10 +37,10 @@ def call_of(lead: Lead, best: Score, rival: Score, names: Sequence[str]) -> Call
         verdict = f"{ahead} {least}{times_text(times)}{TIMES} {_comparative(best)}"
         return Call(verdict, f"a clear lead{over}: {span}", span)
     who = f"{_briefly(ahead)} and {_briefly(behind)}: " * (len(names) > 2)
-    if not lead.is_comparable:
-        return Call("No winner", f"{who}they got different requests")
     if not best.mean and not rival.mean and best.quantity.better == "higher":
         return Call("No winner", "alike for both" if len(names) == 2 else "alike for all")
+    if not lead.is_comparable:
+        return Call("No winner", f"{who}they got different requests")
     if ratio.reason or ratio.finding == "lower_bound":
         return Call("No winner", who + (ratio.reason or "only a bound is known"))
     if ratio.finding == "within_noise":

@@ -41,13 +41,22 @@ def in_words(found: Comparison, views: Sequence[View], card: Scorecard) -> Compa
     is_two = is_pair(views)
     alarm = "REGRESSION: " * (found.regressed and is_two)
     headline = card.headline if len(views) > 1 else views[0].verdict.headline
+    loads = [] if is_two else list(findings.unequal_loads(pairings))
     said = [
         *findings.breakdowns(pairings, views, names),
         *[f"{headline}."] * (not is_two),
         *findings.against_first(pairings, views, names),
+        *loads,
     ]
     standings = list(findings.against_first(pairings, views, short))
-    caveats = [*(each.text for each in card.caveats), *findings.notes(pairings, views, short)]
+    if not is_two:  # The rows say enough, unless `--strict` needs a reason.
+        is_reason = found.regressed or found.may_have_regressed
+        standings = ["By all figures, also those that have no row:", *standings] * is_reason
+    caveats = [
+        *(each.text for each in card.caveats),
+        *loads,
+        *findings.notes(pairings, views, short),
+    ]
     differing = [
         (each.key, _short(each.key, each.a), _short(each.key, each.b)) for each in found.config
     ]

@@ -96,7 +96,9 @@ class Score:
         return self.figure().qualified(self.quantity.show(float(f"{self.mean:.6g}")))
 
     def range_text(self) -> str:
-        """Such as "177 to 226 MiB/s". Empty for a figure of 0, which has no range."""
+        """Such as "177 to 226 MiB/s". Empty for 0, and where "fewer than" says it all."""
+        if self.bound == "fewer than":
+            return ""
         low, high = (end and self.quantity.show(end) for end in self.range)
         if not (low and high):
             return f"{low} or more" if low else f"up to {high}" if high else ""

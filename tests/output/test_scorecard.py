@@ -82,6 +82,15 @@ def test_the_shorter_time_has_the_longer_bar():
     assert quick.low < quick.length < quick.high
 
 
+def test_a_load_that_failed_gets_no_bar():
+    fed, unknown = saves(1, "max_accelerators"), saves(16, "max_accelerators")
+    unknown = replace(unknown, scores=(replace(unknown.scores[0], bound="fewer than"),))
+    (group,) = card_of(fed, unknown).groups
+    (row,) = group.rows
+    assert (row.winner, row.cells[1].text) == (None, "fewer than 16")
+    assert bar_of(group, row, row.cells[1]).length == 0 < bar_of(group, row, row.cells[0]).length
+
+
 def test_a_flattered_winner_is_in_doubt():
     card = card_of(saves(100, warnings=(CACHED,)), saves(10))
     assert [cell.doubts for cell in card.rows[0].cells] == [["flattered"], []]

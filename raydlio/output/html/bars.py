@@ -34,7 +34,10 @@ def bar_of(group: Group, row: Row, cell: Cell) -> Bar | None:
     least, most = score.range
     low, high = sorted((_merit(score, least or 0), _merit(score, most or math.inf)))
     ends = (round(100 * min(1, each / full), 1) for each in (_merit(score, score.mean), low, high))
-    return Bar(next(ends), next(ends), next(ends), is_open=high > full * 1.001)
+    bar = Bar(next(ends), next(ends), next(ends), is_open=high > full * 1.001)
+    return (
+        bar._replace(length=0) if score.bound == "fewer than" else bar
+    )  # None of it is shown to hold.
 
 
 def _merit(score: Score, value: float) -> float:
