@@ -15,8 +15,10 @@ from raydlio.kinds.training.result import Result
 from raydlio.kinds.training.settings import TrainingSettings
 from raydlio.kinds.training.trial import least_steps
 from raydlio.kinds.training.user_loader.sources import loader_name
+from raydlio.kinds.training.view.summary import subject_of
 from raydlio.launch.options import Launch
 from raydlio.results.base import Record, ResultWarning
+from raydlio.results.view import View
 from raydlio.runner.fitting import SPACE_MARGIN, Part, Room, Speed
 from raydlio.runner.settings import SearchSettings
 from raydlio.units import KIB
@@ -127,6 +129,13 @@ class TrainingPart(Part[TrainingSettings]):
         if not (speed.read_bytes_per_s and isinstance(self.written, SearchSettings)):
             return None
         return min(accelerators_fed(self._workload, speed.read_bytes_per_s, speed.reads_per_s))
+
+    def scored(self, view: View) -> View:
+        """Shrunk samples stand for the workload as it was written, and have their own warning."""
+        subject = subject_of(self.written.chosen.to_dict(), self._workload.accelerator)
+        return replace(
+            view, figures=[f._replace(subject=f.subject and subject) for f in view.figures]
+        )
 
     def describe(self) -> str:
         name = f"{self._workload.model.name} {self._workload.accelerator or ''}"

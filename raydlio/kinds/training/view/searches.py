@@ -9,7 +9,7 @@ from raydlio.config.parsing.keys import flatten
 from raydlio.kinds.training.search_result import MaxSearch, Sweep, TrainingSearch, TrainingTrial
 from raydlio.kinds.training.sizing import sizing
 from raydlio.kinds.training.user_loader.arguments import as_settings
-from raydlio.kinds.training.view.summary import model_title
+from raydlio.kinds.training.view.summary import model_title, subject_of
 from raydlio.output.html.overview import Point, scaling_charts
 from raydlio.output.trials import trials_view, unconfirmed, with_answer
 from raydlio.results.figures import (
@@ -35,11 +35,7 @@ def find_max_view(search: MaxSearch) -> View:
     loads = [trial.accelerators for trial in search.trials]
     view = _shared(search, "find-max")
     view = with_answer(view, search, MAX_ACCELERATORS, search.max_accelerators, loads)
-    model, accelerator = (
-        model_title(search.workload, search.accelerator_type),
-        search.accelerator_type,
-    )
-    subject = f"{model} on {accelerator.upper()}" if accelerator else model
+    subject = subject_of(search.workload, search.accelerator_type)
     figures = [figure._replace(subject=subject) for figure in view.figures]
     if share := _share_of_one(search):
         figures = [figure._replace(value=share, slack=ESTIMATED) for figure in figures]

@@ -64,6 +64,12 @@ def modified_keys(workload: Mapping[str, Any], accelerator: str | None) -> list[
     return min(differences, key=len, default=[])
 
 
+def subject_of(workload: Mapping[str, Any], accelerator: str | None) -> str:
+    """Such as "unet3d on H100"."""
+    model = model_title(workload, accelerator)
+    return f"{model} on {accelerator.upper()}" if accelerator else model
+
+
 def model_title(workload: Mapping[str, Any], accelerator: str | None) -> str:
     name: str = workload["model"]["name"]
     return f"{name} (modified)" if modified_keys(workload, accelerator) else name
