@@ -56,7 +56,9 @@ def pair(views: Sequence[View], tolerance_percent: float, *, anyhow: bool = Fals
 
 def _alike(a: Summary, b: Summary) -> bool:
     if a.name and b.name:
-        return (a.name.lower(), a.kind) == (b.name.lower(), b.kind)
+        # A search that did not complete is a "find-max", whatever it searched.
+        is_known = a.status == b.status == "completed"
+        return a.name.lower() == b.name.lower() and (a.kind == b.kind or not is_known)
     # DLIO's series is "DLIO" and the model, without an accelerator.
     if "dlio" in (a.kind, b.kind) and a.kind != b.kind:
         shared = {score.key for score in a.scores} & {score.key for score in b.scores}

@@ -18,7 +18,7 @@ from raydlio.studies.suite.settings import SuiteSettings
 from raydlio.studies.suite.turns import RunningPart, least_sure, must_go
 from raydlio.units import GIB, MIB
 from tests.support import jobs
-from tests.support.results import summary
+from tests.support.results import suite_of, summary
 
 IO = "{name: raw, kind: io, tests: 'write,read', num_processes: 1, depth: 1, duration: 0.2}"
 TRAIN = (
@@ -193,3 +193,11 @@ def test_fractions_and_bounds_with_a_failure_above_them_can_lose(a, b, finding):
 def test_more_runs_do_not_narrow_what_a_projection_may_be_off_by():
     figure = Figure(MAX_ACCELERATORS, 10).times(100, "a model")
     assert Score.of_runs([figure] * 20).range == pytest.approx((951.2, 1051.3), abs=0.1)
+
+
+def test_a_search_that_failed_is_paired_with_the_one_that_completed():
+    cache = default_parts(GIB)["KV cache"]
+    done = replace(cache.part.settled(cache.room), name="KV cache")
+    failed = turns.unfinished(cache.job, "failed", "It hung.")
+    (paired,) = raydlio.compare(suite_of(done, label="a"), suite_of(failed, label="b")).workloads
+    assert paired.summaries == (done, failed)
