@@ -1,7 +1,9 @@
 """Sizes, rates and durations as people read them. Every size unit is binary."""
 
+import math
 import re
 from collections.abc import Mapping
+from decimal import Decimal
 
 KIB = 1 << 10
 MIB = 1 << 20
@@ -9,31 +11,59 @@ GIB = 1 << 30
 LONGEST_S = 1_000_000
 """The most for any time that a user gives: 11 days. poll() cannot wait for 25."""
 
+SIZE_UNITS = {"B": 1.0} | {f"{p}iB": float(KIB**n) for n, p in enumerate("KMGTPE", 1)}
+RATE_UNITS = {f"{name}/s": size for name, size in SIZE_UNITS.items()}
+TIME_UNITS = {
+    "ns": 1e-9,
+    "µs": 1e-6,
+    "ms": 1e-3,
+    "s": 1.0,
+    "min": 60.0,
+    "h": 3600.0,
+    "days": 86400.0,
+}
+_FROM_TWO = ("min", "h", "days")  # 90 s is clearer than 1.5 min.
+
+
+def three_digits(value: float) -> str:
+    """`1,234`, `12.3`, `2`, `0.00123`: no exponent, and only zero is shown as 0."""
+    if not value or not math.isfinite(value) or abs(value) >= 100:
+        return f"{value or 0:,.0f}"
+    return f"{Decimal(f'{value:.3g}'):f}"
+
+
+def fitting_unit(value: float, units: Mapping[str, float]) -> str:
+    """The largest of these, which ascend, in which the value is shown as 1 or more."""
+    fitting, *larger = units
+    for name in larger:
+        shown = float(three_digits(abs(value) / units[fitting]).replace(",", ""))
+        if shown >= round(units[name] / units[fitting]) * (2 if name in _FROM_TWO else 1):
+            fitting = name
+    return fitting
+
 
 def format_bytes(size_bytes: float) -> str:
-    if abs(size_bytes) < KIB:
-        return f"{size_bytes:.0f} B"
-    for unit in ("KiB", "MiB", "GiB", "TiB", "PiB"):  # noqa: B007
-        size_bytes /= KIB
-        if abs(size_bytes) < KIB:
-            break
-    return f"{size_bytes:,.1f} {unit}"
+    return _in_fitting_unit(size_bytes, SIZE_UNITS)
 
 
 def format_rate(bytes_per_s: float) -> str:
-    """Always MiB/s, so that two rates compare at a glance."""
-    mib_per_s = bytes_per_s / MIB
-    return f"{mib_per_s:,.1f} MiB/s" if mib_per_s >= 1 else f"{mib_per_s:.3f} MiB/s"
+    return _in_fitting_unit(bytes_per_s, RATE_UNITS)
 
 
 def format_seconds(seconds: float) -> str:
-    if 0 < seconds < 1e-3:
-        return f"{seconds * 1e6:.0f} µs"
-    if 0 < seconds < 1:
-        return f"{seconds * 1e3:.4g} ms"
-    if seconds < 120:
-        return f"{seconds:.1f} s"
-    return f"{seconds / 60:.1f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"
+    return _in_fitting_unit(seconds, TIME_UNITS) if seconds else "0 s"
+
+
+def format_share(share: float) -> str:
+    """In whole percent, unless that would turn a little into none, or most into all."""
+    if 0 < share < 0.01:
+        return f"{Decimal(f'{100 * share:.1g}'):f}%"
+    return f"{math.floor(1000 * share) / 10:g}%" if 0.99 < share < 1 else f"{share:,.0%}"
+
+
+def _in_fitting_unit(value: float, units: Mapping[str, float]) -> str:
+    unit = fitting_unit(value, units)
+    return f"{three_digits(value / units[unit])} {unit}"
 
 
 def counted(count: int, noun: str) -> str:
@@ -62,11 +92,12 @@ def spell_seconds(seconds: float) -> str:
     return f"{seconds:.15g}s"
 
 
-def spell_bytes(size_bytes: int) -> str:
+def spell_bytes(size_bytes: float) -> str:
     """As a user would write it, and exactly."""
-    for unit, size in (("TiB", 1024 * GIB), ("GiB", GIB), ("MiB", MIB), ("GB", 10**9)):
+    binary = (("TiB", 1024 * GIB), ("GiB", GIB), ("MiB", MIB))
+    for unit, size in (*binary, ("GB", 10**9), ("KiB", KIB), ("MB", 10**6)):
         if not size_bytes % size:
-            return f"{size_bytes // size}{unit}"
+            return f"{int(size_bytes // size)}{unit}"
     return str(size_bytes)
 
 

@@ -10,7 +10,7 @@ from raydlio.analysis.clients import client_cpu, cpu_remedy, cpu_shortage, crowd
 from raydlio.metrics.latency import Histogram
 from raydlio.metrics.probe import Probe
 from raydlio.results.base import Diagnosis
-from raydlio.units import KIB, counted, format_rate, format_seconds
+from raydlio.units import KIB, counted, format_rate, format_seconds, three_digits
 
 TIMES_THE_MEDIAN = 5
 """A request that takes longer is an outlier."""
@@ -141,13 +141,13 @@ def _ceiling(case: Case, probe: Probe, facts: Facts) -> Diagnosis:
         feeds, advice = f"Only more requests in flight reach even that: add {deeper.flags}.", deeper
     if lookups and files_per_s:
         fact = (
-            f"It served {files_per_s:,.0f} files a second, and {lookups.files_per_s:,.0f} "
-            "with no data to move."
+            f"It served {three_digits(files_per_s)} files a second, and "
+            f"{three_digits(lookups.files_per_s)} with no data to move."
         )
         if lookups.files_per_s < probing.HELPFUL_GAIN * files_per_s:
             summary = (
-                f"The storage serves no more than about {lookups.files_per_s:,.0f} files a "
-                "second, however few bytes each has."
+                f"The storage serves no more than about {three_digits(lookups.files_per_s)} "
+                "files a second, however few bytes each has."
             )
             step = f"{feeds} For more, use larger files, or add metadata capacity.".strip()
             return _advised("storage_metadata", (*facts, fact), summary, step, advice)

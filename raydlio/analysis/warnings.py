@@ -11,7 +11,7 @@ from raydlio.metrics.operations import HostCpu
 from raydlio.metrics.usage import MAX_CACHED_SHARE
 from raydlio.results.base import Diagnosis, ResultWarning
 from raydlio.results.incidents import Incident
-from raydlio.units import counted, format_seconds
+from raydlio.units import counted, format_seconds, format_share
 
 _LISTED = 3
 _OTHERS_OUTRANK = 0.1  # With less of a host's CPU time, the ranks wait mostly for each other.
@@ -31,7 +31,8 @@ def cached_share(reads: Iterable[tuple[int, int | None]]) -> float | None:
 def page_cache(share: float | None, advice: str) -> ResultWarning | None:
     if share is None or share <= MAX_CACHED_SHARE:
         return None
-    text = f"At least {share:.0%} of the bytes came from the clients' memory, not from storage."
+    part = "All" if share >= 1 else f"At least {format_share(share)} of"
+    text = f"{part} the bytes came from the clients' memory, not from storage."
     return ResultWarning("page_cache", f"{text} {advice}", flatters=True)
 
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated, Generic, Literal, TypeVar
 
-from raydlio.units import GIB, LONGEST_S, parse_bytes, parse_seconds
+from raydlio.units import GIB, LONGEST_S, parse_bytes, parse_seconds, spell_bytes, spell_seconds
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,16 +38,23 @@ class Unit:
     parse: Callable[[str], float]
     described: str
     metavar: str
+    spell: Callable[[float], str]
 
 
-Bytes = Unit(parse_bytes, "of bytes, or a size such as 4MiB", "SIZE")
+Bytes = Unit(parse_bytes, "of bytes, or a size such as 4MiB", "SIZE", spell_bytes)
 PerSecond = Unit(
     lambda text: parse_bytes(text.strip().lower().removesuffix("/s")),
     "of bytes a second, or a rate such as 10GiB/s",
     "RATE",
+    lambda rate: f"{spell_bytes(rate)}/s",
 )
-Time = Unit(parse_seconds, "of seconds, or a time such as 90s, 30m or 2h", "TIME")
-InGib = Unit(lambda text: parse_bytes(text) / GIB, "of GiB, or a size such as 64GiB", "G")
+Time = Unit(parse_seconds, "of seconds, or a time such as 90s, 30m or 2h", "TIME", spell_seconds)
+InGib = Unit(
+    lambda text: parse_bytes(text) / GIB,
+    "of GiB, or a size such as 64GiB",
+    "G",
+    lambda size: spell_bytes(size * GIB),
+)
 
 Parsed = TypeVar("Parsed")
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from raydlio.units import MIB, format_rate, format_seconds
+from raydlio.units import MIB, format_rate, format_seconds, three_digits
 
 KNOWN: dict[str, Quantity] = {}
 """Every quantity that has been defined so far, by its key."""
@@ -104,16 +104,12 @@ class Figure(NamedTuple):
 
 def quantity_of(key: str) -> Quantity:
     """A saved figure's quantity. It is a plain number if its kind is not installed."""
-    return KNOWN.get(key) or Quantity(key, key, "{:,.4g}".format, None)
+    return KNOWN.get(key) or Quantity(key, key, three_digits, None)
 
 
 def transfer_noise(duration_s: float | None) -> float:
     """The `noise` of a transfer's rate or time. A brief one is at the mercy of the scheduler."""
     return Quantity.noise * min(3.0, max(1.0, _BRIEF_S / (duration_s or _BRIEF_S)))
-
-
-def three_digits(value: float) -> str:
-    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
 
 
 PERCENT, RATE = ("%", 1.0), ("MiB/s", float(MIB))
@@ -139,7 +135,7 @@ HEADROOM = Quantity(
     "headroom", "Headroom", lambda times: f"{three_digits(times)}x", is_secondary=True
 )
 """How many times as long the reads could take before the loader has none left to start."""
-SAMPLES = Quantity("samples_per_s", "Samples/s", "{:,.1f}".format)
+SAMPLES = Quantity("samples_per_s", "Samples/s", three_digits)
 READ_RATE = Quantity("read_bytes_per_s", "Throughput", format_rate, axis=RATE)
 """The bytes really read, over the epochs' whole duration."""
 THROUGHPUT = Quantity("bytes_per_s", "DLIO's throughput", format_rate, axis=RATE)

@@ -25,8 +25,8 @@ class Incident:
     def when_and_where(self) -> str:
         clock = datetime.fromisoformat(self.at).strftime("%H:%M:%S")
         return (
-            f"for {format_seconds(self.duration_s)} from {clock} ({self.start_s:,.1f} s into the "
-            f"run), on {named(self.hosts)}"
+            f"for {format_seconds(self.duration_s)} from {clock} ({format_seconds(self.start_s)} "
+            f"into the run), on {named(self.hosts)}"
         )
 
 

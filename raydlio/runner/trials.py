@@ -10,7 +10,8 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
-from raydlio.config.settings import read_value
+from raydlio.config.settings import Option, read_value
+from raydlio.config.spelling import spelt
 from raydlio.config.value_types import HowMany
 from raydlio.config.workload import Workload
 from raydlio.config.workload_settings import WorkloadSettings
@@ -20,7 +21,6 @@ from raydlio.results.base import Diagnosis, Record, RecordFields, ResultWarning
 from raydlio.results.figures import quantity_of
 from raydlio.results.kinds import view_of
 from raydlio.results.search import FigureTrial, LimitSearch, LoadSearch, Search, SettingSweep
-from raydlio.results.view import setting_text
 from raydlio.runner.cheapest import TIE, cheapest, first_by_name, nearly_best
 from raydlio.runner.job import Job, ResultT
 from raydlio.runner.session import Session
@@ -101,11 +101,12 @@ class Sweeper(Generic[RunSettingsT, ResultT]):
 
     def flag(self, key: str, value: Any) -> str:
         """Empty for a switch that is to be left out."""
+        text = spelt(key, value, self._options)
         if not (option := self._options.get(key)):
-            return f"--params {shlex.quote(f'{key}={setting_text(value)}')}"
+            return f"--params {shlex.quote(f'{key}={text}')}"
         if option.scalar is bool:
             return "" if value == option.default else option.label
-        return f"{option.label} {shlex.quote(setting_text(value))}"
+        return f"{option.label} {shlex.quote(text)}"
 
     def job(self, settings: RunSettingsT, swept: Mapping[str, Any]) -> Job[ResultT]:
         return self._new_job(settings)
@@ -369,8 +370,8 @@ def in_trial(number: int, warning: ResultWarning) -> ResultWarning:
     return replace(warning, message=f"In trial {number}: {warning.message}")
 
 
-def describe_settings(settings: Mapping[str, Any]) -> str:
-    return " ".join(f"{key}={value}" for key, value in settings.items())
+def describe_settings(settings: Mapping[str, Any], options: Mapping[str, Option]) -> str:
+    return " ".join(f"{key}={spelt(key, value, options)}" for key, value in settings.items())
 
 
 def _figure_trial(tried: Tried[Any]) -> FigureTrial:

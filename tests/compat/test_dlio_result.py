@@ -64,7 +64,7 @@ def test_a_published_checkpoint_summary_keeps_its_figures(fixtures, tmp_path):
     assert result.checkpoint.save_bytes_per_s == 11.972600365380885 * GIB
     assert (result.train, result.warnings) == (None, ())
     raydlio.report(path, output=tmp_path / "a.html")
-    assert "saved at 12,259.9 MiB/s and loaded at 11,076.6" in (tmp_path / "a.html").read_text()
+    assert "saved at 12 GiB/s and loaded at 10.8 GiB/s" in (tmp_path / "a.html").read_text()
 
 
 def test_a_whole_folder_adds_steps_hosts_and_config(folder):

@@ -197,7 +197,7 @@ def test_uneven_hosts_run_twice_in_two_folders(run, tmp_path):
     write_dataset(Workload.preset("resnet50").override(params), tmp_path / "data/resnet50")
     line = field.UNEVEN_HOSTS.replace("/mnt/", "").replace(",h4,h5,h6", "")
     done = run(f"{line} -na 4 -cm 1 -p {pairs(params)} -rd r --loops 2 --json", here=tmp_path)
-    assert "judged for 3.0 GiB of memory" in done.stderr
+    assert "judged for 3 GiB of memory" in done.stderr
     first, second = done.json["runs"]
     assert [host["ranks"] for host in first["hosts"]] == [2, 1, 1]
     assert first["results_path"] != second["results_path"]

@@ -103,7 +103,7 @@ def test_the_free_space_bounds_the_budget():
     [
         ("", "", {"time_budget": "soon"}, "--time-budget must be .* such as 90s"),
         ("", "", {"time_budget": "5s"}, "too short for 2 parts"),
-        ("", "", {"space_budget": "1KiB"}, "Train: it needs .* may use 1.0 KiB"),
+        ("", "", {"space_budget": "1KiB"}, "Train: it needs .* may use 1 KiB"),
         ("share: 2", "share: -1", {}, "line 3: share must be above 0"),
         ("share: 2", "share: 0", {}, "line 3: share must be above 0"),
         ("share: 2", "share: 2, Share: 3", {}, "line 3: share is given twice"),

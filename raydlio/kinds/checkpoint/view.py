@@ -23,7 +23,7 @@ from raydlio.output.html import plotting as plot
 from raydlio.output.text import plan_text
 from raydlio.results.figures import LOAD_RATE, SAVE_RATE, Figure, Quantity, transfer_noise
 from raydlio.results.view import Chart, Row, Table, Tile, Timeline, Verdict, View
-from raydlio.units import MIB, counted, format_bytes, format_rate, format_seconds
+from raydlio.units import MIB, counted, format_bytes, format_rate, format_seconds, three_digits
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -96,7 +96,7 @@ def _verdict(result: CheckpointResult) -> Verdict:
         said.append(f"training stalls {format_seconds(stall_s)} for each {save}")
     if figures.load_duration_s is not None:
         said.append(f"a restart takes {format_seconds(figures.load_duration_s)}")
-    limits = [f"at {plan.scale:g} of the size"] * (plan.scale < 1)
+    limits = [f"at {three_digits(plan.scale)} of the size"] * (plan.scale < 1)
     limits += [f"with {plan.ranks:,} of the job's {plan.full_ranks:,} ranks"] * plan.subset
     text = ", and ".join(said) or "completed"
     text += f" ({', '.join(limits)})" * bool(limits)
@@ -168,7 +168,7 @@ def checkpoint_tiles(rates: CheckpointRates, scale: float = 1) -> Iterator[Tile]
         note = "" if duration_s is None else f"{format_seconds(duration_s)} each"
         yield Tile(figure.quantity.label, format_rate(figure.value), note)
     if rates.bytes is not None:
-        note = "" if scale == 1 else f"the model at a scale of {scale:g}"
+        note = "" if scale == 1 else f"the model at a scale of {three_digits(scale)}"
         yield Tile("One checkpoint", format_bytes(rates.bytes), note)
 
 
@@ -288,7 +288,7 @@ def _time_rows(result: CheckpointResult) -> Iterator[Row]:
 
 
 def _copy(size_bytes: int, bytes_per_s: int | None) -> str:
-    rate = f"{format_bytes(bytes_per_s or 0)}/s"
+    rate = format_rate(bytes_per_s or 0)
     assumed = "an assumed " * (bytes_per_s == Checkpoint.copy_bytes_per_s)
     return f"copies up to {format_bytes(size_bytes)} off each accelerator, at {assumed}{rate}"
 
@@ -348,7 +348,7 @@ def _layout_rows(plan: CheckpointPlan) -> list[Row]:
 
 
 def _scaled(scale: float) -> str:
-    return f", scaled to {scale:g} of its size" if scale < 1 else ""
+    return f", scaled to {three_digits(scale)} of its size" if scale < 1 else ""
 
 
 def _transfer_rows(figures: CheckpointFigures) -> list[Row]:

@@ -10,6 +10,7 @@ from raydlio.kinds.checkpoint.plan import CheckpointPlan
 from raydlio.metrics.transfers import RankTransfer
 from raydlio.results.base import ResultWarning
 from raydlio.storage.mounts import WHERE_DIRECT_IS_UNCACHED
+from raydlio.units import three_digits
 
 _MIN_JUDGED_S = 0.5  # In a shorter transfer, making the first block is much of the time.
 
@@ -50,8 +51,8 @@ def of_plan(plan: CheckpointPlan) -> Iterator[ResultWarning]:
     if plan.scale < 1:
         yield ResultWarning(
             "scaled",
-            f"checkpoint.scale shrank every file to {plan.scale:g} of its size, so these are not "
-            "the figures of the real model.",
+            f"checkpoint.scale shrank every file to {three_digits(plan.scale)} of its size, so "
+            "these are not the figures of the real model.",
         )
 
 

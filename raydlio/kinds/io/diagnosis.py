@@ -17,7 +17,7 @@ from raydlio.metrics.health import named
 from raydlio.metrics.operations import HostCpu
 from raydlio.metrics.usage import MAX_CACHED_SHARE
 from raydlio.results.base import Diagnosis, ResultWarning
-from raydlio.units import counted
+from raydlio.units import counted, format_share
 
 _LOCAL = {"ext2", "ext3", "ext4", "xfs", "btrfs", "f2fs", "zfs", "overlay", "tmpfs"}
 _MOST_FACTS = 8
@@ -48,7 +48,8 @@ def checked(required: Sequence[Requirement], figures: IoFigures) -> Iterator[Req
 
 def slow_fact(slow: SlowHost) -> str:
     when = "Alone" if slow.alone else "Beside the others"
-    return f"{when}, {slow.host} got {slow.share:.0%} of the median host's rate in {slow.test}."
+    share = format_share(slow.share)
+    return f"{when}, {slow.host} got {share} of the median host's rate in {slow.test}."
 
 
 def diagnose(

@@ -7,8 +7,8 @@ import numpy as np
 from raydlio.kinds.io.names import IN_BYTES, ON_FILES, ON_OBJECTS
 from raydlio.kinds.io.result import IoFigures, IoResult, IoTest
 from raydlio.metrics.intervals import Intervals, seconds_inside
-from raydlio.results.figures import RATE, Figure, Quantity, Question, three_digits
-from raydlio.units import format_rate
+from raydlio.results.figures import RATE, Figure, Quantity, Question
+from raydlio.units import format_rate, three_digits
 
 
 def _in_bytes(name: str) -> Quantity:

@@ -10,7 +10,7 @@ from raydlio.config.settings import nearest
 from raydlio.config.value_types import PerSecond
 from raydlio.errors import SettingError
 from raydlio.kinds.io.names import IN_BYTES, ON_FILES, ON_OBJECTS, TESTS, test_of
-from raydlio.units import format_rate
+from raydlio.units import format_rate, three_digits
 
 Required = str | Sequence[str] | Mapping[str, str | float]
 
@@ -31,7 +31,7 @@ class Requirement:
     met: bool = False
 
     def show(self, per_s: float) -> str:
-        return format_rate(per_s) if self.in_bytes else f"{per_s:,.0f} operations/s"
+        return format_rate(per_s) if self.in_bytes else f"{three_digits(per_s)} operations/s"
 
 
 def parse_requirements(given: Required, tests: Sequence[str]) -> tuple[Requirement, ...]:

@@ -13,9 +13,8 @@ from raydlio.kinds.io.requirements import Requirement
 from raydlio.kinds.io.result import Fed, IoFigures, IoResult, IoTest
 from raydlio.metrics.health import named
 from raydlio.output.text import host_list, table
-from raydlio.results.figures import three_digits
 from raydlio.results.view import Row, Table, Timeline, Verdict, View
-from raydlio.units import counted, format_bytes, format_rate, format_seconds
+from raydlio.units import counted, format_bytes, format_rate, format_seconds, three_digits
 
 _HEAD = ("Test", "Block", "Depth", "Rate", "Ops/s", "p50", "p99", "p99.9", "Limit")
 _LIMITS = {
@@ -102,7 +101,7 @@ def _line(test: IoTest) -> tuple[str, ...]:
     times = (latency.p50_s, latency.p99_s, latency.p999_s) if latency else (0, 0, 0)
     return (
         test.name,
-        format_bytes(test.block_bytes).replace(".0 ", " ") if test.block_bytes else "",
+        format_bytes(test.block_bytes) if test.block_bytes else "",
         str(test.depth),
         format_rate(test.bytes_per_s) if test.block_bytes else "",
         three_digits(test.operations_per_s),
@@ -116,7 +115,7 @@ def _rows(result: IoResult) -> Iterator[Row]:
     apart = "; some have a storage of their own, and the rates add up" * plan.separate_storages
     yield "Hosts", host_list(plan.hosts) + apart
     for test in (test for test in found.tests if test.by_hosts):
-        show = format_rate if test.name != "randread" else "{:,.0f}/s".format
+        show = format_rate if test.name != "randread" else lambda per_s: f"{three_digits(per_s)}/s"
         points = (
             f"{p.count:,}: {show(p.operations_per_s if test.name == 'randread' else p.bytes_per_s)}"
             for p in test.by_hosts
@@ -156,14 +155,17 @@ def _files(result: IoResult) -> str:
     if read and read.passes and read.passes >= _PASSES_TO_MENTION:
         is_full = found.stored_bytes == plan.ranks * plan.file_bytes
         more = "; raise --file-size to outgrow it" if is_full else ""
-        text += (
-            f". Read {read.passes:,.1f} times over, which the storage's own cache may help{more}"
-        )
+        passes = three_digits(read.passes)
+        text += f". Read {passes} times over, which the storage's own cache may help{more}"
     return text
 
 
 def _accelerators(fed: Fed) -> str:
-    return f"{int(fed.accelerators):,}" if fed.accelerators >= 1 else f"{fed.accelerators:.1g}"
+    return (
+        f"{int(fed.accelerators):,}"
+        if fed.accelerators >= 1
+        else three_digits(float(f"{fed.accelerators:.1g}"))
+    )
 
 
 def _tables(result: IoResult, lines: Sequence[Sequence[str]]) -> Iterator[Table]:

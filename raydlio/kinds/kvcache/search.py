@@ -15,7 +15,7 @@ from raydlio.results.base import Diagnosis, RecordFields
 from raydlio.runner.job import Job
 from raydlio.runner.session import Session
 from raydlio.runner.trials import Answer, Ceiling, LoadAxis, Tried, in_trial
-from raydlio.units import counted, format_seconds
+from raydlio.units import counted, format_seconds, three_digits
 
 TRIAL_SECONDS = 30.0
 _OF_OVERLOAD = ("overloaded", "write_backlog")
@@ -60,7 +60,7 @@ class RequestRate(LoadAxis[RateSearchSettings, KvCacheResult]):
         return KvCache(replace(settings, rate=self._rate(load)))
 
     def describe(self, load: float) -> str:
-        return f"about {load * self._unit:,.2f} requests/s"
+        return f"about {three_digits(load * self._unit)} requests/s"
 
     def expected_s(self, load: float, length: int, last: Tried[KvCacheResult]) -> float:
         return length * self._seconds
@@ -94,7 +94,7 @@ class RequestRate(LoadAxis[RateSearchSettings, KvCacheResult]):
         most = answer.best.result.plan.requests_per_s if answer.best else 0.0
         summary = f"No rate that was tried gave {who} {bar}; {reason}."
         if answer.best:
-            summary = f"{who} served {most:,.2f} requests/s within {bar}; {reason}."
+            summary = f"{who} served {three_digits(most)} requests/s within {bar}; {reason}."
         deciding = answer.best or done[-1]
         warnings = (
             in_trial(done.index(deciding) + 1, warning)

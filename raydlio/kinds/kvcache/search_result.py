@@ -13,13 +13,13 @@ from raydlio.results.figures import HITS, Quantity
 from raydlio.results.kinds import Kind
 from raydlio.results.search import LimitSearch, Trial
 from raydlio.results.view import Chart, View
-from raydlio.units import counted, format_rate, format_seconds
+from raydlio.units import counted, format_rate, format_seconds, three_digits
 
 RateLimit = Literal["storage", "accelerators", "clients", "time", "requests", "max_load", "unknown"]
 MAX_RATE = Quantity(
     "max_requests_per_s",
     "Most requests/s",
-    "{:,.2f}".format,
+    three_digits,
     axis=("", 1),
     noise=0.16,
     question="Inference",
@@ -65,7 +65,7 @@ class MaxRateSearch(LimitSearch):
 def view(search: MaxRateSearch) -> View:
     plan, most, bar = search.plan, search.max_requests_per_s, format_seconds(search.ttft_s)
     title = f"{plan.model}, KV cache of {counted(plan.ranks, 'accelerator')}, find-max"
-    served = f"{'at least ' * search.is_lower_bound}{most or 0:,.1f} requests/s"
+    served = f"{'at least ' * search.is_lower_bound}{three_digits(most or 0)} requests/s"
     settings = {
         name: getattr(plan, name) for name in (*_SETTINGS, *_MORE_SETTINGS, *_ENGINE_SETTINGS)
     }
@@ -73,7 +73,8 @@ def view(search: MaxRateSearch) -> View:
     loads = [trial.requests_per_s for trial in search.trials]
     trials = with_answer(trials, search, MAX_RATE, most, loads)
     answer = f"Serves {served} within {bar}{unconfirmed(trials)}"
-    missed = f"Cannot give a first token within {bar} at {min(loads, default=0):,.2f} requests/s"
+    least = three_digits(min(loads, default=0))
+    missed = f"Cannot give a first token within {bar} at {least} requests/s"
     return replace(
         trials,
         answer=answer if most else missed,
@@ -88,7 +89,7 @@ def view(search: MaxRateSearch) -> View:
 
 def _cells(trial: RateTrial) -> tuple[str, ...]:
     return (
-        f"{trial.requests_per_s:,.2f}",
+        three_digits(trial.requests_per_s),
         "-" if trial.ttft_p99_s is None else format_seconds(trial.ttft_p99_s),
         f"{trial.hit_percent or 0:.0f}%",
         format_rate(trial.read_bytes_per_s),

@@ -17,7 +17,7 @@ from raydlio.output.html import plotting as plot
 from raydlio.output.text import plan_text
 from raydlio.results.figures import HITS, RATE, READ_P50, READ_P99, TAIL_NOISE, Figure, Quantity
 from raydlio.results.view import Chart, Row, Timeline, Verdict, View
-from raydlio.units import MIB, counted, format_bytes, format_rate, format_seconds
+from raydlio.units import MIB, counted, format_bytes, format_rate, format_seconds, three_digits
 
 _MS = ("ms", 1e-3)
 TTFT_P99 = Quantity(
@@ -32,10 +32,13 @@ TTFT_P99 = Quantity(
 )
 TTFT_P50 = Quantity("ttft_p50_s", "First token p50", format_seconds, "lower", step=0.01)
 REQUESTS = Quantity(
-    "requests_per_s", "Requests/s", "{:,.2f}".format, axis=("requests/s", 1), noise=0.06
+    "requests_per_s", "Requests/s", three_digits, axis=("requests/s", 1), noise=0.06
 )
 SPEEDUP = Quantity(
-    "reading_speedup", "Reading against recomputing", "{:,.2f}x".format, is_secondary=True
+    "reading_speedup",
+    "Reading against recomputing",
+    lambda times: f"{three_digits(times)}x",
+    is_secondary=True,
 )
 CACHE_READS = Quantity("cache_read_bytes_per_s", "Cache reads", format_rate, None, RATE)
 CACHE_WRITES = Quantity("cache_write_bytes_per_s", "Cache writes", format_rate, None, RATE)
@@ -57,8 +60,9 @@ def view(result: KvCacheResult) -> View:
     short = shortfalls(plan, found)
     short += ["reading was slower than recomputing"] * (found.reading_beat_recomputing is False)
     answer = ttft and (
-        f"{found.requests_per_s:,.1f} requests/s, first token in {format_seconds(ttft.p99_s)} "
-        f"(p99), {found.hit_percent or 0:.0f}% hits" + "".join(f"; {text}" for text in short)
+        f"{three_digits(found.requests_per_s or 0)} requests/s, first token in "
+        f"{format_seconds(ttft.p99_s)} (p99), {found.hit_percent or 0:.0f}% hits"
+        + "".join(f"; {text}" for text in short)
     )
     settings = {key: value for key, value in asdict(plan).items() if key not in _NOT_SETTINGS}
     if (plan.capacity_bytes or 0) >= 2 * plan.distinct_bytes:  # By default it follows free space.
@@ -130,9 +134,11 @@ def _rate(result: KvCacheResult, operation: str, intervals: Intervals) -> float 
 def _reading(found: KvCacheFigures) -> str:
     if not (speedup := found.reading_speedup):
         return "Nothing was read, so reading cannot be set against recomputing"
-    outcome = f"beat recomputing, {speedup:,.1f} times over" if speedup > 1 else ""
+    outcome = f"took {three_digits(1 / speedup)} times as long as recomputing"
+    if speedup > 1:
+        outcome = f"beat recomputing, {three_digits(speedup)} times over"
     return (
-        f"Reading {outcome or f'took {1 / speedup:,.1f} times as long as recomputing'}: a request "
+        f"Reading {outcome}: a request "
         f"loaded at {format_rate(found.load_bytes_per_s or 0)}, and break-even is "
         f"{format_rate(found.break_even_bytes_per_s or 0)}"
     )
@@ -141,7 +147,7 @@ def _reading(found: KvCacheFigures) -> str:
 def _plan_rows(plan: KvCachePlan) -> Iterator[Row]:
     source = f"from {plan.trace} at {plan.speedup:g}x" if plan.trace else "in conversations"
     load = f"{counted(plan.requests, 'request')} over {format_seconds(plan.duration_s)}"
-    yield "Load", f"{load} ({plan.requests_per_s:,.2f} a second), {source}"
+    yield "Load", f"{load} ({three_digits(plan.requests_per_s)} a second), {source}"
     if plan.reuse is not None:
         share = plan.reusable_tokens / (plan.input_tokens or 1)
         assumed = f"assumed, since the trace has no prefixes: --reuse {plan.reuse:g}"
@@ -158,7 +164,7 @@ def _plan_rows(plan: KvCachePlan) -> Iterator[Row]:
     room = format_bytes(plan.capacity_bytes) if plan.capacity_bytes else "half of any free space"
     memory = f"; {format_bytes(plan.memory_bytes)} of memory a rank" if plan.memory_bytes else ""
     yield "Capacity", room + memory
-    prefill = f"{plan.prefill_tokens_per_s:,.0f} tokens/s an accelerator"
+    prefill = f"{three_digits(plan.prefill_tokens_per_s)} tokens/s an accelerator"
     if plan.counts_attention:
         peak = f"{UTILIZATION:.0%} of an H100's {H100_FLOPS / 1e12:g} TFLOPS"
         prefill += f" ({peak}), less as attention grows with the prompt"
@@ -170,7 +176,8 @@ def _rows(found: KvCacheFigures, retries: int) -> Iterator[Row]:
         return
     yield "First token", f"p50 {format_seconds(ttft.p50_s)}, p99 {format_seconds(ttft.p99_s)}"
     dropped = f"; {found.unserved_requests:,} dropped" if found.unserved_requests else ""
-    yield "Served", f"{counted(found.requests, 'request')}, {found.requests_per_s:,.2f}/s{dropped}"
+    rate = three_digits(found.requests_per_s or 0)
+    yield "Served", f"{counted(found.requests, 'request')}, {rate}/s{dropped}"
     memory = f", {found.memory_hit_tokens:,} from memory" if found.memory_hit_tokens else ""
     hits = f"{found.hit_tokens:,} of {found.input_tokens:,} tokens ({found.hit_percent or 0:.1f}%)"
     yield "Hits", hits + memory

@@ -47,7 +47,7 @@ from raydlio.runner.wrong_bytes import require_right_bytes, sample_bytes
 from raydlio.storage.base import Dropping, StorageOptions
 from raydlio.storage.mounts import WHERE_DIRECT_IS_UNCACHED, filesystem_of
 from raydlio.storage.registry import storage_class
-from raydlio.units import MIB, counted, format_bytes, format_rate, format_seconds
+from raydlio.units import MIB, counted, format_bytes, format_rate, format_seconds, three_digits
 from raydlio.workspace.file_list import NAME as FILE_LIST
 
 if TYPE_CHECKING:
@@ -179,7 +179,8 @@ class ModelLoad(Job[ModelLoadResult]):
         figures = ModelLoadFigures(bytes_read=main.figures.bytes_read if main else 0)
         diagnosis, warnings = None, list[ResultWarning]()
         if (scale := self._settings.scale) < 1:
-            text = f"--scale shrank the model to {scale:g} of its size, and its time with it."
+            share = three_digits(scale)
+            text = f"--scale shrank the model to {share} of its size, and its time with it."
             warnings.append(ResultWarning("scaled", text))
         if main and group and common["status"] == "completed":
             figures = replace(

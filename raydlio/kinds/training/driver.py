@@ -59,6 +59,7 @@ from raydlio.runner.hosts import stated_memory_bytes
 from raydlio.runner.job import Claim, Job
 from raydlio.runner.patience import patiently
 from raydlio.runner.wrong_bytes import require_right_bytes, sample_bytes
+from raydlio.units import three_digits
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -350,7 +351,9 @@ class Training(Job[Result]):
         self._checks.totals.enter(counters, table)
         (figures,) = self._figures(table, phase, completed=True).epochs
         au = "" if figures.au_percent is None else f"AU {figures.au_percent:.2f}%, "
-        group.observer.note(f"{label}: {steps:,} steps, {au}{figures.samples_per_s:,.1f} samples/s")
+        group.observer.note(
+            f"{label}: {steps:,} steps, {au}{three_digits(figures.samples_per_s)} samples/s"
+        )
 
     def _steps(self, phase: Phase) -> int:
         return self.plan.steps_per_epoch if phase == "train" else self.plan.eval_steps

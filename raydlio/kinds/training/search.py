@@ -36,7 +36,7 @@ from raydlio.runner.trials import (
     first_warnings,
     on_these_hosts,
 )
-from raydlio.units import counted
+from raydlio.units import counted, three_digits
 
 TRIAL_SECONDS = 10.0
 _NOT_IN_TRIALS = ("checkpoint", "evaluation", "workflow", "checkpoint_folder")
@@ -251,7 +251,7 @@ class TrainingSweeper(Sweeper[TrainingSettings, Result]):
         summary = (
             f"{lead if best.passed else 'No trial meets the bar; the best has'} "
             f"{flags or 'the default'}: busy {best.busy_percent:.2f}%, "
-            f"AU {best.au_percent:.2f}%, {best.samples_per_s:,.1f} samples/s."
+            f"AU {best.au_percent:.2f}%, {three_digits(best.samples_per_s or 0)} samples/s."
         )
         sweep = of(self._settings_of[id(done[index].settings)])
         return replace(sweep, summary=summary, best=index, best_flags=flags)

@@ -27,6 +27,7 @@ from raydlio.runner.trials import describe_settings
 from raydlio.studies.job_file import JobKeys, JobSpec, completed_settings, read_jobs
 from raydlio.studies.mix.result import Mix, MixedJob
 from raydlio.studies.runner import Span, Step, Study, StudyRunner
+from raydlio.units import format_seconds
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -157,8 +158,9 @@ class Mixing(Study[Mix]):
             if job.overlap_s < _SHORT_OVERLAP_S or not job.together:
                 yield ResultWarning(
                     "short_overlap",
-                    f"{job.name} worked beside another job for only {job.overlap_s:.1f} s, which "
-                    "shows little or nothing. Change the start times, or make the jobs longer.",
+                    f"{job.name} worked beside another job for only "
+                    f"{format_seconds(job.overlap_s)}, which shows little or nothing. "
+                    "Change the start times, or make the jobs longer.",
                 )
             found = (w for runs in (self._alone, self._together) for w in runs[job.name].warnings)
             for warning in {warning.code: warning for warning in found}.values():
@@ -218,5 +220,6 @@ def plan_of(mixing: Mixing) -> Planned:
     listed, rows = [], [("JOB", "KIND", "START", "")]
     for job, given in zip(mixing.jobs, own, strict=True):
         listed.append({"name": job.name, "kind": job.kind, "start_s": job.keys.start, **given})
-        rows.append((job.name, job.kind, f"{job.keys.start:g} s", describe_settings(given)))
+        shown = describe_settings(given, job.benchmark.settings.options())
+        rows.append((job.name, job.kind, format_seconds(job.keys.start), shown))
     return Planned({"jobs": listed}, table(rows))

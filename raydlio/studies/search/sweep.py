@@ -68,7 +68,7 @@ class Sweeping(Study[Search]):
     def planned(self) -> Planned:
         listed = [{"settings": swept, "ranks": run.job.ranks} for run, swept in self._trials]
         rows = [
-            (str(number), f"{run.job.ranks:,}", describe_settings(swept))
+            (str(number), f"{run.job.ranks:,}", self._described(swept))
             for number, (run, swept) in enumerate(self._trials, 1)
         ]
         first = self._kind.planned(self._trials[0][0].settings)
@@ -81,7 +81,7 @@ class Sweeping(Study[Search]):
     def direct(self, runner: StudyRunner) -> None:
         done, passes = self._done, self._sweeper.passes
         for run, swept in self._trials:
-            tried = run_trial(runner, run, describe_settings(swept), passes, done, settings=swept)
+            tried = run_trial(runner, run, self._described(swept), passes, done, settings=swept)
             done.append(replace(tried, result=without_tables(tried.result)))
             del run.job  # With its records, of which a thousand trials have many.
         if all(each.result.error for each in done):
@@ -90,6 +90,9 @@ class Sweeping(Study[Search]):
 
     def conclude(self, fields: RecordFields) -> Search:
         return self._sweeper.record(fields, self._kind.name, list(self._trials[0][1]), self._done)
+
+    def _described(self, swept: Mapping[str, Any]) -> str:
+        return describe_settings(swept, self._kind.settings.options())
 
     def _settings(self, values: Mapping[str, Any]) -> Any:
         """With those of the values that are settings. Each place is looked at only once."""

@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
+from raydlio.config.settings import Option
+from raydlio.config.spelling import spelt
 from raydlio.output.html import plotting as plot
 from raydlio.output.trials import trials_view, unconfirmed, with_answer
 from raydlio.results.figures import Figure, Quantity, quantity_of
 from raydlio.results.kinds import Kind, find_kind
 from raydlio.results.search import FigureTrial, LoadSearch, SettingSweep
-from raydlio.results.view import Chart, View, setting_text
+from raydlio.results.view import Chart, View
+from raydlio.runner.benchmark import Benchmark
+from raydlio.units import three_digits
 
-MAX_LOAD = Quantity("max_load", "Highest load", "{:,.6g}".format, axis=("", 1), noise=0.16)
+MAX_LOAD = Quantity("max_load", "Highest load", three_digits, axis=("", 1), noise=0.16)
 _MOST_COLUMNS = 3
 
 
@@ -49,13 +53,14 @@ SETTING_SWEEP = Kind("setting-sweep", SettingSweep, sweep_view)
 
 
 def _shared(search: LoadSearch | SettingSweep, keys: Sequence[str], what: str) -> View:
-    find_kind(search.of)  # Its module defines the figures' quantities.
+    kind = find_kind(search.of)  # Its module defines the figures' quantities.
+    options = kind.settings.options() if isinstance(kind, Benchmark) else {}
     trials = search.trials
     quantities = [quantity_of(key) for key in dict.fromkeys(k for t in trials for k in t.figures)]
     shown = quantities[:_MOST_COLUMNS]
     cells = (
         (
-            *(_value_text(trial.settings[key]) for key in keys),
+            *(_value_text(key, trial.settings[key], options) for key in keys),
             *(q.show(trial.figures[q.key]) if q.key in trial.figures else "-" for q in shown),
         )
         for trial in trials
@@ -63,19 +68,25 @@ def _shared(search: LoadSearch | SettingSweep, keys: Sequence[str], what: str) -
     return replace(
         trials_view(search, f"{search.of}, {what}", (*keys, *(q.label for q in shown)), cells),
         place=search.place,
-        charts=_charts(trials, quantities, keys),
+        charts=_charts(trials, quantities, keys, options),
         series=f"{search.of} {what}",
     )
 
 
-def _value_text(value: object) -> str:
-    return f"{value:,.6g}" if isinstance(value, float) else setting_text(value)
+def _value_text(key: str, value: object, options: Mapping[str, Option]) -> str:
+    return spelt(key, float(f"{value:.6g}") if isinstance(value, float) else value, options)
 
 
 def _charts(
-    trials: Sequence[FigureTrial], quantities: Sequence[Quantity], keys: Sequence[str]
+    trials: Sequence[FigureTrial],
+    quantities: Sequence[Quantity],
+    keys: Sequence[str],
+    options: Mapping[str, Option],
 ) -> Iterator[Chart]:
-    names = [", ".join(map(_value_text, trial.settings.values())) for trial in trials]
+    names = [
+        ", ".join(_value_text(*each, options) for each in trial.settings.items())
+        for trial in trials
+    ]
     along = plot.axis(plot.label(", ".join(keys)), **plot.named_axis(names or [""]))
     for quantity in quantities:
         if axis := quantity.axis:

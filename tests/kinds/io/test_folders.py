@@ -283,7 +283,7 @@ def test_too_little_room_is_refused_before_anything_is_written():
     with (
         patch("shutil.disk_usage", lambda _: usage),
         patch.object(tasks, "create_file") as creating,
-        pytest.raises(StorageError, match=r"2 ranks need 8\.0 MiB, and .* has 6\.0 MiB free"),
+        pytest.raises(StorageError, match=r"2 ranks need 8 MiB, and .* has 6 MiB free"),
     ):
         run(ThreadGroup(2))
     assert not creating.called

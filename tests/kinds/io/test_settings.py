@@ -51,7 +51,7 @@ def test_any_test_that_moves_data_takes_either_unit():
         ({"block_size": "1MB"}, "no multiple of 4KiB"),
         ({"file_size": "8MiB", "depth": 8}, "at least 16MiB"),
         ({"data_dir": "s3://b/p", "shared_file": True}, "needs a filesystem"),
-        ({"max_space": "7MiB", "num_processes": 4}, "4 ranks need 8.0 MiB"),
+        ({"max_space": "7MiB", "num_processes": 4}, "4 ranks need 8 MiB"),
         ({"hosts": "a,b,c", "num_processes": 2}, "2 ranks cannot test 3 hosts"),
         ({"data_dir": "null://"}, "real storage"),
     ],

@@ -241,7 +241,7 @@ def test_the_plan_states_the_assumed_reuse_and_the_memory(tmp_path):
 def test_buffers_that_do_not_fit_are_refused_and_never_cut(tmp_path):
     group = ThreadGroup(2)
     object.__setattr__(group.facts[0], "memory_bytes", 64 * KIB)
-    with pytest.raises(UsageError, match=r"2 ranks may take 160\.0 KiB, and h1 has 64\.0 KiB"):
+    with pytest.raises(UsageError, match=r"2 ranks may take 160 KiB, and h1 has 64 KiB"):
         serve(tmp_path, TWICE, group)
 
 

@@ -253,7 +253,7 @@ def test_a_chunk_of_full_size_that_is_still_being_written_is_a_miss(tmp_path, mo
 
 
 @pytest.mark.parametrize(
-    ("capacity", "size_bytes", "shown"), [(None, 1 << 40, "1.0 TiB"), ("2TiB", 2 << 40, "2.0 TiB")]
+    ("capacity", "size_bytes", "shown"), [(None, 1 << 40, "1 TiB"), ("2TiB", 2 << 40, "2 TiB")]
 )
 def test_a_cache_on_an_object_store_is_bounded(capacity, size_bytes, shown):
     job = KvCache(
@@ -313,7 +313,7 @@ def test_hosts_must_share_the_storage_and_it_must_have_room(tmp_path, monkeypatc
     with pytest.raises(StorageError, match="h2 does not see what h1 writes"):
         serve(tmp_path, TWICE, ThreadGroup(1, 1, own_disks=True))
     monkeypatch.setattr(PosixStorage, "free_bytes", lambda storage: 20_000)
-    with pytest.raises(StorageError, match=r"needs 52\.0 KiB"):
+    with pytest.raises(StorageError, match=r"needs 52 KiB"):
         serve(tmp_path, TWICE, capacity="1GiB")
 
 

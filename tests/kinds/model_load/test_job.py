@@ -185,7 +185,7 @@ def test_only_what_was_generated_is_removed_and_space_is_checked_first(tmp_path,
     load(tmp_path, model="llama3-8b", scale=0.0002)
     assert [path.name for path in tmp_path.iterdir()] == ["notes.txt"]
     monkeypatch.setattr(PosixStorage, "free_bytes", lambda self: 1000)
-    with pytest.raises(raydlio.StorageError, match=r"needs 15\.0 GiB"):
+    with pytest.raises(raydlio.StorageError, match=r"needs 15 GiB"):
         load(tmp_path, model="llama3-8b")
 
 

@@ -82,7 +82,7 @@ def test_a_run_that_does_not_fit_is_refused_with_advice_that_works(keys, objects
     )
     reading = plan_reading(workload, 7, objects=objects, direct=direct)
     memory = ReadMemory.at_best(workload, reading, 10**6)
-    with pytest.raises(ConfigError, match=r"b has 8.0 GiB .* 8 ranks|a rank can have") as caught:
+    with pytest.raises(ConfigError, match=r"b has 8 GiB .* 8 ranks|a rank can have") as caught:
         memory.require_room(hosts)
     key, value = caught.value.hint.rpartition("--params ")[2].removesuffix(".").split("=")
     memory.changed({key: int(value)}).require_room(hosts)
@@ -93,7 +93,7 @@ def test_the_plan_says_what_memory_it_takes(capsys):
 
     words = "plan --model flux --accelerator-type b200 --num-accelerators 1 --data-dir /d"
     assert main(words.split()) == 0
-    assert "16.0 GiB a rank for its reads, or 544.0 MiB on ext4" in capsys.readouterr().out
+    assert "16 GiB a rank for its reads, or 544 MiB on ext4" in capsys.readouterr().out
 
 
 def test_a_real_run_is_refused_before_its_timing(cluster, tmp_path):

@@ -14,7 +14,7 @@ from raydlio.results.figures import RATE, Figure, Quantity
 from raydlio.results.kinds import Kind
 from raydlio.results.rules import RulesVerdict
 from raydlio.results.view import Table, Verdict, View
-from raydlio.units import format_rate, format_seconds
+from raydlio.units import format_rate, format_seconds, three_digits
 
 _HEAD = ("Option", "Model", "Tokens/s", "Read", "Write", "P95 latency", "Really moved")
 _CAPTION = (
@@ -87,7 +87,7 @@ def view(result: MlperfKvCacheResult) -> View:
         (
             str(each.option.number),
             each.option.model,
-            f"{each.tokens_per_s:,.1f}",
+            three_digits(each.tokens_per_s),
             format_rate(each.read_bytes_per_s),
             format_rate(each.write_bytes_per_s),
             format_seconds(each.p95_s),
@@ -100,7 +100,7 @@ def view(result: MlperfKvCacheResult) -> View:
         for each in result.options
         for key, value in asdict(each.option).items()
     }
-    speeds = ", ".join(f"{each.tokens_per_s:,.0f}" for each in result.options)
+    speeds = ", ".join(three_digits(each.tokens_per_s) for each in result.options)
     return View(
         result=result,
         title="MLPerf's KV cache options",
@@ -121,7 +121,7 @@ MLPERF_KVCACHE = Kind("mlperf-kvcache", MlperfKvCacheResult, view)
 
 def _figures(found: OptionFigures) -> Iterator[Figure]:
     key, name = f"option{found.option.number}", f"Option {found.option.number}"
-    tokens = Quantity(f"{key}_tokens_per_s", f"{name}, tokens/s", "{:,.1f}".format, axis=("", 1))
+    tokens = Quantity(f"{key}_tokens_per_s", f"{name}, tokens/s", three_digits, axis=("", 1))
     moved = Quantity(f"{key}_real_bytes_per_s", f"{name}, really moved", format_rate, axis=RATE)
     latency = Quantity(f"{key}_p95_s", f"{name}, P95 latency", format_seconds, "lower")
     yield from tokens.of(found.tokens_per_s) + moved.of(found.real_bytes_per_s)

@@ -16,7 +16,7 @@ from raydlio.kinds.training.diagnosis.evidence import Calibration, Evidence, Hos
 from raydlio.kinds.training.figures import Figures
 from raydlio.metrics.usage import MAX_CACHED_SHARE
 from raydlio.results.base import Diagnosis
-from raydlio.units import counted, format_bytes, format_rate, format_seconds
+from raydlio.units import counted, format_bytes, format_rate, format_seconds, three_digits
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -237,12 +237,12 @@ def _background(case: TrainingCase) -> list[str]:
         facts.append(
             f"A read of {format_bytes(evidence.mean_request_bytes or 0)} took "
             f"{format_seconds(latency.p50_s)} at the median and {format_seconds(latency.p99_s)} "
-            f"at p99, with {evidence.mean_reads_in_flight:.1f} in flight on each rank."
+            f"at p99, with {three_digits(evidence.mean_reads_in_flight)} in flight on each rank."
         )
     if (evidence.open_percent or 0) >= 100 * MOSTLY_OPENING and not case.reads.incidents.outages:
         facts.append(f"Opening files took {evidence.open_percent:.0f}% of the reads' time.")
     if operations := evidence.operations:
-        facts.append(f"The storage served {operations.per_s:,.0f} operations a second.")
+        facts.append(f"The storage served {three_digits(operations.per_s)} operations a second.")
     if case.calibration:
         facts.append(f"On null:// these clients reach {case.calibration.au_percent:.1f}% AU.")
     return facts

@@ -33,6 +33,7 @@ from raydlio.metrics.operations import OperationRecord
 from raydlio.metrics.probe import Probe
 from raydlio.results.base import ResultWarning
 from raydlio.runner.probe import PROBING, Checks
+from raydlio.units import format_share
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -169,7 +170,7 @@ class PostRunChecks:
         fed = plan.ranks * bytes_per_s / needed_bytes_per_s
         text = f"That would keep {fed:.1f} accelerators fully busy"
         if fed < 1:
-            text = f"That is {fed:.0%} of what one accelerator needs"
+            text = f"That is {format_share(fed)} of what one accelerator needs"
         count = min(int(fed / (self._workload.metric.au or 1)), plan.ranks - 1)
         if count < len(plan.hosts) or self._is_trial:
             return f"{text}.", None

@@ -11,7 +11,7 @@ from raydlio.kinds.training.figures import Figures
 from raydlio.kinds.training.user_loader import advice
 from raydlio.results.base import Diagnosis
 from raydlio.results.incidents import Outage
-from raydlio.units import counted, format_rate, format_seconds
+from raydlio.units import counted, format_rate, format_seconds, three_digits
 
 _BUSY_SHARE = 0.6
 _LONG_START_S = 1.0
@@ -69,7 +69,7 @@ def diagnose(
     used, needed, own = loader.cores_used or 0.0, loader.cores_needed, loader.own_readers
     workers = f" and {counted(loader.workers, 'worker')}" if loader.workers else ""
     evidence = [
-        f"The loader{workers} used {used:.2f} cores an accelerator, "
+        f"The loader{workers} used {three_digits(used)} cores an accelerator, "
         f"of {cores:.3g} that the hosts have for each."
     ]
     if needed is not None:
@@ -125,7 +125,7 @@ def diagnose(
     if needed and wanted >= _BUSY_SHARE * min(max(1, loader.workers), cores) * (1 - share):
         summary = (
             f"The loader's CPU is the limit{', not the storage' * is_fed}: it would need "
-            f"{needed:.1f} cores for each accelerator."
+            f"{three_digits(needed)} cores for each accelerator."
         )
         more = advice.for_cpu(keywords, loader.workers, needed, cores)
         return Diagnosis("loader_cpu", tuple(evidence), summary, more.text, settings=more.settings)

@@ -12,7 +12,7 @@ from raydlio.metrics.latency import Latency
 from raydlio.output.html import plotting as plot
 from raydlio.output.html.plotting import numbers
 from raydlio.results.view import Chart, Table
-from raydlio.units import format_bytes, format_rate, format_seconds
+from raydlio.units import format_bytes, format_rate, format_seconds, three_digits
 
 _CHARTED_HOSTS = 10
 _LISTED_HOSTS = 32
@@ -53,8 +53,8 @@ def evidence_tables(result: Result) -> Iterator[Table]:
         ("Took", "At", "Size", "Rank", "Host", "File"),
         [
             (
-                f"{read.duration_s * 1e3:,.2f} ms",
-                f"{read.start_s:,.2f} s",
+                format_seconds(read.duration_s),
+                format_seconds(read.start_s),
                 format_bytes(read.bytes),
                 str(read.rank),
                 read.host,
@@ -96,8 +96,8 @@ def _operations_table(result: Result) -> Table:
         [
             (
                 name,
-                f"{each.per_s:,.0f}",
-                f"{each.files_per_s:,.0f}",
+                three_digits(each.per_s),
+                three_digits(each.files_per_s),
                 *map(times, (each.open, each.first_byte, each.transfer)),
             )
             for name, each in named

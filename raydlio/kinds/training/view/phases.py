@@ -16,7 +16,7 @@ from raydlio.results.figures import (
     Figure,
 )
 from raydlio.results.view import Table, Tile, Verdict
-from raydlio.units import format_seconds
+from raydlio.units import format_seconds, three_digits
 
 _LISTED_EPOCHS = 100
 _LEAST_NOISE = 0.03
@@ -87,7 +87,7 @@ def epoch_tables(train: DlioFigures | None, evaluation: DlioFigures | None) -> I
             (
                 str(epoch.epoch),
                 "" if epoch.au_percent is None else f"{epoch.au_percent:.2f}%",
-                "" if epoch.samples_per_s is None else f"{epoch.samples_per_s:,.1f}",
+                "" if epoch.samples_per_s is None else three_digits(epoch.samples_per_s),
                 "" if epoch.duration_s is None else format_seconds(epoch.duration_s),
             )
             for epoch in phase.epochs[:_LISTED_EPOCHS]

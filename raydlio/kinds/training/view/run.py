@@ -30,7 +30,7 @@ from raydlio.results.figures import (
     Figure,
 )
 from raydlio.results.view import Tile, Timeline, Verdict, View
-from raydlio.units import counted, format_bytes, format_seconds
+from raydlio.units import counted, format_bytes, format_seconds, three_digits
 
 
 def view(result: Result) -> View:
@@ -141,7 +141,7 @@ def _tiles(result: Result, figures: list[Figure]) -> Iterator[Tile]:
             note = f"p50 {format_seconds(latency.p50_s)}"
             yield Tile(READ_P99.label, format_seconds(latency.p99_s), note)
         if operations := evidence and evidence.operations:
-            note = f"{operations.files_per_s:,.0f} files a second"
+            note = f"{three_digits(operations.files_per_s)} files a second"
             yield Tile(OPERATIONS.label, OPERATIONS.show(operations.per_s), note)
     else:
         planned = result.plan.steps_per_epoch * result.plan.epochs

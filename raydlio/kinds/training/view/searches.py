@@ -6,7 +6,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from raydlio.config.parsing.keys import flatten
+from raydlio.config.spelling import spelt
 from raydlio.kinds.training.search_result import MaxSearch, Sweep, TrainingSearch, TrainingTrial
+from raydlio.kinds.training.settings import TrainingSettings
 from raydlio.kinds.training.user_loader.arguments import as_settings
 from raydlio.kinds.training.view.summary import model_title
 from raydlio.output.html.overview import Point, scaling_charts
@@ -22,7 +24,7 @@ from raydlio.results.figures import (
     Figure,
 )
 from raydlio.results.kinds import Kind
-from raydlio.results.view import View, setting_text
+from raydlio.results.view import View
 from raydlio.units import counted, format_rate
 
 ACCELERATORS = "num_accelerators"
@@ -92,12 +94,16 @@ def _shared(search: TrainingSearch, what: str, keys: Sequence[str] = ()) -> View
 
 def _cells(trial: TrainingTrial, keys: Sequence[str]) -> tuple[str, ...]:
     return (
-        *(setting_text(trial.settings.get(key)) for key in keys),
+        *(_text(key, trial.settings.get(key)) for key in keys),
         f"{trial.accelerators:,}",
         "-" if trial.au_percent is None else f"{trial.au_percent:.2f}%",
         "-" if trial.busy_percent is None else BUSY.show(trial.busy_percent),
         _throughput(trial),
     )
+
+
+def _text(key: str, value: object) -> str:
+    return spelt(key, value, TrainingSettings.options())
 
 
 def _throughput(trial: TrainingTrial) -> str:
@@ -115,10 +121,10 @@ def _figures(trial: TrainingTrial) -> list[Figure]:
 def _point(trial: TrainingTrial) -> Point:
     """Trials share a curve only if they differ in nothing but their size."""
     others = (
-        f"{key.rpartition('.')[2]}={setting_text(value)}"
+        f"{key.rpartition('.')[2]}={_text(key, value)}"
         for key, value in trial.settings.items()
         if key != ACCELERATORS
     )
-    name = ", ".join(map(setting_text, trial.settings.values())) or str(trial.accelerators)
+    name = ", ".join(_text(*each) for each in trial.settings.items()) or str(trial.accelerators)
     figures = {figure.quantity: figure.value for figure in _figures(trial)}
     return Point(", ".join(others) or "Trials", trial.accelerators, name, figures)

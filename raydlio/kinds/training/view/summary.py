@@ -18,7 +18,7 @@ from raydlio.kinds.training.result import Result
 from raydlio.kinds.training.user_loader.arguments import flag_of
 from raydlio.output.text import plan_text
 from raydlio.results.view import Row
-from raydlio.units import counted, format_bytes, format_rate, format_seconds
+from raydlio.units import counted, format_bytes, format_rate, format_seconds, three_digits
 
 # The dataset's size, the number of epochs and the readers' tuning are the user's to choose.
 _DEFINING_KEYS = (
@@ -143,7 +143,10 @@ def result_rows(result: Result) -> list[Row]:
     rows.append(("Loader", " ".join([result.plan.reading.loader, *flags])))
     if (loader := result.loader) and loader.cores_needed is not None:
         rows.append(
-            ("Loader's CPU", f"{loader.cores_needed:.2f} cores needed for each accelerator")
+            (
+                "Loader's CPU",
+                f"{three_digits(loader.cores_needed)} cores needed for each accelerator",
+            )
         )
     if result.eval:
         rows += _figures(result.eval, "Eval ")
@@ -182,7 +185,7 @@ def _operations(operations: Operations) -> list[Row]:
         ("each further request", operations.transfer),
     )
     files = counted(round(operations.files_per_s), "file")
-    rates = f"{operations.per_s:,.0f} a second, on {files} a second"
+    rates = f"{three_digits(operations.per_s)} a second, on {files} a second"
     times = ", ".join(f"{name} {format_seconds(each.mean_s)}" for name, each in parts if each)
     return [("Operations", rates), ("Mean times", times)]
 
@@ -205,9 +208,8 @@ def _figures(figures: Figures, prefix: str, caveat: str = "") -> list[Row]:
         rows.insert(int(busy > (figures.au_percent or 0)), row)
     read = format_bytes(figures.bytes_read)
     if figures.samples_per_s and figures.read_bytes_per_s is not None:
-        rate = (
-            f"{format_rate(figures.read_bytes_per_s)} read, {figures.samples_per_s:,.1f} samples/s"
-        )
+        samples = three_digits(figures.samples_per_s)
+        rate = f"{format_rate(figures.read_bytes_per_s)} read, {samples} samples/s"
         rows.append((f"{prefix}Throughput", rate))
     if figures.bytes_per_s:
         derived = f"{format_rate(figures.bytes_per_s)}: samples/s times the configured size"
