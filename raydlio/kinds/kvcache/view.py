@@ -176,8 +176,8 @@ def _rows(found: KvCacheFigures, retries: int) -> Iterator[Row]:
         return
     yield "First token", f"p50 {format_seconds(ttft.p50_s)}, p99 {format_seconds(ttft.p99_s)}"
     dropped = f"; {found.unserved_requests:,} dropped" if found.unserved_requests else ""
-    rate = three_digits(found.requests_per_s or 0)
-    yield "Served", f"{counted(found.requests, 'request')}, {rate}/s{dropped}"
+    served = three_digits(found.requests_per_s or 0)
+    yield "Served", f"{counted(found.requests, 'request')}, {served}/s{dropped}"
     memory = f", {found.memory_hit_tokens:,} from memory" if found.memory_hit_tokens else ""
     hits = f"{found.hit_tokens:,} of {found.input_tokens:,} tokens ({found.hit_percent or 0:.1f}%)"
     yield "Hits", hits + memory
