@@ -8,14 +8,16 @@ import tempfile
 
 from raydlio.commands.clean import clean
 from raydlio.config import origin
+from raydlio.config.command_line import command_line
 from raydlio.config.locations import PathLike
 from raydlio.config.settings import option, verb
 from raydlio.config.value_types import HowMany
 from raydlio.config.workload import Workload
 from raydlio.config.workload_settings import ParamSettings
 from raydlio.errors import RaydlioError
-from raydlio.kinds.training.kind import run
+from raydlio.kinds.training.kind import TRAINING
 from raydlio.kinds.training.result import Result
+from raydlio.kinds.training.settings import TrainingSettings
 from raydlio.runner.settings import RunSettings
 from raydlio.units import MIB
 
@@ -58,7 +60,7 @@ def demo(settings: DemoSettings) -> Result:
             stack.callback(_remove, keywords["data_dir"])
             if not settings.hosts and not settings.hostfile:
                 keywords["hosts"] = "localhost"
-        return run(workload, **keywords)
+        return TRAINING.run(TrainingSettings(workload, **keywords), command_line("demo", settings))
 
 
 def _remove(folder: str) -> None:

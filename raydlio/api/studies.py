@@ -80,8 +80,9 @@ def find_max(
     given = {"workload": workload, **keywords}
     chosen = choose_benchmark(given, kind, searching=True)
     with ExitStack() as stack:
-        settings = chosen.completed(settings_for(chosen, given, searching=True), stack)
-        return FindMax(chosen, settings).run()
+        asked = settings_for(chosen, given, searching=True)
+        search = FindMax(chosen, chosen.completed(asked, stack))
+        return search.repeated_by(chosen.command_line(asked, searching=True)).run()
 
 
 def find_max_rate(**keywords: Unpack[Keywords]) -> MaxRateSearch:

@@ -91,7 +91,7 @@ def _run(kind: Benchmark[Any, Any], arguments: Namespace) -> int:
         return 0
     with ExitStack() as stack:
         new_run = partial(kind.new_run, kind.completed(settings, stack))
-        return _measure(new_run, meets_bar, flags, arguments.json, bar)
+        return _measure(new_run, kind.command_line(settings), meets_bar, flags, arguments.json, bar)
 
 
 def _sweep(kind: Benchmark[Any, Any], given: dict[str, Any], flags: RunFlags, as_json: bool) -> int:
@@ -108,6 +108,7 @@ def _sweep(kind: Benchmark[Any, Any], given: dict[str, Any], flags: RunFlags, as
 
 def _measure(
     new_work: Callable[[], Work[Any]],
+    command: str,
     meets_bar: Callable[[Any], bool],
     flags: RepeatFlags,
     as_json: bool,
@@ -116,11 +117,11 @@ def _measure(
     from raydlio.results.kinds import view_of
 
     if flags.repeat is None:
-        results = [show_result(new_work().run, as_json)]
+        results = [show_result(new_work().repeated_by(command).run, as_json)]
     else:
         from raydlio.studies.repeat import Repeating
 
-        repeating = Repeating(flags.repeat, new_work)
+        repeating = Repeating(flags.repeat, lambda: new_work().repeated_by(command))
         show_result(repeating.run, as_json)
         results = repeating.results
     for result in results:
@@ -165,11 +166,14 @@ def _find_max(parser: Parser) -> Handler:
         given, flags = given_flags(arguments, *models), RepeatFlags.among(vars(arguments))
         kind = choose_benchmark(given, arguments.kind, searching=True)
         with ExitStack() as stack:
-            settings = kind.completed(settings_for(kind, given, searching=True), stack)
+            settings = kind.completed(asked := settings_for(kind, given, searching=True), stack)
             if flags.what_if:
                 _show_plan(FindMax(kind, settings).planned(), arguments.json, flags.repeat)
                 return 0
-            return _measure(partial(FindMax, kind, settings), is_not_poor, flags, arguments.json)
+            command = kind.command_line(asked, searching=True)
+            return _measure(
+                partial(FindMax, kind, settings), command, is_not_poor, flags, arguments.json
+            )
 
     return find_max
 

@@ -11,6 +11,7 @@ from raydlio.compat.dlio.folder import DlioFolder, FolderLayout
 from raydlio.compat.dlio.log import datagen_log
 from raydlio.compat.dlio.rank_files import timestamp
 from raydlio.compat.mlpstorage.rules import Edition
+from raydlio.config.command_line import command_line
 from raydlio.config.environment import collect_environment
 from raydlio.config.host_plan import HostPlan
 from raydlio.config.locations import Location, checkpoint_location, data_location
@@ -25,6 +26,7 @@ from raydlio.kinds.checkpoint.driver import Checkpointing
 from raydlio.kinds.checkpoint.plan import CheckpointPlan, plan_checkpoint
 from raydlio.kinds.checkpoint.result import CheckpointResult
 from raydlio.kinds.checkpoint.rules import judge_checkpoint
+from raydlio.kinds.checkpoint.settings import CheckpointSettings
 from raydlio.kinds.training.driver import Training
 from raydlio.kinds.training.kind import TRAINING
 from raydlio.kinds.training.plan import Plan, min_num_files_train
@@ -108,14 +110,29 @@ def plan_and_verdict(request: ToolRequest) -> tuple[Plan | CheckpointPlan, Rules
     if request.workload.only_checkpoints:
         planned: Plan | CheckpointPlan = plan_checkpoint(request.workload, request.hosts)
     else:
-        settings = TrainingSettings(
-            request.workload,
-            num_accelerators=request.ranks,
-            client_host_memory_in_gb=request.host_memory_gib,
-            **request.launch.as_keywords(),
-        )
-        planned = TRAINING.planned(settings).plan
+        planned = TRAINING.planned(_training_settings(request)).plan
     return planned, _expected_verdict(request, planned)
+
+
+def _training_settings(request: ToolRequest) -> TrainingSettings:
+    return TrainingSettings(
+        request.workload,
+        num_accelerators=request.ranks,
+        client_host_memory_in_gb=request.host_memory_gib,
+        **request.launch.as_keywords(),
+    )
+
+
+def _own_command(request: ToolRequest) -> str:
+    """The same measurement in raydlio's spelling."""
+    if request.workload.workflow.train:
+        return TRAINING.command_line(_training_settings(request))
+    workload, launch = request.workload, request.launch.as_keywords()
+    # Unless it is told, `checkpoint` may choose other values than DLIO's for these.
+    kept = ("fsync", "num_checkpoints_read")
+    params = {f"checkpoint.{key}": getattr(workload.checkpoint, key) for key in kept}
+    settings = CheckpointSettings(workload, params=params, num_processes=request.ranks, **launch)
+    return command_line("checkpoint", settings)
 
 
 def check(request: ToolRequest) -> None:
@@ -140,7 +157,7 @@ def check(request: ToolRequest) -> None:
 def measure(request: ToolRequest) -> Result | CheckpointResult:
     """Raises as `run` does."""
     workload, launch = request.workload, request.launch
-    run = Run(launch, lambda: _job(request))
+    run = Run(launch, lambda: _job(request)).repeated_by(_own_command(request))
     with session(launch, workload, results=request.results) as current:
         # Training generates its own data, but would not replace any.
         if workload.workflow.generate_data and (request.overwrite or not workload.workflow.train):

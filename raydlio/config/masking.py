@@ -1,11 +1,25 @@
 """Keeps secrets out of what is shown or saved."""
 
 import re
+from dataclasses import dataclass
 
 MASK = "***"
 
 # Up to the URL's last `@`: a password may hold slashes, commas and `@` itself.
 _USERINFO = re.compile(r"(?<=://)(?:[^\s/:]*:(?:(?!://)\S)*|[^\s/]*)@")
+
+
+@dataclass(frozen=True)
+class Hidden:
+    """A word of a command that ends in a secret, for which a variable of the shell stands."""
+
+    name: str
+    before: str = ""
+
+
+def has_secret_url(text: str) -> bool:
+    """One with a password, or with a query, which may be a signature."""
+    return bool(userinfo_in(text) or re.search(r"://\S*\?\S*=", text))
 
 
 def has_userinfo(url: str) -> bool:

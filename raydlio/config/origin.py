@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import re
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -118,6 +119,12 @@ def variable(name: str) -> str | None:
     """One that a file of the user's refers to."""
     used().variables.append(name)
     return os.environ.get(name)
+
+
+def absolute_place(place: str | os.PathLike[str]) -> str:
+    """A path as `at_origin` gives it, and a URI as it is."""
+    text = os.fspath(place)
+    return text if re.match(r"\s*([a-z][a-z0-9+.-]*://|null:)", text, re.I) else at_origin(text)
 
 
 def at_origin(path: str | os.PathLike[str]) -> str:

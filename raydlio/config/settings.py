@@ -10,6 +10,7 @@ import dataclasses
 import difflib
 import functools
 import inspect
+import os
 import typing
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import MISSING, dataclass
@@ -17,6 +18,7 @@ from numbers import Real
 from types import NoneType, UnionType
 from typing import Any, ClassVar, ParamSpec, Self, TypeVar, Union, dataclass_transform
 
+from raydlio.config import origin
 from raydlio.config.parsing.scalars import base_and_marks, is_scalar, read_scalar, shown
 from raydlio.errors import SettingError, UsageError
 
@@ -59,6 +61,11 @@ class Option:
         is_union = typing.get_origin(self.hint) in (Union, UnionType)
         members = typing.get_args(self.hint) if is_union else (self.hint,)
         return tuple(member for member in members if member is not NoneType)
+
+    @property
+    def is_place(self) -> bool:
+        """Whether it is a path, or a URI."""
+        return any((typing.get_origin(each) or each) is os.PathLike for each in self.types)
 
     @property
     def scalar(self) -> Any:
@@ -170,6 +177,17 @@ class Settings:
 
     def as_keywords(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in self.options()}
+
+    def for_command(self) -> dict[str, Any]:
+        """Its values for the command that repeats the job, with paths made absolute.
+
+        An override turns what only Python can give into words, and hides secrets.
+        """
+        values = self.as_keywords()
+        for name, each in self.options().items():
+            if each.is_place and isinstance(values[name], str | os.PathLike):
+                values[name] = origin.absolute_place(values[name])
+        return values
 
 
 def nearest(name: str, known: Collection[str]) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -29,6 +30,11 @@ class ParamSettings(Settings, group="workload"):
     def given_params(self) -> Mapping[str, Any]:
         return self.params if isinstance(self.params, Mapping) else parse_params(self.params)
 
+    def for_command(self) -> dict[str, Any]:
+        from raydlio.config.workload_words import param_words
+
+        return super().for_command() | {"params": param_words(self.given_params)}
+
     def changed(self, workload: Workload) -> Workload:
         """With `params`, and then the settings that are short for a key."""
         shorthands = {}
@@ -55,7 +61,9 @@ class WorkloadSettings(ParamSettings, group="workload"):
         "a `Workload`, in place of model or config", default=None, kw_only=False, flags=""
     )
     model: str | None = option("a preset: see `raydlio presets`", default=None, flags="--* -m")
-    config: PathLike | None = option("a DLIO workload YAML file", default=None, metavar="FILE")
+    config: PathLike | None = option(
+        "a DLIO workload YAML file, or its keys as JSON", default=None, metavar="FILE"
+    )
     accelerator_type: str | None = option(
         "the preset's accelerator, such as h100", default=None, flags="--* -g", metavar="TYPE"
     )
@@ -86,9 +94,24 @@ class WorkloadSettings(ParamSettings, group="workload"):
     def _named(self) -> Workload:
         if self.model is not None:
             return Workload.preset(self.model, self.accelerator_type)
+        if self._has_json:
+            return Workload.from_dict(_parsed(str(self.config)))
         if self.config is not None:
             return Workload.from_file(self.config)
         return self.workload or Workload()
+
+    @property
+    def _has_json(self) -> bool:
+        return isinstance(self.config, str) and self.config.lstrip().startswith("{")
+
+    def for_command(self) -> dict[str, Any]:
+        from raydlio.config.workload_words import named_by_flags, param_words
+
+        values = super().for_command()
+        if self.workload is None and not self._has_json:
+            return values
+        flags, changes = named_by_flags(self._named().override(self.given_params))
+        return values | flags | {"workload": None, "params": param_words(changes)}
 
     def _saves(self, workload: Workload) -> bool:
         return workload.workflow.checkpoint
@@ -105,6 +128,14 @@ class WorkloadSettings(ParamSettings, group="workload"):
                 "no workload is given", "Add --model NAME (see `raydlio presets`) or --config FILE."
             )
         return self.chosen
+
+
+def _parsed(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError) as error:  # It names the place, and shows no text.
+        hint = """Give a file, or keys such as '{"dataset.num_files_train": 100}'."""
+        raise SettingError("config", f"--config is not valid JSON: {error}", hint) from None
 
 
 def _synced_by_default(workload: Workload) -> Workload:

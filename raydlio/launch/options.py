@@ -145,6 +145,11 @@ class Launch(Settings, group="cluster"):
         if self.hosts and self.hostfile:
             raise UsageError("both --hosts and --hostfile are given", "Use one of them.")
 
+    def for_command(self) -> dict[str, Any]:
+        """Variables are only named."""
+        words = [self.env] if isinstance(self.env, str) else self.env
+        return super().for_command() | {"env": [word.partition("=")[0] for word in words]}
+
     @cached_property
     def named_hosts(self) -> tuple[HostSlots, ...]:
         """Empty if the user named none."""

@@ -98,6 +98,8 @@ class Record(Outcome):
     """The user's name for the system under test."""
     meta: dict[str, str] = field(default_factory=dict)
     """The user's description of it."""
+    command: str = ""
+    """The shell command that repeats it, or the study that it is part of. Empty if none can."""
 
     def with_steps(self, steps: Any) -> Self:
         """An unfinished result, brought up to date with the step records that were found."""
@@ -147,6 +149,7 @@ class RecordFields(TypedDict):
     ended_at: str
     label: str | None
     meta: dict[str, str]
+    command: str
 
 
 class Common(RecordFields):

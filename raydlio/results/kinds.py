@@ -113,7 +113,7 @@ def view_of(result: Outcome) -> View:
     if isinstance(result, RunResult):
         view = _with_run(view, result)
     if isinstance(result, Record):
-        view = _with_label(view, result)
+        view = _with_record(view, result)
     if result.status != "completed":
         says_so = view.summaries and view.verdict.tone == "broken"  # And what is left to do.
         verdict = view.verdict if says_so else _unfinished(result)
@@ -129,11 +129,12 @@ def with_warnings(verdict: Verdict, warnings: Sequence[ResultWarning]) -> Verdic
     return replace(verdict, tone="plain", headline=headline)
 
 
-def _with_label(view: View, result: Record) -> View:
+def _with_record(view: View, result: Record) -> View:
     def labelled(text: str) -> str:
         return f"{result.label}: {text}" if result.label and text else text
 
     title, heading = labelled(view.title), labelled(view.heading)
+    view = replace(view, commands=view.commands or [result.command] * bool(result.command))
     return replace(view, title=title, heading=heading, label=result.label, meta=result.meta)
 
 

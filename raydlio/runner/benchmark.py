@@ -8,6 +8,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple
 
+from raydlio.config.command_line import command_line
 from raydlio.config.host_plan import HostPlan
 from raydlio.config.settings import Settings, flags_of, verb
 from raydlio.errors import SettingError, UsageError
@@ -122,9 +123,14 @@ class Benchmark(Kind[ResultT], Generic[RunSettingsT, ResultT]):
         """Of completed settings."""
         return Run(settings, functools.partial(self.job, settings))
 
-    def run(self, settings: RunSettingsT) -> ResultT:
+    def command_line(self, asked: RunSettingsT, *, searching: bool = False) -> str:
+        """Of the user's own settings, before they are completed."""
+        return command_line(f"find-max --kind {self.name}" if searching else self.command, asked)
+
+    def run(self, settings: RunSettingsT, command: str = "") -> ResultT:
         with ExitStack() as stack:
-            return self.new_run(self.completed(settings, stack)).run()
+            run = self.new_run(self.completed(settings, stack))
+            return run.repeated_by(command or self.command_line(settings)).run()
 
     def function(self) -> Callable[..., ResultT]:
         """Its verb for scripts, with a keyword for each setting."""

@@ -32,6 +32,7 @@ def unexpected(error: Exception) -> str:
 class Ending:
     folder: ResultsFolder
     launch: Launch
+    command: str = ""
     started_at: str = field(default_factory=timestamp)
     status: Status = "completed"
     failure: Failure | None = None
@@ -78,6 +79,7 @@ class Ending:
             ended_at=timestamp(),
             label=self.launch.label,
             meta=self.launch.meta_pairs,
+            command=self.command,
         )
 
     def save(self, build: Callable[[RecordFields], RecordT]) -> RecordT:

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from importlib import import_module
 from importlib.metadata import version
-from typing import TYPE_CHECKING, Generic
+from typing import TYPE_CHECKING, Generic, Self
 
 from raydlio.config.locations import PathLike
 from raydlio.config.workload import Workload
@@ -46,9 +46,16 @@ _KILLED = Failure(message="unfinished: the run is still going, or its driver was
 class Work(ABC, Generic[RecordT]):
     """One run, or a study of many. It is made once it has been checked, and runs once."""
 
+    command = ""
+    """What repeats it in a shell. A study gives its own to each run that has none."""
+
     def __init__(self, settings: RunSettings, name: str, workload: Workload | None = None) -> None:
         """`name` begins the name of its folder."""
         self.settings, self.name, self.workload = settings, name, workload
+
+    def repeated_by(self, command: str) -> Self:
+        self.command = command
+        return self
 
     def data_read(self) -> Iterable[DataRead]:
         """Results are refused there."""
@@ -104,14 +111,14 @@ class Run(Work[ResultT]):
         with folder.opened(current.environment), keeping:
             for retry in range(1, retries + 1):
                 try:
-                    return _Attempt(self.job, current, is_first=retry == 1).run(folder, warnings)
+                    return _Attempt(self, current, is_first=retry == 1).run(folder, warnings)
                 except LostError as error:
                     warnings.append(_retried(retry, error))
                     current.observer.note(f"warning: {warnings[-1].message}")
                     _wait_for_dead_nodes(current, error)
                 self.job = self._new_job()
                 folder.renew(retry)
-            return _Attempt(self.job, current, is_first=not retries).run(folder, warnings)
+            return _Attempt(self, current, is_first=not retries).run(folder, warnings)
 
 
 def run_job(job: Job[ResultT], launch: Launch, results_dir: PathLike | None = None) -> ResultT:
@@ -123,8 +130,8 @@ def run_job(job: Job[ResultT], launch: Launch, results_dir: PathLike | None = No
 
 
 class _Attempt(Generic[ResultT]):
-    def __init__(self, job: Job[ResultT], current: Session, is_first: bool) -> None:
-        self._job, self._session = job, current
+    def __init__(self, run: Run[ResultT], current: Session, is_first: bool) -> None:
+        self._job, self._command, self._session = run.job, run.command, current
         self._may_refuse, self._has_measured = is_first, False
         self._group: RankGroup | None = None
         self._journal: Journal | None = None
@@ -133,7 +140,7 @@ class _Attempt(Generic[ResultT]):
         self._timed_from: str | None = None
 
     def run(self, folder: ResultsFolder, warnings: Sequence[ResultWarning]) -> ResultT:
-        ending, current = Ending(folder, self._session.launch), self._session
+        ending, current = Ending(folder, self._session.launch, self._command), self._session
         self._job.results_path = folder.path
         # The result is saved before the ranks and the cluster are taken down.
         with contextlib.ExitStack() as stack:

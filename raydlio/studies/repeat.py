@@ -17,6 +17,7 @@ from raydlio.results.summary import Summary, summarize
 from raydlio.results.troubles import troubles
 from raydlio.results.view import Chart, Tile, Verdict, View
 from raydlio.runner.run import Work
+from raydlio.studies.commands import repeating
 from raydlio.studies.runner import Step, Study, StudyRunner
 from raydlio.units import counted
 
@@ -72,6 +73,7 @@ class Repeating(Study[Repeated]):
     def conclude(self, fields: RecordFields) -> Repeated:
         views = list(map(view_of, self.results))
         summary = summarize(views) if views else None
+        fields["command"] = repeating(self.results, self._times)
         return Repeated(
             **fields,
             runs=tuple(map(listed, self.results)),

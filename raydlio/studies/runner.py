@@ -96,7 +96,7 @@ class StudyRunner:
     def __init__(
         self, study: Study[Any], current: Session, folder: ResultsFolder, kept: Kept
     ) -> None:
-        self.session, self.ending = current, Ending(folder, current.launch)
+        self.session, self.ending = current, Ending(folder, current.launch, study.command)
         self.kept, self._waited_before_s = kept, kept.waited_s
         self.has_begun = False
         """From now on the study leaves a result, however it ends."""
@@ -220,6 +220,7 @@ class StudyRunner:
 
     def _run(self, step: Step[RecordT], launch: Launch, observer: Observer, gate: Gate) -> RecordT:
         work, root = step.work, join_key(self.ending.folder.path, step.folder).rstrip("/")
+        work.command = work.command or self._study.command
         result: RecordT | None = None
         try:
             child = self.session.child(launch, work.workload, observer)

@@ -71,6 +71,12 @@ class ModelSettings(Settings, group="the model's shape, to change it or if it is
         """Those of these flags that were given."""
         return [_flag(name) for name in ModelSettings.options() if getattr(self, name) is not None]
 
+    def for_command(self) -> dict[str, Any]:
+        values = super().for_command()
+        if model := getattr(self, "model", None):
+            values["model"] = at_origin(model) if is_model_path(model) else os.fspath(model)
+        return values
+
     def described(self, model: PathLike) -> Model:
         """`model` is a preset, a config.json or a folder with one, or a name for these flags."""
         text = os.fspath(model).strip()

@@ -16,8 +16,8 @@ from raydlio.config.workload_settings import StepSettings
 from raydlio.dataset.own.inspection import with_glob
 from raydlio.dataset.settings import DatasetSettings
 from raydlio.errors import SettingError, UsageError
-from raydlio.kinds.training.user_loader.arguments import read_arguments
-from raydlio.kinds.training.user_loader.sources import LoaderFunction
+from raydlio.kinds.training.user_loader.arguments import argument_word, read_arguments
+from raydlio.kinds.training.user_loader.sources import LoaderFunction, named_on_command_line
 from raydlio.runner.hosts import planned_hosts
 from raydlio.runner.patience import OnError, on_error_option
 from raydlio.runner.settings import RunSettings, SearchSettings, probe_option
@@ -75,6 +75,11 @@ class TrainingSettings(DatasetSettings, StepSettings, RunSettings, group="traini
             raise SettingError("loader_args", "--loader-arg is given, and no loader", hint)
         if self.duration and "train.epochs" in self.given_params:
             raise UsageError("--duration and train.epochs both set the run's length", "Give one.")
+
+    def for_command(self) -> dict[str, Any]:
+        arguments = [argument_word(*each) for each in self.loader_arguments.items()]
+        loader = self.loader and named_on_command_line(self.loader)
+        return super().for_command() | {"loader": loader, "loader_args": arguments}
 
     @property
     def loader_arguments(self) -> dict[str, Any]:

@@ -10,6 +10,7 @@ from datetime import datetime
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from raydlio.config.command_line import command_line
 from raydlio.config.locations import NULL, PathLike
 from raydlio.config.settings import option, verb
 from raydlio.config.value_types import Delay, WithUnit
@@ -63,6 +64,7 @@ class Mixing(Study[Mix]):
 
     def __init__(self, settings: MixSettings, stack: ExitStack) -> None:
         super().__init__(settings, "mix")
+        self.command = command_line("mix", settings)
         self._file, self.jobs = str(settings.file), read_jobs(settings.file, "mix file", MixKeys)
         if len(self.jobs) < 2:
             where = self.jobs[0].where

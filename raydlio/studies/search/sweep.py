@@ -5,13 +5,14 @@ from __future__ import annotations
 import itertools
 import math
 import os
-import re
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from raydlio.config.command_line import command_line
+from raydlio.config.masking import Hidden
 from raydlio.config.overrides import parse_params
 from raydlio.config.parsing.keys import declared_keys
 from raydlio.config.settings import nearest
@@ -27,13 +28,13 @@ from raydlio.runner.benchmark import Benchmark, Planned, settings_for
 from raydlio.runner.run import Run
 from raydlio.runner.settings import RunSettings, SearchSettings
 from raydlio.runner.trials import Tried, describe_settings
+from raydlio.studies.commands import sweep_word, swept_values
 from raydlio.studies.runner import Study, StudyRunner
 from raydlio.studies.search.trials import run_trial
-from raydlio.units import counted
+from raydlio.units import counted, spell_seconds
 
 _MAX_TRIALS = 1000
 _HINT = "Write --sweep key=a,b,c, such as --sweep num_client_hosts=1,2,4."
-_VALUE = re.compile(r"(?:\[[^\]]*\]|\{[^}]*\}|[^,])+")  # A list or a mapping keeps its commas.
 
 
 class Sweeping(Study[Search]):
@@ -56,7 +57,7 @@ class Sweeping(Study[Search]):
             raise UsageError(
                 "one setting is swept under two spellings", "Give all its values once."
             )
-        combinations = _combinations(lists)
+        combinations = _combinations(listed := _listed(lists))
         seconds = SearchSettings(trial_seconds=trial_seconds).trial_seconds
         self._sweeper = kind.sweeper(self._settings(combinations[0]), kind.job, seconds)
         self._trials = [self._trial(each) for each in combinations]
@@ -64,6 +65,7 @@ class Sweeping(Study[Search]):
         first = self._trials[0][0]
         super().__init__(RunSettings.among(given), f"{first.name[:50]}-sweep", first.workload)
         self._done: list[Tried[Any]] = []
+        self.command = self._command_line(listed, seconds)
 
     def planned(self) -> Planned:
         listed = [{"settings": swept, "ranks": run.job.ranks} for run, swept in self._trials]
@@ -90,6 +92,19 @@ class Sweeping(Study[Search]):
 
     def conclude(self, fields: RecordFields) -> Search:
         return self._sweeper.record(fields, self._kind.name, list(self._trials[0][1]), self._done)
+
+    def _command_line(self, lists: Mapping[str, Sequence[Any]], seconds: float | None) -> str:
+        options = self._kind.settings.options()
+        own = {key: values[0] for key, values in lists.items() if key in options}
+        words: list[str | Hidden] = ["--sweep"]
+        for key, values in lists.items():
+            shown = [swept.get(key, "") for _, swept in self._trials]
+            if not (word := sweep_word(key, values, shown, options)):
+                return ""
+            words.append(word)
+        words += ["--trial-seconds", spell_seconds(seconds)] if seconds else []
+        asked = settings_for(self._kind, overridden(self._given, own))
+        return command_line(self._kind.command, asked, *words, without=own)
 
     def _described(self, swept: Mapping[str, Any]) -> str:
         return describe_settings(swept, self._kind.settings.options())
@@ -129,7 +144,7 @@ def parse_sweeps(words: Sequence[str]) -> dict[str, list[str]]:
     lists: dict[str, list[str]] = {}
     for word in words:
         spelt, _, text = word.partition("=")
-        if not (values := [value.strip() for value in _VALUE.findall(text) if value.strip()]):
+        if not (values := swept_values(text)):
             raise UsageError("--sweep needs a key and its values", _HINT)
         (key,) = parse_params([f"{spelt.strip().lstrip('-')}=0"])
         lists.setdefault(key, []).extend(values)
@@ -158,7 +173,7 @@ def _setting_named(kind: Benchmark[Any, Any], given: Mapping[str, Any], key: str
     raise UsageError(f"{kind.name} has no setting {key} to sweep", hint)
 
 
-def _combinations(values: Mapping[str, Iterable[Any]]) -> list[dict[str, Any]]:
+def _listed(values: Mapping[str, Iterable[Any]]) -> dict[str, list[Any]]:
     if not values:
         raise UsageError("there is nothing to sweep", _HINT)
     lists = {}
@@ -166,6 +181,10 @@ def _combinations(values: Mapping[str, Iterable[Any]]) -> list[dict[str, Any]]:
         lists[key] = list(each) if isinstance(each, Iterable) and not isinstance(each, str) else []
         if not lists[key]:
             raise UsageError(f"the sweep of {key} has no list of values", _HINT)
+    return lists
+
+
+def _combinations(lists: Mapping[str, Sequence[Any]]) -> list[dict[str, Any]]:
     if (count := math.prod(map(len, lists.values()))) > _MAX_TRIALS:
         raise UsageError(f"this sweep has {count:,} trials", f"Keep it to {_MAX_TRIALS:,}.")
     return [dict(zip(lists, each, strict=True)) for each in itertools.product(*lists.values())]

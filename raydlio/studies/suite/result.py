@@ -19,8 +19,6 @@ class Suite(Runs):
     """The suite's own subfolder of `data_dir`. Empty if every part only read the user's data."""
     made_folders: tuple[str, ...]
     """The folders above `work_dir` that were not there before, the deepest first."""
-    command: str
-    """The command that repeats it. Variables are named without their values."""
     part_settings: dict[str, str] = field(default_factory=dict)
     """A digest of all that decides each part's figures. `--resume` keeps a part if it is equal."""
     plan: SuitePlan

@@ -91,7 +91,7 @@ class Evaluating(Study[Suite]):
         if earlier := self._earlier:
             label, meta = settings.label or earlier.label, settings.meta or earlier.meta
             self.settings = replace(settings, label=label, meta=meta)
-        self._command = command_line(self.settings)
+        self.command = command_line(self.settings)
         self._digests = digests_of(jobs, self._plan, self.settings)
         self._summaries: dict[str, Summary] = {}
         self._runs = list(earlier.runs if earlier else ())
@@ -163,7 +163,6 @@ class Evaluating(Study[Suite]):
             data_dir=self._plan.data_dir,
             work_dir=self._folder.path if self._writes else "",
             made_folders=self._folder.made_folders,
-            command=self._command,
             part_settings=self._digests,
             plan=self._plan,
             parts=tuple(
@@ -182,7 +181,7 @@ class Evaluating(Study[Suite]):
         place = (earlier.work_dir, earlier.made_folders) if earlier else (None, ())
         self._folder = WorkFolder(current, self._plan.data_dir, *place)
         if earlier:
-            kept = parts_to_keep(earlier, self._digests, self._command, current.observer)
+            kept = parts_to_keep(earlier, self._digests, self.command, current.observer)
             self._summaries = {part.name: part for part in kept}
             self._runs = [run for run in self._runs if run.name in self._summaries]
             self._warnings += (each for each in earlier.warnings if each.code == "failed_before")

@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence, Sized
 from typing import Any
 
 from raydlio.config.environment import Environment, secrets_of_argument
-from raydlio.config.masking import MASK
+from raydlio.config.masking import MASK, Hidden
 from raydlio.config.parsing.scalars import plain
 from raydlio.config.yamltext import LocatedMap
 from raydlio.errors import SettingError, UsageError
@@ -86,10 +86,25 @@ def typed(value: Any) -> Any:
 
 def flag_of(name: str, value: Any) -> str:
     """The words that give the function this value again."""
+    return f"--loader-arg {shlex.quote(f'{name}={_text(value)}')}"
+
+
+def argument_word(name: str, value: Any) -> Any:
+    """What follows `--loader-arg` in a command, or else a map if no text gives it."""
+    value = os.fspath(value) if isinstance(value, os.PathLike) else value
+    value = plain(value) if getattr(value, "ndim", None) == 0 else value
+    if secrets_in({name: value}):
+        return Hidden(name, before=f"{name}=")
+    with contextlib.suppress(TypeError, ValueError):
+        if json.dumps(typed(text := _text(value))) == json.dumps(value):
+            return f"{name}={text}"
+    return {name: value}
+
+
+def _text(value: Any) -> str:
     text = "none" if value is None else setting_text(value)
-    if isinstance(value, str) and typed(text) != value:
-        text = f'"{text}"'
-    return f"--loader-arg {shlex.quote(f'{name}={text}')}"
+    quote = "'" if '"' in text else '"'
+    return f"{quote}{text}{quote}" if isinstance(value, str) and typed(text) != value else text
 
 
 def secrets_in(arguments: Mapping[str, Any]) -> frozenset[str]:

@@ -61,6 +61,18 @@ def loader_name(loader: str | LoaderFunction) -> str:
     return f"{Path(module).stem if _is_path(module) else module}:{function}"
 
 
+def named_on_command_line(loader: str | LoaderFunction) -> str | LoaderFunction:
+    """For `--loader`. A function that an import cannot find stays as it is."""
+    module, function = _named(loader)
+    if not isinstance(loader, str):
+        found = sys.modules.get(module)
+        if module == "__main__" or getattr(found, function, None) is not loader:
+            return loader
+        path = getattr(found, "__file__", None) or ""
+        module = path if Path(path).name == f"{module}.py" else module
+    return f"{at_origin(module) if _is_path(module) else module}:{function}"
+
+
 def _named(loader: str | LoaderFunction) -> tuple[str, str]:
     """The module or its file, and the function."""
     if isinstance(loader, str):
