@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
+from typing import Self
 
 from raydlio.metrics.health import named
 from raydlio.units import counted, format_rate, format_seconds
@@ -21,6 +22,12 @@ class Incident:
     @property
     def end_s(self) -> float:
         return self.start_s + self.duration_s
+
+    def since(self, origin: datetime) -> Self:
+        """With `start_s` counted from that moment."""
+        return replace(
+            self, start_s=datetime.fromisoformat(self.at).timestamp() - origin.timestamp()
+        )
 
     def when_and_where(self) -> str:
         clock = datetime.fromisoformat(self.at).strftime("%H:%M:%S")

@@ -27,7 +27,7 @@ from raydlio.results.base import (
     WorkloadResult,
 )
 from raydlio.results.files import Saved
-from raydlio.results.view import Table, Verdict, View
+from raydlio.results.view import Chart, Table, Verdict, View
 from raydlio.units import counted, format_rate, format_seconds
 
 ResultT = TypeVar("ResultT", bound=Outcome)
@@ -108,6 +108,7 @@ def view_of(result: Outcome) -> View:
         raise LookupError(f"the kind {result.kind!r} is not registered")
     view = kind.view(result)
     view = replace(view, answer=view.answer or view.verdict.headline)
+    view = replace(view, charts=filter(_has_marks, view.charts))
     if isinstance(result, WorkloadResult):
         view = _with_workload(view, result)
     if isinstance(result, RunResult):
@@ -127,6 +128,23 @@ def with_warnings(verdict: Verdict, warnings: Sequence[ResultWarning]) -> Verdic
         return verdict
     headline = f"{verdict.headline}, with {counted(len(warnings), 'warning')}"
     return replace(verdict, tone="plain", headline=headline)
+
+
+def _has_marks(chart: Chart) -> bool:
+    """A reference line is no mark, nor is a bar or a line that never leaves 0."""
+
+    def has_marks(trace: dict[str, Any]) -> bool:
+        if "z" in trace:
+            return any(value is not None for row in trace["z"] for value in row)
+        if not {"x", "y"} <= trace.keys():  # A plug-in's own type of chart.
+            return True
+        points = [p for p in zip(trace["x"], trace["y"], strict=False) if None not in p]
+        if trace.get("mode") == "markers":
+            return bool(points)
+        return any(x if trace.get("orientation") == "h" else y for x, y in points)
+
+    traces = (each for each in chart.figure["data"] if each.get("hoverinfo") != "skip")
+    return any(map(has_marks, traces))
 
 
 def _with_record(view: View, result: Record) -> View:
@@ -183,7 +201,12 @@ def _with_incidents(view: View, result: RunResult) -> View:
     text, verdict = f"after {' and '.join(said)}", view.verdict
     falls_short = failed or (outages and view.au_bar_percent is None)
     rows = [
-        (each.at, f"{each.start_s:,.1f}", format_seconds(each.duration_s), what, named(each.hosts))
+        (
+            each.at[:19].replace("T", " "),
+            *map(format_seconds, (each.start_s, each.duration_s)),
+            what,
+            named(each.hosts),
+        )
         for each, what in sorted(
             [
                 *(
@@ -196,7 +219,10 @@ def _with_incidents(view: View, result: RunResult) -> View:
         )
     ]
     table = Table(
-        "Outages and slowdowns", ("Time of day", "Second", "Lasted", "What", "Hosts"), rows, (1, 2)
+        "Outages and slowdowns",
+        ("Time of day", "Into the run", "Lasted", "What", "Hosts"),
+        rows,
+        (1, 2),
     )
     return replace(
         view,

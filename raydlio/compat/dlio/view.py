@@ -57,7 +57,7 @@ def _charts(result: DlioResult) -> Iterator[Chart]:
     if steps := step_charts.training_steps(result.steps):
         bins = binning.by_step(steps, result.ranks)
         yield step_charts.step_split(bins, " DLIO does not record the barrier.")
-        yield step_charts.heat_map(bins, result.host_by_rank, "Step")
+        yield step_charts.heat_map(bins, result.host_by_rank)
     if not (saves := result.checkpoint):
         return
     if saves.saves_bytes_per_s or saves.loads_bytes_per_s:

@@ -15,12 +15,15 @@ from raydlio.kinds.checkpoint.figures import (
     CheckpointFigures,
     CheckpointRates,
     TrainingCheckpointFigures,
+    Transfer,
 )
 from raydlio.kinds.checkpoint.plan import CheckpointPlan
 from raydlio.kinds.checkpoint.result import CheckpointResult
 from raydlio.metrics.intervals import Intervals, busy_rate
 from raydlio.output.html import plotting as plot
+from raydlio.output.html.time_charts import seconds_in, time_chart
 from raydlio.output.text import plan_text
+from raydlio.results.base import RunResult
 from raydlio.results.figures import LOAD_RATE, SAVE_RATE, Figure, Quantity, transfer_noise
 from raydlio.results.view import Chart, Row, Table, Tile, Timeline, Verdict, View
 from raydlio.units import MIB, counted, format_bytes, format_rate, format_seconds, three_digits
@@ -48,6 +51,7 @@ RESTART = Quantity(
 )
 
 _OPERATIONS = (("save", plot.GREEN), ("load", plot.BLUE))
+_BLOCK = {"mode": "lines", "fill": "tozeroy"}
 _MAX_POINTS = 256
 _LISTED = 50
 _SAME_RATE = 1.01
@@ -69,7 +73,7 @@ def view(result: CheckpointResult) -> View:
         heading=f"{model}, {counted(plan.ranks, 'rank')} on {counted(len(plan.hosts), 'host')}",
         rows=result_rows(result),
         tiles=chain(_time_tiles(result), checkpoint_tiles(figures, figures.scale)),
-        charts=chain(transfer_charts(figures), rank_charts(result)),
+        charts=chain(transfer_charts(result, figures), rank_charts(result)),
         tables=[checkpoint_table(figures)],
         timeline=_timeline(result.transfers) if result.transfers else None,
         series=" ".join(filter(None, (model, result.accelerator_type, "checkpoints"))),
@@ -172,8 +176,35 @@ def checkpoint_tiles(rates: CheckpointRates, scale: float = 1) -> Iterator[Tile]
         yield Tile("One checkpoint", format_bytes(rates.bytes), note)
 
 
-def transfer_charts(figures: CheckpointFigures) -> Iterator[Chart]:
-    return rate_charts(*([t.bytes_per_s for t in done] for done in (figures.saves, figures.loads)))
+def transfer_charts(result: RunResult, figures: CheckpointFigures) -> Iterator[Chart]:
+    both = figures.saves, figures.loads
+    if result.timed_from:
+        data = [
+            plot.line(operation.capitalize(), *_blocks(result, done), colour, **_BLOCK)
+            for (operation, colour), done in zip(_OPERATIONS, both, strict=True)
+            if done
+        ]
+        caption = "A block is as wide as a transfer lasted, and as high as its mean rate."
+        caption += _remark(max(map(len, both)))
+        title, rates = "Checkpoints over time", plot.rate_axis()
+        yield time_chart(result, title, caption, data, rates, showlegend=True, hovermode="closest")
+    yield from rate_charts(*([each.bytes_per_s for each in done] for done in both))
+
+
+def _blocks(
+    result: RunResult, done: Sequence[Transfer]
+) -> tuple[list[float], Sequence[float | None]]:
+    """The corners of each transfer's block."""
+    x, y, size = list[float](), list[float](), -(-len(done) // _MAX_POINTS)
+    for group in (done[first : first + size] for first in range(0, len(done), size)):
+        start_s, last_s = (
+            seconds_in(result, datetime.fromisoformat(each.started_at).timestamp())
+            for each in (group[0], group[-1])
+        )
+        end_s, rate = last_s + group[-1].duration_s, min(each.bytes_per_s for each in group)
+        x += (start_s, start_s, end_s, end_s)
+        y += (0, rate, rate, 0)
+    return x, plot.numbers(y, MIB)
 
 
 def rate_charts(*rates: Sequence[float]) -> Iterator[Chart]:
@@ -204,7 +235,7 @@ def rank_charts(result: CheckpointResult) -> Iterator[Chart]:
         f"A mean over checkpoints. The slowest rank sets the rate.{_remark(result.plan.ranks)}",
         data,
         plot.counting_axis("Rank", result.plan.ranks),
-        plot.axis("Seconds", rangemode="tozero"),
+        plot.rate_axis("s"),
         showlegend=True,
     )
 

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from raydlio.kinds.io.names import IN_BYTES
 from raydlio.kinds.io.result import IoResult, IoTest, Point
 from raydlio.output.html import plotting as plot
+from raydlio.output.html.time_charts import time_chart
 from raydlio.results.view import Chart
 from raydlio.units import MIB
 
@@ -60,9 +61,10 @@ def _over_time(title: str, result: IoResult, tests: Sequence[IoTest], unit: str)
     for test, colour in zip(tests, plot.COLOURS, strict=False):
         own = [row for row in rows if row["test"] == test.name]
         rates = plot.numbers((row[unit] / row["duration_s"] for row in own), _scale(unit))
-        data.append(plot.line(test.name, plot.numbers(r["start_s"] for r in own), rates, colour))
+        middles_s = [row["start_s"] + row["duration_s"] / 2 for row in own]
+        data.append(plot.line(test.name, middles_s, rates, colour))
     caption = "A fall within a test may be a cache that has filled up. Trials are left out."
-    return plot.chart(title, caption, data, plot.axis("Seconds"), _axis(unit), showlegend=True)
+    return time_chart(result, title, caption, data, _axis(unit), showlegend=True)
 
 
 def _scale(unit: str) -> int:

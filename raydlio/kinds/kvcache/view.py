@@ -14,6 +14,7 @@ from raydlio.kinds.kvcache.result import KvCacheFigures, KvCacheResult
 from raydlio.kinds.kvcache.shortfalls import shortfalls
 from raydlio.metrics.intervals import Intervals, share_inside
 from raydlio.output.html import plotting as plot
+from raydlio.output.html.time_charts import time_chart
 from raydlio.output.text import plan_text
 from raydlio.results.figures import HITS, RATE, READ_P50, READ_P99, TAIL_NOISE, Figure, Quantity
 from raydlio.results.view import Chart, Row, Timeline, Verdict, View
@@ -207,7 +208,7 @@ def _charts(result: KvCacheResult) -> Iterator[Chart]:
     if result.requests is None or result.operations is None or not found.duration_s:
         return
     edges = np.linspace(0, found.duration_s, _POINTS + 1)
-    x, seconds = plot.numbers(edges[:-1].tolist()), plot.axis("Seconds")
+    x = ((edges[:-1] + edges[1:]) / 2).tolist()
     slots = np.digitize(result.requests["start_s"].to_numpy(), edges[1:-1])
     counts = np.maximum(1, np.bincount(slots, minlength=_POINTS))
     data = []
@@ -215,12 +216,12 @@ def _charts(result: KvCacheResult) -> Iterator[Chart]:
         means_s = np.bincount(slots, result.requests[stage].to_numpy(), _POINTS) / counts
         data.append(plot.bars(name, x, plot.numbers(means_s.tolist(), 1e-3), colour))
     caption = "The mean, by time of arrival. Bars that keep growing mean overload."
-    yield plot.chart(
-        "Time to first token", caption, data, seconds, plot.rate_axis("ms"), barmode="stack"
+    yield time_chart(
+        result, "Time to first token", caption, data, plot.rate_axis("ms"), barmode="stack"
     )
     spans = list(zip(edges[:-1].tolist(), edges[1:].tolist(), strict=True))
     data = [
         plot.line(name, x, plot.numbers((_rate(result, name, [s]) for s in spans), MIB), colour)
         for name, colour in (("read", plot.BLUE), ("write", plot.ORANGE))
     ]
-    yield plot.chart("Storage traffic", "Of all ranks together.", data, seconds, plot.rate_axis())
+    yield time_chart(result, "Storage traffic", "Of all ranks together.", data, plot.rate_axis())

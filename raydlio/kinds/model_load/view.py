@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from itertools import pairwise
+
+import numpy as np
 
 from raydlio.kinds.model_load.choice import WORTH_A_FLAG
 from raydlio.kinds.model_load.plan import ModelLoadPlan
@@ -10,10 +13,11 @@ from raydlio.kinds.model_load.result import ModelLoadResult
 from raydlio.kinds.model_load.strategies import CACHED
 from raydlio.metrics.intervals import Intervals, share_inside
 from raydlio.output.html import plotting as plot
+from raydlio.output.html.time_charts import seconds_in, time_chart
 from raydlio.output.text import plan_text
 from raydlio.results.figures import READ_P50, READ_P99, READ_RATE, Figure, Quantity, transfer_noise
 from raydlio.results.view import Chart, Row, Timeline, Verdict, View
-from raydlio.units import counted, format_bytes, format_rate, format_seconds
+from raydlio.units import MIB, counted, format_bytes, format_rate, format_seconds
 
 READY = Quantity(
     "ready_s",
@@ -36,6 +40,7 @@ _READS = {
 _LOAD = ("replicas", "tensor_parallel", "files", "model_bytes")
 _READING = ("strategy", "concurrency", "request_bytes", "direct")
 _LISTED = 3
+_POINTS = 60
 
 
 def view(result: ModelLoadResult) -> View:
@@ -148,8 +153,26 @@ def _rows(result: ModelLoadResult) -> Iterator[Row]:
         yield "Retries", f"{counted(result.retries, 'request')} had to be repeated"
 
 
+def _over_time(result: ModelLoadResult) -> Iterator[Chart]:
+    found = result.model_load
+    if not (result.reads and result.transfers and found.ready_s):
+        return
+    edges = np.linspace(0, found.ready_s, _POINTS + 1).tolist()
+    spans = list(pairwise(edges))
+    rates = (next((each.value for each in during(result, [span])), None) for span in spans)
+    # The reads count from the start of their own round, whose slowest rank set the figure.
+    slowest = np.abs(result.transfers["own_s"].to_numpy() - found.ready_s).argmin()
+    started_unix_s = result.transfers["started_unix_s"][slowest].as_py()
+    began_s = seconds_in(result, started_unix_s) if result.timed_from else 0
+    x = [began_s + (start + end) / 2 for start, end in spans]
+    data = [plot.line("Read", x, plot.numbers(rates, MIB), plot.BLUE)]
+    caption = "Of all replicas together. A read counts as spread evenly over its time."
+    yield time_chart(result, "Throughput over time", caption, data, plot.rate_axis())
+
+
 def _charts(result: ModelLoadResult) -> Iterator[Chart]:
-    found, seconds = result.model_load, plot.axis("Seconds", rangemode="tozero")
+    found, seconds = result.model_load, plot.rate_axis("s")
+    yield from _over_time(result)
     if len(tried := found.strategies) > 1:
         names, times_s = [each.strategy for each in tried], (each.ready_s for each in tried)
         data = [plot.bars("Ready", names, plot.numbers(times_s), plot.BLUE)]

@@ -9,6 +9,7 @@ from typing import Any
 
 from raydlio.output.text import printable
 from raydlio.results.view import Chart
+from raydlio.units import RATE_UNITS, TIME_UNITS, fitting_unit
 
 Spec = dict[str, Any]
 
@@ -16,6 +17,7 @@ COLOURS = tuple(f"var(--{name})" for name in ("compute", "wait", "checkpoint", "
 BLUE, ORANGE, GREEN, VIOLET, GREY = COLOURS
 _LONGEST_LABEL = 32
 _MOST_TICKS = 16
+THREE_DIGITS = ",.3~r"
 
 
 def label(text: str) -> str:
@@ -66,13 +68,39 @@ def named_axis(names: Sequence[str], **more: Any) -> Spec:
 
 
 def percent_axis(title: str) -> Spec:
-    return axis(title, range=[0, 103], ticksuffix="%")
+    return axis(title, range=[0, 103], ticksuffix="%", hoverformat=".1f")
 
 
 def rate_axis(unit: str = "MiB/s") -> Spec:
-    return axis(unit, rangemode="tozero", exponentformat="none", separatethousands=True)
+    return axis(
+        unit,
+        rangemode="tozero",
+        exponentformat="none",
+        separatethousands=True,
+        hoverformat=THREE_DIGITS,
+    )
 
 
 def chart(title: str, caption: str, data: list[Spec], x: Spec, y: Spec, **layout: Any) -> Chart:
+    """An axis whose title is a unit of a rate or a time gets the unit that fits its values."""
+    data, x = _in_fitting_unit(data, x, "x")
+    data, y = _in_fitting_unit(data, y, "y")
     usual = {"xaxis": x, "yaxis": y, "showlegend": len(data) > 1, "hovermode": "x unified"}
     return Chart(title, caption, {"data": data, "layout": usual | layout})
+
+
+def _in_fitting_unit(data: list[Spec], along: Spec, letter: str) -> tuple[list[Spec], Spec]:
+    unit = along.get("title", {}).get("text")
+    units = next((each for each in (RATE_UNITS, TIME_UNITS) if unit in each), None)
+    if not units or not (most := max((v or 0 for t in data for v in t[letter]), default=0)):
+        return data, along
+    fitting = fitting_unit(most * units[unit], units)
+    size, errors = units[fitting] / units[unit], f"error_{letter}"
+
+    def scaled(values: Spec, *keys: str) -> Spec:
+        return values | {key: numbers(values[key], size) for key in keys if key in values}
+
+    data = [scaled(trace, letter) for trace in data]
+    for trace in (trace for trace in data if errors in trace):
+        trace[errors] = scaled(trace[errors], "array", "arrayminus")
+    return data, along | axis(fitting, hoverformat=THREE_DIGITS)

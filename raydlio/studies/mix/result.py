@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal, Self
 
 from raydlio.results.base import Record, below, table_field
+from raydlio.results.incidents import Outage, Slowdown
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,6 +32,11 @@ class Mix(Record):
     kind: Literal["mix"] = "mix"
     file: str
     jobs: tuple[MixedJob, ...]
+    timed_from: str | None = None
+    """When the jobs began together, by the driver's clock."""
+    outages: tuple[Outage, ...] = ()
+    slowdowns: tuple[Slowdown, ...] = ()
+    """Those of every job, while they ran together."""
     timeline: Any = table_field("job figure label unit start_s duration_s value")
     """Each job's figures while all ran together, in equal intervals since the mix's start."""
 

@@ -90,7 +90,16 @@ class Mixing(Study[Mix]):
         jobs = tuple(map(self._mixed, self.jobs))
         warnings = tuple(self._warnings(jobs)) if self._spans else ()
         timeline = self._timeline() if self._spans else None
-        return Mix(**fields, file=self._file, jobs=jobs, warnings=warnings, timeline=timeline)
+        mix = Mix(**fields, file=self._file, jobs=jobs, warnings=warnings, timeline=timeline)
+        if not self._spans:
+            return mix
+        began, runs = datetime.fromtimestamp(self._origin).astimezone(), self._together.values()
+        return replace(
+            mix,
+            timed_from=began.isoformat(timespec="milliseconds"),
+            outages=tuple(each.since(began) for run in runs for each in run.outages),
+            slowdowns=tuple(each.since(began) for run in runs for each in run.slowdowns),
+        )
 
     def _new_runs(self, settings: dict[str, Any]) -> dict[str, Run[RunResult]]:
         runs = {}

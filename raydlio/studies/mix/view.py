@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from itertools import cycle
 
 from raydlio.output.html import plotting as plot
+from raydlio.output.html.time_charts import time_chart
 from raydlio.output.text import table
 from raydlio.results.figures import AU, Figure, Quantity
 from raydlio.results.kinds import Kind
@@ -28,8 +29,8 @@ def view(result: Mix) -> View:
     caption = "Together covers only the time in which another job ran too."
     if any(AU.key in job.shown for job in result.jobs):
         caption += (
-            " AU here weighs every step by its time, alone and together. A run's own AU is DLIO's "
-            "mean of its epochs, so the two can differ."
+            " Accelerator utilization (AU) here weighs every step by its time, alone and together. "
+            "A run's own AU is DLIO's mean of its epochs, so the two can differ."
         )
     return View(
         result=result,
@@ -68,6 +69,10 @@ def _kept(alone: float, together: float, lost_percent: float) -> float:
     return 100 * (low / high if lost_percent >= 0 or not low else high / low)
 
 
+def _in_full(label: str) -> str:
+    return "Accelerator utilization (AU)" if label == AU.label else label
+
+
 def _percent(lost: float | None) -> str:
     return "" if lost is None else f"{lost:+.1f}%"
 
@@ -85,7 +90,9 @@ def _verdict(result: Mix) -> Verdict:
     if losses and (worst := max(losses, key=lambda each: each[0]))[0] >= _NOTICEABLE_PERCENT:
         _, job, key = worst
         label, alone, together = job.shown[key]
-        return Verdict("poor", f"{job.name} lost most: {label} went from {alone} to {together}.")
+        return Verdict(
+            "poor", f"{job.name} lost most: {_in_full(label)} went from {alone} to {together}."
+        )
     if unknown := ", ".join(job.name for job in result.jobs if not job.lost_percent):
         return Verdict("plain", f"Not shown: {unknown} finished nothing beside the others.")
     return Verdict("plain", f"No job lost more than {_NOTICEABLE_PERCENT:g}% beside the others.")
@@ -117,13 +124,12 @@ def _charts(result: Mix) -> Iterator[Chart]:
             )
             for (job, label), values in curves.items()
         ]
-        title = ", ".join(dict.fromkeys(label for _, label in curves))
-        along = plot.axis("Seconds since the mix began", range=[0, starts[-1] + width_s])
-        yield plot.chart(
+        title = ", ".join(dict.fromkeys(_in_full(label) for _, label in curves))
+        yield time_chart(
+            result,
             title,
             "While the jobs ran together.",
             data,
-            along,
             plot.rate_axis(unit),
             showlegend=True,
         )

@@ -149,5 +149,5 @@ def _histogram(result: Result) -> Chart:
 
 def _milliseconds(values: list[float]) -> plot.Spec:
     if values and max(values) > 30 * min(values):
-        return plot.axis("ms", type="log", dtick=1, exponentformat="none", hoverformat=".3~r")
-    return plot.axis("ms", rangemode="tozero", hoverformat=".3~r")
+        return plot.axis("ms", type="log", dtick=1, exponentformat="none")
+    return plot.axis("ms", rangemode="tozero")

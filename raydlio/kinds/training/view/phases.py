@@ -18,6 +18,7 @@ from raydlio.results.figures import (
 from raydlio.results.view import Table, Tile, Verdict
 from raydlio.units import format_seconds, three_digits
 
+AU_IN_FULL = "Accelerator utilization (AU)"
 _LISTED_EPOCHS = 100
 _LEAST_NOISE = 0.03
 _READ_NOISE = 0.03  # The rate of reading also counts the wait for each epoch's first batch.
@@ -25,8 +26,8 @@ _READ_NOISE = 0.03  # The rate of reading also counts the wait for each epoch's 
 
 def au_verdict(train: DlioFigures) -> Verdict:
     if train.au_percent is None:
-        return Verdict("broken", "The result has no AU")
-    headline = f"AU {train.au_percent:.2f}%"
+        return Verdict("broken", "The result has no accelerator utilization (AU)")
+    headline = f"{AU_IN_FULL} {train.au_percent:.2f}%"
     if train.meets_au_bar is None:
         return Verdict("plain", headline)
     bar = "" if train.au_bar_percent is None else f" of {train.au_bar_percent:g}%"
@@ -76,7 +77,9 @@ def phase_tiles(figures: Sequence[Figure]) -> Iterator[Tile]:
         for quantity, value, stdev, *_ in figures:
             if quantity is wanted:
                 note = "of one epoch" if stdev is None else f"± {quantity.show(stdev)} by epoch"
-                yield Tile(quantity.label, quantity.show(value), note)
+                yield Tile(
+                    AU_IN_FULL if quantity is AU else quantity.label, quantity.show(value), note
+                )
 
 
 def epoch_tables(train: DlioFigures | None, evaluation: DlioFigures | None) -> Iterator[Table]:

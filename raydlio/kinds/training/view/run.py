@@ -63,7 +63,7 @@ def view(result: Result) -> View:
         charts=chain(
             training_charts(result),
             evidence_charts(result),
-            checkpoints.transfer_charts(saves) if saves else (),
+            checkpoints.transfer_charts(result, saves) if saves else (),
         ),
         tables=chain(
             evidence_tables(result),
@@ -101,15 +101,13 @@ def _verdict(result: Result) -> Verdict:
         if verdict.tone == "good" and result.diagnosis.blames_storage:  # A trial before 0.3.
             return Verdict("poor", f"{verdict.headline}, but only by reading ahead")
         return verdict
-    both = {
-        f"busy {train.busy_percent:.2f}%": train.busy_percent,
-        f"AU {train.au_percent:.2f}%": train.au_percent,
-    }
-    lower, higher = sorted(both, key=both.__getitem__)
-    outcome = "meets" if both[lower] >= train.au_bar_percent else "is below"
-    headline = (
-        f"{lower[0].upper()}{lower[1:]} {outcome} the bar of {train.au_bar_percent:g}% ({higher})"
-    )
+    busy, au = BUSY.show(train.busy_percent), AU.show(train.au_percent)
+    lower, higher = f"Busy {busy}", f"accelerator utilization, AU {au}"
+    if train.au_percent < train.busy_percent:
+        lower, higher = f"{phases.AU_IN_FULL} {au}", f"busy {busy}"
+    meets = min(train.busy_percent, train.au_percent) >= train.au_bar_percent
+    outcome = "meets" if meets else "is below"
+    headline = f"{lower} {outcome} the bar of {train.au_bar_percent:g}% ({higher})"
     return Verdict("good" if train.meets_bar else "poor", headline)
 
 

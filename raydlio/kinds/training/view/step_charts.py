@@ -13,6 +13,7 @@ from raydlio.kinds.training.view import binning
 from raydlio.kinds.training.view.binning import Bins, ratio
 from raydlio.output.html import plotting as plot
 from raydlio.output.html.plotting import numbers
+from raydlio.output.html.time_charts import time_chart
 from raydlio.results.view import Chart
 from raydlio.units import MIB
 
@@ -25,7 +26,6 @@ _PARTS = {
     "barrier_s": ("Waiting for other ranks", plot.VIOLET),
     "checkpoint_s": ("Checkpoint", plot.GREEN),
 }
-_SECONDS = "Seconds since the first step"
 
 
 def training_charts(result: Result) -> Iterator[Chart]:
@@ -35,14 +35,15 @@ def training_charts(result: Result) -> Iterator[Chart]:
     hosts = [host.name for host in result.plan.hosts for _ in range(host.ranks)]
     bins = binning.by_time(steps, len(hosts))
     x = numbers(bins.centres)
-    span, clock = numbers(bins.edges[[0, -1]]), plot.axis(_SECONDS, hoverformat=".2f")
+    span = numbers(bins.edges[[0, -1]])
     au = 100 * ratio(bins.totals["compute_s"].sum(0), bins.measured_s.sum(0))
     bar = result.train.au_bar_percent
-    yield plot.chart(
+    yield time_chart(
+        result,
         "AU over time",
-        "Of all training steps, also an epoch's first, which the overall AU may leave out.",
+        "The accelerator utilization (AU) of all training steps, also an epoch's first, which the "
+        "overall AU may leave out.",
         [plot.line("AU", x, numbers(au), plot.BLUE), plot.level(f"Bar, {bar:g}%", span, bar)],
-        clock,
         plot.percent_axis("AU"),
     )
     if result.train.bytes_read:
@@ -51,9 +52,9 @@ def training_charts(result: Result) -> Iterator[Chart]:
         if needed := result.plan.required_bytes_per_s:
             data.append(plot.level("Needed for an AU of 100%", span, needed / MIB))
         caption = "The bytes that all ranks really read."
-        yield plot.chart("Throughput over time", caption, data, clock, plot.rate_axis())
+        yield time_chart(result, "Throughput over time", caption, data, plot.rate_axis())
     yield step_split(binning.by_step(steps, len(hosts)), " They meet at the barrier.")
-    yield heat_map(bins, hosts, _SECONDS)
+    yield heat_map(bins, hosts, result)
 
 
 def epoch_charts(figures: DlioFigures) -> Iterator[Chart]:
@@ -63,11 +64,10 @@ def epoch_charts(figures: DlioFigures) -> Iterator[Chart]:
     data = [plot.line("AU", x, numbers(epoch.au_percent for epoch in epochs), plot.BLUE)]
     if (bar := figures.au_bar_percent) is not None:
         data.append(plot.level(f"Bar, {bar:g}%", [x[0] - 0.5, x[-1] + 0.5], bar))
-    yield plot.chart(
-        "AU by epoch", "The mean over the ranks.", data, along, plot.percent_axis("AU")
-    )
+    caption = "The accelerator utilization (AU), as a mean over the ranks."
+    yield plot.chart("AU by epoch", caption, data, along, plot.percent_axis("AU"))
     data = [plot.line("Samples/s", x, numbers(epoch.samples_per_s for epoch in epochs), plot.BLUE)]
-    rates = plot.axis("Samples/s", rangemode="tozero")
+    rates = plot.rate_axis("Samples/s")
     yield plot.chart("Throughput by epoch", "Of all ranks together.", data, along, rates)
 
 
@@ -98,14 +98,15 @@ def step_split(bins: Bins, remark: str) -> Chart:
         f"A bar is the mean over the ranks{over}.{remark}",
         data,
         plot.counting_axis("Step", bins.edges[-1]),
-        plot.axis("ms", hoverformat=".4~g"),
+        plot.axis("ms"),
         barmode="stack",
         bargap=0.12 if len(x) <= 60 else 0,
         showlegend=True,
     )
 
 
-def heat_map(bins: Bins, hosts: Sequence[str], along: str) -> Chart:
+def heat_map(bins: Bins, hosts: Sequence[str], timed: Result | None = None) -> Chart:
+    """Along the time of a `timed` result, and otherwise along the steps."""
     group, rows = binning.worst_rows(100 * ratio(bins.totals["wait_s"], bins.measured_s))
     firsts = range(0, len(hosts), group)
     # A tick where a host begins, or on as many of those as stay readable.
@@ -128,11 +129,10 @@ def heat_map(bins: Bins, hosts: Sequence[str], along: str) -> Chart:
     }
     names = [f"{plot.label(hosts[rank])} · {rank}" for rank in ticks]
     rows_are = f" A row is the worst of {group} ranks." if group > 1 else ""
-    return plot.chart(
-        "Which ranks waited for data",
-        f"The share of each rank's time, by host and rank.{rows_are}",
-        [heat],
-        plot.axis(along, showgrid=False),
-        {"tickvals": ticks, "ticktext": names, "autorange": "reversed", "showgrid": False},
-        hovermode="closest",
-    )
+    title = "Which ranks waited for data"
+    caption = f"The share of each rank's time, by host and rank.{rows_are}"
+    down = {"tickvals": ticks, "ticktext": names, "autorange": "reversed", "showgrid": False}
+    if timed:
+        return time_chart(timed, title, caption, [heat], down, hovermode="closest")
+    along = plot.axis("Step", showgrid=False)
+    return plot.chart(title, caption, [heat], along, down, hovermode="closest")
