@@ -11,6 +11,8 @@ class RaydlioError(Exception):
     exit_status = 1
     culprits: tuple[Any, ...] = ()
     """The ranks at fault, each with its host, phase, epoch, step and file."""
+    stacks = ""
+    """Of the ranks that stalled."""
 
     def __init__(self, message: str, hint: str = "") -> None:
         super().__init__(message, hint)

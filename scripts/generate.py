@@ -45,6 +45,9 @@ A time is in seconds, or has a unit: `500ms`, `90s`, `30m`, `2h`. A size is in b
 `500GiB` and `500G` are binary, and `500GB` is decimal. Every command takes `--json`, and then
 prints one JSON document. Unless a row says otherwise, a time is at most 1,000,000 s, and any other
 number but a size or a seed at most a billion.
+
+`raydlio --help` lists the usual commands, and a command's `--help` its usual flags. `--help-all`
+shows the rest.
 """
 
 KEYS_HEAD = """# Workload keys

@@ -63,7 +63,16 @@ def kind_commands(first_word: str | None) -> list[Command]:
 
     named = find_benchmark(first_word or "")
     kinds = [named] if named and named.command == first_word else benchmarks()
-    return [Command(k.command, k.summary, Task.MEASURE, partial(_build, k)) for k in kinds]
+    return [
+        Command(
+            kind.command,
+            kind.summary,
+            Task.MEASURE,
+            partial(_build, kind),
+            is_of_plug_in=not kind.settings.__module__.startswith("raydlio."),
+        )
+        for kind in kinds
+    ]
 
 
 def _build(kind: Benchmark[Any, Any], parser: Parser) -> Handler:

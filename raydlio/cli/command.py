@@ -35,6 +35,7 @@ class Command:
     build: Builder
     passes_words_on: bool = False
     """Whether another parser reads all that follows its name, `--help` too."""
+    is_of_plug_in: bool = False
 
 
 COMMANDS: dict[str, Command] = {}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from argparse import Action
 from typing import Any
 
 import raydlio
@@ -13,6 +14,12 @@ from raydlio.output import printing
 from raydlio.output.printing import show
 
 _PATHS = ("D", "R", "FILE", "FILE.yaml", "RESULT", "RESULTS", "A", "B", "C", "DIR")
+_USUAL = ("demo", "suite", "io", "run", "clean", "compare", "report", "size")
+"""What `raydlio --help` lists, besides the plug-ins that the user has installed."""
+_MORE_COMMANDS = (
+    "`raydlio --help-all` lists every command: checkpoints, inference, searches, your own data, "
+    "many hosts, MPI, and the spellings of mlpstorage and DLIO."
+)
 
 
 def build_parser(first_word: str | None = None) -> Parser:
@@ -24,6 +31,8 @@ def build_parser(first_word: str | None = None) -> Parser:
         "config or dataset, 3 below the bar (--strict), 130 interrupted.",
     )
     parser.add_argument("--version", action="version", version=f"raydlio {raydlio.__version__}")
+    rare: list[Action] = []
+    parser.keep_for_help_all(rare, _MORE_COMMANDS)
     subparsers = parser.add_subparsers(metavar="COMMAND")
     parser._positionals._group_actions.remove(subparsers)
     headings = {task: parser.add_argument_group(task.value) for task in Task}
@@ -32,9 +41,20 @@ def build_parser(first_word: str | None = None) -> Parser:
         own = subparsers.add_parser(each.name, **_parser_keywords(each))
         if each.summary:  # argparse lists all commands in one group, so its entry is moved.
             headings[each.task]._group_actions.append(subparsers._choices_actions[-1])
+            if each.name not in _USUAL and not each.is_of_plug_in:
+                rare.append(subparsers._choices_actions[-1])
         if first_word in (None, each.name):
             own.set_defaults(handler=each.build(own), parser=own)
+            if each.task is not Task.HOSTS:  # For those, the cluster's flags are the point.
+                _shorten_help(own)
     return parser
+
+
+def _shorten_help(parser: Parser) -> None:
+    options = ((action, getattr(action, "option", None)) for action in parser._actions)
+    if rare := [action for action, option in options if option and option.is_rare]:
+        names = ", ".join(action.option_strings[0] for action in rare)
+        parser.keep_for_help_all(rare, f"`{parser.prog} --help-all` also explains {names}.")
 
 
 def command_parsers(root: Parser) -> dict[str, Parser]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import difflib
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn, cast
 
@@ -20,12 +21,34 @@ class Parser(argparse.ArgumentParser):
     rewrite: Callable[[Sequence[str]], Sequence[str]] = list
     """Turns another tool's spellings into words that argparse reads."""
 
+    _rare: Sequence[argparse.Action] = ()
+    _about_rare = ""
+
     def __init__(self, **settings: Any) -> None:
         # An abbreviation that works today would break as soon as a flag is added.
         super().__init__(**{"allow_abbrev": False, **settings})
 
     def parse_known_args(self, args: Any = None, namespace: Any = None) -> tuple[Any, list[str]]:
         return super().parse_known_args(args and self.rewrite(args), namespace)
+
+    def keep_for_help_all(self, rare: Sequence[argparse.Action], about: str) -> None:
+        """Leaves these commands or flags out of `--help`, which then ends with `about`."""
+        self._rare, self._about_rare = rare, about
+        self.add_argument("--help-all", action=_HelpAll, dest="help", help="show the whole help")
+
+    def format_help(self, *, whole: bool = False) -> str:
+        if whole or not self._rare:
+            return super().format_help()
+        helps, epilog = [action.help for action in self._rare], self.epilog
+        try:
+            for action in self._rare:
+                action.help = argparse.SUPPRESS
+            self.epilog = f"{self._about_rare} {epilog or ''}"
+            return super().format_help()
+        finally:
+            for action, text in zip(self._rare, helps, strict=True):
+                action.help = text
+            self.epilog = epilog
 
     def error(self, message: str) -> NoReturn:
         raise UsageError(message, f"See `{self.prog} --help`.")
@@ -40,6 +63,12 @@ class Parser(argparse.ArgumentParser):
             guess = f"; did you mean {flags[near[0]]}?" if near else ""
             parser.error(f"unknown argument {word}{guess}")
         return cast(argparse.Namespace, arguments)
+
+
+class _HelpAll(argparse._HelpAction):
+    def __call__(self, parser: Any, *_: Any, **__: Any) -> None:
+        parser._print_message(parser.format_help(whole=True), sys.stdout)
+        parser.exit()
 
 
 def verb_first(words: Sequence[str]) -> Sequence[str]:

@@ -47,6 +47,8 @@ class Option:
     is_positional: bool
     is_shared: bool
     """Whether all runs of a study have the same value, so that no job or sweep may set it."""
+    is_rare: bool
+    """Whether `--help` leaves it to `--help-all`."""
     key: str
     """The workload key that it is short for. That of a switch is `KEY=VALUE`."""
     argparse: Mapping[str, Any]
@@ -104,6 +106,7 @@ def option(
     kw_only: bool = True,
     flags: str = "--*",
     shared: bool = False,
+    rare: bool = False,
     key: str = "",
     **argparse: Any,
 ) -> Any:
@@ -111,7 +114,14 @@ def option(
 
     With `kw_only=False` it is positional. Further keywords, such as `metavar`, go to argparse.
     """
-    metadata = {"help": help, "flags": flags, "shared": shared, "key": key, "argparse": argparse}
+    metadata = {
+        "help": help,
+        "flags": flags,
+        "shared": shared,
+        "rare": rare,
+        "key": key,
+        "argparse": argparse,
+    }
     return dataclasses.field(
         default=default, default_factory=default_factory, kw_only=kw_only, metadata=metadata
     )
@@ -257,6 +267,7 @@ def _option_of(field: dataclasses.Field[Any], hint: Any, group: str) -> Option:
         flags=flags_of(field),
         is_positional=not field.kw_only,
         is_shared=stated.get("shared", False),
+        is_rare=stated.get("rare", False),
         key=stated.get("key", ""),
         argparse=stated.get("argparse", {}),
     )

@@ -40,17 +40,20 @@ class Launch(Settings, group="cluster"):
     detach: bool = option(
         "with a dashboard's address, leave the job to run; `raydlio fetch` brings its results",
         default=False,
+        rare=True,
         shared=True,
     )
     wheels: PathLike | None = option(
         "a folder of wheels here, for Ray nodes that lack a library and reach no package index",
         default=None,
+        rare=True,
         shared=True,
         metavar="DIR",
     )
     share_hosts: bool = option(
         "use hosts on which another driver's run is going on, and let later ones do so",
         default=False,
+        rare=True,
         shared=True,
     )
     hosts: str | Sequence[str] | None = option(
@@ -62,7 +65,7 @@ class Launch(Settings, group="cluster"):
         metavar="H",
     )
     hostfile: PathLike | None = option(
-        "a host a line, with Open MPI's slots=N", default=None, metavar="FILE"
+        "a host a line, with Open MPI's slots=N", default=None, rare=True, metavar="FILE"
     )
     num_client_hosts: HostCount | None = option(
         "use this many hosts, or ask the autoscaler for them",
@@ -71,15 +74,16 @@ class Launch(Settings, group="cluster"):
         metavar="H",
     )
     accelerators_per_host: HostCount | None = option(
-        "fill each host with this many ranks", default=None, metavar="K"
+        "fill each host with this many ranks", default=None, rare=True, metavar="K"
     )
     node_selector: Selector | None = option(
         "use only Ray nodes with this label; KEY!=VALUE for those without",
         default=None,
+        rare=True,
         action="append",
         metavar="KEY=VALUE",
     )
-    retries: NoneOrMore = option("repeat a run that loses a rank or a node", default=0)
+    retries: NoneOrMore = option("repeat a run that loses a rank or a node", default=0, rare=True)
     env: Sequence[str] | Mapping[str, str] = option(
         "send the ranks a variable",
         default=(),
@@ -89,20 +93,20 @@ class Launch(Settings, group="cluster"):
         metavar="NAME[=VALUE]",
     )
     env_file: PathLike | None = option(
-        "send the ranks these variables (default: .env)", default=None, metavar="FILE"
+        "send the ranks these variables (default: .env)", default=None, rare=True, metavar="FILE"
     )
     interface: str | None = option(
-        "the network interface or subnet for the barrier", default=None, metavar="NAME"
+        "the network interface or subnet for the barrier", default=None, rare=True, metavar="NAME"
     )
-    bind_to: Binding = option("pin each rank", default="none")
+    bind_to: Binding = option("pin each rank", default="none", rare=True)
     stall_timeout: WithUnit[Duration] = option(
-        "how long to wait for a rank's progress", default=60.0
+        "how long to wait for a rank's progress", default=60.0, rare=True
     )
     startup_timeout: WithUnit[Duration] = option(
-        "how long to wait for the cluster, its hosts, and each next rank", default=120.0
+        "how long to wait for the cluster, its hosts, and each next rank", default=120.0, rare=True
     )
     queue_timeout: WithUnit[Duration] = option(
-        "how long to wait for hosts that another driver's run holds", default=86_400.0
+        "how long to wait for hosts that another driver's run holds", default=86_400.0, rare=True
     )
     label: str | None = option(
         "a name for the system under test, kept in the result",
@@ -118,7 +122,7 @@ class Launch(Settings, group="cluster"):
         metavar="KEY=VALUE",
     )
     skip_space_check: bool = option(
-        "write even where the storage reports too little free space", default=False
+        "write even where the storage reports too little free space", default=False, rare=True
     )
     progress: bool | Observer = option(
         "False for silence, or an `Observer` that receives the progress",

@@ -88,6 +88,11 @@ def print_ending(ending: RaydlioError | Interrupted, as_json: bool) -> None:
     else:
         status, message, hint = "failed", ending.message, ending.hint
         _print(f"error: {ending}", sys.stderr)
+        saved = getattr(getattr(ending, "result", None), "error", None)
+        if saved and saved.stacks:
+            _print("The result's JSON has the whole stacks, as error.stacks.", sys.stderr)
+        elif ending.stacks:  # No result keeps them.
+            _print(ending.stacks, sys.stderr)
     if as_json and getattr(ending, "result", None) is None:
         with while_failing():
             _print_document({"status": status, "error": {"message": message, "hint": hint}})

@@ -54,6 +54,8 @@ class Failure:
     hint: str = ""
     ranks: tuple[dict[str, Any], ...] = ()
     """The ranks at fault, each with its host, phase, epoch, step and file."""
+    stacks: str = ""
+    """Of the threads of ranks that stalled."""
 
 
 class Document:

@@ -91,7 +91,10 @@ class Benchmark(Kind[ResultT], Generic[RunSettingsT, ResultT]):
     def __post_init__(self) -> None:
         general = RunSettings.__dataclass_fields__
         for model in (self.settings, self.model(searching=True)) if self.load else (self.settings,):
-            owners = {f"--{name.replace('_', '-')}": "" for name in RESERVED} | {"-h": ""}
+            owners = {f"--{name.replace('_', '-')}": "" for name in RESERVED} | {
+                "-h": "",
+                "--help-all": "",
+            }
             for name, field in model.__dataclass_fields__.items():
                 if name in RESERVED or general.get(name, field) is not field:
                     raise TypeError(f"all kinds have `{name}`: rename it in {model.__name__}")

@@ -58,7 +58,9 @@ class Ending:
                 raise
             message, culprits = error.message, tuple(map(asdict, error.culprits))
             self.status, self.error = "failed", _as_run_error(message, error)
-            self.failure = Failure(message=message, hint=error.hint, ranks=culprits)
+            # A job may have put a stall in its own words.
+            stacks = error.stacks or getattr(error.__context__, "stacks", "")
+            self.failure = Failure(message=message, hint=error.hint, ranks=culprits, stacks=stacks)
         except Exception as error:  # Its traceback follows, once the result is saved.
             self.status, self.error = "failed", error
             self.failure = Failure(message=unexpected(error))

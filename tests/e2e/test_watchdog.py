@@ -77,8 +77,11 @@ def test_a_read_that_hangs_is_named_with_stacks(cluster, long_run, tmp_path):
     assert re.search(r"stalled: rank 1 on h2 .* phase train, epoch \d+, step \d+", done.stderr)
     assert f"file {victim}" in done.stderr
     assert "waiting at the barrier: 1 other rank" in done.stderr
-    assert re.search(r"Stacks of rank 1:.*posix\.py.*os\.open", done.stderr, re.DOTALL)
-    assert "fork_server" not in done.stderr
+    assert re.search(r"rank 1 is in .*\(posix\.py:\d+\)", done.stderr)
+    assert "error.stacks" in done.stderr and "Thread " not in done.stderr
+    stacks = saved(done, "failed")["error"]["stacks"]
+    assert re.search(r"Stacks of rank 1:.*posix\.py.*os\.open", stacks, re.DOTALL)
+    assert "fork_server" not in stacks
     assert [each["rank"] for each in saved(done, "failed")["error"]["ranks"]] == [1]
     eventually(lambda: not ranks_of(psutil.Process()))
 

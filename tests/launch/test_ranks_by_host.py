@@ -111,7 +111,7 @@ def test_a_stopped_rank_alone_is_blamed_and_the_others_records_arrive(group, vic
         group.all(striking([victim], signal.SIGSTOP))
     assert blamed(raised) == [victim] and not isinstance(raised.value, LostError)
     assert "waiting at the barrier: 3 other ranks" in raised.value.message
-    assert f"Stacks of rank {victim}:" in raised.value.message
+    assert f"Stacks of rank {victim}:" in raised.value.stacks
     assert [len(group.step_rows[rank]) for rank in {0, 1, 2, 3} - {victim}] == [ROW_BYTES] * 3
 
 

@@ -197,7 +197,7 @@ def test_every_kind_draws_its_time_within_its_run_and_marks_incidents(verb, show
     tab = show(result)
     began, ended = (at[:23].replace("T", " ") for at in (result.timed_from, result.ended_at))
     for each in timed:
-        assert all(began <= at <= ended for trace in each.figure["data"] for at in trace["x"])
+        assert all(began <= at[:23] <= ended for trace in each.figure["data"] for at in trace["x"])
         labels = chart(tab, each.title).locator(".annotation-text").all_text_contents()
         assert labels == ["Slowdown, 20 ms", "Outage, 10 ms"]
 

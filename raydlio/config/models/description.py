@@ -10,6 +10,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal, NamedTuple
 
+from raydlio.errors import SettingError
+
 ITEM_BYTES = {"F32": 4, "BF16": 2, "F16": 2, "F8_E4M3": 1, "U8": 1}
 """By the names that safetensors gives the types."""
 _REPLICATED = re.compile(r"norm|\.(gate|router|shared_expert_gate|q_a_proj|kv_a_proj_with_mqa)\.")
@@ -245,6 +247,23 @@ class Model:
     def kv_values(self, tensor_parallel: int = 1) -> int:
         """What one rank caches of one token in one layer. It holds at least one whole head."""
         return self.attention.kv_values(tensor_parallel)
+
+    def require_heads_split(self, tensor_parallel: int) -> None:
+        """Refuses an engine of so many accelerators, where vLLM would."""
+        if not self._splits_heads(tensor_parallel):
+            fitting = ", ".join(str(n) for n in range(1, 17) if self._splits_heads(n))
+            raise SettingError(
+                "tensor_parallel",
+                f"{tensor_parallel} accelerators cannot share the attention heads of {self.name} "
+                "equally",
+                f"Choose --tensor-parallel from {fitting}.",
+            )
+
+    def _splits_heads(self, size: int) -> bool:
+        """With more accelerators than key and value heads, each is copied equally often."""
+        attention = self.attention
+        kv_heads = attention.kv_heads if isinstance(attention, GroupedAttention) else 1
+        return not attention.heads % size and not max(size, kv_heads) % min(size, kv_heads)
 
     def prefill_flops(self, tokens: int, cached: int = 0) -> float:
         """To compute a prompt of so many `tokens` in all, of which the first `cached` are there."""

@@ -50,7 +50,7 @@ _TORCH_TYPES = {"fp16": "float16", "fp32": "float32"}
 
 
 def _number(help: str) -> Any:
-    return option(help, default=None, metavar="N")
+    return option(help, default=None, rare=True, metavar="N")
 
 
 class ModelSettings(Settings, group="the model's shape, to change it or if it is not known"):
@@ -64,7 +64,9 @@ class ModelSettings(Settings, group="the model's shape, to change it or if it is
     experts: ExpertCount | None = _number("experts in a layer")
     active_experts: ExpertCount | None = _number("the experts that each token uses")
     expert_size: Dimension | None = _number("an expert's width (default: --ffn-size)")
-    dtype: Dtype | None = option("the weights' type (default: the model's)", default=None)
+    dtype: Dtype | None = option(
+        "the weights' type (default: the model's)", default=None, rare=True
+    )
 
     @property
     def shape_flags(self) -> list[str]:

@@ -14,7 +14,7 @@ from raydlio.config.models.settings import ModelSettings, is_model_path
 from raydlio.config.presets import is_preset, presets
 from raydlio.config.schema import Parallelism
 from raydlio.config.settings import option
-from raydlio.config.value_types import ByteRate, HowMany, Range, WithUnit
+from raydlio.config.value_types import ByteRate, Fraction, HowMany, Range, WithUnit
 from raydlio.config.workload import Workload
 from raydlio.config.workload_settings import WorkloadSettings
 from raydlio.errors import SettingError, UsageError
@@ -82,6 +82,12 @@ class CheckpointSettings(WorkloadSettings, ModelSettings, RunSettings, group="ch
         "act as the first ranks of the full job (the default with fewer ranks than it has)",
         default=False,
         key="checkpoint.mode=subset",
+    )
+    scale: Fraction | None = option(
+        "shrink every file, to try things out",
+        default=None,
+        key="checkpoint.scale",
+        metavar="SHARE",
     )
     probe: bool = probe_option()
 

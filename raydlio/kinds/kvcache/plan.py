@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 
 from raydlio.config.host_plan import HostPlan
 from raydlio.config.locations import is_object_location
-from raydlio.config.models.description import GroupedAttention, Model
+from raydlio.config.models.description import Model
 from raydlio.errors import SettingError, UsageError
 from raydlio.kinds.kvcache.layouts import (
     CHUNK_TOKENS,
@@ -213,23 +213,13 @@ def require_whole_engines(hosts: Sequence[HostPlan], size: int) -> None:
 
 
 def _require_divisible(model: Model, accelerators: int, size: int) -> None:
-    if not _splits_heads(model, size):
-        fitting = ", ".join(str(n) for n in range(1, 17) if _splits_heads(model, n))
-        problem = f"{size} accelerators cannot share the attention heads of {model.name} equally"
-        raise SettingError("tensor_parallel", problem, f"Choose --tensor-parallel from {fitting}.")
+    model.require_heads_split(size)
     if accelerators % size:
         raise SettingError(
             "tensor_parallel",
             f"--num-accelerators is {accelerators}, which does not make whole engines of {size}",
             f"It counts all accelerators: give a multiple of {size}.",
         )
-
-
-def _splits_heads(model: Model, size: int) -> bool:
-    """With more accelerators than key and value heads, each of those is copied equally often."""
-    attention = model.attention
-    kv_heads = attention.kv_heads if isinstance(attention, GroupedAttention) else 1
-    return not attention.heads % size and not max(size, kv_heads) % min(size, kv_heads)
 
 
 def _whole_blocks(size_bytes: float) -> int:

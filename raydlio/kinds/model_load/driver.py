@@ -68,7 +68,8 @@ class ModelLoad(Job[ModelLoadResult]):
         ranks = settings.ranks(settings.replicas * settings.tensor_parallel, "the number of ranks")
         self.model = settings.model_name or self.location.rstrip("/").rpartition("/")[2]
         super().__init__(f"{self.model[:40]}-load", ranks)
-        described = settings.generated
+        if described := settings.generated:
+            described.require_heads_split(settings.tensor_parallel)
         self._shards = generating.shards_of(described, settings.scale) if described else []
         self._on_objects, self._allows_direct = is_object_location(self.location), False
         self.plan = ModelLoadPlan(

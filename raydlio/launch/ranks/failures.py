@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -19,6 +20,10 @@ MAX_NAMED = 8
 _MAX_NAMED_WAITING = 2
 MAX_STACKS = 3
 CONNECTING = "connecting the barrier"
+_MAX_CALLS = 3
+_OWN_FRAME = re.compile(r'File "(?P<file>.*)", line (?P<line>\d+), in (?P<function>\S+)')
+_PY_SPY_FRAME = re.compile(r"^ +(?P<function>\S+) \((?P<file>.*):(?P<line>\d+)\)$", re.M)
+_FILES_THAT_WAIT = ("threading.py", "queue.py", "selectors.py", "thread.py")
 
 
 class LostError(RunError):
@@ -86,10 +91,28 @@ def stalled(
     others = (status for rank, status in enumerate(statuses) if rank not in stall.causes)
     if waiting := sum(status.beat.state == AT_BARRIER for status in others):
         lines.append(f"waiting at the barrier: {counted(waiting, 'other rank')}")
-    for rank, text in stacks.items():
-        lines += [f"Stacks of rank {rank}:", textwrap.indent(text.rstrip(), "  ")]
+    places = {rank: _innermost_calls(text) for rank, text in stacks.items()}
+    lines += (f"rank {rank} is in {calls}" for rank, calls in places.items() if calls)
     kind = LostError if stall.host_is_silent else RunError
-    return kind("stalled: " + "\n".join(lines), stall.hint)
+    error = kind("stalled: " + "\n".join(lines), stall.hint)
+    error.stacks = "\n".join(
+        f"Stacks of rank {rank}:\n{textwrap.indent(text.rstrip(), '  ')}"
+        for rank, text in stacks.items()
+    )
+    return error
+
+
+def _innermost_calls(stacks: str) -> str:
+    """Where the threads are. Those that only wait for another thread count if no other does."""
+    frames = []
+    for thread in re.split(r"^Thread ", stacks, flags=re.M):
+        found = [*_OWN_FRAME.finditer(thread)][-1:] or [*_PY_SPY_FRAME.finditer(thread)][:1]
+        frames += [
+            (each["function"], os.path.basename(each["file"]), each["line"]) for each in found
+        ]
+    busy = [frame for frame in frames if frame[1] not in _FILES_THAT_WAIT]
+    calls = dict.fromkeys(f"{function} ({file}:{line})" for function, file, line in busy or frames)
+    return ", ".join(list(calls)[:_MAX_CALLS])
 
 
 def waiting(causes: Mapping[int, str], statuses: Sequence[RankStatus]) -> str:

@@ -255,10 +255,12 @@ class RankGroup:
         return next((r for r in (rank, *others) if statuses[r].silent_s(now) < _HUNG_S), None)
 
     def _raise(self, error: RaydlioError, ranks: Sequence[int]) -> NoReturn:
+        stacks = error.stacks
         if isinstance(error, failures.LostError):
             error = self._prefer_ray_failure(error, ranks)
         redact = self.environment.redact
         error = type(error)(redact(error.message), redact(error.hint))
+        error.stacks = redact(stacks)
         error.culprits = tuple(
             failures.culprit(rank, self.watchdog.statuses[rank]) for rank in ranks
         )

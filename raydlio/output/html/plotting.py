@@ -103,4 +103,4 @@ def _in_fitting_unit(data: list[Spec], along: Spec, letter: str) -> tuple[list[S
     data = [scaled(trace, letter) for trace in data]
     for trace in (trace for trace in data if errors in trace):
         trace[errors] = scaled(trace[errors], "array", "arrayminus")
-    return data, along | axis(fitting, hoverformat=THREE_DIGITS)
+    return data, along | axis("seconds" if fitting == "s" else fitting, hoverformat=THREE_DIGITS)

@@ -43,15 +43,25 @@ class Timed(Protocol):
 
 
 def time_chart(
-    result: Timed, title: str, caption: str, data: list[Spec], y: Spec, **layout: Any
+    result: Timed,
+    title: str,
+    caption: str,
+    data: list[Spec],
+    y: Spec,
+    *,
+    since: str | None = None,
+    **layout: Any,
 ) -> Chart:
-    """Each trace's `x` is in seconds since `timed_from`. A result without that shows those."""
+    """Each trace's `x` is in seconds since the ISO time `since`, by default `timed_from`.
+
+    A result that knows neither shows those seconds.
+    """
     # report.js gives all charts with one `clock` the same range.
     layout["meta"] = {"clock": zlib.crc32(ascii(result.results_path).encode())}
-    if not result.timed_from:
+    if not (since := since or result.timed_from):
         along = plot.axis("Seconds since the timing began", hoverformat=".2f")
         return plot.chart(title, caption, data, along, y, **layout)
-    began = datetime.fromisoformat(result.timed_from)
+    began = datetime.fromisoformat(since)
     data = [trace | {"x": _times_of_day(began, trace["x"])} for trace in data]
     along = plot.axis(
         f"Time of day ({f'{began:%Y-%m-%d %Z}'.strip()})",
@@ -66,7 +76,10 @@ def time_chart(
         caption += " Solid frames are outages, and dashed ones slowdowns. The longest are labelled."
     spans = [(each, _span(began, each)) for each in incidents[:_MOST_MARKS]]
     layout["shapes"] = [shape for each in spans for shape in _band(*each)]
-    layout["annotations"] = [_label(*each, row) for row, each in enumerate(spans[:_MOST_LABELS])]
+    drawn = sorted(at for trace in data for at in trace["x"] if at)
+    middle = drawn[len(drawn) // 2] if drawn else ""
+    labelled = enumerate(spans[:_MOST_LABELS])
+    layout["annotations"] = [_label(*each, row, middle) for row, each in labelled]
     return plot.chart(title, caption, data, along, y, **layout)
 
 
@@ -80,7 +93,7 @@ def _times_of_day(began: datetime, seconds: Iterable[float | None]) -> list[str 
     """In the result's own zone. plotly would show a number in that of the reader."""
     wall = began.replace(tzinfo=None)
     return [
-        None if s is None else (wall + timedelta(seconds=s)).isoformat(" ", "milliseconds")
+        None if s is None else (wall + timedelta(seconds=s)).isoformat(" ", "microseconds")[:-2]
         for s in seconds
     ]
 
@@ -105,12 +118,13 @@ def _band(incident: Incident, span: Sequence[str | None]) -> list[Spec]:
     ]
 
 
-def _label(incident: Incident, span: Sequence[str | None], row: int) -> Spec:
-    """Each has a row of its own, so that none hides another."""
-    start, end = (datetime.fromisoformat(each or "") for each in span)
+def _label(incident: Incident, span: Sequence[str | None], row: int, middle: str) -> Spec:
+    """Each has a row of its own, and runs towards the chart's middle, so that all of it shows."""
+    is_early = (span[0] or "") <= middle
     return {
         "text": f"{_name(incident)}, {format_seconds(incident.duration_s)}",
-        "x": _times_of_day(start, [(end - start).total_seconds() / 2])[0],
+        "x": span[0] if is_early else span[1],
+        "xanchor": "left" if is_early else "right",
         "yref": "paper",
         "y": 1,
         "yanchor": "top",

@@ -114,6 +114,7 @@ def _charts(result: Mix) -> Iterator[Chart]:
                 row["value"]
             )
         x = plot.numbers(start + width_s / 2 for start in starts)
+        dashes = {job: cycle(("solid", "dot", "dash")) for job in colours}
         data = [
             plot.line(
                 plot.label(f"{job}: {label}"),
@@ -121,6 +122,7 @@ def _charts(result: Mix) -> Iterator[Chart]:
                 plot.numbers(map(values.get, range(len(x)))),
                 colours[job],
                 mode="lines+markers",
+                line={"color": colours[job], "dash": next(dashes[job])},
             )
             for (job, label), values in curves.items()
         ]

@@ -226,8 +226,7 @@ class Evaluating(Study[Suite]):
         except OutOfTimeError as error:
             failure = self._failed(runner, job, self._why_stopped(turn, own_s, error), error)
         except RaydlioError as error:
-            cause = error.message.partition("\nStacks of ")[0]  # The run's own result has them.
-            failure = self._failed(runner, job, f"{cause}. {error.hint}".strip(), error)
+            failure = self._failed(runner, job, f"{error.message}. {error.hint}".strip(), error)
         except Exception as error:  # A fault in one kind must not cost the other parts.
             current = runner.session
             current.observer.note(current.environment.redact(traceback.format_exc()))

@@ -172,3 +172,10 @@ def test_training_saves_by_epochs_unless_steps_are_given():
 def test_load_requests_are_aligned_and_within_the_budget():
     assert plan_loading(small({"reader.transfer_size": 10_000}), objects=False) == (4, 8192)
     assert plan_loading(small({"reader.read_threads": 128}), objects=True) == (128, 8 * MIB)
+
+
+def test_scale_is_short_for_its_workload_key():
+    job = {"model": "llama3-8b", "checkpoint_folder": "/c"}
+    plan = raydlio.plan(**job, scale=0.01)
+    assert plan.scale == 0.01
+    assert plan == raydlio.plan(**job, params={"checkpoint.scale": 0.01})

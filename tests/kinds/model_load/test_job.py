@@ -148,6 +148,12 @@ def test_a_full_preset_has_the_published_models_files(model, files, size_bytes):
     assert plan.files == files and 0 < plan.model_bytes - size_bytes < MIB  # The headers.
 
 
+def test_ranks_that_cannot_share_the_heads_are_refused():
+    with pytest.raises(raydlio.UsageError, match="3 accelerators cannot share") as refused:
+        raydlio.plan(model_dir="/m", model="llama3-8b", tensor_parallel=3)
+    assert "1, 2, 4, 8, 16" in refused.value.hint
+
+
 @pytest.mark.parametrize("model", ["gpt-oss-20b", "deepseek-v3"])
 def test_a_quantized_model_is_generated_checked_and_removed(tmp_path, model):
     shape = {"layers": 4, "experts": 4, "active_experts": 2}

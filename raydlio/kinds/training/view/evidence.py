@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -149,5 +150,9 @@ def _histogram(result: Result) -> Chart:
 
 def _milliseconds(values: list[float]) -> plot.Spec:
     if values and max(values) > 30 * min(values):
-        return plot.axis("ms", type="log", dtick=1, exponentformat="none")
+        powers = range(math.floor(math.log10(min(values))), math.ceil(math.log10(max(values))) + 1)
+        ticks = [10.0**power for power in powers]
+        names = [format_seconds(tick / 1e3) for tick in ticks]
+        hover = {"ticksuffix": " ms", "hoverformat": plot.THREE_DIGITS}
+        return plot.axis("Latency", type="log", tickvals=ticks, ticktext=names, **hover)
     return plot.axis("ms", rangemode="tozero")

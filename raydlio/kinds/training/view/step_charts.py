@@ -45,6 +45,7 @@ def training_charts(result: Result) -> Iterator[Chart]:
         "overall AU may leave out.",
         [plot.line("AU", x, numbers(au), plot.BLUE), plot.level(f"Bar, {bar:g}%", span, bar)],
         plot.percent_axis("AU"),
+        since=result.first_step_at,
     )
     if result.train.bytes_read:
         rates = numbers(_read_rates(result, bins), MIB)
@@ -52,7 +53,14 @@ def training_charts(result: Result) -> Iterator[Chart]:
         if needed := result.plan.required_bytes_per_s:
             data.append(plot.level("Needed for an AU of 100%", span, needed / MIB))
         caption = "The bytes that all ranks really read."
-        yield time_chart(result, "Throughput over time", caption, data, plot.rate_axis())
+        yield time_chart(
+            result,
+            "Throughput over time",
+            caption,
+            data,
+            plot.rate_axis(),
+            since=result.first_step_at,
+        )
     yield step_split(binning.by_step(steps, len(hosts)), " They meet at the barrier.")
     yield heat_map(bins, hosts, result)
 
@@ -133,6 +141,8 @@ def heat_map(bins: Bins, hosts: Sequence[str], timed: Result | None = None) -> C
     caption = f"The share of each rank's time, by host and rank.{rows_are}"
     down = {"tickvals": ticks, "ticktext": names, "autorange": "reversed", "showgrid": False}
     if timed:
-        return time_chart(timed, title, caption, [heat], down, hovermode="closest")
+        return time_chart(
+            timed, title, caption, [heat], down, since=timed.first_step_at, hovermode="closest"
+        )
     along = plot.axis("Step", showgrid=False)
     return plot.chart(title, caption, [heat], along, down, hovermode="closest")
