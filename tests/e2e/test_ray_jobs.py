@@ -102,6 +102,8 @@ def test_a_run_on_s3_uses_the_clusters_key_and_leaves_its_result_here(
     assert result.versions["s3dlio"] == version("s3dlio")
     assert "epoch 2/2" in done.stderr and "uses the cluster's credentials" in done.stderr
     assert "installing on the head" not in done.stderr
+    assert f" --config {tmp_path}/short.yaml " in result.command
+    assert f" --address {bare.url}" in result.command
     assert bare.get(f"/api/jobs/{job_of(done.stderr)}")["status"] == "SUCCEEDED"
 
 

@@ -100,7 +100,7 @@ def test_one_slow_rank_of_1024_stands_out(show, tmp_path):
     (heat,) = figure(tab, "Which ranks waited for data")["data"]
     assert [row for row, shares in enumerate(heat["z"]) if max(shares) > 30] == [777 // 16]
     assert set(figure(tab, "AU over time")["data"][0]["y"]) == {25}
-    assert set(figure(tab, "Throughput over time")["data"][0]["y"]) == {1024 / 0.4}
+    assert set(figure(tab, "Throughput over time")["data"][0]["y"]) == {1 / 0.4}  # GiB/s
     labels = figure(tab, "Read latency by host")["layout"]["yaxis"]["ticktext"]
     assert (len(labels), labels[0]) == (10, "node127")
 

@@ -112,7 +112,7 @@ def test_a_rate_covers_only_the_overlap_and_only_while_busy():
         (0, [None, None], "The jobs did not overlap."),
         (3, [None, None], "Not shown: a, b finished nothing beside the others."),
         (3, [1, None], "Not shown: b finished nothing beside the others."),
-        (3, [50, None], "a lost most: AU went from 2 to 1."),
+        (3, [50, None], "a lost most: Accelerator utilization (AU) went from 2 to 1."),
         (3, [1, 4], "No job lost more than 5% beside the others."),
     ],
 )
