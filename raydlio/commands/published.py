@@ -13,6 +13,8 @@ from raydlio.config.locations import PathLike
 from raydlio.config.presets import presets
 from raydlio.config.workload import Workload
 from raydlio.errors import UsageError
+from raydlio.output.plain_words import caveat_text, in_sentence
+from raydlio.results.base import ResultWarning
 from raydlio.results.figures import (
     AU,
     LOAD_RATE,
@@ -76,7 +78,9 @@ def published_table(entries: Sequence[Submission]) -> Table:
         (
             entry.model,
             entry.system if entry.is_published else f"► {entry.system} ({_remarks(entry)})",
-            f"{entry.accelerators or 0:,} {entry.accelerator_type or ''}",
+            f"{entry.accelerators:,} {entry.accelerator_type or ''}"
+            if entry.accelerators
+            else "under 1",
             f"{entry.hosts:,}" if entry.hosts else "",
             *(q.show(entry.figures[q.key]) if q.key in entry.figures else "" for q in shown),
         )
@@ -89,7 +93,8 @@ def published_table(entries: Sequence[Submission]) -> Table:
 
 
 def _remarks(entry: Submission) -> str:
-    return "; warns: ".join(filter(None, ("not reviewed", ", ".join(entry.warnings))))
+    said = (in_sentence(caveat_text(ResultWarning(c, c.replace("_", " ")))) for c in entry.warnings)
+    return "; ".join(["not reviewed", *said])
 
 
 def _read(root: Path, notes: list[str]) -> Iterator[tuple[str, Summary]]:

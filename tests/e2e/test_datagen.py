@@ -62,7 +62,7 @@ def test_a_second_call_finishes_an_interrupted_one(start, tmp_path):
 
 def test_free_space_is_checked_before_anything_is_written(tmp_path):
     huge = tiny(dataset={"num_files_train": 5000, "record_length_bytes": 10**12})
-    with pytest.raises(StorageError, match=r"needs 4\.4 PiB more .* which has .* free"):
+    with pytest.raises(StorageError, match=r"needs 4\.44 PiB more .* which has .* free"):
         raydlio.datagen(huge, data_dir=tmp_path / "data", num_processes=1)
     assert os.listdir(tmp_path / "data") == []
 
