@@ -10,6 +10,7 @@ import dataclasses
 import difflib
 import functools
 import inspect
+import os
 import typing
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import MISSING, dataclass
@@ -17,6 +18,7 @@ from numbers import Real
 from types import NoneType, UnionType
 from typing import Any, ClassVar, ParamSpec, Self, TypeVar, Union, dataclass_transform
 
+from raydlio.config import origin
 from raydlio.config.parsing.scalars import base_and_marks, is_scalar, read_scalar, shown
 from raydlio.errors import SettingError, UsageError
 
@@ -45,6 +47,8 @@ class Option:
     is_positional: bool
     is_shared: bool
     """Whether all runs of a study have the same value, so that no job or sweep may set it."""
+    is_rare: bool
+    """Whether `--help` leaves it to `--help-all`."""
     key: str
     """The workload key that it is short for. That of a switch is `KEY=VALUE`."""
     argparse: Mapping[str, Any]
@@ -59,6 +63,11 @@ class Option:
         is_union = typing.get_origin(self.hint) in (Union, UnionType)
         members = typing.get_args(self.hint) if is_union else (self.hint,)
         return tuple(member for member in members if member is not NoneType)
+
+    @property
+    def is_place(self) -> bool:
+        """Whether it is a path, or a URI."""
+        return any((typing.get_origin(each) or each) is os.PathLike for each in self.types)
 
     @property
     def scalar(self) -> Any:
@@ -97,6 +106,7 @@ def option(
     kw_only: bool = True,
     flags: str = "--*",
     shared: bool = False,
+    rare: bool = False,
     key: str = "",
     **argparse: Any,
 ) -> Any:
@@ -104,7 +114,14 @@ def option(
 
     With `kw_only=False` it is positional. Further keywords, such as `metavar`, go to argparse.
     """
-    metadata = {"help": help, "flags": flags, "shared": shared, "key": key, "argparse": argparse}
+    metadata = {
+        "help": help,
+        "flags": flags,
+        "shared": shared,
+        "rare": rare,
+        "key": key,
+        "argparse": argparse,
+    }
     return dataclasses.field(
         default=default, default_factory=default_factory, kw_only=kw_only, metadata=metadata
     )
@@ -170,6 +187,17 @@ class Settings:
 
     def as_keywords(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in self.options()}
+
+    def for_command(self) -> dict[str, Any]:
+        """Its values for the command that repeats the job, with paths made absolute.
+
+        An override turns what only Python can give into words, and hides secrets.
+        """
+        values = self.as_keywords()
+        for name, each in self.options().items():
+            if each.is_place and isinstance(values[name], str | os.PathLike):
+                values[name] = origin.absolute_place(values[name])
+        return values
 
 
 def nearest(name: str, known: Collection[str]) -> str:
@@ -239,6 +267,7 @@ def _option_of(field: dataclasses.Field[Any], hint: Any, group: str) -> Option:
         flags=flags_of(field),
         is_positional=not field.kw_only,
         is_shared=stated.get("shared", False),
+        is_rare=stated.get("rare", False),
         key=stated.get("key", ""),
         argparse=stated.get("argparse", {}),
     )

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
+from typing import Self
 
 from raydlio.metrics.health import named
 from raydlio.units import counted, format_rate, format_seconds
@@ -22,11 +23,17 @@ class Incident:
     def end_s(self) -> float:
         return self.start_s + self.duration_s
 
+    def since(self, origin: datetime) -> Self:
+        """With `start_s` counted from that moment."""
+        return replace(
+            self, start_s=datetime.fromisoformat(self.at).timestamp() - origin.timestamp()
+        )
+
     def when_and_where(self) -> str:
         clock = datetime.fromisoformat(self.at).strftime("%H:%M:%S")
         return (
-            f"for {format_seconds(self.duration_s)} from {clock} ({self.start_s:,.1f} s into the "
-            f"run), on {named(self.hosts)}"
+            f"for {format_seconds(self.duration_s)} from {clock} ({format_seconds(self.start_s)} "
+            f"into the run), on {named(self.hosts)}"
         )
 
 

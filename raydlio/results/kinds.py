@@ -28,7 +28,7 @@ from raydlio.results.base import (
 )
 from raydlio.results.files import Saved
 from raydlio.results.sizing import Sizing
-from raydlio.results.view import Table, Verdict, View
+from raydlio.results.view import Chart, Table, Verdict, View
 from raydlio.units import counted, format_rate, format_seconds
 
 ResultT = TypeVar("ResultT", bound=Outcome)
@@ -111,12 +111,13 @@ def view_of(result: Outcome) -> View:
         raise LookupError(f"the kind {result.kind!r} is not registered")
     view = kind.view(result)
     view = replace(view, answer=view.answer or view.verdict.headline)
+    view = replace(view, charts=filter(_has_marks, view.charts))
     if isinstance(result, WorkloadResult):
         view = _with_workload(view, result)
     if isinstance(result, RunResult):
         view = _with_run(view, result)
     if isinstance(result, Record):
-        view = _with_label(view, result)
+        view = _with_record(view, result)
     if result.status != "completed":
         says_so = view.summaries and view.verdict.tone == "broken"  # And what is left to do.
         verdict = view.verdict if says_so else _unfinished(result)
@@ -132,11 +133,29 @@ def with_warnings(verdict: Verdict, warnings: Sequence[ResultWarning]) -> Verdic
     return replace(verdict, tone="plain", headline=headline)
 
 
-def _with_label(view: View, result: Record) -> View:
+def _has_marks(chart: Chart) -> bool:
+    """A reference line is no mark, nor is a bar or a line that never leaves 0."""
+
+    def has_marks(trace: dict[str, Any]) -> bool:
+        if "z" in trace:
+            return any(value is not None for row in trace["z"] for value in row)
+        if not {"x", "y"} <= trace.keys():  # A plug-in's own type of chart.
+            return True
+        points = [p for p in zip(trace["x"], trace["y"], strict=False) if None not in p]
+        if trace.get("mode") == "markers":
+            return bool(points)
+        return any(x if trace.get("orientation") == "h" else y for x, y in points)
+
+    traces = (each for each in chart.figure["data"] if each.get("hoverinfo") != "skip")
+    return any(map(has_marks, traces))
+
+
+def _with_record(view: View, result: Record) -> View:
     def labelled(text: str) -> str:
         return f"{result.label}: {text}" if result.label and text else text
 
     title, heading = labelled(view.title), labelled(view.heading)
+    view = replace(view, commands=view.commands or [result.command] * bool(result.command))
     return replace(view, title=title, heading=heading, label=result.label, meta=result.meta)
 
 
@@ -185,7 +204,12 @@ def _with_incidents(view: View, result: RunResult) -> View:
     text, verdict = f"after {' and '.join(said)}", view.verdict
     falls_short = failed or (outages and view.au_bar_percent is None)
     rows = [
-        (each.at, f"{each.start_s:,.1f}", format_seconds(each.duration_s), what, named(each.hosts))
+        (
+            each.at[:19].replace("T", " "),
+            *map(format_seconds, (each.start_s, each.duration_s)),
+            what,
+            named(each.hosts),
+        )
         for each, what in sorted(
             [
                 *(
@@ -198,7 +222,10 @@ def _with_incidents(view: View, result: RunResult) -> View:
         )
     ]
     table = Table(
-        "Outages and slowdowns", ("Time of day", "Second", "Lasted", "What", "Hosts"), rows, (1, 2)
+        "Outages and slowdowns",
+        ("Time of day", "Into the run", "Lasted", "What", "Hosts"),
+        rows,
+        (1, 2),
     )
     return replace(
         view,

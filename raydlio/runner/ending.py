@@ -32,6 +32,7 @@ def unexpected(error: Exception) -> str:
 class Ending:
     folder: ResultsFolder
     launch: Launch
+    command: str = ""
     started_at: str = field(default_factory=timestamp)
     status: Status = "completed"
     failure: Failure | None = None
@@ -57,7 +58,9 @@ class Ending:
                 raise
             message, culprits = error.message, tuple(map(asdict, error.culprits))
             self.status, self.error = "failed", _as_run_error(message, error)
-            self.failure = Failure(message=message, hint=error.hint, ranks=culprits)
+            # A job may have put a stall in its own words.
+            stacks = error.stacks or getattr(error.__context__, "stacks", "")
+            self.failure = Failure(message=message, hint=error.hint, ranks=culprits, stacks=stacks)
         except Exception as error:  # Its traceback follows, once the result is saved.
             self.status, self.error = "failed", error
             self.failure = Failure(message=unexpected(error))
@@ -78,6 +81,7 @@ class Ending:
             ended_at=timestamp(),
             label=self.launch.label,
             meta=self.launch.meta_pairs,
+            command=self.command,
         )
 
     def save(self, build: Callable[[RecordFields], RecordT]) -> RecordT:

@@ -21,7 +21,7 @@ def test_a_billion_files_are_refused_without_a_look_at_each(tmp_path, monkeypatc
     if has_old_dataset:
         datagen(tmp_path)
     monkeypatch.delattr(writer.DatasetWriter, "survey")
-    with pytest.raises(StorageError, match=r"needs 954\.\d TiB more"):
+    with pytest.raises(StorageError, match=r"needs 954 TiB more"):
         datagen(tmp_path, has_old_dataset, num_files_train=10**9, record_length_bytes=2**20)
     assert len(list(tmp_path.rglob("*.npz"))) == 24 * has_old_dataset
 

@@ -190,7 +190,7 @@ def test_an_entry_point_gives_it_a_verb_that_runs_on_ray_and_clean(cluster, rayd
     install(tmp_path, "lookups", f"{source}cloudpickle.{by_value}\n", "lookups = lookups:LOOKUPS")
     env = {"PYTHONPATH": ":".join([str(tmp_path), *sys.path])}
 
-    assert "lookups        time look-ups of one file" in raydlio_cli("--help", env=env).stdout
+    assert "lookups     time look-ups of one file" in raydlio_cli("--help", env=env).stdout
     done = raydlio_cli("lookups", "--folder", "d", "--hosts", "h1:2,h2:1", "--json", env=env)
     assert done.status == 0, done.stderr
     assert [(host["name"], host["ranks"]) for host in done.json["hosts"]] == [("h1", 2), ("h2", 1)]

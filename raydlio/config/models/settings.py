@@ -50,7 +50,7 @@ _TORCH_TYPES = {"fp16": "float16", "fp32": "float32"}
 
 
 def _number(help: str) -> Any:
-    return option(help, default=None, metavar="N")
+    return option(help, default=None, rare=True, metavar="N")
 
 
 class ModelSettings(Settings, group="the model's shape, to change it or if it is not known"):
@@ -64,12 +64,20 @@ class ModelSettings(Settings, group="the model's shape, to change it or if it is
     experts: ExpertCount | None = _number("experts in a layer")
     active_experts: ExpertCount | None = _number("the experts that each token uses")
     expert_size: Dimension | None = _number("an expert's width (default: --ffn-size)")
-    dtype: Dtype | None = option("the weights' type (default: the model's)", default=None)
+    dtype: Dtype | None = option(
+        "the weights' type (default: the model's)", default=None, rare=True
+    )
 
     @property
     def shape_flags(self) -> list[str]:
         """Those of these flags that were given."""
         return [_flag(name) for name in ModelSettings.options() if getattr(self, name) is not None]
+
+    def for_command(self) -> dict[str, Any]:
+        values = super().for_command()
+        if model := getattr(self, "model", None):
+            values["model"] = at_origin(model) if is_model_path(model) else os.fspath(model)
+        return values
 
     def described(self, model: PathLike) -> Model:
         """`model` is a preset, a config.json or a folder with one, or a name for these flags."""

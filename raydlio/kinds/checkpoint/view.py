@@ -15,15 +15,18 @@ from raydlio.kinds.checkpoint.figures import (
     CheckpointFigures,
     CheckpointRates,
     TrainingCheckpointFigures,
+    Transfer,
 )
 from raydlio.kinds.checkpoint.plan import CheckpointPlan
 from raydlio.kinds.checkpoint.result import CheckpointResult
 from raydlio.metrics.intervals import Intervals, busy_rate
 from raydlio.output.html import plotting as plot
+from raydlio.output.html.time_charts import seconds_in, time_chart
 from raydlio.output.text import plan_text
+from raydlio.results.base import RunResult
 from raydlio.results.figures import LOAD_RATE, SAVE_RATE, Figure, Quantity, transfer_noise
 from raydlio.results.view import Chart, Row, Table, Tile, Timeline, Verdict, View
-from raydlio.units import MIB, counted, format_bytes, format_rate, format_seconds
+from raydlio.units import MIB, counted, format_bytes, format_rate, format_seconds, three_digits
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -48,6 +51,7 @@ RESTART = Quantity(
 )
 
 _OPERATIONS = (("save", plot.GREEN), ("load", plot.BLUE))
+_BLOCK = {"mode": "lines", "fill": "tozeroy"}
 _MAX_POINTS = 256
 _LISTED = 50
 _SAME_RATE = 1.01
@@ -69,7 +73,7 @@ def view(result: CheckpointResult) -> View:
         heading=f"{model}, {counted(plan.ranks, 'rank')} on {counted(len(plan.hosts), 'host')}",
         rows=result_rows(result),
         tiles=chain(_time_tiles(result), checkpoint_tiles(figures, figures.scale)),
-        charts=chain(transfer_charts(figures), rank_charts(result)),
+        charts=chain(transfer_charts(result, figures), rank_charts(result)),
         tables=[checkpoint_table(figures)],
         timeline=_timeline(result.transfers) if result.transfers else None,
         series=" ".join(filter(None, (model, result.accelerator_type, "checkpoints"))),
@@ -96,7 +100,7 @@ def _verdict(result: CheckpointResult) -> Verdict:
         said.append(f"training stalls {format_seconds(stall_s)} for each {save}")
     if figures.load_duration_s is not None:
         said.append(f"a restart takes {format_seconds(figures.load_duration_s)}")
-    limits = [f"at {plan.scale:g} of the size"] * (plan.scale < 1)
+    limits = [f"at {three_digits(plan.scale)} of the size"] * (plan.scale < 1)
     limits += [f"with {plan.ranks:,} of the job's {plan.full_ranks:,} ranks"] * plan.subset
     text = ", and ".join(said) or "completed"
     text += f" ({', '.join(limits)})" * bool(limits)
@@ -168,12 +172,39 @@ def checkpoint_tiles(rates: CheckpointRates, scale: float = 1) -> Iterator[Tile]
         note = "" if duration_s is None else f"{format_seconds(duration_s)} each"
         yield Tile(figure.quantity.label, format_rate(figure.value), note)
     if rates.bytes is not None:
-        note = "" if scale == 1 else f"the model at a scale of {scale:g}"
+        note = "" if scale == 1 else f"the model at a scale of {three_digits(scale)}"
         yield Tile("One checkpoint", format_bytes(rates.bytes), note)
 
 
-def transfer_charts(figures: CheckpointFigures) -> Iterator[Chart]:
-    return rate_charts(*([t.bytes_per_s for t in done] for done in (figures.saves, figures.loads)))
+def transfer_charts(result: RunResult, figures: CheckpointFigures) -> Iterator[Chart]:
+    both = figures.saves, figures.loads
+    if result.timed_from:
+        data = [
+            plot.line(operation.capitalize(), *_blocks(result, done), colour, **_BLOCK)
+            for (operation, colour), done in zip(_OPERATIONS, both, strict=True)
+            if done
+        ]
+        caption = "A block is as wide as a transfer lasted, and as high as its mean rate."
+        caption += _remark(max(map(len, both)))
+        title, rates = "Checkpoints over time", plot.rate_axis()
+        yield time_chart(result, title, caption, data, rates, showlegend=True, hovermode="closest")
+    yield from rate_charts(*([each.bytes_per_s for each in done] for done in both))
+
+
+def _blocks(
+    result: RunResult, done: Sequence[Transfer]
+) -> tuple[list[float], Sequence[float | None]]:
+    """The corners of each transfer's block."""
+    x, y, size = list[float](), list[float](), -(-len(done) // _MAX_POINTS)
+    for group in (done[first : first + size] for first in range(0, len(done), size)):
+        start_s, last_s = (
+            seconds_in(result, datetime.fromisoformat(each.started_at).timestamp())
+            for each in (group[0], group[-1])
+        )
+        end_s, rate = last_s + group[-1].duration_s, min(each.bytes_per_s for each in group)
+        x += (start_s, start_s, end_s, end_s)
+        y += (0, rate, rate, 0)
+    return x, plot.numbers(y, MIB)
 
 
 def rate_charts(*rates: Sequence[float]) -> Iterator[Chart]:
@@ -204,7 +235,7 @@ def rank_charts(result: CheckpointResult) -> Iterator[Chart]:
         f"A mean over checkpoints. The slowest rank sets the rate.{_remark(result.plan.ranks)}",
         data,
         plot.counting_axis("Rank", result.plan.ranks),
-        plot.axis("Seconds", rangemode="tozero"),
+        plot.rate_axis("s"),
         showlegend=True,
     )
 
@@ -288,7 +319,7 @@ def _time_rows(result: CheckpointResult) -> Iterator[Row]:
 
 
 def _copy(size_bytes: int, bytes_per_s: int | None) -> str:
-    rate = f"{format_bytes(bytes_per_s or 0)}/s"
+    rate = format_rate(bytes_per_s or 0)
     assumed = "an assumed " * (bytes_per_s == Checkpoint.copy_bytes_per_s)
     return f"copies up to {format_bytes(size_bytes)} off each accelerator, at {assumed}{rate}"
 
@@ -348,7 +379,7 @@ def _layout_rows(plan: CheckpointPlan) -> list[Row]:
 
 
 def _scaled(scale: float) -> str:
-    return f", scaled to {scale:g} of its size" if scale < 1 else ""
+    return f", scaled to {three_digits(scale)} of its size" if scale < 1 else ""
 
 
 def _transfer_rows(figures: CheckpointFigures) -> list[Row]:

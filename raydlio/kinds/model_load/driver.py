@@ -47,7 +47,7 @@ from raydlio.runner.wrong_bytes import require_right_bytes, sample_bytes
 from raydlio.storage.base import Dropping, StorageOptions
 from raydlio.storage.mounts import WHERE_DIRECT_IS_UNCACHED, filesystem_of
 from raydlio.storage.registry import storage_class
-from raydlio.units import MIB, counted, format_bytes, format_rate, format_seconds
+from raydlio.units import MIB, counted, format_bytes, format_rate, format_seconds, three_digits
 from raydlio.workspace.file_list import NAME as FILE_LIST
 
 if TYPE_CHECKING:
@@ -68,7 +68,8 @@ class ModelLoad(Job[ModelLoadResult]):
         ranks = settings.ranks(settings.replicas * settings.tensor_parallel, "the number of ranks")
         self.model = settings.model_name or self.location.rstrip("/").rpartition("/")[2]
         super().__init__(f"{self.model[:40]}-load", ranks)
-        described = settings.generated
+        if described := settings.generated:
+            described.require_heads_split(settings.tensor_parallel)
         self._shards = generating.shards_of(described, settings.scale) if described else []
         self._on_objects, self._allows_direct = is_object_location(self.location), False
         self.plan = ModelLoadPlan(
@@ -179,7 +180,8 @@ class ModelLoad(Job[ModelLoadResult]):
         figures = ModelLoadFigures(bytes_read=main.figures.bytes_read if main else 0)
         diagnosis, warnings = None, list[ResultWarning]()
         if (scale := self._settings.scale) < 1:
-            text = f"--scale shrank the model to {scale:g} of its size, and its time with it."
+            share = three_digits(scale)
+            text = f"--scale shrank the model to {share} of its size, and its time with it."
             warnings.append(ResultWarning("scaled", text))
         if main and group and common["status"] == "completed":
             figures = replace(

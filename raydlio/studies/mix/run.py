@@ -10,6 +10,7 @@ from datetime import datetime
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from raydlio.config.command_line import command_line
 from raydlio.config.locations import NULL, PathLike
 from raydlio.config.settings import option, verb
 from raydlio.config.value_types import Delay, WithUnit
@@ -27,6 +28,7 @@ from raydlio.runner.trials import describe_settings
 from raydlio.studies.job_file import JobKeys, JobSpec, completed_settings, read_jobs
 from raydlio.studies.mix.result import Mix, MixedJob
 from raydlio.studies.runner import Span, Step, Study, StudyRunner
+from raydlio.units import format_seconds
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -62,6 +64,7 @@ class Mixing(Study[Mix]):
 
     def __init__(self, settings: MixSettings, stack: ExitStack) -> None:
         super().__init__(settings, "mix")
+        self.command = command_line("mix", settings)
         self._file, self.jobs = str(settings.file), read_jobs(settings.file, "mix file", MixKeys)
         if len(self.jobs) < 2:
             where = self.jobs[0].where
@@ -87,7 +90,16 @@ class Mixing(Study[Mix]):
         jobs = tuple(map(self._mixed, self.jobs))
         warnings = tuple(self._warnings(jobs)) if self._spans else ()
         timeline = self._timeline() if self._spans else None
-        return Mix(**fields, file=self._file, jobs=jobs, warnings=warnings, timeline=timeline)
+        mix = Mix(**fields, file=self._file, jobs=jobs, warnings=warnings, timeline=timeline)
+        if not self._spans:
+            return mix
+        began, runs = datetime.fromtimestamp(self._origin).astimezone(), self._together.values()
+        return replace(
+            mix,
+            timed_from=began.isoformat(timespec="milliseconds"),
+            outages=tuple(each.since(began) for run in runs for each in run.outages),
+            slowdowns=tuple(each.since(began) for run in runs for each in run.slowdowns),
+        )
 
     def _new_runs(self, settings: dict[str, Any]) -> dict[str, Run[RunResult]]:
         runs = {}
@@ -157,8 +169,9 @@ class Mixing(Study[Mix]):
             if job.overlap_s < _SHORT_OVERLAP_S or not job.together:
                 yield ResultWarning(
                     "short_overlap",
-                    f"{job.name} worked beside another job for only {job.overlap_s:.1f} s, which "
-                    "shows little or nothing. Change the start times, or make the jobs longer.",
+                    f"{job.name} worked beside another job for only "
+                    f"{format_seconds(job.overlap_s)}, which shows little or nothing. "
+                    "Change the start times, or make the jobs longer.",
                 )
             found = (w for runs in (self._alone, self._together) for w in runs[job.name].warnings)
             for warning in {warning.code: warning for warning in found}.values():
@@ -218,5 +231,6 @@ def plan_of(mixing: Mixing) -> Planned:
     listed, rows = [], [("JOB", "KIND", "START", "")]
     for job, given in zip(mixing.jobs, own, strict=True):
         listed.append({"name": job.name, "kind": job.kind, "start_s": job.keys.start, **given})
-        rows.append((job.name, job.kind, f"{job.keys.start:g} s", describe_settings(given)))
+        shown = describe_settings(given, job.benchmark.settings.options())
+        rows.append((job.name, job.kind, format_seconds(job.keys.start), shown))
     return Planned({"jobs": listed}, table(rows))

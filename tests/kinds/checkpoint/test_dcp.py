@@ -190,7 +190,9 @@ def test_the_headline_admits_a_scaled_subset(tmp_path):
     keys = {"checkpoint.scale": 1e-5, "checkpoint.time_between_checkpoints": 0}
     result = run_with(tmp_path, model="llama3-8b", num_processes=2, params=keys, **ONCE)
     assert result.checkpoint.stall_s == result.checkpoint.save_duration_s
-    assert "(at 1e-05 of the size, with 2 of the job's 8 ranks)" in view_of(result).verdict.headline
+    assert (
+        "(at 0.00001 of the size, with 2 of the job's 8 ranks)" in view_of(result).verdict.headline
+    )
 
 
 @pytest.mark.parametrize(

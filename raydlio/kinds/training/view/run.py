@@ -30,7 +30,7 @@ from raydlio.results.figures import (
     Figure,
 )
 from raydlio.results.view import Tile, Timeline, Verdict, View
-from raydlio.units import counted, format_bytes, format_seconds
+from raydlio.units import counted, format_bytes, format_seconds, three_digits
 
 
 def view(result: Result) -> View:
@@ -63,7 +63,7 @@ def view(result: Result) -> View:
         charts=chain(
             training_charts(result),
             evidence_charts(result),
-            checkpoints.transfer_charts(saves) if saves else (),
+            checkpoints.transfer_charts(result, saves) if saves else (),
         ),
         tables=chain(
             evidence_tables(result),
@@ -101,15 +101,13 @@ def _verdict(result: Result) -> Verdict:
         if verdict.tone == "good" and result.diagnosis.blames_storage:  # A trial before 0.3.
             return Verdict("poor", f"{verdict.headline}, but only by reading ahead")
         return verdict
-    both = {
-        f"busy {train.busy_percent:.2f}%": train.busy_percent,
-        f"AU {train.au_percent:.2f}%": train.au_percent,
-    }
-    lower, higher = sorted(both, key=both.__getitem__)
-    outcome = "meets" if both[lower] >= train.au_bar_percent else "is below"
-    headline = (
-        f"{lower[0].upper()}{lower[1:]} {outcome} the bar of {train.au_bar_percent:g}% ({higher})"
-    )
+    busy, au = BUSY.show(train.busy_percent), AU.show(train.au_percent)
+    lower, higher = f"Busy {busy}", f"accelerator utilization, AU {au}"
+    if train.au_percent < train.busy_percent:
+        lower, higher = f"{phases.AU_IN_FULL} {au}", f"busy {busy}"
+    meets = min(train.busy_percent, train.au_percent) >= train.au_bar_percent
+    outcome = "meets" if meets else "is below"
+    headline = f"{lower} {outcome} the bar of {train.au_bar_percent:g}% ({higher})"
     return Verdict("good" if train.meets_bar else "poor", headline)
 
 
@@ -141,7 +139,7 @@ def _tiles(result: Result, figures: list[Figure]) -> Iterator[Tile]:
             note = f"p50 {format_seconds(latency.p50_s)}"
             yield Tile(READ_P99.label, format_seconds(latency.p99_s), note)
         if operations := evidence and evidence.operations:
-            note = f"{operations.files_per_s:,.0f} files a second"
+            note = f"{three_digits(operations.files_per_s)} files a second"
             yield Tile(OPERATIONS.label, OPERATIONS.show(operations.per_s), note)
     else:
         planned = result.plan.steps_per_epoch * result.plan.epochs
