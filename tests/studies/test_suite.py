@@ -12,9 +12,9 @@ import pytest
 
 import raydlio
 from raydlio.cli.main import main
+from raydlio.config.command_line import command_line
 from raydlio.kinds.model_load.driver import ModelLoad
 from raydlio.studies.suite.plan import plan_parts, read_suite, space_for
-from raydlio.studies.suite.resuming import command_line
 from raydlio.studies.suite.settings import SuiteSettings
 from raydlio.units import GIB, MIB
 from tests.support import jobs
@@ -86,10 +86,11 @@ def test_the_counts_of_a_jobs_hosts_size_it(part_of, job, key):
 
 def test_the_command_that_repeats_a_suite_has_all_that_shapes_it():
     line = command_line(
-        SuiteSettings(data_dir="/d", time_budget=300, keep_data=True, node_selector={"rack": "!a"})
+        "suite",
+        SuiteSettings(data_dir="/d", time_budget=300, keep_data=True, node_selector={"rack": "!a"}),
     )
     assert line == (
-        "raydlio suite --keep-data --data-dir /d --time-budget 5m --node-selector 'rack!=a'"
+        "raydlio suite --data-dir /d --time-budget 5m --keep-data --node-selector 'rack=!a'"
     )
 
 

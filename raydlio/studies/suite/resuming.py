@@ -1,20 +1,18 @@
-"""Going on with an unfinished suite, and the command that repeats a finished one."""
+"""Going on with an unfinished suite."""
 
 from __future__ import annotations
 
 import glob
 import hashlib
 import json
-import os
-import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from raydlio.config import origin
+from raydlio.config.command_line import command_line
 from raydlio.config.locations import PathLike, normalize_location
 from raydlio.config.workload_settings import WorkloadSettings
 from raydlio.errors import UsageError
-from raydlio.launch.selector import describe, parse_selector
 from raydlio.metrics.progress import Observer
 from raydlio.results.files import find_saved
 from raydlio.results.loading import load, open_store
@@ -22,9 +20,12 @@ from raydlio.results.summary import Summary
 from raydlio.studies.suite.plan import SuiteJob, SuitePlan
 from raydlio.studies.suite.result import Suite
 from raydlio.studies.suite.settings import SuiteSettings
-from raydlio.units import spell_bytes, spell_seconds
 
-_PLACEMENT = ("hostfile", "num_client_hosts", "accelerators_per_host", "interface")
+_SHAPING = (
+    *("data_dir", "time_budget", "space_budget", "accelerator_type", "keep_data", "label", "meta"),
+    *("hosts", "hostfile", "num_client_hosts", "accelerators_per_host", "interface", "bind_to"),
+    *("node_selector", "env"),
+)
 
 
 def earlier_suite(settings: SuiteSettings, root: PathLike, jobs: Sequence[SuiteJob]) -> Suite:
@@ -57,7 +58,8 @@ def digests_of(
     jobs: Sequence[SuiteJob], plan: SuitePlan, settings: SuiteSettings
 ) -> dict[str, str]:
     """For each part, a digest of what it runs, within which budgets, where and under what label."""
-    shared = command_line(replace(settings, file=None))
+    others = settings.options().keys() - set(_SHAPING)
+    shared = command_line("suite", replace(settings, data_dir=plan.data_dir), without=others)
 
     def digest(job: SuiteJob, seconds: float) -> str:
         own = job.settings(settings, **{job.benchmark.place: plan.data_dir, **job.given})
@@ -69,47 +71,13 @@ def digests_of(
     return {job.name: digest(job, part.seconds) for job, part in zip(jobs, plan.parts, strict=True)}
 
 
-def parts_to_keep(
-    earlier: Suite, digests: Mapping[str, str], command: str, observer: Observer
-) -> list[Summary]:
+def parts_to_keep(earlier: Suite, digests: Mapping[str, str], observer: Observer) -> list[Summary]:
     """The earlier suite's parts whose figures hold under today's settings."""
-
-    def holds(name: str) -> bool:
-        if earlier.part_settings:
-            return earlier.part_settings.get(name) == digests[name]
-        return earlier.command == command and "--file" not in command  # As 0.2 saved it.
-
     done = [part for part in earlier.parts if part.status == "completed"]
-    if changed := [part.name for part in done if not holds(part.name)]:
+    kept = [part for part in done if earlier.part_settings.get(part.name) == digests[part.name]]
+    if changed := [part.name for part in done if part not in kept]:
         observer.note(
             f"note: running {', '.join(changed)} again, since the suite's file or flags "
             f"have changed. It began as: {earlier.command}"
         )
-    return [part for part in done if holds(part.name)]
-
-
-def command_line(settings: SuiteSettings) -> str:
-    flags: dict[str, object] = {
-        "data_dir": settings.location(),
-        "file": settings.file,
-        "accelerator_type": settings.accelerator_type,
-        "time_budget": spell_seconds(settings.time_budget),
-        "space_budget": settings.space_budget and spell_bytes(settings.space_budget),
-    }
-    hosts = [settings.hosts] if isinstance(settings.hosts, str) else settings.hosts
-    flags |= {"hosts": hosts and ",".join(hosts)} | {
-        key: getattr(settings, key) for key in _PLACEMENT
-    }
-    flags |= {
-        "bind_to": None if settings.bind_to == "none" else settings.bind_to,
-        "node_selector": describe(parse_selector(settings.node_selector)),
-        "label": settings.label,
-    }
-    pairs = [(f"--{key.replace('_', '-')}", value) for key, value in flags.items() if value]
-    pairs += (("--meta", f"{key}={value}") for key, value in settings.meta_pairs.items())
-    pairs += (("-x", word.partition("=")[0]) for word in settings.env)
-    words = ["raydlio", "suite", *["--keep-data"] * settings.keep_data]  # It changes the sizes.
-    for flag, value in pairs:
-        text = os.fspath(value) if isinstance(value, os.PathLike) else str(value)
-        words += [f"{flag}={text}"] if text.startswith("-") else [flag, text]
-    return shlex.join(words)
+    return kept

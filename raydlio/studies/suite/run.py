@@ -13,6 +13,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from raydlio.config.command_line import command_line
 from raydlio.config.locations import PathLike
 from raydlio.config.settings import verb
 from raydlio.errors import RaydlioError, RunError
@@ -33,7 +34,7 @@ from raydlio.studies.suite import own_data
 from raydlio.studies.suite import plan as planning
 from raydlio.studies.suite.plan import SuiteJob, SuitePlan
 from raydlio.studies.suite.result import Suite
-from raydlio.studies.suite.resuming import command_line, digests_of, earlier_suite, parts_to_keep
+from raydlio.studies.suite.resuming import digests_of, earlier_suite, parts_to_keep
 from raydlio.studies.suite.settings import SuiteSettings
 from raydlio.studies.suite.turns import RunningPart, least_sure, must_go, unfinished
 from raydlio.studies.suite.work_folder import WorkFolder
@@ -92,7 +93,7 @@ class Evaluating(Study[Suite]):
         if earlier := self._earlier:
             label, meta = settings.label or earlier.label, settings.meta or earlier.meta
             self.settings = replace(settings, label=label, meta=meta)
-        self.command = command_line(self.settings)
+        self.command = command_line("suite", self.settings, without=["resume"])
         self._digests = digests_of(jobs, self._plan, self.settings)
         self._summaries: dict[str, Summary] = {}
         self._runs = list(earlier.runs if earlier else ())
@@ -182,7 +183,7 @@ class Evaluating(Study[Suite]):
         place = (earlier.work_dir, earlier.made_folders) if earlier else (None, ())
         self._folder = WorkFolder(current, self._plan.data_dir, *place)
         if earlier:
-            kept = parts_to_keep(earlier, self._digests, self.command, current.observer)
+            kept = parts_to_keep(earlier, self._digests, current.observer)
             self._summaries = {part.name: part for part in kept}
             self._runs = [run for run in self._runs if run.name in self._summaries]
             self._warnings += (each for each in earlier.warnings if each.code == "failed_before")
