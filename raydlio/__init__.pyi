@@ -20,8 +20,8 @@ from raydlio.commands.fetch import fetch as fetch
 from raydlio.commands.report import Report as Report
 from raydlio.commands.report import load_result as load_result
 from raydlio.commands.report import report as report
-from raydlio.commands.size import size as size
-from raydlio.commands.size_result import Size as Size
+from raydlio.commands.size.command import size as size
+from raydlio.commands.size.result import Size as Size
 from raydlio.compat.dlio.result import DlioResult as DlioResult
 from raydlio.config.presets import presets as presets
 from raydlio.config.workload import Workload as Workload

@@ -31,7 +31,7 @@ def _build_size(parser: Parser) -> Handler:
 
 
 def _size(arguments: Namespace) -> None:
-    from raydlio.commands.size import size
+    from raydlio.commands.size.command import size
 
     found = size(
         *arguments.results,

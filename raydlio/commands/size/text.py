@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 
-from raydlio.commands.size_result import Bound, CheckpointSize, Range, Size, WorkloadSize
+from raydlio.commands.size.result import Bound, CheckpointSize, Range, Size, WorkloadSize
 from raydlio.output.text import table
 from raydlio.results.figures import MAX_ACCELERATORS, OPERATIONS
 from raydlio.units import counted, format_bytes, format_rate, format_seconds
@@ -40,7 +40,7 @@ def _headline(size: Size) -> str:
     if size.systems is None:
         return f"These results do not tell how many systems {who} would need."
     count = _qualified(size.systems_bound, counted(size.systems, "such system"))
-    text = f"{count}{_ends(size.systems_range, size.systems_bound, _whole)}, for {size.workload}."
+    text = f"{count}{_range_text(size.systems_range, size.systems_bound, _count_text)}, for {size.workload}."
     need = "needs" if size.num_accelerators == 1 else "need"
     if size.confident:
         return f"{who} {need} {text}"
@@ -61,14 +61,14 @@ def _workload_rows(size: WorkloadSize) -> Iterator[Row]:
         text = f"{_rates(required, size.required_operations_per_s)} to be always busy"
         yield "They need", basis["required_bytes_per_s"], text
     if size.systems:
-        count = _qualified(size.systems_bound, _whole(size.systems))
+        count = _qualified(size.systems_bound, _count_text(size.systems))
         yield (
             "Systems",
             basis["systems"],
-            count + _ends(size.systems_range, size.systems_bound, _whole),
+            count + _range_text(size.systems_range, size.systems_bound, _count_text),
         )
     if size.client_hosts and (each := size.accelerators_per_host):
-        count = _qualified(size.client_hosts_bound, _whole(size.client_hosts))
+        count = _qualified(size.client_hosts_bound, _count_text(size.client_hosts))
         text = f"{count}, with {counted(each, 'accelerator')} each"
         if required:
             text += f" and {format_rate(required / size.client_hosts)}"
@@ -88,7 +88,7 @@ def _checkpoint_rows(size: CheckpointSize) -> Iterator[Row]:
         if not time:
             continue
         text = _qualified(time.bound, format_seconds(time.duration_s))
-        text += _ends(time.duration_range_s, time.bound, format_seconds)
+        text += _range_text(time.duration_range_s, time.bound, format_seconds)
         text += f" on {counted(size.systems, 'system')}"
         if size.systems > 1:
             text += f", or {format_seconds(time.one_system_s)} on one"
@@ -110,12 +110,12 @@ def _qualified(bound: Bound, amount: str) -> str:
     return f"{bound} {amount}".lstrip()
 
 
-def _ends(ends: Range, bound: Bound, show: Callable[[float], str]) -> str:
+def _range_text(ends: Range, bound: Bound, show: Callable[[float], str]) -> str:
     low, high = (end and show(end) for end in ends)
     if bound == "at most":
         return f" (no fewer than {low})" if low else ""
     return f" ({low} to {high})" if low and high and low != high else ""
 
 
-def _whole(count: float) -> str:
+def _count_text(count: float) -> str:
     return f"{count:,.0f}"

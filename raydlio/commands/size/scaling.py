@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from raydlio.commands.size_result import (
+from raydlio.commands.size.result import (
     Basis,
     Bound,
     CheckpointSize,
@@ -59,7 +59,7 @@ def workload_size(
     fewest = required / ceiling.high if required and ceiling and ceiling.high else None
     systems, bound, ends = _count(needed, fewest)
     each_host = per_host or (reads.most_on_a_host if fed else None)
-    hosts = each_host and _whole(accelerators / each_host)
+    hosts = each_host and _rounded_up(accelerators / each_host)
     is_most = not (per_host or reads.hosts_were_full) and (hosts or 0) > 1
     measured = {
         "measured_bytes_per_s": None if unmeasured else reads.measured_bytes_per_s,
@@ -105,14 +105,14 @@ def _count(needed: Span | None, fewest: float | None) -> tuple[int | None, Bound
     """`fewest` closes a range whose lower end is open."""
     if not needed:
         return None, "", (None, None)
-    systems, bound = _whole(needed.value), _bound(needed)
+    systems, bound = _rounded_up(needed.value), _bound(needed)
     low = needed.low or (fewest and min(fewest, needed.value))
     if systems == 1 and bound == "at most":
         bound, low = "", 1
-    return systems, bound, (low and _whole(low), needed.high and _whole(needed.high))
+    return systems, bound, (low and _rounded_up(low), needed.high and _rounded_up(needed.high))
 
 
-def _whole(amount: float) -> int:
+def _rounded_up(amount: float) -> int:
     return max(1, math.ceil(amount * (1 - _ROUNDING)))
 
 

@@ -1,4 +1,4 @@
-"""`size`: from results of one storage system to what a larger job needs."""
+"""Gathers the facts in the given results, and puts the size together."""
 
 from __future__ import annotations
 
@@ -8,15 +8,15 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from raydlio.commands.report import only_result
-from raydlio.commands.size_result import Size
-from raydlio.commands.size_scaling import (
+from raydlio.commands.size.result import Size
+from raydlio.commands.size.scaling import (
     Job,
     checkpoint_size,
     deciding,
     range_of_all,
     workload_size,
 )
-from raydlio.commands.size_text import size_text
+from raydlio.commands.size.text import size_text
 from raydlio.config.locations import PathLike
 from raydlio.config.settings import read_value
 from raydlio.config.value_types import HowMany

@@ -1,0 +1,1 @@
+"""`size`: from results of one storage system to what a larger job needs."""
