@@ -28,7 +28,7 @@ def _build_report(parser: Parser) -> Handler:
         "--label", metavar="TEXT", help="only results with this label; * is any text"
     )
     parser.add_argument("--kind", help="only results of this kind, such as training or suite")
-    _add_shared(parser)
+    add_result_flags(parser)
     return _report
 
 
@@ -55,7 +55,7 @@ def _build_compare(parser: Parser) -> Handler:
         metavar="PERCENT",
         help="exit 3 if a figure fell by more than this (default: %(default)g)",
     )
-    _add_shared(parser)
+    add_result_flags(parser)
     return _compare
 
 
@@ -63,7 +63,8 @@ def percentage(text: str) -> float:
     return float(text.strip().removesuffix("%"))
 
 
-def _add_shared(parser: ArgumentParser) -> None:
+def add_result_flags(parser: ArgumentParser) -> None:
+    """The flags of every command that reads saved results."""
     parser.add_argument(
         "-x",
         dest="env",

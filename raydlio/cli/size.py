@@ -5,7 +5,7 @@ from __future__ import annotations
 from argparse import Namespace
 
 from raydlio.cli.command import Task, command
-from raydlio.cli.report import _add_shared
+from raydlio.cli.report import add_result_flags
 from raydlio.config.parser import Handler, Parser
 from raydlio.output.printing import note, show
 
@@ -26,7 +26,7 @@ def _build_size(parser: Parser) -> Handler:
         metavar="N",
         help="in each client host (default: as many as one was seen to feed)",
     )
-    _add_shared(parser)
+    add_result_flags(parser)
     return _size
 
 

@@ -10,7 +10,7 @@ import pytest
 import raydlio
 from raydlio import UsageError, Workload
 from raydlio.config.parsing.keys import flatten
-from raydlio.kinds.training.fitting import TrainingPart, _shrunk
+from raydlio.kinds.training.fitting import shrunk_keys, shrunk_warning
 from raydlio.kinds.training.sizing import operations_per_file
 from raydlio.results.base import Diagnosis, Failure, ResultWarning
 from raydlio.results.folder import ResultsFolder
@@ -138,8 +138,8 @@ def test_no_number_of_systems_cures_latency():
 
 
 def test_shrunk_samples_count_at_their_full_size():
-    warnings = tuple(TrainingPart._shrinking_warnings(None, 64))
-    shrunk = UNET.override(_shrunk(UNET, 64))
+    warnings = (shrunk_warning(64),)
+    shrunk = UNET.override(shrunk_keys(UNET, 64))
     found = size_of(search(12, shrunk, warnings=warnings))
     # A file takes one open and five reads of 32 MiB.
     assert found.required_operations_per_s == pytest.approx(1024 * 6 * 7 / 0.323)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 from raydlio.config.feeding import accelerators_fed
@@ -98,9 +98,9 @@ class TrainingPart(Part[TrainingSettings]):
             and whole.dataset.record_length_bytes >= 2 * divisor * _SMALLEST_SAMPLE_BYTES
         ):
             divisor *= 2
-            self._workload = self._workload.override(_shrunk(whole, divisor))
+            self._workload = self._workload.override(shrunk_keys(whole, divisor))
         room.require(self._bytes(self._least))
-        self.warnings = list(self._shrinking_warnings(divisor))
+        self.warnings = [shrunk_warning(divisor)] if divisor > 1 else []
         self._use_files(self._most_files(modest_bytes))
         self.data_bytes, self._is_generated = self._bytes(self._files), False
 
@@ -175,20 +175,21 @@ class TrainingPart(Part[TrainingSettings]):
         )
         return each * dataset.num_samples_per_file + files * _FILE_OVERHEAD_BYTES
 
-    def _shrinking_warnings(self, divisor: int) -> Iterator[ResultWarning]:
-        if divisor > 1:
-            yield ResultWarning(
-                "shrunk",
-                f"To fit the budget, samples and steps are 1/{divisor} of their size. An "
-                "accelerator asks for the same bandwidth, in more and smaller reads.",
-            )
-
 
 def _goal(settings: TrainingSettings) -> str:
     return "to its most accelerators" if isinstance(settings, SearchSettings) else "training"
 
 
-def _shrunk(workload: Workload, divisor: int) -> dict[str, float]:
+def shrunk_warning(divisor: int) -> ResultWarning:
+    """`sizing.py` reads the divisor back from this message."""
+    return ResultWarning(
+        "shrunk",
+        f"To fit the budget, samples and steps are 1/{divisor} of their size. An "
+        "accelerator asks for the same bandwidth, in more and smaller reads.",
+    )
+
+
+def shrunk_keys(workload: Workload, divisor: int) -> dict[str, float]:
     dataset = workload.dataset
     return {
         "dataset.record_length_bytes": dataset.record_length_bytes // divisor,
