@@ -39,8 +39,8 @@ def _headline(size: Size) -> str:
         return f"The checkpoints of {who}. For a number of systems, add a result of training."
     if size.systems is None:
         return f"These results do not tell how many systems {who} would need."
-    count = _qualified(size.systems_bound, counted(size.systems, "such system"))
-    text = f"{count}{_range_text(size.systems_range, size.systems_bound, _count_text)}, for {size.workload}."
+    count = counted(size.systems, "such system")
+    text = f"{_systems_text(size, count)}, for {size.workload}."
     need = "needs" if size.num_accelerators == 1 else "need"
     if size.confident:
         return f"{who} {need} {text}"
@@ -61,12 +61,7 @@ def _workload_rows(size: WorkloadSize) -> Iterator[Row]:
         text = f"{_rates(required, size.required_operations_per_s)} to be always busy"
         yield "They need", basis["required_bytes_per_s"], text
     if size.systems:
-        count = _qualified(size.systems_bound, _count_text(size.systems))
-        yield (
-            "Systems",
-            basis["systems"],
-            count + _range_text(size.systems_range, size.systems_bound, _count_text),
-        )
+        yield "Systems", basis["systems"], _systems_text(size, _count_text(size.systems))
     if size.client_hosts and (each := size.accelerators_per_host):
         count = _qualified(size.client_hosts_bound, _count_text(size.client_hosts))
         text = f"{count}, with {counted(each, 'accelerator')} each"
@@ -97,6 +92,11 @@ def _checkpoint_rows(size: CheckpointSize) -> Iterator[Row]:
         yield label, size.basis, text
     yield from (("Note", "", each) for each in size.notes)
     yield from (("Doubt" if rates else "No time", "", each) for each in size.doubts)
+
+
+def _systems_text(size: Size | WorkloadSize, count: str) -> str:
+    bound = size.systems_bound
+    return _qualified(bound, count) + _range_text(size.systems_range, bound, _count_text)
 
 
 def _rates(bytes_per_s: float, operations_per_s: float | None) -> str:
