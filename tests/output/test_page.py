@@ -10,7 +10,6 @@ import raydlio
 from raydlio.kinds.training.view.step_charts import training_charts
 from raydlio.results.base import ResultWarning
 from raydlio.units import MIB
-from tests.support.browser import chromium
 from tests.support.results import (
     STORED,
     saved,
@@ -32,25 +31,13 @@ TRAINING_CHARTS = [
 ]
 
 
-@pytest.fixture(scope="module")
-def visit():
-    with chromium() as visit:
-        yield visit
-
-
 @pytest.fixture
 def show(visit, tmp_path):
-    tabs = []
-
     def show(*results, **settings):
         made = raydlio.report(*results, output=tmp_path / "report.html")
-        tabs.append(visit(Path(made.html_path), **settings))
-        return tabs[-1]
+        return visit(Path(made.html_path), **settings)
 
-    yield show
-    for tab in tabs:
-        tab.page.close()
-        assert tab.problems == []
+    return show
 
 
 def figure(tab, title):

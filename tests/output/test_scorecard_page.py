@@ -7,7 +7,6 @@ from pathlib import Path
 import pytest
 
 import raydlio
-from tests.support.browser import chromium
 from tests.support.results import STORED
 from tests.support.systems import CACHED, OUTAGE, system
 
@@ -50,24 +49,12 @@ def pages(tmp_path_factory):
     return folder
 
 
-@pytest.fixture(scope="module")
-def visit():
-    with chromium() as visit:
-        yield visit
-
-
 @pytest.fixture
 def show(visit, pages):
-    tabs = []
-
     def show(name, width=1280, height=800, **settings):
-        tabs.append(visit(pages / f"{name}.html", width, height, **settings))
-        return tabs[-1]
+        return visit(pages / f"{name}.html", width, height, **settings)
 
-    yield show
-    for tab in tabs:
-        tab.page.close()
-        assert tab.problems == []
+    return show
 
 
 @pytest.mark.parametrize("name", SUITES)

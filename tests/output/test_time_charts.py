@@ -16,7 +16,6 @@ from raydlio.results.incidents import Outage, Slowdown
 from raydlio.results.kinds import view_of
 from raydlio.storage.posix import PosixSource
 from tests.support import jobs
-from tests.support.browser import chromium
 from tests.support.results import stored
 from tests.support.workloads import tiny, write_dataset
 
@@ -55,26 +54,15 @@ def planted(tmp_path_factory):
     return result, datetime.fromtimestamp(stopped[0])
 
 
-@pytest.fixture(scope="module")
-def visit():
-    with chromium() as visit:
-        yield visit
-
-
 @pytest.fixture
 def show(visit, tmp_path):
-    tabs = []
-
     def show(*results, **settings):
         made = raydlio.report(*results, output=tmp_path / "report.html")
-        tabs.append(visit(Path(made.html_path), **settings))
-        tabs[-1].drawn()
-        return tabs[-1]
+        tab = visit(Path(made.html_path), **settings)
+        tab.drawn()
+        return tab
 
-    yield show
-    for tab in tabs:
-        tab.page.close()
-        assert tab.problems == []
+    return show
 
 
 def chart(tab, title):

@@ -113,7 +113,9 @@ class FaultyProxy:
 
     def __enter__(self):
         with contextlib.ExitStack() as stack:
-            self._listener = listener = stack.enter_context(_Listener(("127.0.0.1", 0), _Handler))
+            self._listener = listener = stack.enter_context(
+                _Listener(("127.0.0.1", 0), ProxyHandler)
+            )
             listener.proxy = self
             if self._tls:
                 folder = stack.enter_context(tempfile.TemporaryDirectory())
@@ -163,7 +165,7 @@ class _Listener(ThreadingHTTPServer):
         self.server_port = self.socket.getsockname()[1]
 
 
-class _Handler(BaseHTTPRequestHandler):
+class ProxyHandler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
 

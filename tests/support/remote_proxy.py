@@ -13,7 +13,7 @@ import time
 from urllib.parse import parse_qs, unquote, urlsplit
 
 from tests.support.delays import Delays, answer, served
-from tests.support.faulty_proxy import FaultyProxy, _Handler
+from tests.support.faulty_proxy import FaultyProxy, ProxyHandler
 from tests.support.processes import holds_connection, raise_priority
 
 _PIECE_BYTES = 128 << 10
@@ -32,7 +32,7 @@ def _serve(pipe, server, behaviour):
         answer(pipe, [proxy.endpoint], proxy.delays)
 
 
-class _Relay(_Handler):
+class _Relay(ProxyHandler):
     _is_slow_hosts = None
 
     def _forward(self, path, body, fault, released):

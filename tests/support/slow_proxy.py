@@ -38,7 +38,7 @@ class _Proxy(FaultyProxy):
 
     def _local_span(self, path, byte_range):
         if self._folder and (key := _key(path)) in self._sizes:
-            return self._folder / key, *_span(byte_range, self._sizes[key])
+            return self._folder / key, *offset_and_length(byte_range, self._sizes[key])
         return None
 
     def _admit(self, method, path, byte_range):
@@ -46,7 +46,9 @@ class _Proxy(FaultyProxy):
         if key in self._sizes and method == "HEAD":
             self._delays.look_up("stat", key)
         elif key in self._sizes and method == "GET":
-            self._delays.read(key, *_span(byte_range, self._sizes[key]), client=self.endpoint)
+            self._delays.read(
+                key, *offset_and_length(byte_range, self._sizes[key]), client=self.endpoint
+            )
         return super()._admit(method, path, byte_range)
 
 
@@ -54,7 +56,7 @@ def _key(path):
     return unquote(urlsplit(path).path).split("/", 2)[-1]
 
 
-def _span(byte_range, size_bytes):
+def offset_and_length(byte_range, size_bytes):
     """The offset and the length that a Range header asks for."""
     first, last = re.fullmatch(r"bytes=(\d*)-(\d*)", byte_range or "bytes=0-").groups()
     start = int(first) if first else max(size_bytes - int(last), 0)

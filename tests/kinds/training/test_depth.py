@@ -21,7 +21,7 @@ from raydlio.storage.registry import open_storage
 from raydlio.units import GIB, KIB, MIB
 from tests.support.faulty_proxy import FaultyProxy
 from tests.support.s3 import s3_server  # noqa: F401
-from tests.support.slow_proxy import _span
+from tests.support.slow_proxy import offset_and_length
 from tests.support.storage_process import storage_process
 from tests.support.workloads import tiny, write_dataset
 
@@ -122,7 +122,7 @@ class OneFile(FaultyProxy):
 
     def _local_span(self, path, byte_range):
         self.together.wait(60)
-        return self.file, *_span(byte_range, self.file.stat().st_size)
+        return self.file, *offset_and_length(byte_range, self.file.stat().st_size)
 
 
 def test_256_whole_objects_are_in_flight_and_still_checked(s3_server, tmp_path):  # noqa: F811
