@@ -21,7 +21,7 @@ _SHOWN_ANYWAY = ("label", "meta")
 
 
 class _OnlyPythonError(Exception):
-    """No words give this value."""
+    """The value cannot be written on a command line."""
 
 
 def command_line(

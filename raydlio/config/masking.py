@@ -11,7 +11,7 @@ _USERINFO = re.compile(r"(?<=://)(?:[^\s/:]*:(?:(?!://)\S)*|[^\s/]*)@")
 
 @dataclass(frozen=True)
 class Hidden:
-    """A word of a command that ends in a secret, for which a variable of the shell stands."""
+    """A secret in a recorded command. It is written as `before`, and then a shell variable."""
 
     name: str
     before: str = ""

@@ -18,6 +18,8 @@ Times = tuple[float | None, float | None, float | None]
 
 @dataclass(frozen=True)
 class Call:
+    """A row's verdict in words, and how sure it is."""
+
     verdict: str
     sure: str
     span: str = ""
@@ -89,7 +91,7 @@ def span_text(low: float | None, high: float | None, sign: str = "") -> str:
 
 
 def _briefly(name: str) -> str:
-    """Its letter, if it has one."""
+    """A system's letter, such as "[A]", or its whole name if it has none."""
     return letter[0] if (letter := re.match(r"\[[A-Z]\](?= )", name)) else name
 
 

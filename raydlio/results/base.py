@@ -24,7 +24,7 @@ class ResultWarning:
     code: str
     message: str
     flatters: bool = False
-    """Whether it makes the storage look better than it is. Such a result gets little trust."""
+    """Whether it makes the storage look better than it is. A page then marks its figures."""
 
 
 @dataclass(frozen=True)

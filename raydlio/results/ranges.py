@@ -16,17 +16,17 @@ if TYPE_CHECKING:
     from raydlio.results.summary import Score
 
 ZERO = 1e-12
-_EPOCHS_WORTH = 3  # However many a run has, they say little of the next run.
-_NARROWINGS = 40
+_EPOCHS_WORTH = 3  # The epochs of one run count as this many runs at the most.
+_SEARCH_STEPS = 40
 
 
 def nearest(score: Score) -> float:
-    """A count that is fewer than 2 is 1 at the most."""
+    """The mean, or the highest value that "fewer than" allows: 1 for fewer than 2."""
     return score.mean - score.quantity.step * (score.bound == "fewer than")
 
 
 def log_range(score: Score) -> tuple[float, float]:
-    """In logarithms."""
+    """The low and the high end of the range, as natural logarithms."""
     mean = log(nearest(score))
     logs = [mean] * len(score.values) if score.bound == "fewer than" else logs_of(score)
     if len(score.values) > 1:
@@ -73,7 +73,7 @@ def _upper_end(logs: Sequence[float], factor: float, assumed: float) -> float:
         return mean + math.hypot(factor * math.sqrt(variance), assumed)
 
     start, stop = min(logs), max(logs)
-    for _ in range(_NARROWINGS if stop > start else 0):
+    for _ in range(_SEARCH_STEPS if stop > start else 0):
         third = (stop - start) / 3
         if end(start + third) < end(stop - third):
             stop -= third

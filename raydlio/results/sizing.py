@@ -30,7 +30,7 @@ class Span(NamedTuple):
         return Span(self.value * factor, low, high)
 
     def dividing(self, amount: float) -> Span:
-        """The amount over this figure."""
+        """`amount` divided by this figure."""
         low, high = (end and amount / end for end in (self.high, self.low))
         return Span(amount / self.value, low, high)
 
@@ -49,7 +49,7 @@ class Reads:
     """The accelerators that one system keeps at the bar. With an open end, the value is a bound.
     None if no sample was read."""
     kept_busy: Span | None
-    """Those that it would keep always busy."""
+    """The accelerators that one system would keep busy all of the time."""
     measured_bytes_per_s: float | None
     measured_operations_per_s: float | None
     most_on_a_host: int
@@ -64,7 +64,7 @@ class Reads:
 
 @dataclass(frozen=True, kw_only=True)
 class Checkpoints:
-    """Those of a job of the wanted size, with the model at its full size."""
+    """The checkpoints of a job of the wanted size, with the model at its full size."""
 
     model: str
     save_bytes: int
@@ -73,7 +73,7 @@ class Checkpoints:
     load_bytes_per_s: Span | None
     """Of one system. The upper ends are open unless the storage was the limit."""
     is_as_measured: bool
-    """Whether this very job ran."""
+    """Whether the measured job had the wanted ranks and the full size."""
     notes: tuple[str, ...] = ()
 
 

@@ -35,7 +35,7 @@ class Score:
     projected: bool = False
     slack: float = 0.0
     note: str = ""
-    """From `noise` on, these are as in a `Figure`."""
+    """`Figure` explains the fields from `noise` to this one."""
     range: tuple[float | None, ...] = ()
     """The two ends between which the true value is taken to lie, also after a single run. An end
     is None where it is open. It follows from the other fields."""

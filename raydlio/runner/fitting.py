@@ -38,7 +38,7 @@ class Speed:
     read_bytes_per_s: float | None = None
     reads_per_s: float | None = None
     generated_bytes_per_s: float | None = None
-    """The best for a whole dataset. A short test of the ceiling may only fill a cache."""
+    """The fastest that a whole dataset was written. A short test may only fill a cache."""
 
     @property
     def sustained_bytes_per_s(self) -> float | None:
@@ -63,7 +63,7 @@ class Room:
         return min(SPACE_MARGIN * self.space_bytes, MODEST_BYTES_PER_S * self.seconds * share)
 
     def writable_bytes(self, share: float) -> float:
-        """The same for this storage, if it is fast."""
+        """As `modest_bytes`, but at the measured rate if the storage is fast."""
         rate = (self.is_fast and self.speed.sustained_bytes_per_s) or MODEST_BYTES_PER_S
         return min(SPACE_MARGIN * self.space_bytes, rate * self.seconds * share)
 
@@ -86,13 +86,13 @@ class Part(Generic[RunSettingsT]):
     has_input: ClassVar[bool] = False
     """Whether its runs read what `prepare` wrote."""
     trials_in_its_time: ClassVar[int] = 40
-    """A search's trial lasts this many times less than the part's share of the time."""
+    """A search's trial lasts the part's share of the time, divided by this."""
 
     def __init__(self, settings: RunSettingsT, given: Collection[str]) -> None:
         """`given` names the settings that the suite's file has. Those stay as they are."""
         self.written, self.given = settings, given
         self.settings = settings
-        """Those to run with."""
+        """The settings to run with, once `fit` has sized them."""
         self.data_bytes = 0.0
         self.warnings: list[ResultWarning] = []
 
@@ -113,7 +113,7 @@ class Part(Generic[RunSettingsT]):
         """Writes its input: before the first run, and again if that had to make room."""
 
     def trial_seconds(self, room: Room) -> float:
-        """Of a search."""
+        """How long each trial lasts, if the job is a search."""
         given: float | None = getattr(self.written, "trial_seconds", None)
         return given or min(30, max(2, room.seconds / self.trials_in_its_time))
 
@@ -137,7 +137,7 @@ class Part(Generic[RunSettingsT]):
 
 
 def projected(view: View, factor: float, subject: str) -> View:
-    """With the times that grow with the work, as for work that is so many times as large."""
+    """The view for work `factor` times as large: times that grow with it are multiplied."""
     figures = [f.times(factor, subject) if f.quantity.grows_with else f for f in view.figures]
     times = (f"{f.quantity.label} {f.quantity.show(f.value)}" for f in figures if f.subject)
     how = ", projected" * any(figure.projected for figure in figures)

@@ -22,7 +22,7 @@ _OF_A_KEY = (*_OF_A_FLAG, list, tuple, dict, type(None))
 
 
 def swept_values(text: str) -> list[str]:
-    """Those in what follows `--sweep KEY=`."""
+    """Splits the text after `--sweep KEY=` into its values."""
     return [value.strip() for value in _VALUE.findall(text) if value.strip()]
 
 

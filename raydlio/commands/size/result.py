@@ -30,7 +30,7 @@ class WorkloadSize:
     """Reads, opens and requests for an object's size, with samples of the full size."""
     au_bar_percent: float
     measured_bytes_per_s: float | None
-    """At which the tested system gave it its samples. None if the storage was not measured."""
+    """The rate at which the tested system delivered samples. None if it was not measured."""
     measured_operations_per_s: float | None
     accelerators_fed: float | None
     """By the tested system, at the bar."""
@@ -67,11 +67,11 @@ class CheckpointSize:
     results_path: str
     checkpoint_bytes: int
     systems: int
-    """That share the work: those that training needs, or else 1."""
+    """How many share the work: as many as training needs, or else 1."""
     save: TransferTime | None
     restart: TransferTime | None
     basis: Basis
-    """Of the times."""
+    """Whether the times were measured or extrapolated."""
     notes: tuple[str, ...]
     doubts: tuple[str, ...]
 

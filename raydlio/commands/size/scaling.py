@@ -74,7 +74,7 @@ def workload_size(
     basis: dict[str, Basis] = {key: "measured" for key in measured if measured[key] is not None}
     basis |= {key: "extrapolated" for key in scaled if scaled[key] is not None}
     has_run = bool(fed and fed.low and accelerators <= fed.value) and not reads.is_shrunk
-    if has_run and systems:  # So many were fed, if not always busy.
+    if has_run and systems:  # One system holds that many at the bar, which is below 100%.
         systems, bound, ends = 1, "", (1, 1)
     if systems:
         basis["systems"] = "measured" if has_run else "extrapolated"
@@ -144,7 +144,7 @@ def deciding(workloads: Sequence[WorkloadSize]) -> list[WorkloadSize]:
 
 
 def range_of_all(workloads: Sequence[WorkloadSize]) -> Range:
-    """Of the systems that serve each of these."""
+    """The range of the number of systems that is enough for every one of these workloads."""
     ranges = [each.systems_range for each in workloads if each.systems]
     highs = [high for _, high in ranges if high]
     low = max((low for low, _ in ranges if low), default=None)

@@ -28,8 +28,8 @@ from raydlio.runner.trials import CONFIRMING_LENGTH
 from raydlio.units import format_rate
 
 _LEAST_CHUNKS = 32
-_OF_THE_LOAD = (CACHE_READS, CACHE_WRITES, REQUESTS)
-_BEYOND_DOUBT = 1.5  # Times the ceiling, which is itself known only to within its range.
+_GROW_WITH_THE_LOAD = (CACHE_READS, CACHE_WRITES, REQUESTS)
+_CEILING_MARGIN = 1.5  # Times the ceiling, which is itself known only to within its range.
 _USABLE_SHARE = 0.5  # Of a ceiling. Requests come in bursts, and each has a deadline.
 
 
@@ -69,7 +69,7 @@ class CachePart(Part[KvCacheSettings]):
             return None
         usual = self._usual_plan()
         break_even = usual.break_even_bytes_per_s * self.written.scale / usual.scale
-        if _BEYOND_DOUBT * rate >= break_even:
+        if _CEILING_MARGIN * rate >= break_even:
             return None
         trials = replace(settings, trial_seconds=self.trial_seconds(room))
         plan = RequestRate(trials, KvCache).job(1, 1).plan
@@ -122,7 +122,7 @@ class CachePart(Part[KvCacheSettings]):
         figures = [
             Figure(MAX_RATE, 0, subject=each.subject, note=RECOMPUTING) if each.note else each
             for each in view.figures
-            if each.quantity not in _OF_THE_LOAD
+            if each.quantity not in _GROW_WITH_THE_LOAD
         ]
         if any(each.note for each in figures):
             verdict = replace(view.verdict, tone="poor")

@@ -44,7 +44,7 @@ _OF_A_LOADER = ("train.computation_time", "train.total_training_steps", "metric.
 _SAME_CPU = 0.9
 _NEARLY_ONE = 0.99
 _STARVED = 0.5
-"""With less than this share of its need, an accelerator gets a trial with less compute."""
+"""The trial of one accelerator is shortened if it should get less than this of its need."""
 _LOCATIONS = ("dataset.data_folder", "storage.storage_root")
 
 

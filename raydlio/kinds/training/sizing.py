@@ -19,7 +19,7 @@ from raydlio.results.figures import AU, BUSY, MAX_ACCELERATORS, PEAK_RATE, READ_
 from raydlio.results.sizing import Fact, Reads, Span, workload_of
 from raydlio.results.summary import Summary
 
-_OF_THE_CLIENTS = ("client_cpu", "loader_cpu")
+_CLIENT_BOTTLENECKS = ("client_cpu", "loader_cpu")
 
 
 def sizing(summary: Summary, found: Sequence[Outcome], accelerators: int) -> Iterator[Fact]:
@@ -49,7 +49,7 @@ def sizing(summary: Summary, found: Sequence[Outcome], accelerators: int) -> Ite
         measured_bytes_per_s=needed * kept_busy.value if needed and kept_busy else None,
         measured_operations_per_s=max((each.per_s for each in counted if each), default=None),
         most_on_a_host=max([1, *map(_fed_on_a_host, runs)]),
-        hosts_were_full=bottleneck in _OF_THE_CLIENTS,
+        hosts_were_full=bottleneck in _CLIENT_BOTTLENECKS,
         is_shrunk=divisor != 1,
         waits_alone=bottleneck == "storage_latency"
         and bool(fed and fed.value < (summary.ranks or 1)),
