@@ -160,7 +160,7 @@ def test_a_stalled_rank_behind_the_first_shows_only_its_tasks_stack(group):
     with pytest.raises(RunError, match="rank 3 on h2 has made no progress") as raised:
         group.all(stuck)
     assert blamed(raised) == [3]
-    assert "in stuck" in raised.value.message and raised.value.message.count("Thread ") == 1
+    assert "in stuck" in raised.value.message and raised.value.stacks.count("Thread ") == 1
 
 
 def test_a_rank_that_dies_as_it_starts_is_named(current, monkeypatch):

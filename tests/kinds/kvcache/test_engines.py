@@ -235,7 +235,7 @@ def test_the_plan_states_the_assumed_reuse_and_the_memory(tmp_path):
     (trace := tmp_path / "t.csv").write_text("TIMESTAMP,ContextTokens\n0,25600\n5,25600\n")
     text = " ".join(plan_summary(plan_of(trace=trace, duration=9, reuse=0.5, seed=3)).split())
     assert "--reuse 0.5 with --seed 3 lets 50% of the tokens hit" in text
-    assert "up to 1.6 GiB of memory an engine" in text
+    assert "up to 1.62 GiB of memory an engine" in text
 
 
 def test_buffers_that_do_not_fit_are_refused_and_never_cut(tmp_path):

@@ -25,7 +25,7 @@ def as_run_of(workload):
 def test_the_headline_is_the_rate_that_the_storage_gave():
     view = view_of(with_figures(stored(), bytes_per_s=25 * MIB, read_bytes_per_s=0.96 * MIB))
     rows, tiles = dict(view.rows), {tile.label: tile.value for tile in view.tiles}
-    assert rows["Throughput"].startswith("0.96") and tiles["Throughput"].startswith("0.96")
+    assert rows["Throughput"].startswith("983 KiB/s") and tiles["Throughput"] == "983 KiB/s"
     assert rows["DLIO's figure"].startswith("25")
     assert view.figure_by_key["bytes_per_s"].value == 25 * MIB
 
