@@ -25,7 +25,7 @@ from raydlio.runner.benchmark import find_benchmark, settings_for
 from tests.support import jobs
 from tests.support.checkpoints import small
 from tests.support.results import stored
-from tests.support.workloads import tiny, write_dataset
+from tests.support.workloads import save, tiny, write_dataset
 
 TEXTS = ["a b", "it's", '"q"', "$(touch x)", "`id`; #", "-d", "--json", "é\\n*", "a\nb", "!~", "%s"]
 PARAMS = {
@@ -263,3 +263,17 @@ def test_a_scripts_job_runs_again_from_its_command(job, capsys):
 
 def test_a_result_of_an_earlier_release_shows_no_command():
     assert not view_of(stored()).commands
+
+
+@pytest.mark.parametrize("workload", [tiny(workflow={"generate_data": True}), small()])
+def test_a_run_in_dlios_spelling_records_raydlios_own(workload, tmp_path, capsys):
+    (tmp_path / "workload").mkdir()
+    save(workload, tmp_path / "workload" / "mine.yaml")
+    results = []
+    with jobs.without_ray():
+        words = ["dlio", "-n", "1", "--config-dir", str(tmp_path), "workload=mine"]
+        for _ in range(2):
+            assert main([*words, "--json"]) == 0
+            results.append(json.loads(capsys.readouterr().out))
+            words = words_of(results[0]["command"])
+    assert results[0]["plan"] == results[1]["plan"]
