@@ -19,7 +19,8 @@ class Lead:
     """The runner-up, unless `best` beats that one and fails to beat another."""
     ratio: Ratio
     """Of `best` against `rival`."""
-    is_comparable: bool
+    unlike: tuple[str, ...]
+    """The settings in which the two differ so that neither can win."""
 
     @property
     def winner(self) -> int | None:
@@ -42,6 +43,6 @@ def lead_in(key: str, systems: Sequence[Summary | None], tolerance_percent: floa
     for _, rival, behind in ranked[1:]:
         contrast = compare(behind, ahead, tolerance_percent)
         ratio = next(each for each in contrast.ratios if each.figure == key)
-        is_comparable = contrast.standing != "not_comparable"
-        leads.append(Lead(best=best, rival=rival, ratio=ratio, is_comparable=is_comparable))
+        unlike = contrast.load if contrast.standing == "not_comparable" else ()
+        leads.append(Lead(best=best, rival=rival, ratio=ratio, unlike=unlike))
     return next((lead for lead in leads if lead.winner is None), leads[0])

@@ -36,18 +36,20 @@ def call_of(lead: Lead, best: Score, rival: Score, names: Sequence[str]) -> Call
         if not times:
             return Call(f"{ahead} is ahead", f"a clear lead{over}")
         least = "at least " * (best.bound == "at least" or rival.bound == "fewer than")
-        verdict = f"{ahead} {least}{times_text(times)}{TIMES} {_comparative(best)}"
+        verdict = f"{ahead}: {least}{times_text(times)}{TIMES} {_comparative(best)}"
         return Call(verdict, f"a clear lead{over}: {span}", span)
     who = f"{_briefly(ahead)} and {_briefly(behind)}: " * (len(names) > 2)
     if not best.mean and not rival.mean and best.quantity.better == "higher":
         return Call("No winner", "alike for both" if len(names) == 2 else "alike for all")
-    if not lead.is_comparable:
-        return Call("No winner", f"{who}they got different requests")
+    if lead.unlike:
+        what = lead.unlike[0].removesuffix("_s").removesuffix("_bytes").replace("_", " ")
+        return Call("No winner", f"{who}they differ in {what}")
     if ratio.reason or ratio.finding == "lower_bound":
         return Call("No winner", who + (ratio.reason or "only a bound is known"))
     if ratio.finding == "within_noise":
         return Call("The same", who + span)
-    runs = f"; {ratio.runs_to_settle} runs would tell" * bool(ratio.runs_to_settle and not who)
+    would_tell = ratio.runs_to_settle and not (who or best.note or rival.note)
+    runs = f"; {ratio.runs_to_settle} runs would tell" * bool(would_tell)
     return Call("No clear winner", f"{_briefly(ahead)} over {_briefly(behind)}: {span}{runs}")
 
 

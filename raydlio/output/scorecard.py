@@ -40,7 +40,7 @@ class Cell:
     def text(self) -> str:
         if self.score:
             return self.score.text()
-        if not self.summary:
+        if not self.summary or self.summary.answer.startswith("Not run"):
             return "Not run"
         return {"completed": "Not measured", "failed": "Failed"}.get(
             self.summary.status, "Interrupted"
@@ -217,7 +217,9 @@ def _row(
 
 def _call(cells: Sequence[Cell], lead: Lead | None, names: Sequence[str]) -> Call:
     if len(cells) == 1:
-        limit = limit_of(summary) if cells[0].score and (summary := cells[0].summary) else ""
+        score, summary = cells[0].score, cells[0].summary
+        # The part's limit is that of its main figure, and a note may name another.
+        limit = limit_of(summary) if summary and score and not (score.note and score.mean) else ""
         return Call("", limit and f"Limit: {in_sentence(limit)}")
     absent = [f"{names[cell.system]}: {cell.text.lower()}" for cell in cells if not cell.score]
     if not lead:

@@ -1,7 +1,7 @@
 """How a kind's job is fitted to its share of a suite's time and space.
 
 Sizes follow from the budgets alone, so that two systems get the same work. Only storage that would
-be done with it too soon gets more: further files and checkpoints, or the model at its full size.
+be done with it too soon gets more, and only storage that could not finish it gets less.
 """
 
 from __future__ import annotations
@@ -20,7 +20,7 @@ from raydlio.units import MIB, format_bytes
 
 MODEST_BYTES_PER_S = 100e6
 """What the work is sized for. Storage of half that speed still finishes it within the budget."""
-FAST_BYTES_PER_S = 4 * MODEST_BYTES_PER_S
+SLOW_BYTES_PER_S, FAST_BYTES_PER_S = 0.4 * MODEST_BYTES_PER_S, 4 * MODEST_BYTES_PER_S
 SMALLEST_PART_BYTES = 8 * MIB
 SPACE_MARGIN = 0.95
 SCRATCH_SHARE = 0.5
@@ -59,13 +59,23 @@ class Room:
         return (self.speed.sustained_bytes_per_s or 0) >= FAST_BYTES_PER_S
 
     def modest_bytes(self, share: float) -> float:
-        """What modest storage writes in this share of the time."""
-        return min(SPACE_MARGIN * self.space_bytes, MODEST_BYTES_PER_S * self.seconds * share)
+        """What modest storage writes in this share of the time. Slow storage gets a half or a
+        quarter of that and so on, so that systems of about one speed still get the same."""
+        rates = filter(None, (self.speed.write_bytes_per_s, self.speed.read_bytes_per_s))
+        halvings = max(
+            0, math.ceil(math.log2(SLOW_BYTES_PER_S / min(rates, default=math.inf) or 1))
+        )
+        return self._within_space(MODEST_BYTES_PER_S / 2**halvings * share)
 
     def writable_bytes(self, share: float) -> float:
         """As `modest_bytes`, but at the measured rate if the storage is fast."""
-        rate = (self.is_fast and self.speed.sustained_bytes_per_s) or MODEST_BYTES_PER_S
-        return min(SPACE_MARGIN * self.space_bytes, rate * self.seconds * share)
+        rate = self.speed.sustained_bytes_per_s
+        return (
+            self._within_space(rate * share) if rate and self.is_fast else self.modest_bytes(share)
+        )
+
+    def _within_space(self, bytes_per_s: float) -> float:
+        return min(SPACE_MARGIN * self.space_bytes, bytes_per_s * self.seconds)
 
     def require(self, needed_bytes: float) -> None:
         if needed_bytes > self.space_bytes:

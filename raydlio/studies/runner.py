@@ -100,8 +100,8 @@ class StudyRunner:
         self.kept, self._waited_before_s = kept, kept.waited_s
         self.has_begun = False
         """From now on the study leaves a result, however it ends."""
-        self.is_brief = False
-        """Whether its runs' remarks only pass by as progress, and leave no lines behind."""
+        self.leaves_line: Callable[[str], bool] = lambda remark: True
+        """Whether a run's remark stays in the terminal. Others only pass by as progress."""
         self._study, self._cancel = study, current.launch.cancel
         self._observers: dict[str, _Named] = {}
         self._failed: list[tuple[RaydlioError, Step[Any]]] = []
@@ -194,7 +194,7 @@ class StudyRunner:
 
     def observer(self, label: str) -> Observer:
         return self._observers.setdefault(
-            label, _Named(label, self.session.observer, is_brief=self.is_brief)
+            label, _Named(label, self.session.observer, leaves_line=self.leaves_line)
         )
 
     def save_so_far(self) -> None:
@@ -242,11 +242,16 @@ class _Named(Observer):
     """Passes on the progress of one of several runs, under its name."""
 
     def __init__(
-        self, name: str, inner: Observer, *, is_quiet: bool = False, is_brief: bool = False
+        self,
+        name: str,
+        inner: Observer,
+        *,
+        is_quiet: bool = False,
+        leaves_line: Callable[[str], bool] = bool,
     ) -> None:
         """One that `is_quiet` only remembers its `stage`."""
         self._name, self._inner, self._is_quiet = name, inner, is_quiet
-        self._is_brief, self._said = is_brief, set[str]()
+        self._leaves_line, self._said = leaves_line, set[str]()
         self.stage = "starting"
 
     def progress(self, progress: Progress) -> None:
@@ -255,7 +260,7 @@ class _Named(Observer):
             self._inner.progress(replace(progress, label=f"{self._name}: {progress.label}"))
 
     def note(self, text: str) -> None:
-        if self._is_brief:
+        if not self._leaves_line(text):
             self.progress(Progress(text))
         elif text not in self._said:  # Each run of a job has the same remarks.
             self._said.add(text)

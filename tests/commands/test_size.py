@@ -259,7 +259,7 @@ def test_results_of_earlier_releases_give_sizes():
     assert found.workloads[1].required_bytes_per_s == pytest.approx(64 * 108_634 / 4 / 0.02)
     assert found.workloads[1].required_operations_per_s is None
     assert found.checkpoints[0].checkpoint_bytes == pytest.approx(LLAMA_BYTES, rel=0.01)
-    assert found.notes == ("Left out: kvcache, since no size follows from kvcache.",)
+    assert found.notes == ("Left out: kvcache, from which no size follows.",)
 
 
 def test_a_search_copied_without_its_trials_still_gives_a_size(tmp_path):

@@ -45,7 +45,7 @@ def rows_in(path):
 
 def test_the_best_is_set_against_the_runner_up():
     (row,) = card_of(saves(10), saves(100), saves(50)).rows
-    assert (row.winner, row.call.verdict) == (1, f"two 2.0{TIMES} faster")
+    assert (row.winner, row.call.verdict) == (1, f"two: 2.0{TIMES} faster")
     assert row.call.sure.startswith("a clear lead over three: ")
     (tie,) = card_of(saves(10), saves(100), saves(103)).rows
     assert (tie.winner, tie.call.verdict) == (None, "No clear winner")
@@ -77,7 +77,7 @@ def test_the_shorter_time_has_the_longer_bar():
     (group,) = card_of(saves(40, "checkpoint_stall_s"), saves(10, "checkpoint_stall_s")).groups
     (row,) = group.rows
     slow, quick = (bar_of(group, row, cell) for cell in row.cells)
-    assert (row.winner, row.call.verdict) == (1, f"two 4.0{TIMES} faster")
+    assert (row.winner, row.call.verdict) == (1, f"two: 4.0{TIMES} faster")
     assert quick.length == pytest.approx(4 * slow.length, rel=0.01)
     assert quick.low < quick.length < quick.high
 

@@ -8,10 +8,12 @@ import pytest
 
 import raydlio
 from raydlio.analysis.contrast import compare
+from raydlio.kinds.checkpoint.driver import Checkpointing
 from raydlio.kinds.training import fitting
 from raydlio.results.figures import MAX_ACCELERATORS, Figure
 from raydlio.results.summary import Score
 from raydlio.runner.fitting import Room, Speed
+from raydlio.studies.runner import StudyRunner
 from raydlio.studies.suite import turns
 from raydlio.studies.suite.plan import plan_parts, read_suite
 from raydlio.studies.suite.settings import SuiteSettings
@@ -201,3 +203,45 @@ def test_a_search_that_failed_is_paired_with_the_one_that_completed():
     failed = turns.unfinished(cache.job, "failed", "It hung.")
     (paired,) = raydlio.compare(suite_of(done, label="a"), suite_of(failed, label="b")).workloads
     assert paired.summaries == (done, failed)
+
+
+def test_storage_too_slow_for_the_work_gets_less_of_it():
+    usual, slow, alike = (default_parts(rate)["Checkpoints"] for rate in (41e6, 16e6, 11e6))
+    assert slow.part.data_bytes == alike.part.data_bytes
+    assert slow.part.data_bytes == pytest.approx(usual.part.data_bytes / 4, rel=0.05)
+
+
+def test_a_run_whose_probe_runs_out_of_time_keeps_its_figures(tmp_path):
+    limits, run = [], StudyRunner.run
+
+    def watched(runner, step):
+        limits.append(runner.attached(step.work.settings, "").cancel)
+        return run(runner, step)
+
+    def probing(*_):
+        limits[0].set()  # As the time limit does.
+        raise KeyboardInterrupt
+
+    with (
+        jobs.without_ray(),
+        patch.object(StudyRunner, "run", watched),
+        patch.object(Checkpointing, "follow_up", probing),
+    ):
+        done = run_suite(tmp_path, SAVE, space_budget="16MiB")
+    assert (done.status, len(done.runs)) == ("completed", 1)
+    assert done.parts[0].score("checkpoint_stall_s").mean > 0
+
+
+def test_searches_for_two_accelerator_types_have_no_winner():
+    a, b = (
+        replace(fed(count), settings={"accelerator_type": name})
+        for count, name in ((0.4, "h100"), (0.2, "b200"))
+    )
+    found = raydlio.compare(suite_of(a, label="a"), suite_of(b, label="b"))
+    assert "No winner (they differ in accelerator type)" in found.text
+
+
+def test_a_mount_and_a_bucket_are_compared_each_with_its_own_blocks(tmp_path):
+    with jobs.without_ray():
+        (part,) = run_suite(tmp_path, IO, space_budget="64MiB").parts
+    assert "block_bytes" not in part.settings and "random_block_bytes" in part.settings

@@ -91,7 +91,8 @@ def _view(given: PathLike | Outcome, store: StorageProcess) -> View:
 
 def _gather(view: View, store: StorageProcess, accelerators: int, found: _Evidence) -> None:
     result = view.result
-    if result.status != "completed":
+    names_its_own = any(each.name and each.status != "completed" for each in view.summaries)
+    if result.status != "completed" and not names_its_own:
         found.unfinished.append(f"{view.name} {_ENDINGS[result.status]}")
     for summary in summaries_of(view):
         job, kind = (
@@ -99,7 +100,7 @@ def _gather(view: View, store: StorageProcess, accelerators: int, found: _Eviden
             find_kind(summary.kind),
         )
         if not (kind and kind.sizing):
-            found.unused.append(f"{job.name}, since no size follows from {summary.kind}")
+            found.unused.append(f"{job.name}, from which no size follows")
             continue
         if not summary.name and result.status != "completed":
             continue

@@ -75,7 +75,10 @@ class _IoPart(Part[IoSettings]):
         bounded = {quantity_of_test(t.name) for t in view.result.io.tests if t.is_lower_bound}
         note = "limited by the clients"
         figures = [f._replace(note=note * (f.quantity in bounded)) for f in view.figures]
-        return replace(view, figures=figures)
+        # A ceiling is measured with the blocks and files that suit each storage.
+        own = ("file_bytes", "direct", *["block_bytes"] * ("block_size" not in self.given))
+        settings = {key: value for key, value in view.settings.items() if key not in own}
+        return replace(view, figures=figures, settings=settings)
 
     def learn(self, summary: Summary, speed: Speed) -> None:
         def rate(test: str) -> float | None:

@@ -5,16 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from raydlio.kinds.kvcache.driver import KvCache
 from raydlio.kinds.kvcache.plan import DURATION_S, KvCachePlan, plan_kvcache
-from raydlio.kinds.kvcache.search import RequestRate
 from raydlio.kinds.kvcache.search_result import (
     FIND_MAX_RATE,
     MAX_RATE,
     RECOMPUTING,
     MaxRateSearch,
     series_of,
-    settings_of,
     subject_of,
 )
 from raydlio.kinds.kvcache.settings import KvCacheSettings, RateSearchSettings
@@ -67,12 +64,10 @@ class CachePart(Part[KvCacheSettings]):
         settings, rate = self.settings, room.speed.read_bytes_per_s
         if not (rate and isinstance(settings, RateSearchSettings)):
             return None
-        usual = self._usual_plan()
-        break_even = usual.break_even_bytes_per_s * self.written.scale / usual.scale
+        plan = self._usual_plan()
+        break_even = plan.break_even_bytes_per_s * self.written.scale / plan.scale
         if _CEILING_MARGIN * rate >= break_even:
             return None
-        trials = replace(settings, trial_seconds=self.trial_seconds(room))
-        plan = RequestRate(trials, KvCache).job(1, 1).plan
         subject = subject_of(plan, settings.ttft)
         evidence = (
             f"The storage's ceiling for reads was {format_rate(rate)}.",
@@ -94,7 +89,7 @@ class CachePart(Part[KvCacheSettings]):
             ),
             limited_by="storage",
             series=series_of(plan),
-            settings=settings_of(plan, settings.location(), settings.ttft),
+            settings={"model": plan.model, "ttft_s": settings.ttft},
         )
 
     def expected_load(self, speed: Speed) -> float | None:

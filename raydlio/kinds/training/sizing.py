@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import re
+import statistics
 from collections.abc import Iterator, Sequence
 
 from raydlio.config.locations import is_object_location
@@ -35,7 +36,8 @@ def sizing(summary: Summary, found: Sequence[Outcome], accelerators: int) -> Ite
     divisor = _divisor(summary)
     if fed and divisor != 1 and bottleneck != "storage_bandwidth":
         fed = fed._replace(high=None)  # Full-size samples take fewer requests, in longer steps.
-    kept_busy = fed and _kept_busy(fed, by_rate, bar / 100 or 1)
+    by_steps = _busy_in_trials(runs) if summary.limited_by == "storage" else None
+    kept_busy = fed and _kept_busy(fed, by_steps or by_rate, bar / 100 or 1)
     counted = (run.evidence.operations for run in runs if run.evidence)
     accelerator = summary.settings.get("accelerator_type")
     model = model_title(workload.to_dict(), accelerator) if divisor == 1 else workload.model.name
@@ -48,7 +50,9 @@ def sizing(summary: Summary, found: Sequence[Outcome], accelerators: int) -> Ite
         kept_busy=kept_busy,
         measured_bytes_per_s=needed * kept_busy.value if needed and kept_busy else None,
         measured_operations_per_s=max((each.per_s for each in counted if each), default=None),
-        most_on_a_host=max([1, *map(_fed_on_a_host, runs)]),
+        most_on_a_host=max(
+            1, min(max([1, *map(_fed_on_a_host, runs)]), int(fed.value if fed else 1))
+        ),
         hosts_were_full=bottleneck in _CLIENT_BOTTLENECKS,
         is_shrunk=divisor != 1,
         waits_alone=bottleneck == "storage_latency"
@@ -78,6 +82,17 @@ def _fed(summary: Summary, bar: float, by_rate: Span | None) -> Span | None:
     return (
         fed if summary.diagnosis and summary.diagnosis.blames_storage else fed._replace(high=None)
     )
+
+
+def _busy_in_trials(trials: Sequence[Result]) -> Span | None:
+    """From the trials that fell short. Their rates are lower, by the time that their read-ahead
+    took to fill and to drain."""
+    busy = [
+        run.plan.ranks * min(run.train.au_percent or 0, run.train.busy_percent) / 100
+        for run in trials
+        if run.train.busy_percent and not run.train.meets_bar
+    ]
+    return Span(statistics.fmean(busy), None, None) if busy else None
 
 
 def _kept_busy(fed: Span, by_rate: Span | None, bar: float) -> Span:

@@ -12,17 +12,18 @@ from raydlio.config.presets import USUAL_ACCELERATOR, presets
 from raydlio.errors import ConfigError, SettingError, UsageError
 from raydlio.output.text import table
 from raydlio.results.base import Document
-from raydlio.runner.fitting import FAST_BYTES_PER_S, Part, Room, Speed
+from raydlio.runner.fitting import FAST_BYTES_PER_S, SLOW_BYTES_PER_S, Part, Room, Speed
 from raydlio.runner.run import Work
 from raydlio.storage.base import join_key
 from raydlio.studies.job_file import JobSpec, folder_of, read_jobs
 from raydlio.studies.search.find_max import FindMax
 from raydlio.studies.suite.settings import SuiteKeys, SuiteSettings
-from raydlio.units import GIB, format_bytes, format_seconds
+from raydlio.units import GIB, MIB, format_bytes, format_seconds
 
 SuiteJob = JobSpec[SuiteKeys]
 
 _SPACE_BYTES = 500 * GIB
+_LEAST_BYTES = 32 * MIB
 _LEAST_PART_S = 8
 _SHORT_PART_S = 300
 CACHE_FACTOR = 5
@@ -116,6 +117,11 @@ def plan_parts(
             f"--time-budget {format_seconds(seconds)} is too short for {len(jobs)} parts",
             f"Give at least {least_s}s, or a --file with fewer jobs.",
         )
+    if settings.file is None and space_bytes < _LEAST_BYTES:
+        raise UsageError(
+            f"the suite may use {format_bytes(space_bytes)}, and needs {format_bytes(_LEAST_BYTES)}",
+            "Give --space-budget with its unit, as in 20GiB, or free some space.",
+        )
     times = [seconds * job.keys.share / sum(each.keys.share for each in jobs) for job in jobs]
     parts, planned = [], []
     for job, own_s in zip(jobs, times, strict=True):
@@ -148,6 +154,11 @@ def plan_parts(
             for warning in part.warnings
         ),
     ]
+    if space_bytes < (settings.space_budget or 0):
+        cautions.append(
+            f"The free space allows only {format_bytes(space_bytes)} of --space-budget, which may "
+            "give this system other work than another."
+        )
     if max(times) < _SHORT_PART_S:
         cautions.append(
             "Each part has under five minutes. Trials are short, a search may end early with a "
@@ -188,8 +199,8 @@ def plan_summary(plan: SuitePlan) -> str:
     writes = not all(each.only_reads for each in plan.parts)
     space = f"at most {format_bytes(plan.space_budget_bytes)} at a time" if writes else "no writes"
     estimate = (
-        "These budgets give any storage the same work. One that writes over "
-        f"{FAST_BYTES_PER_S / 1e6:.0f} MB/s gets more of it."
+        f"Any storage of {SLOW_BYTES_PER_S / 1e6:.0f} to {FAST_BYTES_PER_S / 1e6:.0f} MB/s gets "
+        "this same work. A faster one gets more of it, and a slower one less."
     )
     return "\n".join(
         [

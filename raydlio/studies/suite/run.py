@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import shlex
 import shutil
 import time
@@ -18,7 +19,7 @@ from raydlio.config.locations import PathLike
 from raydlio.config.settings import verb
 from raydlio.errors import RaydlioError, RunError
 from raydlio.metrics.hosts import HostFacts
-from raydlio.results.base import RecordFields, ResultWarning, RunResult
+from raydlio.results.base import Record, RecordFields, ResultWarning, RunResult
 from raydlio.results.folder import ResultsFolder
 from raydlio.results.outside import DataRead
 from raydlio.results.summary import Summary
@@ -38,9 +39,10 @@ from raydlio.studies.suite.resuming import digests_of, earlier_suite, parts_to_k
 from raydlio.studies.suite.settings import SuiteSettings
 from raydlio.studies.suite.turns import RunningPart, least_sure, must_go, unfinished
 from raydlio.studies.suite.work_folder import WorkFolder
-from raydlio.units import format_seconds
+from raydlio.units import format_bytes, format_seconds
 
 _OVERRUN = 0.05  # Of the whole budget, before a run is stopped.
+_TOO_LITTLE = 0.1  # Of a part's planned time.
 _FAR_SLOWER, _GRACE_S = 2.0, 3.0  # Than the slowest of a part's earlier runs.
 _SEARCH_SHARE = 0.7  # Of its time limit, so that a search ends by itself unless a trial hangs.
 
@@ -105,6 +107,7 @@ class Evaluating(Study[Suite]):
         self._parts: list[RunningPart] = []
         """Without those that a resumed suite keeps."""
         self._warnings: list[ResultWarning] = []
+        self._remarks: set[str] = set()
 
     def data_read(self) -> Iterable[DataRead]:
         return self._data_read
@@ -116,7 +119,7 @@ class Evaluating(Study[Suite]):
         return folder
 
     def direct(self, runner: StudyRunner) -> None:
-        runner.is_brief = True
+        runner.leaves_line = self._is_news
         self._open(runner)
         waiting = sorted(self._parts, key=lambda each: not each.part.is_ceiling)
         # What a resumed suite has to remove first is no part's fault.
@@ -128,6 +131,10 @@ class Evaluating(Study[Suite]):
             own_s, part = left_s * shares[0] / sum(shares), waiting.pop(0)
             # A slow part may borrow half of the later parts' time.
             limit_s = own_s + (left_s - own_s) / 2 + overrun_s * (not waiting)
+            if limit_s < _TOO_LITTLE * part.room.seconds:
+                text = "Not run, since the parts before it had taken its time."
+                self._summaries[part.job.name] = unfinished(part.job, "interrupted", text)
+                continue
             self._turn(runner, part, own_s, limit_s)
             if part.summary and part.summary.status == "completed":
                 runner.session.observer.note(f"{part.job.name}: {part.summary.answer}")
@@ -137,8 +144,9 @@ class Evaluating(Study[Suite]):
             own_s = min(left_s, _SEARCH_SHARE * limit_s, again.turn_s + again.room.seconds)
             self._turn(runner, again, own_s, limit_s)
         if failed := [name for name, part in self._summaries.items() if part.status != "completed"]:
+            whose = f". {failed[0]}" * (len(failed) > 1)
             raise RunError(
-                f"{', '.join(failed)} did not complete: {self._summaries[failed[0]].answer}",
+                f"{', '.join(failed)} did not complete{whose}: {self._summaries[failed[0]].answer}",
                 "Parts that completed are saved. Add --resume to the same command for the rest.",
             )
 
@@ -228,7 +236,10 @@ class Evaluating(Study[Suite]):
                 grace_s = max(0, _SEARCH_SHARE * (limit_s - spent_s) - (own_s - spent_s))
                 self._run(runner, turn, planning.work_of(job, settings, grace_s))
         except OutOfTimeError as error:
-            failure = self._failed(runner, job, self._why_stopped(turn, own_s, error), error)
+            if error.result and error.result.status == "completed":  # Only its probe was cut.
+                self._add(turn, error.result, runner.now() - began)
+            else:
+                failure = self._failed(runner, job, self._why_stopped(turn, own_s, error), error)
         except RaydlioError as error:
             failure = self._failed(runner, job, f"{error.message}. {error.hint}".strip(), error)
         except Exception as error:  # A fault in one kind must not cost the other parts.
@@ -259,8 +270,12 @@ class Evaluating(Study[Suite]):
     def _run(self, runner: StudyRunner, turn: RunningPart, work: Work[Any]) -> None:
         began, name = runner.now(), turn.job.name
         label = f"{name}, run {len(turn.results) + 1}" if turn.results else name
-        turn.results.append(result := runner.run(Step(work=work, label=label, folder=turn.folder)))
-        turn.slowest_s = max(turn.slowest_s, runner.now() - began)
+        result = runner.run(Step(work=work, label=label, folder=turn.folder))
+        self._add(turn, result, runner.now() - began)
+
+    def _add(self, turn: RunningPart, result: Record, took_s: float) -> None:
+        name, turn.slowest_s = turn.job.name, max(turn.slowest_s, took_s)
+        turn.results.append(result)
         self._runs.append(listed(result, name))
         if isinstance(result, RunResult):
             self._hosts |= {host.name: host for host in result.hosts}
@@ -276,7 +291,21 @@ class Evaluating(Study[Suite]):
         has_failure = any(each.status == "failed" for each in self._summaries.values())
         if own_s < turn.room.seconds / 2 and has_failure:
             return f"{error.message}, since a part that failed had taken its time."
-        return f"{error.message}. Raise --time-budget."
+        advice = "Raise --time-budget"
+        if size_bytes := turn.has_data and turn.part.data_bytes:
+            advice += (
+                f". The work grows with it, unless --space-budget is about the "
+                f"{format_bytes(size_bytes)} that this part had"
+            )
+        return f"{error.message}. {advice}."
+
+    def _is_news(self, text: str) -> bool:
+        """Each note or warning is said once, unless it is about the suite's own folders."""
+        found = re.search(r"(?:^|: )((?:note|warning): .*)", text)
+        if not found or found[1] in self._remarks or self._folder.path in text:
+            return False
+        self._remarks.add(found[1])
+        return True
 
     def _keeps(self, name: str) -> bool:
         return self.settings.keep_data and name not in self._own

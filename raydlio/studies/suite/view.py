@@ -18,6 +18,7 @@ from raydlio.studies.suite.result import Suite
 from raydlio.units import counted, format_bytes, format_seconds
 
 _LISTED_HOSTS = 8
+_RESUME = "Add --resume to the same command to run the rest."
 
 
 def view(result: Suite) -> View:
@@ -45,6 +46,7 @@ def view(result: Suite) -> View:
         footer=[
             *caveats,
             ("Used", _used(result)),
+            *[("Next", _RESUME)] * (result.status == "interrupted"),
             ("Page", f"raydlio report {result.results_path}"),
         ],
         tiles=(),
@@ -83,7 +85,7 @@ def _outcome(result: Suite) -> Verdict:
         headline = f"Unfinished: {len(done)} of {len(result.parts)} parts completed"
         if len(done) == len(result.parts):
             headline = "Unfinished: every part has its figures, but the suite did not end"
-        return Verdict("broken", headline, ["Add --resume to the same command to run the rest."])
+        return Verdict("broken", headline, [_RESUME])
     if poor := [part for part in done if part.tone == "poor"]:
         names = {p.name: p.name + f" ({p.shortfall})" * (0 < p.short_runs < p.runs) for p in poor}
         starved = [names[part.name] for part in poor if _blames_storage(part)]

@@ -83,7 +83,9 @@ def sweep_view(sweep: Sweep) -> View:
     )
 
 
-FIND_MAX = Kind("find-max", MaxSearch, find_max_view, sizing=sizing)
+FIND_MAX = Kind(
+    "find-max", MaxSearch, find_max_view, sizing=sizing, same_requests=("accelerator_type",)
+)
 SWEEP = Kind("sweep", Sweep, sweep_view)
 
 

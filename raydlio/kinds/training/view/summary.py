@@ -84,11 +84,12 @@ def _differences(settings: Mapping[str, Any], published: Mapping[str, Any]) -> l
 
 
 def plan_summary(workload: Workload, plan: Plan) -> str:
-    reading = plan.reading
+    reading, kind = plan.reading, workload.dataset.format
+    noun = "file" if kind == "files" else f"{kind} file"
     rows = [
         (
             "Dataset",
-            f"{counted(plan.num_files_train, f'{workload.dataset.format} file')}, "
+            f"{counted(plan.num_files_train, noun)}, "
             f"{format_bytes(plan.dataset_bytes)}{_generated(plan)}",
         ),
         (
