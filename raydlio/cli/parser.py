@@ -17,7 +17,7 @@ _PATHS = ("D", "R", "FILE", "FILE.yaml", "RESULT", "RESULTS", "A", "B", "C", "DI
 _USUAL = ("demo", "suite", "io", "run", "clean", "compare", "report", "size")
 """What `raydlio --help` lists, besides the plug-ins that the user has installed."""
 _MORE_COMMANDS = (
-    "`raydlio --help-all` lists every command: checkpoints, inference, searches, your own data, "
+    "`raydlio --help-all` lists every command: find-max, plan, inspect, checkpoints, inference, "
     "many hosts, MPI, and the spellings of mlpstorage and DLIO."
 )
 

@@ -124,6 +124,8 @@ def _secrets_within(value: str) -> Iterator[str]:
         yield from (userinfo, password, unquote(password))
     # Parts of a connection string or a signed URL turn up alone in error messages.
     yield from re.findall(r"(?i)(?:key|sig|signature|token)=([^;&,]+)", value)
+    yield from re.findall(r"(?i)(?:password|passwd|pwd|secret)\s*[=:]\s*([^;&,\s]+)", value)
+    yield from re.findall(r"(?i)\b(?:bearer|authorization:\s*basic)\s+(\S+)", value)
 
 
 def _is_harmless(name: str, value: str) -> bool:

@@ -36,6 +36,7 @@ def call_of(lead: Lead, best: Score, rival: Score, names: Sequence[str]) -> Call
         if not times:
             return Call(f"{ahead} is ahead", f"a clear lead{over}")
         least = "at least " * (best.bound == "at least" or rival.bound == "fewer than")
+        least = least or "up to " * (rival.bound == "at least")
         verdict = f"{ahead}: {least}{times_text(times)}{TIMES} {_comparative(best)}"
         return Call(verdict, f"a clear lead{over}: {span}", span)
     who = f"{_briefly(ahead)} and {_briefly(behind)}: " * (len(names) > 2)
@@ -48,8 +49,7 @@ def call_of(lead: Lead, best: Score, rival: Score, names: Sequence[str]) -> Call
         return Call("No winner", who + (ratio.reason or "only a bound is known"))
     if ratio.finding == "within_noise":
         return Call("The same", who + span)
-    would_tell = ratio.runs_to_settle and not (who or best.note or rival.note)
-    runs = f"; {ratio.runs_to_settle} runs would tell" * bool(would_tell)
+    runs = f"; {ratio.runs_to_settle} runs would tell" * bool(ratio.runs_to_settle and not who)
     return Call("No clear winner", f"{_briefly(ahead)} over {_briefly(behind)}: {span}{runs}")
 
 

@@ -10,7 +10,7 @@ from typing import get_args
 
 from raydlio.analysis.ranking import Lead, lead_in
 from raydlio.output.leads import Call, call_of, headline_of
-from raydlio.output.plain_words import caveats_of, in_sentence, label_of, limit_of
+from raydlio.output.plain_words import cause_text, caveats_of, in_sentence, label_of, limit_of
 from raydlio.results.figures import MAX_ACCELERATORS, READ_RATE, THROUGHPUT, Quantity, Question
 from raydlio.results.summary import Score, Summary
 from raydlio.results.troubles import troubles
@@ -218,8 +218,9 @@ def _row(
 def _call(cells: Sequence[Cell], lead: Lead | None, names: Sequence[str]) -> Call:
     if len(cells) == 1:
         score, summary = cells[0].score, cells[0].summary
-        # The part's limit is that of its main figure, and a note may name another.
-        limit = limit_of(summary) if summary and score and not (score.note and score.mean) else ""
+        limit = limit_of(summary) if summary and score else ""
+        if summary and score and score.bound and not summary.limited_by:
+            limit = cause_text("unknown")  # The part's limit is that of its main figure.
         return Call("", limit and f"Limit: {in_sentence(limit)}")
     absent = [f"{names[cell.system]}: {cell.text.lower()}" for cell in cells if not cell.score]
     if not lead:

@@ -21,8 +21,9 @@ _SEARCH_STEPS = 40
 
 
 def nearest(score: Score) -> float:
-    """The mean, or the highest value that "fewer than" allows: 1 for fewer than 2."""
-    return score.mean - score.quantity.step * (score.bound == "fewer than")
+    """The mean, or the highest value that "fewer than" allows: 1 for a count of fewer than 2."""
+    is_count = score.bound == "fewer than" and score.mean > 1 and len(set(score.values)) == 1
+    return score.mean - score.quantity.step * is_count
 
 
 def log_range(score: Score) -> tuple[float, float]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -68,7 +69,7 @@ class Score:
             subject=figures[0].subject,
             projected=any(figure.projected for figure in figures),
             slack=max(figure.slack for figure in figures),
-            note=next((figure.note for figure in figures if figure.note), ""),
+            note=figures[0].note if all(figure.note for figure in figures) else "",
         )
 
     @property
@@ -174,7 +175,8 @@ def summarize(views: Sequence[View], name: str = "") -> Summary:
             warnings=warnings,
             series=failed.series,
         )
-    measured, shown = _shared_figures(views), views[deciding(views)]
+    runs, shown = len(views), views[deciding(views)]
+    views = [view for view in views if not _is_outdone(view, views)]
     short = [view for view in views if fell_short(view)]
     ranked = (views[run] for run in _worst_first(views))
     limits = (view.limited_by for view in (shown, *ranked) if view.is_lower_bound)
@@ -185,9 +187,9 @@ def summarize(views: Sequence[View], name: str = "") -> Summary:
         status="completed",
         answer=shown.answer,
         tone="poor" if short else shown.verdict.tone,
-        runs=len(views),
+        runs=runs,
         short_runs=len(short),
-        scores=tuple(map(Score.of_runs, measured)),
+        scores=tuple(map(Score.of_runs, _shared_figures(views))),
         diagnosis=shown.diagnosis,
         limited_by=next(limits, shown.limited_by),
         warnings=warnings,
@@ -201,8 +203,8 @@ def summarize(views: Sequence[View], name: str = "") -> Summary:
 
 def deciding(views: Sequence[View]) -> int:
     """The worst run that fell short, or else the median run, or the worse of two medians."""
-    ranked = _worst_first(views)
-    return next((run for run in ranked if fell_short(views[run])), ranked[(len(views) - 1) // 2])
+    ranked = [run for run in _worst_first(views) if not _is_outdone(views[run], views)]
+    return next((run for run in ranked if fell_short(views[run])), ranked[(len(ranked) - 1) // 2])
 
 
 def summaries_of(view: View) -> Sequence[Summary]:
@@ -223,6 +225,16 @@ def _worst_first(views: Sequence[View]) -> list[int]:
         return [_least(each[run]) * signs[each[run].quantity.better] for each in measured]
 
     return sorted(range(len(views)), key=merit)
+
+
+def _is_outdone(view: View, views: Sequence[View]) -> bool:
+    """Whether it is a search that ran out of time, and all that finished lie within its bound."""
+    if view.limited_by != "time" or not view.figures:
+        return False
+    own = view.figures[0]
+    low, high = (0, own.value) if own.bound == "fewer than" else (own.value, own.below or math.inf)
+    found = [f.value for other in views if other.limited_by != "time" for f in other.figures[:1]]
+    return bool(found) and all(low <= value < high for value in found)
 
 
 def _least(figure: Figure) -> float:

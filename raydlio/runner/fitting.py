@@ -37,6 +37,8 @@ class Speed:
     write_bytes_per_s: float | None = None
     read_bytes_per_s: float | None = None
     reads_per_s: float | None = None
+    is_read_limit: bool = False
+    """Whether the storage was shown to read no faster, in a test that nothing disturbed."""
     generated_bytes_per_s: float | None = None
     """The fastest that a whole dataset was written. A short test may only fill a cache."""
 

@@ -313,3 +313,15 @@ def test_capped_storage_is_sized_by_its_cap(cluster, tmp_path):
     most = summarize([view_of(raw)]).score("io_read_bytes_per_s").range[1]
     assert bounded.systems_bound == "at most"
     assert bounded.systems_range[0] == min(bounded.systems, math.ceil(truth * 3 * MIB / most))
+
+
+def test_trouble_in_the_worse_result_does_not_hand_the_size_to_the_better_one():
+    outage = (ResultWarning("outage", "It stood still."),)
+    found = size_of(search(100), search(10, name="B", warnings=outage))
+    assert (found.systems, found.confident) == (114, False)
+
+
+def test_a_job_that_fell_short_is_not_called_measured():
+    found = raydlio.size(run_at(50, "storage_bandwidth"), num_accelerators=1)
+    assert found.workloads[0].basis["systems"] == "extrapolated"
+    assert not size_of(replace(search(12), runs=3, short_runs=1)).confident

@@ -181,6 +181,8 @@ def test_a_workload_that_a_script_made_comes_back_whole(tmp_path):
         {"loader": "a:b", "loader_args": [f"hf_token={SECRET}"]},
         {"loader": "a:b", "loader_args": {"options": {"password": SECRET}}},
         {"loader": "a:b", "loader_args": {"url": f"https://me:{SECRET}@h/d"}},
+        {"loader": "a:b", "loader_args": {"dsn": f"host=db user=u password={SECRET} port=1"}},
+        {"loader": "a:b", "loader_args": {"headers": f"Authorization: Bearer {SECRET}"}},
         {"address": f"http://me:{SECRET}@head:8265"},
         {"data_dir": f"s3://me:{SECRET}@bucket/d"},
     ],

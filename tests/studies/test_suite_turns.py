@@ -11,7 +11,8 @@ from raydlio.analysis.contrast import compare
 from raydlio.kinds.checkpoint.driver import Checkpointing
 from raydlio.kinds.training import fitting
 from raydlio.results.figures import MAX_ACCELERATORS, Figure
-from raydlio.results.summary import Score
+from raydlio.results.kinds import view_of
+from raydlio.results.summary import Score, summarize
 from raydlio.runner.fitting import Room, Speed
 from raydlio.studies.runner import StudyRunner
 from raydlio.studies.suite import turns
@@ -20,7 +21,7 @@ from raydlio.studies.suite.settings import SuiteSettings
 from raydlio.studies.suite.turns import RunningPart, least_sure, must_go
 from raydlio.units import GIB, MIB
 from tests.support import jobs
-from tests.support.results import suite_of, summary
+from tests.support.results import stored, suite_of, summary, with_figures
 
 IO = "{name: raw, kind: io, tests: 'write,read', num_processes: 1, depth: 1, duration: 0.2}"
 TRAIN = (
@@ -32,7 +33,7 @@ SAVE = "{name: save, kind: checkpoint, model: llama3-8b, num_processes: 1, probe
 
 def default_parts(rate=None, budget="5m", space=500 * GIB):
     """Fitted to storage of this speed, by their names."""
-    listed, speed = read_suite(None), Speed(rate, rate)
+    listed, speed = read_suite(None), Speed(rate, rate, is_read_limit=True)
     plan, parts = plan_parts(listed, SuiteSettings(data_dir="/d", time_budget=budget), space)
     running = {}
     for job, part, planned in zip(listed, parts, plan.parts, strict=True):
@@ -116,6 +117,8 @@ def test_a_cache_is_not_searched_where_the_ceiling_cannot_beat_recomputing():
     slow, fast, unknown = (default_parts(rate)["KV cache"] for rate in (GIB, 4 * GIB, None))
     settled = slow.part.settled(slow.room)
     assert (settled.runs, settled.scores[0].text()) == (0, "recomputing is quicker")
+    slow.room.speed.is_read_limit = False  # As where the clients were the limit.
+    assert slow.part.settled(slow.room) is None
     assert fast.part.settled(fast.room) is unknown.part.settled(unknown.room) is None
 
 
@@ -183,6 +186,7 @@ def fed(value, **more):
         (fed(0.072), fed(0.018), "worse"),
         (fed(1), fed(0.28), "worse"),
         (fed(1), fed(0.95), "inconclusive"),
+        (fed(0.2), fed(1, bound="fewer than"), "lower_bound"),
         (fed(2), fed(1), "inconclusive"),
         (fed(12), fed(3, bound="at least"), "lower_bound"),
         (fed(12), fed(3, bound="at least", below=6), "worse"),
@@ -245,3 +249,41 @@ def test_a_mount_and_a_bucket_are_compared_each_with_its_own_blocks(tmp_path):
     with jobs.without_ray():
         (part,) = run_suite(tmp_path, IO, space_budget="64MiB").parts
     assert "block_bytes" not in part.settings and "random_block_bytes" in part.settings
+
+
+def searched(value, bound="", below=None):
+    figures = [Figure(MAX_ACCELERATORS, value, bound=bound, below=below)]
+    view = view_of(stored("find-max"))
+    return replace(view, figures=figures, limited_by="time" if bound else "storage")
+
+
+@pytest.mark.parametrize(
+    ("first", "later", "text"),
+    [
+        (searched(2, "at least"), 8, "8"),
+        (searched(2, "at least", below=4), 8, "at least 6"),
+        (searched(2, "fewer than"), 0.8, "0.8"),
+        (searched(2, "fewer than"), 8, "fewer than 6"),
+    ],
+)
+def test_a_search_that_ran_out_of_time_counts_unless_later_ones_lie_within_it(first, later, text):
+    found = summarize([first, searched(later), searched(later)])
+    assert (found.runs, found.scores[0].text().partition(",")[0]) == (3, text)
+
+
+@pytest.mark.parametrize(("limit", "bound"), [("storage", ""), ("clients", "at least")])
+def test_a_raw_speed_that_the_clients_limited_is_a_bound_and_settles_nothing(
+    tmp_path, limit, bound
+):
+    with jobs.without_ray():
+        result = raydlio.load_result(
+            run_suite(tmp_path, IO, space_budget="64MiB").runs[0].results_path
+        )
+    tests = tuple(replace(test, limit=limit) for test in result.io.tests)
+    raw = default_parts()["Raw speed"]
+    raw.results = [
+        replace(with_figures(result, "io", tests=tests), slowdowns=(), outages=(), warnings=())
+    ]
+    raw.sum_up(None)
+    assert raw.summary.score("io_read_bytes_per_s").bound == bound
+    assert raw.room.speed.is_read_limit == (not bound)

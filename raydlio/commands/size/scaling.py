@@ -38,7 +38,8 @@ class Job(NamedTuple):
     def doubts(self) -> list[str]:
         warnings = self.summary.warnings
         found = (*(each for each in warnings if each.flatters), *troubles(warnings))
-        return list(dict.fromkeys(each.message for each in found))
+        uneven = [f"{self.summary.shortfall}."] * (0 < self.summary.short_runs < self.summary.runs)
+        return [*dict.fromkeys(each.message for each in found), *uneven]
 
 
 def workload_size(
@@ -73,7 +74,8 @@ def workload_size(
     }
     basis: dict[str, Basis] = {key: "measured" for key in measured if measured[key] is not None}
     basis |= {key: "extrapolated" for key in scaled if scaled[key] is not None}
-    has_run = bool(fed and fed.low and accelerators <= fed.value) and not reads.is_shrunk
+    has_run = bool(fed and fed.low and accelerators <= fed.value)
+    has_run = has_run and not (reads.is_shrunk or job.summary.short_runs)
     if has_run and systems:  # One system holds that many at the bar, which is below 100%.
         systems, bound, ends = 1, "", (1, 1)
     if systems:
@@ -124,9 +126,9 @@ def deciding(workloads: Sequence[WorkloadSize]) -> list[WorkloadSize]:
     """One for each workload, the most demanding first. Of several results of one workload, a limit
     that was found goes before a bound, and a close bound before a loose one."""
 
-    def merit(each: WorkloadSize) -> tuple[bool, bool, bool, int]:
+    def merit(each: WorkloadSize) -> tuple[bool, bool, int]:
         count = (each.systems or 0) * (-1 if each.systems_bound == "at most" else 1)
-        return each.systems is not None, not each.doubts, not each.systems_bound, count
+        return each.systems is not None, not each.systems_bound, count
 
     best = {
         (each.workload, f"{each.required_bytes_per_s or 0:.2g}"): each

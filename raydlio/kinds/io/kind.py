@@ -16,6 +16,7 @@ from raydlio.kinds.io.sizing import sizing
 from raydlio.kinds.io.view import plan_summary, view
 from raydlio.results.base import Record
 from raydlio.results.summary import Summary
+from raydlio.results.troubles import troubles
 from raydlio.results.view import View
 from raydlio.runner.benchmark import Benchmark, Planned
 from raydlio.runner.fitting import SCRATCH_SHARE, Part, Room, Speed
@@ -73,8 +74,9 @@ class _IoPart(Part[IoSettings]):
     def scored(self, view: View) -> View:
         assert isinstance(view.result, IoResult)
         bounded = {quantity_of_test(t.name) for t in view.result.io.tests if t.is_lower_bound}
-        note = "limited by the clients"
-        figures = [f._replace(note=note * (f.quantity in bounded)) for f in view.figures]
+        figures = [
+            f._replace(bound="at least") if f.quantity in bounded else f for f in view.figures
+        ]
         # A ceiling is measured with the blocks and files that suit each storage.
         own = ("file_bytes", "direct", *["block_bytes"] * ("block_size" not in self.given))
         settings = {key: value for key, value in view.settings.items() if key not in own}
@@ -87,6 +89,8 @@ class _IoPart(Part[IoSettings]):
         speed.write_bytes_per_s = rate("write") or speed.write_bytes_per_s
         speed.read_bytes_per_s = rate("read") or speed.read_bytes_per_s
         speed.reads_per_s = rate("randread") or speed.reads_per_s
+        read = summary.score(quantity_of_test("read").key)
+        speed.is_read_limit = bool(read and not read.bound and not troubles(summary.warnings))
 
     def describe(self) -> str:
         return f"the storage's own ceiling: {', '.join(self.settings.chosen_tests)}"

@@ -62,7 +62,7 @@ class CachePart(Part[KvCacheSettings]):
     def settled(self, room: Room) -> Summary | None:
         """No search is needed if all the storage's speed could not beat recomputing."""
         settings, rate = self.settings, room.speed.read_bytes_per_s
-        if not (rate and isinstance(settings, RateSearchSettings)):
+        if not (rate and room.speed.is_read_limit and isinstance(settings, RateSearchSettings)):
             return None
         plan = self._usual_plan()
         break_even = plan.break_even_bytes_per_s * self.written.scale / plan.scale

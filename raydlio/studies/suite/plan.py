@@ -119,7 +119,7 @@ def plan_parts(
         )
     if settings.file is None and space_bytes < _LEAST_BYTES:
         raise UsageError(
-            f"the suite may use {format_bytes(space_bytes)}, and needs {format_bytes(_LEAST_BYTES)}",
+            f"the suite needs {format_bytes(_LEAST_BYTES)}, and has {format_bytes(space_bytes)}",
             "Give --space-budget with its unit, as in 20GiB, or free some space.",
         )
     times = [seconds * job.keys.share / sum(each.keys.share for each in jobs) for job in jobs]

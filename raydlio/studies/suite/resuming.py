@@ -60,6 +60,8 @@ def digests_of(
     """For each part, a digest of what it runs, within which budgets, where and under what label."""
     others = settings.options().keys() - set(_SHAPING)
     shared = command_line("suite", replace(settings, data_dir=plan.data_dir), without=others)
+    # The command has only the names of variables, and an endpoint tells two systems apart.
+    shared += "".join(word for word in settings.env if "ENDPOINT" in word.partition("=")[0])
 
     def digest(job: SuiteJob, seconds: float) -> str:
         own = job.settings(settings, **{job.benchmark.place: plan.data_dir, **job.given})
