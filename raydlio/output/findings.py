@@ -16,6 +16,8 @@ from raydlio.results.troubles import describe, troubles
 from raydlio.results.view import View
 
 _LISTED_SETTINGS = 4
+_BY_OTHER_METHODS = "measured by different methods, which alone can move the figures"
+_AMOUNTS = ("dataset.num_files_train", "checkpoint.num_checkpoints_")
 _STANDINGS = ("better", "worse", "mixed", "same", "inconclusive")
 
 
@@ -59,17 +61,18 @@ def notes(
 ) -> Iterator[str]:
     """What makes the results less alike than they look."""
     is_two = is_pair(views)
-    for pairing in pairings:
-        where = "" if is_two else f" in {pairing.name}"
-        ran = [(n, each) for n, each in zip(names, pairing.summaries, strict=True) if each]
-        if len({each.method for _, each in ran if each.method}) > 1:
-            methods = " ".join(f"{name}: {each.method}." for name, each in ran if each.method)
-            yield (
-                f"Warning: the results{where} were measured by different methods, which alone can "
-                f"move the figures. {methods}"
-            )
-        if is_two:
-            continue
+    unlike = [p for p in pairings if len({s.method for s in p.summaries if s and s.method}) > 1]
+    if unlike and is_two:
+        ran = zip(names, unlike[0].summaries, strict=True)
+        methods = " ".join(f"{name}: {each.method}." for name, each in ran if each)
+        yield f"Warning: the results were {_BY_OTHER_METHODS}. {methods}"
+    elif unlike:
+        yield (
+            f"{', '.join(pairing.name for pairing in unlike)}: {_BY_OTHER_METHODS}. A bucket and a "
+            "filesystem have different data loaders, and releases may differ too."
+        )
+    for pairing in () if is_two else pairings:
+        where = f" in {pairing.name}"
         yield from _not_run(pairing, names, where)
         for name, other in zip(names, pairing.summaries, strict=True):
             is_said = other and other.status != "completed"
@@ -85,7 +88,14 @@ def unequal_loads(pairings: Sequence[Pairing]) -> Iterator[str]:
         pairing.name: list(dict.fromkeys(k for c in pairing.against_first.values() for k in c.load))
         for pairing in pairings
     }
-    if said := ", ".join(f"{name} ({_listed(keys)})" for name, keys in loads.items() if keys):
+    more = [name for name, keys in loads.items() if any(k.startswith(_AMOUNTS) for k in keys)]
+    if more:
+        yield f"One system got more files of the same work ({', '.join(more)})."
+    words = {
+        name: [k.replace(".", " ").replace("_", " ") for k in keys if not k.startswith(_AMOUNTS)]
+        for name, keys in loads.items()
+    }
+    if said := ", ".join(f"{name} ({_listed(keys)})" for name, keys in words.items() if keys):
         yield f"The loads differ at {said}, so the cause may not be the storage."
 
 

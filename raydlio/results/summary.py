@@ -16,6 +16,9 @@ from raydlio.results.ranges import end_of, log_range
 from raydlio.results.troubles import fell_short, warnings_of
 from raydlio.results.view import Tone, View
 
+MENDABLE = ("time", "dataset")
+"""What may end a search before the storage does, and a suite's further search may have more of."""
+
 
 @dataclass(frozen=True, kw_only=True)
 class Score:
@@ -228,13 +231,16 @@ def _worst_first(views: Sequence[View]) -> list[int]:
 
 
 def _is_outdone(view: View, views: Sequence[View]) -> bool:
-    """Whether it is a search that ran out of time, and all that finished lie within its bound."""
-    if view.limited_by != "time" or not view.figures:
+    """Whether it is a search that lacked time or data, and all later ones lie within its bound."""
+    if view.limited_by not in MENDABLE or not view.figures:
         return False
-    own = view.figures[0]
+    own, place = view.figures[0], next(n for n, each in enumerate(views) if each is view)
     low, high = (0, own.value) if own.bound == "fewer than" else (own.value, own.below or math.inf)
-    found = [f.value for other in views if other.limited_by != "time" for f in other.figures[:1]]
-    return bool(found) and all(low <= value < high for value in found)
+    later = [figure for other in views[place + 1 :] for figure in other.figures[:1]]
+    tells_more = any((each.value, each.bound) != (own.value, own.bound) for each in later)
+    return tells_more and all(
+        low <= each.value < high and each.bound in ("", own.bound) for each in later
+    )
 
 
 def _least(figure: Figure) -> float:

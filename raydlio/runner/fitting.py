@@ -107,6 +107,8 @@ class Part(Generic[RunSettingsT]):
         """The settings to run with, once `fit` has sized them."""
         self.data_bytes = 0.0
         self.warnings: list[ResultWarning] = []
+        self.growth = 1.0
+        """How many times as large its input is to be for the next run."""
 
     def fit(self, room: Room) -> None:
         """Sets `settings` and `data_bytes`, or raises if the room is too small. It is called for

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 from unittest.mock import patch
 
 import pytest
@@ -262,6 +263,7 @@ def searched(value, bound="", below=None):
     [
         (searched(2, "at least"), 8, "8"),
         (searched(2, "at least", below=4), 8, "at least 6"),
+        (replace(searched(2, "at least"), limited_by="dataset"), 5, "5"),
         (searched(2, "fewer than"), 0.8, "0.8"),
         (searched(2, "fewer than"), 8, "fewer than 6"),
     ],
@@ -287,3 +289,24 @@ def test_a_raw_speed_that_the_clients_limited_is_a_bound_and_settles_nothing(
     raw.sum_up(None)
     assert raw.summary.score("io_read_bytes_per_s").bound == bound
     assert raw.room.speed.is_read_limit == (not bound)
+
+
+@pytest.mark.parametrize(("space", "growth"), [(500 * GIB, 3), (GIB // 2, 1)])
+def test_a_search_that_used_up_its_dataset_gets_a_larger_one_if_it_fits(space, growth):
+    running, written = default_parts(100 * MIB, space=space)["Medium files"], []
+
+    def datagen(workload, **_):
+        written.append(files := workload.dataset.num_files_train)
+        return SimpleNamespace(bytes_written=files * 2_828_486, bytes_per_s=100 * MIB)
+
+    with patch.object(fitting, "datagen", datagen):
+        running.part.prepare(running.room)
+        running.results, running.has_data = (
+            [replace(stored("find-max"), limited_by="dataset")],
+            True,
+        )
+        running.sum_up(None)
+        assert running.is_prepared == (growth == 1)
+        assert running.part.most_bytes(running.room) <= space
+        running.part.prepare(running.room)
+    assert written == [written[0], growth * written[0]] and running.is_prepared

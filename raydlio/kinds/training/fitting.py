@@ -12,6 +12,7 @@ from raydlio.config.workload import Workload
 from raydlio.dataset.datagen import datagen
 from raydlio.errors import UsageError
 from raydlio.kinds.training.result import Result
+from raydlio.kinds.training.search_result import MaxSearch
 from raydlio.kinds.training.settings import TrainingSettings
 from raydlio.kinds.training.trial import least_steps
 from raydlio.kinds.training.user_loader.sources import loader_name
@@ -24,6 +25,7 @@ from raydlio.runner.settings import SearchSettings
 from raydlio.units import KIB
 
 _GENERATING_SHARE = 0.2
+_LEAST_GROWTH, _GROWTH = 1.5, 3.0  # Of a dataset. For less, it is not worth writing again.
 _FILE_OVERHEAD_BYTES = 8 * KIB  # Headers, an index file, and whole blocks.
 _SMALLEST_SAMPLE_BYTES = 4 * KIB
 _READING_SHARE = 0.25  # Of a part's time, in compute. Slow storage and a comparison take longer.
@@ -103,10 +105,11 @@ class TrainingPart(Part[TrainingSettings]):
         self.warnings = [shrunk_warning(divisor)] if divisor > 1 else []
         self._use_files(self._most_files(modest_bytes))
         self.data_bytes, self._is_generated = self._bytes(self._files), False
+        self._fitting_files = self._most_files(SPACE_MARGIN * room.space_bytes)
 
     def most_bytes(self, room: Room) -> float:
         if self._is_generated or self._is_fixed:
-            return self.data_bytes
+            return self.growth * self.data_bytes
         rate = room.speed.write_bytes_per_s or math.inf
         grown = min(SPACE_MARGIN * room.space_bytes, rate * _GENERATING_SHARE * room.seconds)
         return max(self.data_bytes, grown)
@@ -118,12 +121,20 @@ class TrainingPart(Part[TrainingSettings]):
             self.most_bytes(room),
             self._is_generated,
         )
-        rate = self._generate(self._files, room.speed)
+        rate = self._generate(round(self.growth * self._files), room.speed)
         wanted = self._least * (int(self.expected_load(room.speed) or 0) + 1)
         if not was_generated and (room.is_fast or self._files < wanted):
             left_s = _GENERATING_SHARE * room.seconds - 1.5 * (time.monotonic() - began)
-            if (files := self._most_files(min(most_bytes, rate * left_s))) > 1.5 * self._files:
+            if (
+                files := self._most_files(min(most_bytes, rate * left_s))
+            ) > _LEAST_GROWTH * self._files:
                 self._generate(files, room.speed)
+
+    def review(self, results: Sequence[Record]) -> None:
+        """A search that used up its dataset gets a larger one next, if the space allows."""
+        if results and isinstance(last := results[-1], MaxSearch) and last.limited_by == "dataset":
+            growth = min(_GROWTH, self._fitting_files / self._files)
+            self.growth = growth if growth >= _LEAST_GROWTH else 1.0
 
     def expected_load(self, speed: Speed) -> float | None:
         if not (speed.read_bytes_per_s and isinstance(self.written, SearchSettings)):
@@ -152,7 +163,7 @@ class TrainingPart(Part[TrainingSettings]):
         self._use_files(files)
         cluster = Launch.among(self.written.as_keywords()).as_keywords()
         done = datagen(self._workload, data_dir=self.written.data_dir, overwrite=True, **cluster)
-        self.data_bytes, self._is_generated = done.bytes_written, True
+        self.data_bytes, self._is_generated, self.growth = done.bytes_written, True, 1.0
         speed.generated_bytes_per_s = max(speed.generated_bytes_per_s or 0, done.bytes_per_s)
         return done.bytes_per_s
 

@@ -18,6 +18,7 @@ from raydlio.studies.suite.plan import SuiteJob
 
 MOST_RUNS = 30
 _SURE = 0.05  # As a natural logarithm, to each side. It is the default tolerance of `compare`.
+_OF_A_BOUND = 0.5  # The doubt of a search that ran out of time, which is above that of one run.
 _WELL_BELOW = 0.25
 _REMOVING_SHARE = 0.3  # Of the time that writing the data took.
 
@@ -41,13 +42,13 @@ class RunningPart:
 
     @property
     def is_prepared(self) -> bool:
-        return self.has_data and self.part.has_input
+        return self.has_data and self.part.has_input and self.part.growth == 1
 
     @property
     def turn_s(self) -> float:
         """What a further run is expected to take."""
         preparing_s = 0 if self.is_prepared else (1 + _REMOVING_SHARE) * self.preparing_s
-        return self.slowest_s + preparing_s
+        return self.part.growth * (self.slowest_s + preparing_s)
 
     @property
     def removing_s(self) -> float:
@@ -59,7 +60,8 @@ class RunningPart:
         if not self.job.is_search:
             return part.settings
         expected = part.settings.expected_load
-        for last in view_of(self.results[-1]).figures[:1] if self.results else ():
+        view = view_of(self.results[-1]) if self.results else None
+        for last in view.figures[:1] if view and view.limited_by != "dataset" else ():
             expected = last.value * (_WELL_BELOW if last.bound == "fewer than" else 1)
         return replace(
             part.settings,
@@ -90,7 +92,7 @@ def least_sure(parts: Sequence[RunningPart], left_s: float) -> RunningPart | Non
     """The part with the widest range, among those for whose further run there is time."""
     left_s -= sum(each.removing_s for each in parts)
     doubts = {
-        each: doubt(each.summary)
+        each: math.inf if each.part.growth > 1 else doubt(each.summary)
         for each in parts
         if each.summary
         and each.summary.status == "completed"
@@ -103,6 +105,8 @@ def least_sure(parts: Sequence[RunningPart], left_s: float) -> RunningPart | Non
 
 def doubt(summary: Summary) -> float:
     """How far a figure that a page leads with may be off, in a way that more runs can mend."""
+    if summary.limited_by == "time":
+        return _OF_A_BOUND
     judged = [score for score in summary.scores if score.quantity.better]
     leading = [score for score in judged if score.quantity.question] or judged
     return max(map(_reach, leading), default=math.inf if summary.runs == 1 else 0.0)
