@@ -55,6 +55,7 @@ QUICK = [
     Case("clean data", "data", "data_dir"),
     Case("report saved", "report.html", "html_path"),
     Case("compare saved saved", "AU", "figures"),
+    Case("size saved -na 64", "such system", "systems"),
     Case("cluster status", "No cluster", "status", 1),
     Case(f"training datasize -m unet3d -ma 1 {UNET}", "files", "num_files_train"),
     Case(f"training configview -m unet3d -na 1 {UNET}", "workload:", "workload"),
@@ -105,7 +106,7 @@ WITH_RANKS = [
         "train",
     ),
 ]
-OWN_QUICK_VERBS = 9  # With the first of mlpstorage's, which all print in one way.
+OWN_QUICK_VERBS = 10  # With the first of mlpstorage's, which all print in one way.
 CASES = QUICK + WITH_RANKS
 EVERY_WAY = list(itertools.product(KINDS, KINDS, (False, True)))
 USUAL_WAYS = [
@@ -166,7 +167,7 @@ def test_a_verb_ends_with_its_document_or_its_message(run, case, stdout, stderr,
     if as_json:
         assert case.key in done.json
     else:
-        text = done.stderr if case.status == 2 else done.stdout
+        text = done.stderr if case.key == "error" else done.stdout
         assert case.says in " ".join(text.split())  # A terminal's lines are wrapped.
 
 

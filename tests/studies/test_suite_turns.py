@@ -32,9 +32,9 @@ TRAIN = (
 SAVE = "{name: save, kind: checkpoint, model: llama3-8b, num_processes: 1, probe: false}"
 
 
-def default_parts(rate=None, budget="5m", space=500 * GIB):
+def default_parts(rate=None, budget="5m", space=500 * GIB, accelerator=None):
     """Fitted to storage of this speed, by their names."""
-    listed, speed = read_suite(None), Speed(rate, rate, is_read_limit=True)
+    listed, speed = read_suite(None, accelerator), Speed(rate, rate, is_read_limit=True)
     plan, parts = plan_parts(listed, SuiteSettings(data_dir="/d", time_budget=budget), space)
     running = {}
     for job, part, planned in zip(listed, parts, plan.parts, strict=True):
@@ -310,3 +310,17 @@ def test_a_search_that_used_up_its_dataset_gets_a_larger_one_if_it_fits(space, g
         assert running.part.most_bytes(running.room) <= space
         running.part.prepare(running.room)
     assert written == [written[0], growth * written[0]] and running.is_prepared
+
+
+@pytest.mark.parametrize(("files_per_s", "share"), [(200, 1), (50, 1 / 4)])
+def test_small_files_that_are_written_slowly_are_fewer(files_per_s, share):
+    running, written = default_parts(100 * MIB, accelerator="b200")["Small files"], []
+    planned = running.part.settings.chosen.dataset.num_files_train
+
+    def datagen(workload, **_):
+        written.append(files := workload.dataset.num_files_train)
+        return SimpleNamespace(bytes_written=files * 322_957, bytes_per_s=files_per_s * 322_957)
+
+    with patch.object(fitting, "datagen", datagen):
+        running.part.prepare(running.room)
+    assert written == [planned // 10, int(share * planned)]

@@ -22,9 +22,9 @@ from raydlio.results.base import Record, ResultWarning
 from raydlio.results.view import View
 from raydlio.runner.fitting import SPACE_MARGIN, Part, Room, Speed
 from raydlio.runner.settings import SearchSettings
-from raydlio.units import KIB
+from raydlio.units import KIB, MIB
 
-_GENERATING_SHARE = 0.2
+_GENERATING_SHARE, _SLOWEST_SHARE = 0.2, 0.5  # Of a part's time.
 _LEAST_GROWTH, _GROWTH = 1.5, 3.0  # Of a dataset. For less, it is not worth writing again.
 _FILE_OVERHEAD_BYTES = 8 * KIB  # Headers, an index file, and whole blocks.
 _SMALLEST_SAMPLE_BYTES = 4 * KIB
@@ -121,7 +121,8 @@ class TrainingPart(Part[TrainingSettings]):
             self.most_bytes(room),
             self._is_generated,
         )
-        rate = self._generate(round(self.growth * self._files), room.speed)
+        files = round(self.growth * self._files) if was_generated else self._affordable_files(room)
+        rate = self._generate(files, room.speed)
         wanted = self._least * (int(self.expected_load(room.speed) or 0) + 1)
         if not was_generated and (room.is_fast or self._files < wanted):
             left_s = _GENERATING_SHARE * room.seconds - 1.5 * (time.monotonic() - began)
@@ -151,6 +152,19 @@ class TrainingPart(Part[TrainingSettings]):
     def describe(self) -> str:
         name = f"{self._workload.model.name} {self._workload.accelerator or ''}"
         return f"{name.strip()}, {_goal(self.written)}"
+
+    def _affordable_files(self, room: Room) -> int:
+        """As planned, or a half or a quarter of that and so on if a tenth is written too slowly.
+        The ceiling tells that of large files, but not of small ones."""
+        files, first = self._files, max(self._least, self._files // 10)
+        is_known = room.speed.write_bytes_per_s and self._bytes(files) / files >= MIB
+        if is_known or files <= _LEAST_GROWTH * first:
+            return files
+        rate = self._generate(first, room.speed)
+        file_s = self.data_bytes / first / rate
+        while files > first and files * file_s > _SLOWEST_SHARE * room.seconds:
+            files = max(first, files // 2)
+        return files
 
     def _use_files(self, files: int) -> None:
         self._files = files
