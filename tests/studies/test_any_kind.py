@@ -102,7 +102,7 @@ def test_a_suite_searches_a_cache_and_a_model(tmp_path):
     )
     assert cache.data_bytes < MIB < done.plan.parts[0].estimated_bytes
     assert "a time to ready of 5.94 min" in model.answer  # Shrunk with the model, by 0.00099.
-    assert "The highest load allowed" in Path(raydlio.report(done).html_path).read_text()
+    assert "Limit: the highest load allowed" in Path(raydlio.report(done).html_path).read_text()
 
 
 def test_a_study_is_saved_before_each_further_run():

@@ -324,3 +324,10 @@ def test_small_files_that_are_written_slowly_are_fewer(files_per_s, share):
     with patch.object(fitting, "datagen", datagen):
         running.part.prepare(running.room)
     assert written == [planned // 10, int(share * planned)]
+
+
+def test_a_plain_run_gets_no_more_data_than_it_has_the_time_to_compute(tmp_path):
+    job = "kind: training, model: cosmoflow, num_accelerators: 2, step_time: 0.5"
+    (file := tmp_path / "suite.yaml").write_text(f"jobs: [{{{job}, params: {{train.epochs: 3}}}}]")
+    _, (part,) = plan_parts(read_suite(file), SuiteSettings(data_dir="/d", time_budget=600), GIB)
+    assert part.settings.chosen.dataset.num_files_train == 600 / 4 / 0.5 * 2 / 3

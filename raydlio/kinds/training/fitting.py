@@ -102,6 +102,7 @@ class TrainingPart(Part[TrainingSettings]):
             divisor *= 2
             self._workload = self._workload.override(shrunk_keys(whole, divisor))
         room.require(self._bytes(self._least))
+        self._readable_files = math.inf if is_search else self._files_read_in(room.seconds)
         self.warnings = [shrunk_warning(divisor)] if divisor > 1 else []
         self._use_files(self._most_files(modest_bytes))
         self.data_bytes, self._is_generated = self._bytes(self._files), False
@@ -185,8 +186,18 @@ class TrainingPart(Part[TrainingSettings]):
         samples = self._ranks * least_steps(workload) * workload.reader.batch_size
         return math.ceil(samples / workload.dataset.num_samples_per_file)
 
+    def _files_read_in(self, part_s: float) -> float:
+        """A run that nothing else ends reads its whole dataset, in every epoch."""
+        workload, train = self._workload, self._workload.train
+        step_s = train.computation_time.mean_s
+        if self.written.duration or train.total_training_steps > 0 or not step_s:
+            return math.inf
+        samples = _READING_SHARE * part_s / step_s * self._ranks * workload.reader.batch_size
+        return samples / train.epochs / workload.dataset.num_samples_per_file
+
     def _most_files(self, size_bytes: float) -> int:
-        files = self._least if self._is_fixed else int(size_bytes / self._bytes(1000) * 1000)
+        fitting = min(self._readable_files, size_bytes / self._bytes(1000) * 1000)
+        files = self._least if self._is_fixed else int(fitting)
         while files > self._least and self._bytes(files) > size_bytes:
             files -= max(1, files // 100)
         return max(files, self._least)
