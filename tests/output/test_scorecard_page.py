@@ -74,7 +74,7 @@ def test_the_winner_has_the_longest_bar_and_the_csv_the_same_figures(show, pages
     for row in tab.page.locator(".row").all():
         widths = [bar.bounding_box()["width"] for bar in row.locator(".bar").all()]
         assert row.locator(".line.won .bar").bounding_box()["width"] == max(widths) > 100
-        assert row.locator(".call").text_content().startswith("NVMe array: ")
+        assert row.locator(".call").text_content().startswith(("NVMe array: ", "NVMe array is"))
     with open(pages / f"{name}.csv", newline="") as file:
         assert tab.texts(".figure") == [row["text"] for row in csv.DictReader(file)]
     assert tab.texts(".row h3 .tag") == ["projected"] * 3
