@@ -69,7 +69,7 @@ def kind_commands(first_word: str | None) -> list[Command]:
             kind.summary,
             Task.MEASURE,
             partial(_build, kind),
-            is_of_plug_in=not kind.settings.__module__.startswith("raydlio."),
+            is_of_plug_in=kind.is_of_plug_in,
         )
         for kind in kinds
     ]

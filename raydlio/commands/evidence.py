@@ -51,7 +51,7 @@ def _deciding_run(view: View, summary: Summary, store: StorageProcess) -> View |
     """None if the result was saved or copied without its runs."""
     if not isinstance(view.result, Runs):
         return view
-    paths = [run.results_path for run in view.result.runs if run.name == summary.name]
+    paths = view.result.paths_of(summary.name)
     try:
         saved = [each for path in paths if (each := _saved_at(path, store))]
         if not saved or len(saved) < len(paths):

@@ -12,6 +12,7 @@ from raydlio.results.summary import Summary
 from raydlio.results.view import setting_text
 from raydlio.units import GIB, KIB, format_bytes, format_rate
 
+AU_IN_FULL = "Accelerator utilization (AU)"
 _CAUSES = {
     "none": "Nothing, at this load",
     "unknown": "Not shown to be the storage",
@@ -99,14 +100,14 @@ def caveats_of(summary: Summary) -> Iterator[tuple[str, bool]]:
     yield from ((caveat_text(warning), warning.flatters) for warning in summary.warnings)
     if summary.status != "completed":
         return
-    if 0 < summary.short_runs < summary.runs:
+    if summary.is_uneven:
         yield "Some runs fell short", False
     if summary.data_bytes and summary.data_bytes < _AMPLE_BYTES:
         yield "The data was small enough to fit in a storage system's own cache", False
 
 
 def label_of(quantity: Quantity) -> str:
-    return "Accelerator utilization (AU)" if quantity.key == AU.key else quantity.label
+    return AU_IN_FULL if quantity.key == AU.key else quantity.label
 
 
 def in_sentence(text: str) -> str:

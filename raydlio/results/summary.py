@@ -154,6 +154,11 @@ class Summary:
         return self.limited_by not in ("storage", None)
 
     @property
+    def is_uneven(self) -> bool:
+        """Some of its runs fell short, and others did not."""
+        return 0 < self.short_runs < self.runs
+
+    @property
     def shortfall(self) -> str:
         """Empty unless some of several runs fell short."""
         if self.short_runs and self.runs > 1:

@@ -103,6 +103,10 @@ class Benchmark(Kind[ResultT], Generic[RunSettingsT, ResultT]):
                         raise TypeError(f"{flag} is taken: give {model.__name__}.{name} another")
 
     @property
+    def is_of_plug_in(self) -> bool:
+        return not self.settings.__module__.startswith("raydlio.")
+
+    @property
     def command(self) -> str:
         return self.verb or self.name
 
@@ -171,7 +175,7 @@ def benchmarks() -> list[Benchmark[Any, Any]]:
     """The default, raydlio's other kinds, and then plug-ins. In a clash, the earlier wins."""
 
     def turn(kind: Benchmark[Any, Any]) -> tuple[bool, bool]:
-        return not kind.is_default, not kind.settings.__module__.startswith("raydlio.")
+        return not kind.is_default, kind.is_of_plug_in
 
     return sorted((kind for kind in all_kinds() if isinstance(kind, Benchmark)), key=turn)
 

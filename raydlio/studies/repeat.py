@@ -36,6 +36,9 @@ class ListedRun:
 class Runs(Record):
     runs: tuple[ListedRun, ...]
 
+    def paths_of(self, part: str) -> list[str]:
+        return [run.results_path for run in self.runs if run.name == part]
+
     def moved_to(self, folder: str) -> Self:
         runs = (
             replace(run, results_path=below(folder, run.results_path, self) or "")

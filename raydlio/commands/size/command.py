@@ -122,7 +122,7 @@ def _single_runs(result: Outcome, part: str, store: StorageProcess) -> Iterator[
     """The completed runs behind a result, or behind one part of it. A copy may lack them."""
     paths: Sequence[str] = view_of(result).parts
     if isinstance(result, Runs):
-        paths = [run.results_path for run in result.runs if run.name == part]
+        paths = result.paths_of(part)
     elif not paths and result.status == "completed":
         yield result
     for path in paths:

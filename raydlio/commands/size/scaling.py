@@ -38,7 +38,7 @@ class Job(NamedTuple):
     def doubts(self) -> list[str]:
         warnings = self.summary.warnings
         found = (*(each for each in warnings if each.flatters), *troubles(warnings))
-        uneven = [f"{self.summary.shortfall}."] * (0 < self.summary.short_runs < self.summary.runs)
+        uneven = [f"{self.summary.shortfall}."] * self.summary.is_uneven
         return [*dict.fromkeys(each.message for each in found), *uneven]
 
 

@@ -7,6 +7,7 @@ from itertools import cycle
 
 from raydlio.output.html import plotting as plot
 from raydlio.output.html.time_charts import time_chart
+from raydlio.output.plain_words import AU_IN_FULL
 from raydlio.output.text import table
 from raydlio.results.figures import AU, Figure, Quantity
 from raydlio.results.kinds import Kind
@@ -70,7 +71,7 @@ def _kept(alone: float, together: float, lost_percent: float) -> float:
 
 
 def _in_full(label: str) -> str:
-    return "Accelerator utilization (AU)" if label == AU.label else label
+    return AU_IN_FULL if label == AU.label else label
 
 
 def _percent(lost: float | None) -> str:

@@ -87,7 +87,7 @@ def _outcome(result: Suite) -> Verdict:
             headline = "Unfinished: every part has its figures, but the suite did not end"
         return Verdict("broken", headline, [_RESUME])
     if poor := [part for part in done if part.tone == "poor"]:
-        names = {p.name: p.name + f" ({p.shortfall})" * (0 < p.short_runs < p.runs) for p in poor}
+        names = {p.name: p.name + f" ({p.shortfall})" * p.is_uneven for p in poor}
         starved = [names[part.name] for part in poor if _blames_storage(part)]
         unclear = [name for name in names.values() if name not in starved]
         said = [f"Too slow for: {', '.join(starved)}"] * bool(starved)

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from statistics import pstdev
 
 from raydlio.kinds.training.figures import DlioFigures, Figures
+from raydlio.output.plain_words import AU_IN_FULL, label_of
 from raydlio.results.figures import (
     AU,
     EVAL_AU,
@@ -18,7 +19,6 @@ from raydlio.results.figures import (
 from raydlio.results.view import Table, Tile, Verdict
 from raydlio.units import format_seconds, three_digits
 
-AU_IN_FULL = "Accelerator utilization (AU)"
 _LISTED_EPOCHS = 100
 _LEAST_NOISE = 0.03
 _READ_NOISE = 0.03  # The rate of reading also counts the wait for each epoch's first batch.
@@ -77,9 +77,7 @@ def phase_tiles(figures: Sequence[Figure]) -> Iterator[Tile]:
         for quantity, value, stdev, *_ in figures:
             if quantity is wanted:
                 note = "of one epoch" if stdev is None else f"± {quantity.show(stdev)} by epoch"
-                yield Tile(
-                    AU_IN_FULL if quantity is AU else quantity.label, quantity.show(value), note
-                )
+                yield Tile(label_of(quantity), quantity.show(value), note)
 
 
 def epoch_tables(train: DlioFigures | None, evaluation: DlioFigures | None) -> Iterator[Table]:

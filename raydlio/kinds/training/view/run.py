@@ -19,6 +19,7 @@ from raydlio.kinds.training.view.step_charts import training_charts
 from raydlio.kinds.training.view.summary import heading, model_title, modified_keys, result_rows
 from raydlio.metrics.intervals import Intervals, share_inside
 from raydlio.metrics.records import PARTS
+from raydlio.output.plain_words import AU_IN_FULL
 from raydlio.results.figures import (
     AU,
     BUSY,
@@ -104,7 +105,7 @@ def _verdict(result: Result) -> Verdict:
     busy, au = BUSY.show(train.busy_percent), AU.show(train.au_percent)
     lower, higher = f"Busy {busy}", f"accelerator utilization, AU {au}"
     if train.au_percent < train.busy_percent:
-        lower, higher = f"{phases.AU_IN_FULL} {au}", f"busy {busy}"
+        lower, higher = f"{AU_IN_FULL} {au}", f"busy {busy}"
     meets = min(train.busy_percent, train.au_percent) >= train.au_bar_percent
     outcome = "meets" if meets else "is below"
     headline = f"{lower} {outcome} the bar of {train.au_bar_percent:g}% ({higher})"
