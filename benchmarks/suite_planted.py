@@ -64,9 +64,15 @@ def untrue(suite):
     for (name, key), truth in truths(*SYSTEMS[suite.label]).items():
         score = parts[name].score(key)
         low, high = score.range if score else (None, None)
-        if not (score and (low <= truth <= high if low and high else score.mean == truth == 0)):
+        is_within = (low or 0) <= truth <= (high or math.inf)
+        if not (score and (is_within if score.mean else truth == 0)):
             found = score.text() if score else parts[name].answer
             yield f"{suite.label}, {name}, {key}: {found}, and the truth is {truth:.4g}"
+
+
+def checked(suite):
+    parts = {part.name: part for part in suite.parts}
+    return filter(None, (parts[name].score(key) for name, key in truths(1, 1)))
 
 
 def misjudged(comparison):
@@ -86,7 +92,7 @@ def measure(
     at_once: Annotated[int, "suites, each under its own caps"] = 2,
     keep: Annotated[Path | None, "a new folder for the results and the logs"] = None,
 ):
-    true = right = same = 0
+    true = right = same = bounds = 0
     longest_s = 0.0
     with tempfile.TemporaryDirectory(dir=folder) as name, ProcessPoolExecutor(at_once) as pool:
         folder = (keep or Path(name)).resolve()
@@ -102,9 +108,12 @@ def measure(
             other_work = [f"{each.key} differs" for each in comparison.config]
             print(f"try {number}:", "; ".join(misses + wrong + other_work) or "right", flush=True)
             true, right, same = true + (not misses), right + (not wrong), same + (not other_work)
+            bounds += sum(bool(score.bound) for suite in suites for score in checked(suite))
             longest_s = max(longest_s, *(suite.elapsed_s for suite in suites))
     of, most = f"of {tries}", math.ceil(0.9 * tries)
     yield Figure("Tries in which every figure's range held the truth", true, of, at_least=most)
     yield Figure("Tries in which every row named the right winner", right, of, at_least=most)
     yield Figure("Tries in which both systems got the same work", same, of, at_least=tries)
+    figures = tries * len(SYSTEMS) * len(truths(1, 1))
+    yield Figure("Figures that were only a bound, such as at least 1", bounds, f"of {figures}")
     yield Figure("The longest suite", longest_s, "s")

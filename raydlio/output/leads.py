@@ -35,7 +35,7 @@ def call_of(lead: Lead, best: Score, rival: Score, names: Sequence[str]) -> Call
         over = f" over {_briefly(behind)}" * (len(names) > 2)
         if not times:
             return Call(f"{ahead} is ahead", f"a clear lead{over}")
-        least = "at least " * (best.bound == "at least" or rival.bound == "fewer than")
+        least = "at least " * (best.bound in ("at least", "at most") or rival.bound == "fewer than")
         least = least or "up to " * (rival.bound == "at least")
         verdict = f"{ahead}: {least}{times_text(times)}{TIMES} {_comparative(best)}"
         return Call(verdict, f"a clear lead{over}: {span}", span)

@@ -12,7 +12,7 @@ from raydlio.analysis.ranking import Lead, lead_in
 from raydlio.output.leads import Call, call_of, headline_of
 from raydlio.output.plain_words import cause_text, caveats_of, in_sentence, label_of, limit_of
 from raydlio.results.figures import MAX_ACCELERATORS, READ_RATE, THROUGHPUT, Quantity, Question
-from raydlio.results.summary import Score, Summary
+from raydlio.results.summary import NOT_RUN, Score, Summary
 from raydlio.results.troubles import troubles
 
 Part = tuple[str, Sequence[Summary | None]]
@@ -40,8 +40,8 @@ class Cell:
     def text(self) -> str:
         if self.score:
             return self.score.text()
-        if not self.summary or self.summary.answer.startswith("Not run"):
-            return "Not run"
+        if not self.summary or self.summary.answer.startswith(NOT_RUN):
+            return NOT_RUN
         return {"completed": "Not measured", "failed": "Failed"}.get(
             self.summary.status, "Interrupted"
         )
@@ -219,7 +219,8 @@ def _call(cells: Sequence[Cell], lead: Lead | None, names: Sequence[str]) -> Cal
     if len(cells) == 1:
         score, summary = cells[0].score, cells[0].summary
         limit = limit_of(summary) if summary and score else ""
-        if summary and score and score.bound and not summary.limited_by:
+        is_storage = summary and summary.diagnosis and summary.diagnosis.blames_storage
+        if summary and score and score.bound and is_storage and not summary.limited_by:
             limit = cause_text("unknown")  # The part's limit is that of its main figure.
         return Call("", limit and f"Limit: {in_sentence(limit)}")
     absent = [f"{names[cell.system]}: {cell.text.lower()}" for cell in cells if not cell.score]

@@ -11,7 +11,7 @@ from raydlio.units import MIB, format_rate, format_seconds, three_digits
 
 KNOWN: dict[str, Quantity] = {}
 """Every quantity that has been defined so far, by its key."""
-Bound = Literal["", "at least", "fewer than"]
+Bound = Literal["", "at least", "at most", "fewer than"]
 Question = Literal["Raw speed", "Training", "Checkpoints", "Inference"]
 """What a buyer asks of a storage system, in the order of a page."""
 _BRIEF_S = 0.8

@@ -40,7 +40,7 @@ def log_range(score: Score) -> tuple[float, float]:
     upper = _upper_end(logs, factor, assumed) + score.slack
     high = max(mean, min(upper, math.log(score.quantity.most)))
     return (
-        -math.inf if score.bound == "fewer than" else low,
+        -math.inf if score.bound in ("at most", "fewer than") else low,
         max(high, log(score.below or math.inf)) if score.bound == "at least" else high,
     )
 

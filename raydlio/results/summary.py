@@ -16,6 +16,8 @@ from raydlio.results.ranges import end_of, log_range
 from raydlio.results.troubles import fell_short, warnings_of
 from raydlio.results.view import Tone, View
 
+NOT_RUN = "Not run"
+"""How the answer of a suite's part begins if it never started."""
 MENDABLE = ("time", "dataset")
 """What may end a search before the storage does, and a suite's further search may have more of."""
 
@@ -144,10 +146,6 @@ class Summary:
     def __post_init__(self) -> None:
         find_kind(self.kind)  # Its module defines the scores' quantities, and so their ranges.
         object.__setattr__(self, "scores", tuple(replace(score) for score in self.scores))
-
-    @property
-    def workload(self) -> str:
-        return self.series.removesuffix(f" {self.kind}")
 
     @property
     def is_lower_bound(self) -> bool:

@@ -13,6 +13,7 @@ from typing import Any, ClassVar, Generic
 
 from raydlio.errors import UsageError
 from raydlio.results.base import Record, ResultWarning
+from raydlio.results.figures import Bound
 from raydlio.results.summary import Summary
 from raydlio.results.view import View
 from raydlio.runner.trials import RunSettingsT
@@ -151,9 +152,19 @@ class Part(Generic[RunSettingsT]):
 
 
 def projected(view: View, factor: float, subject: str) -> View:
-    """The view for work `factor` times as large: times that grow with it are multiplied."""
-    figures = [f.times(factor, subject) if f.quantity.grows_with else f for f in view.figures]
-    times = (f"{f.quantity.label} {f.quantity.show(f.value)}" for f in figures if f.subject)
+    """The view for work `factor` times as large: times that grow with it are multiplied. Where
+    the clients' CPUs held the run back, the storage may need less."""
+    is_bound = view.bottleneck == "client_cpu" or any(
+        warning.code == "client_bound" for warning in view.result.warnings
+    )
+    bound: Bound = "at most" if is_bound else ""
+    figures = [
+        f.times(factor, subject)._replace(bound=bound) if f.quantity.grows_with else f
+        for f in view.figures
+    ]
+    times = (
+        f"{f.quantity.label} {f.qualified(f.quantity.show(f.value))}" for f in figures if f.subject
+    )
     how = ", projected" * any(figure.projected for figure in figures)
     return replace(view, figures=figures, answer=f"{'; '.join(times)} ({subject}{how})")
 

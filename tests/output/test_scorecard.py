@@ -7,6 +7,7 @@ import subprocess
 import sys
 from dataclasses import replace
 from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 
@@ -18,6 +19,7 @@ from raydlio.output.html.bars import bar_of
 from raydlio.output.leads import TIMES
 from raydlio.output.scorecard import scorecard
 from raydlio.output.terminal import summary as terminal_text
+from raydlio.results import kinds
 from raydlio.results.base import ResultWarning
 from raydlio.results.kinds import find_kind, view_of
 from raydlio.results.summary import Score, summarize
@@ -56,6 +58,18 @@ def test_no_system_wins_over_a_bound_that_may_be_higher():
     bound = replace(bound, scores=(replace(bound.scores[0], bound="at least"),))
     (row,) = card_of(bound, saves(100), saves(50)).rows
     assert (row.winner, row.call.sure) == (None, "two and one: only a bound is known")
+
+
+def test_a_time_that_is_an_upper_bound_can_win_but_not_lose():
+    def takes(seconds, bound=""):
+        side = saves(seconds, "checkpoint_stall_s", kind="checkpoint")
+        return replace(side, scores=(replace(side.scores[0], bound=bound),))
+
+    (won,) = card_of(takes(10, "at most"), takes(40)).rows
+    assert (won.winner, won.call.verdict) == (0, f"one: at least 4.0{TIMES} faster")
+    for other in (takes(10), takes(10, "at most")):
+        (row,) = card_of(other, takes(40, "at most")).rows
+        assert (row.winner, row.call.sure) == (None, "only a bound is known")
 
 
 def test_an_objection_of_the_judge_holds_among_three():
@@ -229,6 +243,9 @@ def test_evidence_beyond_the_pages_size_loses_only_its_charts(tmp_path, monkeypa
 
 
 def test_a_chart_without_values_is_left_out():
-    charts = [Chart(str(y), "", {"data": [{"x": [1], "y": y}]}) for y in ([], [None], [0])]
-    shown = page.section(replace(view_of(stored()), charts=charts)).charts
-    assert [chart.title for chart in shown] == ["[0]"]
+    charts = [Chart(str(y), "", {"data": [{"x": [1], "y": y}]}) for y in ([], [None], [0], [2])]
+    result = stored()
+    kind = find_kind(result.kind)
+    charted = replace(kind, view=lambda each: replace(kind.view(each), charts=charts))
+    with patch.dict(kinds._registered, {kind.name: charted}):
+        assert [chart.title for chart in page.section(view_of(result)).charts] == ["[2]"]

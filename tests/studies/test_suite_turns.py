@@ -10,11 +10,14 @@ import pytest
 import raydlio
 from raydlio.analysis.contrast import compare
 from raydlio.kinds.checkpoint.driver import Checkpointing
+from raydlio.kinds.checkpoint.view import STALL
 from raydlio.kinds.training import fitting
+from raydlio.output.scorecard import scorecard_of_one
+from raydlio.results.base import Diagnosis, ResultWarning
 from raydlio.results.figures import MAX_ACCELERATORS, Figure
 from raydlio.results.kinds import view_of
 from raydlio.results.summary import Score, summarize
-from raydlio.runner.fitting import Room, Speed
+from raydlio.runner.fitting import Room, Speed, projected
 from raydlio.studies.runner import StudyRunner
 from raydlio.studies.suite import turns
 from raydlio.studies.suite.plan import plan_parts, read_suite
@@ -289,6 +292,29 @@ def test_a_raw_speed_that_the_clients_limited_is_a_bound_and_settles_nothing(
     raw.sum_up(None)
     assert raw.summary.score("io_read_bytes_per_s").bound == bound
     assert raw.room.speed.is_read_limit == (not bound)
+    assert {figure.bound for figure in view_of(raw.results[0]).figures} == {bound}  # Alone too.
+
+
+@pytest.mark.parametrize(
+    ("bottleneck", "codes", "bound"),
+    [
+        ("storage_bandwidth", (), ""),
+        ("client_cpu", (), "at most"),
+        ("storage_bandwidth", ("client_bound",), "at most"),
+    ],
+)
+def test_a_time_that_the_clients_limited_is_the_most_that_the_storage_needs(
+    bottleneck, codes, bound
+):
+    warnings = tuple(ResultWarning(code, "") for code in codes)
+    result = replace(stored(), diagnosis=Diagnosis(bottleneck, ()), warnings=warnings)
+    view = projected(replace(view_of(result), figures=STALL.of(2.0)), 10, "a model")
+    summed = summarize([view], "save")
+    (score,), (low, high) = summed.scores, summed.scores[0].range
+    assert score.text() == f"{bound} 20 s".lstrip() and f"save {score.text()} (" in summed.answer
+    assert high > 20 and (low is None if bound else low < 20)
+    (row,) = scorecard_of_one([summed], None).rows
+    assert ("clients' CPUs" in row.call.sure) == (bottleneck == "client_cpu")
 
 
 @pytest.mark.parametrize(("space", "growth"), [(500 * GIB, 3), (GIB // 2, 1)])

@@ -56,7 +56,8 @@ def figures_of(found: IoFigures) -> list[Figure]:
     figures: list[Figure] = []
     for name, quantity in _QUANTITIES.items():
         if test := found.test(name):
-            figures += quantity.of(test.bytes_per_s if name in IN_BYTES else test.operations_per_s)
+            rate = quantity.of(test.bytes_per_s if name in IN_BYTES else test.operations_per_s)
+            figures += (f._replace(bound="at least") if test.is_lower_bound else f for f in rate)
     return figures
 
 

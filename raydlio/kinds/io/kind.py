@@ -72,15 +72,10 @@ class _IoPart(Part[IoSettings]):
         self.data_bytes = max(stored, default=self.data_bytes)
 
     def scored(self, view: View) -> View:
-        assert isinstance(view.result, IoResult)
-        bounded = {quantity_of_test(t.name) for t in view.result.io.tests if t.is_lower_bound}
-        figures = [
-            f._replace(bound="at least") if f.quantity in bounded else f for f in view.figures
-        ]
-        # A ceiling is measured with the blocks and files that suit each storage.
+        """A ceiling is measured with the blocks and files that suit each storage."""
         own = ("file_bytes", "direct", *["block_bytes"] * ("block_size" not in self.given))
         settings = {key: value for key, value in view.settings.items() if key not in own}
-        return replace(view, figures=figures, settings=settings)
+        return replace(view, settings=settings)
 
     def learn(self, summary: Summary, speed: Speed) -> None:
         def rate(test: str) -> float | None:

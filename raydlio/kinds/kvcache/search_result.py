@@ -83,16 +83,12 @@ def view(search: MaxRateSearch) -> View:
         figures=[figure._replace(subject=subject, note=note) for figure in trials.figures],
         # Only the first trial has the same requests on every storage.
         more_figures=HITS.of(search.trials[0].hit_percent if search.trials else None),
-        settings=settings_of(plan, search.cache_dir, search.ttft_s),
+        settings={"cache_dir": search.cache_dir, "ttft_s": search.ttft_s}
+        | {name: getattr(plan, name) for name in (*_SETTINGS, *_MORE_SETTINGS, *_ENGINE_SETTINGS)},
         place=search.cache_dir,
         charts=_charts(search),
         series=series_of(plan),
     )
-
-
-def settings_of(plan: KvCachePlan, cache_dir: str, ttft_s: float) -> dict[str, object]:
-    names = (*_SETTINGS, *_MORE_SETTINGS, *_ENGINE_SETTINGS)
-    return {"cache_dir": cache_dir, "ttft_s": ttft_s} | {n: getattr(plan, n) for n in names}
 
 
 def subject_of(plan: KvCachePlan, ttft_s: float) -> str:

@@ -88,7 +88,7 @@ def _busy_in_trials(trials: Sequence[Result]) -> Span | None:
     """From the trials that fell short. Their rates are lower, by the time that their read-ahead
     took to fill and to drain."""
     busy = [
-        run.plan.ranks * min(run.train.au_percent or 0, run.train.busy_percent) / 100
+        run.plan.ranks * _percent_fed(run) / 100
         for run in trials
         if run.train.busy_percent and not run.train.meets_bar
     ]
@@ -163,7 +163,10 @@ def _divisor(summary: Summary) -> int | None:
 
 
 def _fed_on_a_host(run: Result) -> int:
-    train = run.train
-    percent = min(train.au_percent or 0, train.busy_percent or 100)
-    share = min(1.0, percent / train.au_bar_percent) if train.au_bar_percent else 1.0
+    bar = run.train.au_bar_percent
+    share = min(1.0, _percent_fed(run) / bar) if bar else 1.0
     return int(share * max(host.ranks for host in run.plan.hosts))
+
+
+def _percent_fed(run: Result) -> float:
+    return min(run.train.au_percent or 0, run.train.busy_percent or 100)

@@ -56,7 +56,7 @@ def section(view: View) -> Section:
         verdict=view.verdict,
         warnings=view.result.warnings,
         tiles=list(plain_tiles if view.tiles is None else view.tiles),
-        charts=list(filter(_has_data, view.charts)),
+        charts=list(view.charts),
         tables=[
             Table("System", ("", ""), system_rows(view)),
             *view.tables,
@@ -74,14 +74,6 @@ def config_table(settings: Mapping[str, Any], caption: str = "") -> Table:
 
 def anchor(part: int, system: int) -> str:
     return f"evidence-{part + 1}-{system + 1}"
-
-
-def _has_data(chart: Chart) -> bool:
-    """A plug-in's trace may hold its values under other names."""
-    series = (
-        [trace[axis] for axis in "xyz" if axis in trace] for trace in chart.figure.get("data", ())
-    )
-    return any(all(any(v is not None for v in values) for values in each) for each in series)
 
 
 def system_rows(view: View) -> list[Row]:

@@ -95,12 +95,6 @@ def _in_fitting_unit(data: list[Spec], along: Spec, letter: str) -> tuple[list[S
     if not units or not (most := max((v or 0 for t in data for v in t[letter]), default=0)):
         return data, along
     fitting = fitting_unit(most * units[unit], units)
-    size, errors = units[fitting] / units[unit], f"error_{letter}"
-
-    def scaled(values: Spec, *keys: str) -> Spec:
-        return values | {key: numbers(values[key], size) for key in keys if key in values}
-
-    data = [scaled(trace, letter) for trace in data]
-    for trace in (trace for trace in data if errors in trace):
-        trace[errors] = scaled(trace[errors], "array", "arrayminus")
+    size = units[fitting] / units[unit]
+    data = [trace | {letter: numbers(trace[letter], size)} for trace in data]
     return data, along | axis("seconds" if fitting == "s" else fitting, hoverformat=THREE_DIGITS)

@@ -99,7 +99,7 @@ def _times_of_day(began: datetime, seconds: Iterable[float | None]) -> list[str 
 
 
 def _span(began: datetime, incident: Incident) -> list[str | None]:
-    start_s = datetime.fromisoformat(incident.at).timestamp() - began.timestamp()
+    start_s = incident.since(began).start_s
     return _times_of_day(began, (start_s, start_s + incident.duration_s))
 
 

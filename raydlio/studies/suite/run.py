@@ -22,7 +22,7 @@ from raydlio.metrics.hosts import HostFacts
 from raydlio.results.base import Record, RecordFields, ResultWarning, RunResult
 from raydlio.results.folder import ResultsFolder
 from raydlio.results.outside import DataRead
-from raydlio.results.summary import Summary
+from raydlio.results.summary import NOT_RUN, Summary
 from raydlio.results.troubles import troubles, warnings_of
 from raydlio.runner.ending import unexpected
 from raydlio.runner.fitting import Room, Speed
@@ -132,7 +132,7 @@ class Evaluating(Study[Suite]):
             # A slow part may borrow half of the later parts' time.
             limit_s = own_s + (left_s - own_s) / 2 + overrun_s * (not waiting)
             if limit_s < _TOO_LITTLE * part.room.seconds:
-                text = "Not run, since the parts before it had taken its time."
+                text = f"{NOT_RUN}, since the parts before it had taken its time."
                 self._summaries[part.job.name] = unfinished(part.job, "interrupted", text)
                 continue
             self._turn(runner, part, own_s, limit_s)
@@ -176,7 +176,7 @@ class Evaluating(Study[Suite]):
             part_settings=self._digests,
             plan=self._plan,
             parts=tuple(
-                self._summaries.get(job.name) or unfinished(job, "interrupted", "Not run")
+                self._summaries.get(job.name) or unfinished(job, "interrupted", NOT_RUN)
                 for job in self._jobs
             ),
             hosts=tuple(self._hosts.values()),
