@@ -4,6 +4,7 @@ import json
 import os
 import re
 import signal
+import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -58,7 +59,12 @@ def test_a_changed_private_part_falls_back_to_ray_start(raydlio_cli, tmp_path):
         "    return range(12)\n"
     )
     words = ["run", "--loader", "home.py:batches", "--step-time", 0.01, "-na", 2, "--json"]
-    done = raydlio_cli(*words, env=env)
+    # Another user's head has Ray Client's usual port, or else this socket takes it.
+    with socket.socket() as taken:
+        if not listens(10001):
+            taken.bind(("127.0.0.1", 10001))
+            taken.listen()
+        done = raydlio_cli(*words, env=env)
     assert_completed(done)
     assert "so it used `ray start`" in done.stderr
     assert (tmp_path / "home").read_text() == os.environ["HOME"]

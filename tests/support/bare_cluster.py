@@ -136,7 +136,7 @@ def bare_cluster(head_env, *, workers=2, venv=TOOLS / "venv"):
             ),
             *(f"--port={port}", f"--temp-dir={folder / 'r'}", "--num-cpus=0", "--node-name=head"),
             *(f"--dashboard-port={dashboard_port}", f"--dashboard-agent-listen-port={free_port()}"),
-            f"--autoscaling-config={config}",
+            *(f"--ray-client-server-port={free_port()}", f"--autoscaling-config={config}"),
         ]
         environ = _environment(folder, token, index.server_port) | head_env
         with (folder / "head.log").open("w") as log:

@@ -84,6 +84,7 @@ def job_script(cluster, entrypoint, *job_flags, secret=None, launcher=""):
         *("--node-ip-address=127.0.0.1", "--num-gpus=0", '--resources={"TPU": 0}'),
         *("--min-worker-port=0", "--max-worker-port=0", "--object-store-memory=200000000"),
         f"--dashboard-agent-listen-port={free_port()}",
+        f"--ray-client-server-port={free_port()}",
         *(f"--{key}={value}" for key, value in head["rayStartParams"].items()),
     ]
     own = {key.replace("-", "_"): int(value) for key, value in workers["rayStartParams"].items()}

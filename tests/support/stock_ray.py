@@ -17,7 +17,7 @@ def free_port():
     """Below the range that the kernel hands out, so that nothing takes it while Ray starts."""
     while True:
         with contextlib.suppress(OSError):
-            socket.create_server(("127.0.0.1", port := 10_000 + secrets.randbelow(10_000))).close()
+            socket.create_server(("127.0.0.1", port := 10_002 + secrets.randbelow(9_998))).close()
             return port
 
 
@@ -52,6 +52,7 @@ def stock_cluster(*flags, env=None):
             *("--include-dashboard=false", "--num-gpus=0", '--resources={"TPU": 0}'),
             "--object-store-memory=200000000",
             *("--dashboard-agent-listen-port=0", "--min-worker-port=0", "--max-worker-port=0"),
+            f"--ray-client-server-port={free_port()}",
             *flags,
         ]
         head = psutil.Popen(

@@ -41,10 +41,15 @@ def start_node(spec: NodeSpec, temp_dir: str) -> str:
         words.append(f"--address={address}")
     else:
         family = socket.AF_INET6 if ":" in spec.ip else socket.AF_INET
-        with socket.create_server((spec.ip, 0), family=family) as free:
-            port = free.getsockname()[1]
+        with (
+            socket.create_server((spec.ip, 0), family=family) as one,
+            socket.create_server((spec.ip, 0), family=family) as other,
+        ):
+            port, client_port = one.getsockname()[1], other.getsockname()[1]
         address = f"[{spec.ip}]:{port}" if ":" in spec.ip else f"{spec.ip}:{port}"
         words += ["--head", f"--port={port}", f"--temp-dir={temp_dir}", "--include-dashboard=false"]
+        # Ray Client cannot be turned off, and ends the head if another user has its usual port.
+        words.append(f"--ray-client-server-port={client_port}")
     # Unless this file is in its home folder, a head asks the cloud metadata addresses where it is.
     Path(temp_dir, "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
     variables = {
