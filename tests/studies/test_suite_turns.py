@@ -10,6 +10,7 @@ import pytest
 import raydlio
 from raydlio.analysis.contrast import compare
 from raydlio.kinds.checkpoint.driver import Checkpointing
+from raydlio.kinds.checkpoint.fitting import CheckpointPart
 from raydlio.kinds.checkpoint.view import STALL
 from raydlio.kinds.training import fitting
 from raydlio.output.scorecard import scorecard_of_one
@@ -164,6 +165,28 @@ def test_the_ceiling_runs_first_and_every_part_once_before_any_twice(tmp_path, s
     ]
     assert datagen.call_count == generated
     assert 0 < done.peak_bytes <= space and not Path(done.work_dir).exists()
+
+
+def test_a_fault_in_fitting_a_part_to_the_measured_speed_costs_only_that_part(tmp_path):
+    fit = CheckpointPart.fit
+
+    def faulty(part, room):
+        if room.speed.read_bytes_per_s:
+            raise ZeroDivisionError("planted")
+        fit(part, room)
+
+    with (
+        jobs.without_ray(),
+        patch.object(turns, "MOST_RUNS", 1),
+        patch.object(CheckpointPart, "fit", faulty),
+        pytest.raises(raydlio.RunError, match=r"save did not.*ZeroDivision") as raised,
+    ):
+        run_suite(tmp_path, IO, SAVE, TRAIN, space_budget="128MiB")
+    assert [part.status for part in raised.value.result.parts] == [
+        "completed",
+        "failed",
+        "completed",
+    ]
 
 
 def test_times_are_projected_to_the_full_model(tmp_path):

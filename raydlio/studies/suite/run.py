@@ -222,11 +222,15 @@ class Evaluating(Study[Suite]):
     def _turn(self, runner: StudyRunner, turn: RunningPart, own_s: float, limit_s: float) -> None:
         """One run of a part. A search tries to end within `own_s`; all is stopped at `limit_s`."""
         job, part, began, failure = turn.job, turn.part, runner.now(), None
-        if not turn.results:
-            part.fit(turn.room)
-            if settled := part.settled(turn.room):
-                turn.summary = self._summaries[job.name] = replace(settled, name=job.name)
-                return
+        try:
+            if not turn.results:
+                part.fit(turn.room)
+                if settled := part.settled(turn.room):
+                    turn.summary = self._summaries[job.name] = replace(settled, name=job.name)
+                    return
+        except Exception as error:
+            self._record(turn, self._failed(runner, job, error))
+            return
         self._make_room(turn)
         try:
             with runner.time_limit(limit_s - (runner.now() - began)):
@@ -239,13 +243,9 @@ class Evaluating(Study[Suite]):
             if error.result and error.result.status == "completed":  # Only its probe was cut.
                 self._add(turn, error.result, runner.now() - began)
             else:
-                failure = self._failed(runner, job, self._why_stopped(turn, own_s, error), error)
-        except RaydlioError as error:
-            failure = self._failed(runner, job, f"{error.message}. {error.hint}".strip(), error)
-        except Exception as error:  # A fault in one kind must not cost the other parts.
-            current = runner.session
-            current.observer.note(current.environment.redact(traceback.format_exc()))
-            failure = self._failed(runner, job, unexpected(error), error)
+                failure = self._failed(runner, job, error, self._why_stopped(turn, own_s, error))
+        except Exception as error:
+            failure = self._failed(runner, job, error)
         finally:
             self._record(turn, failure)
         runner.save_so_far()
@@ -310,8 +310,17 @@ class Evaluating(Study[Suite]):
     def _keeps(self, name: str) -> bool:
         return self.settings.keep_data and name not in self._own
 
-    def _failed(self, runner: StudyRunner, job: SuiteJob, text: str, error: Exception) -> Summary:
-        runner.session.observer.note(f"{job.name} failed: {text}")
+    def _failed(
+        self, runner: StudyRunner, job: SuiteJob, error: Exception, text: str = ""
+    ) -> Summary:
+        """Even a fault in a kind must not cost the other parts."""
+        current = runner.session
+        if isinstance(error, RaydlioError):
+            text = text or f"{error.message}. {error.hint}".strip()
+        else:
+            current.observer.note(current.environment.redact(traceback.format_exc()))
+            text = unexpected(error)
+        current.observer.note(f"{job.name} failed: {text}")
         if result := getattr(error, "result", None):
             self._runs.append(listed(result, job.name))
         warnings = troubles(warnings_of([result])) if result else ()
