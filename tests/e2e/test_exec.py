@@ -1,6 +1,7 @@
 """`raydlio exec` on a real cluster: placement, variables, output, and how it ends."""
 
 import io
+import os
 import socket
 import subprocess
 
@@ -101,7 +102,9 @@ def test_a_flood_arrives_whole_and_waits_for_a_slow_reader(cluster, tmp_path):
         'touch began$RANK; yes "$RANK$RANK$RANK $(printf %0995d 0)" | head -n 100000; touch end'
     )
     command = [*RAYDLIO, "exec", "--hosts", "h1,h2", "sh", "-c", script]
-    with subprocess.Popen(command, stdout=subprocess.PIPE) as driver:
+    # Or glibc would keep freed buffers for each of Ray's threads, over 100 MiB at times.
+    env = os.environ | {"MALLOC_MMAP_THRESHOLD_": "131072"}
+    with subprocess.Popen(command, stdout=subprocess.PIPE, env=env) as driver:
         first = driver.stdout.readline()
         with pytest.raises(subprocess.TimeoutExpired):
             driver.wait(1.5)
@@ -110,7 +113,7 @@ def test_a_flood_arrives_whole_and_waits_for_a_slow_reader(cluster, tmp_path):
         for number, line in enumerate(driver.stdout):
             counts[line] = counts.get(line, 0) + 1
             if number == 180_000:
-                assert psutil.Process(driver.pid).memory_full_info().uss - before < 100 * MIB
+                assert psutil.Process(driver.pid).memory_full_info().uss - before < 50 * MIB
     assert driver.returncode == 0
     assert counts == {b"%s %s\n" % (rank, b"0" * 995): 100_000 for rank in (b"000", b"111")}
 

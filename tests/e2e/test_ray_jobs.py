@@ -247,7 +247,8 @@ def test_a_suite_takes_its_files_along_and_resumes(laptop, s3_server, tmp_path):
         + "".join(f"2023-11-16 18:15:{n:02}.0,600,10\n" for n in range(3))
     )
     (tmp_path / "suite.yaml").write_text(
-        "jobs:\n- {name: a, kind: training, config: short.yaml, num_accelerators: 2}\n"
+        "jobs:\n- {name: a, kind: training, config: short.yaml, num_accelerators: 2, "
+        "params: {dataset.num_files_train: 24}}\n"  # Or it would write thousands of objects.
         "- {name: b, kind: kvcache, model: tiny-1b, num_accelerators: 1, "
         f"trace: {tmp_path}/trace.csv}}\n"
     )
