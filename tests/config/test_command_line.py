@@ -233,7 +233,10 @@ def trained(verb=raydlio.run, *arguments, **keywords):
 
 JOBS = {
     "run": lambda: trained(num_accelerators=2, label="-a b"),
-    "find-max": lambda: trained(raydlio.find_max, max_accelerators=1, trial_seconds=0.1),
+    # Under a real bar, one late wake-up fails so short a trial, and no second one confirms it.
+    "find-max": lambda: trained(
+        raydlio.find_max, max_accelerators=1, trial_seconds=0.1, params={"metric.au": 0.01}
+    ),
     "sweep": lambda: raydlio.sweep(
         small(),
         {"num_processes": [1, 2], "checkpoint.scale": [0.01]},
