@@ -127,6 +127,27 @@ def test_a_cache_is_not_searched_where_the_ceiling_cannot_beat_recomputing():
     assert fast.part.settled(fast.room) is unknown.part.settled(unknown.room) is None
 
 
+@pytest.mark.parametrize(
+    ("p99_s", "said"),
+    [
+        (2.1, "Cannot give a first token within 2 s at 9.5 requests/s"),
+        (0.6, "Cannot keep up with 9.5 requests/s"),
+        (None, "Cannot keep up with 9.5 requests/s"),
+    ],
+)
+def test_a_cache_is_blamed_for_late_first_tokens_only_if_they_were_late(p99_s, said):
+    search = raydlio.load_result(
+        Path(__file__).parents[1] / "released/v0.2.0/results/find-max-rate"
+    )
+    failed = replace(search.trials[0], passed=False, reading_speedup=None)
+    trials = tuple(
+        replace(failed, requests_per_s=rate, ttft_p99_s=took_s)
+        for rate, took_s in ((12, 3), (9.5, p99_s))
+    )
+    search = replace(search, trials=trials, ttft_s=2, max_requests_per_s=0)
+    assert view_of(search).answer == said
+
+
 def with_runs(running, values, slowest_s=1.0):
     running.results, running.slowest_s = [None] * len(values), slowest_s
     running.summary = summary(running.job.name, values)
@@ -187,6 +208,22 @@ def test_a_fault_in_fitting_a_part_to_the_measured_speed_costs_only_that_part(tm
         "failed",
         "completed",
     ]
+
+
+def test_a_short_budget_that_is_used_up_still_lets_every_part_run(tmp_path):
+    ended, run, now = [], StudyRunner.run, StudyRunner.now
+
+    def counting(runner, step):
+        ended.append(run(runner, step))
+        return ended[-1]
+
+    with (
+        jobs.without_ray(),
+        patch.object(StudyRunner, "run", counting),
+        patch.object(StudyRunner, "now", lambda runner: now(runner) + 24 * len(ended)),
+    ):
+        done = run_suite(tmp_path, IO, SAVE, TRAIN, space_budget="40MiB", time_budget="24s")
+    assert [(part.status, part.runs) for part in done.parts] == [("completed", 1)] * 3
 
 
 def test_times_are_projected_to_the_full_model(tmp_path):

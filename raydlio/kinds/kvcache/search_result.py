@@ -73,13 +73,11 @@ def view(search: MaxRateSearch) -> View:
     loads = [trial.requests_per_s for trial in search.trials]
     trials = with_answer(trials, search, MAX_RATE, most, loads)
     answer = f"Serves {served} within {bar}{unconfirmed(trials)}"
-    least = three_digits(min(loads, default=0))
-    missed = f"Cannot give a first token within {bar} at {least} requests/s"
     note = RECOMPUTING * _recomputing_is_quicker(search)
     subject = subject_of(plan, search.ttft_s)
     return replace(
         trials,
-        answer=(answer if most else missed) + f"; {note}" * bool(note),
+        answer=(answer if most else _missed(search)) + f"; {note}" * bool(note),
         figures=[figure._replace(subject=subject, note=note) for figure in trials.figures],
         # Only the first trial has the same requests on every storage.
         more_figures=HITS.of(search.trials[0].hit_percent if search.trials else None),
@@ -97,6 +95,15 @@ def subject_of(plan: KvCachePlan, ttft_s: float) -> str:
 
 def series_of(plan: KvCachePlan) -> str:
     return f"{plan.model} KV cache find-max"
+
+
+def _missed(search: MaxRateSearch) -> str:
+    """A trial with quick first tokens still falls short if it drops requests or writes late."""
+    lowest = min(search.trials, key=lambda trial: trial.requests_per_s, default=None)
+    rate = f"{three_digits(lowest.requests_per_s if lowest else 0)} requests/s"
+    if lowest and (lowest.ttft_p99_s or 0) > search.ttft_s:
+        return f"Cannot give a first token within {format_seconds(search.ttft_s)} at {rate}"
+    return f"Cannot keep up with {rate}"
 
 
 def _recomputing_is_quicker(search: MaxRateSearch) -> bool:

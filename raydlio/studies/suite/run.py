@@ -42,6 +42,7 @@ from raydlio.studies.suite.work_folder import WorkFolder
 from raydlio.units import format_bytes, format_seconds
 
 _OVERRUN = 0.05  # Of the whole budget, before a run is stopped.
+_LEAST_LIMIT_S = 15.0  # Starting ranks, the shortest trial and its probe shrink with no budget.
 _TOO_LITTLE = 0.1  # Of a part's planned time.
 _FAR_SLOWER, _GRACE_S = 2.0, 3.0  # Than the slowest of a part's earlier runs.
 _SEARCH_SHARE = 0.7  # Of its time limit, so that a search ends by itself unless a trial hangs.
@@ -127,10 +128,12 @@ class Evaluating(Study[Suite]):
         deadline = began + sum(each.room.seconds for each in waiting)
         overrun_s = _OVERRUN * self.settings.time_budget
         while waiting:
-            left_s, shares = deadline - runner.now(), [each.job.keys.share for each in waiting]
+            left_s = max(0, deadline - runner.now())
+            shares = [each.job.keys.share for each in waiting]
             own_s, part = left_s * shares[0] / sum(shares), waiting.pop(0)
             # A slow part may borrow half of the later parts' time.
             limit_s = own_s + (left_s - own_s) / 2 + overrun_s * (not waiting)
+            limit_s = max(limit_s, _LEAST_LIMIT_S)
             if limit_s < _TOO_LITTLE * part.room.seconds:
                 text = f"{NOT_RUN}, since the parts before it had taken its time."
                 self._summaries[part.job.name] = unfinished(part.job, "interrupted", text)
