@@ -1,10 +1,11 @@
 """Whether two suites, on storage of known speeds, find the truth and the winner. Needs root.
 
-The kernel caps the real disk: one system at 200 MiB/s and 4,000 reads a second, and the other at
-a quarter of both. Each try runs the default suite on both, and compares them. The truth of each
-figure follows from the caps and from the full-size workloads.
+Each system is a loop device on the real disk, which the kernel caps: one at 200 MiB/s and 4,000
+reads a second, and the other at a quarter of both. Each try runs the default suite on both, and
+compares them. The truth of each figure follows from the caps and from the full-size workloads.
 """
 
+import contextlib
 import math
 import subprocess
 import tempfile
@@ -15,7 +16,7 @@ from typing import Annotated
 import raydlio
 from benchmarks.common.figure import Figure
 from benchmarks.peers.throttle import disk_limited
-from raydlio.units import MIB
+from raydlio.units import GIB, MIB
 from tests.support.command import RAYDLIO
 
 SYSTEMS = {"fast": (200 * MIB, 4000), "slow": (50 * MIB, 1000)}
@@ -45,13 +46,34 @@ def truths(bytes_per_s, reads_per_s):
     }
 
 
+@contextlib.contextmanager
+def own_device(folder):
+    """Under a cap on the whole disk, a rank would also wait for the pages of its own program."""
+    folder.mkdir()
+    with tempfile.NamedTemporaryFile(dir=folder.parent) as image:
+        image.truncate(8 * GIB)
+        # A journal's thread would write past the cap.
+        subprocess.run(["mkfs.ext4", "-q", "-O", "^has_journal", image.name], check=True)
+        attach = ["losetup", "--find", "--show", "--direct-io=on", image.name]
+        device = subprocess.check_output(attach, text=True).strip()
+        try:
+            subprocess.run(["mount", device, folder], check=True)
+        finally:  # While it is mounted, the kernel puts this off.
+            subprocess.run(["losetup", "--detach", device], check=True)
+        try:
+            yield folder
+        finally:
+            subprocess.run(["umount", "--lazy", folder], check=True)
+
+
 def run_suite(folder, system, budget):
     """In a process of its own, which the caps hold with all its children."""
     (folder := folder / system).mkdir(parents=True)
     bytes_per_s, reads_per_s = SYSTEMS[system]
     words = ["suite", "--data-dir", "data", "--time-budget", budget, "--space-budget", "4GiB"]
     with (
-        disk_limited(folder, rbps=bytes_per_s, wbps=bytes_per_s, riops=reads_per_s),
+        own_device(folder / "data") as data,
+        disk_limited(data, rbps=bytes_per_s, wbps=bytes_per_s, riops=reads_per_s),
         (folder / "log").open("w") as log,
     ):
         subprocess.run([*RAYDLIO, *words, "--label", system], cwd=folder, stdout=log, stderr=log)
@@ -66,7 +88,7 @@ def untrue(suite):
         low, high = score.range if score else (None, None)
         is_within = (low or 0) <= truth <= (high or math.inf)
         if not (score and (is_within if score.mean else truth == 0)):
-            found = score.text() if score else parts[name].answer
+            found = score.text_with_range() if score else parts[name].answer
             yield f"{suite.label}, {name}, {key}: {found}, and the truth is {truth:.4g}"
 
 

@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
 from raydlio.kinds.io.names import IN_BYTES, ON_FILES, ON_OBJECTS
 from raydlio.kinds.io.result import IoFigures, IoResult, IoTest
 from raydlio.metrics.intervals import Intervals, seconds_inside
-from raydlio.results.figures import RATE, Figure, Quantity, Question
+from raydlio.results.figures import RATE, Bound, Figure, Quantity, Question
 from raydlio.units import format_rate, three_digits
+
+_MOST_AT_ENDS_S = 0.5  # More than this is how the storage behaves, and no error of the test.
 
 
 def _in_bytes(name: str) -> Quantity:
@@ -52,13 +56,27 @@ def rate_text(test: IoTest, operations_per_s: float | None = None) -> str:
     return f"{three_digits(per_s)} operations/s"
 
 
-def figures_of(found: IoFigures) -> list[Figure]:
+def figures_of(found: IoFigures, duration_s: float) -> list[Figure]:
     figures: list[Figure] = []
     for name, quantity in _QUANTITIES.items():
         if test := found.test(name):
             rate = quantity.of(test.bytes_per_s if name in IN_BYTES else test.operations_per_s)
-            figures += (f._replace(bound="at least") if test.is_lower_bound else f for f in rate)
+            bound: Bound = "at least" if test.is_lower_bound else ""
+            figures += (f._replace(bound=bound, slack=_slack(test, duration_s)) for f in rate)
     return figures
+
+
+def _slack(test: IoTest, duration_s: float) -> float:
+    """What a test's two ends may add or cost in every run alike.
+
+    Storage that serves in turns, as under a rate limit, gives one turn at once, and the slowest
+    request shows how long a turn is. The last sync costs a short test more than a long one.
+    """
+    if not (test.block_bytes and test.latency and test.operations and test.operations_per_s):
+        return 0.0
+    took_s = test.operations / test.operations_per_s
+    ends_s = test.latency.max_s + max(0.0, took_s - duration_s)
+    return math.log1p(min(ends_s, _MOST_AT_ENDS_S) / took_s)
 
 
 def during(result: IoResult, intervals: Intervals) -> list[Figure]:

@@ -38,7 +38,7 @@ def view(result: IoResult) -> View:
         result=result,
         title=f"io on {result.data_dir}",
         verdict=_verdict(found) if is_complete else Verdict("broken", ""),
-        figures=figures_of(found),
+        figures=figures_of(found, plan.duration_s),
         settings={"data_dir": result.data_dir, "tests": ",".join(plan.tests), **settings},
         place=result.data_dir,
         hosts=plan.hosts,
