@@ -11,6 +11,7 @@ from raydlio.kinds.io.driver import Io
 from raydlio.kinds.io.settings import IoSettings
 from raydlio.output.terminal import summary
 from raydlio.results.kinds import view_of
+from raydlio.results.summary import summarize
 from raydlio.storage.base import Source, Storage
 from raydlio.units import KIB
 from tests.support.ranks import ThreadGroup, run_on
@@ -108,6 +109,29 @@ def test_a_cap_is_found_behind_latency():
         assert test.latency.p50_s == pytest.approx(test.depth / 40, rel=0.05)
     assert result.diagnosis.bottleneck == "storage_bandwidth"
     assert not result.warnings
+
+
+def test_runs_that_agree_keep_the_truth_in_range_where_a_short_test_is_biased():
+    left = [1]
+
+    def slow_once(seconds):
+        if seconds > 2 and left:
+            time.sleep(0.4 * left.pop())
+
+    result = Planted(cap=40, during=slow_once).run(tests="write", depth=1)
+    (score,) = summarize([view_of(result)] * 5).scores
+    low, high = (end / BLOCK for end in score.range)
+    assert score.mean / BLOCK == pytest.approx(36, rel=0.02)
+    assert 31 < low < 40 < high < 42
+
+
+def test_an_outage_does_not_widen_the_range_up_to_the_healthy_rate():
+    def out(seconds):
+        time.sleep(2 if 1 < seconds < 2 else 0)
+
+    result = Planted(cap=40, during=out).run(tests="write", depth=1)
+    (score,) = summarize([view_of(result)] * 5).scores
+    assert 20 < score.range[1] / BLOCK < 24
 
 
 def test_latency_alone_is_no_ceiling():
