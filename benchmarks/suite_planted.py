@@ -48,7 +48,7 @@ def truths(bytes_per_s, reads_per_s):
 
 @contextlib.contextmanager
 def own_device(folder):
-    """Under a cap on the whole disk, a rank would also wait for the pages of its own program."""
+    """Under a cap on the whole disk, a rank could also wait for the pages of its own program."""
     folder.mkdir()
     with tempfile.NamedTemporaryFile(dir=folder.parent) as image:
         image.truncate(8 * GIB)
