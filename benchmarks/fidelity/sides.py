@@ -68,7 +68,7 @@ def run_raydlio(bench, loader, condition, storage, start_line):
         ended_at=started_at + result.train.epochs[0].duration_s,
         passed=result.train.meets_au_bar,
         bottleneck=result.diagnosis.bottleneck,
-        diagnosis=result.diagnosis.summary,
+        diagnosis=" ".join((result.diagnosis.summary, *result.diagnosis.evidence)),
         rank_memory_bytes=max(result.host_figures["rank_memory_bytes"].to_pylist()),
     )
 

@@ -243,18 +243,15 @@ def _cold_reads(case: Case, probe: Probe, facts: Facts) -> Diagnosis | None:
         "when the probe read the files again."
     )
     summary = "The storage answers slowly for a file's first read, as when its metadata is cold."
-    found = _latency(case, probe, (fact, *facts))
-    return replace(found, summary=summary) if found.blames_storage else found
+    # A probe that was so much quicker may well have lacked CPU, which says nothing of the run.
+    return _slow_answers(case, probe, (fact, *facts), summary)
 
 
 def _latency(case: Case, probe: Probe, facts: Facts) -> Diagnosis:
-    own, advice = probing.own_point(case, probe), _deeper(case, probe)
-    step = "Use storage that answers sooner, or larger files and requests."
-    if advice:
-        step = f"Keep more {case.requests} in flight, with {advice.flags}."
+    own = probing.own_point(case, probe)
     if shortage := cpu_shortage(own.cpu, own.reads_in_flight):
         found = _with_facts(client_cpu(shortage, case.cpu), facts)
-        if advice and not crowded(case.cpu):
+        if (advice := _deeper(case, probe)) and not crowded(case.cpu):
             step = f"Use more of the cores, with {advice.flags}."
             return replace(found, next_step=step, settings=dict(advice.settings))
         return found
@@ -262,4 +259,11 @@ def _latency(case: Case, probe: Probe, facts: Facts) -> Diagnosis:
         f"The storage has bandwidth to spare, but answers too slowly for so few {case.requests} "
         "at once."
     )
+    return _slow_answers(case, probe, facts, summary)
+
+
+def _slow_answers(case: Case, probe: Probe, facts: Facts, summary: str) -> Diagnosis:
+    step = "Use storage that answers sooner, or larger files and requests."
+    if advice := _deeper(case, probe):
+        step = f"Keep more {case.requests} in flight, with {advice.flags}."
     return _advised("storage_latency", facts, summary, step, advice)

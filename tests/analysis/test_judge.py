@@ -146,3 +146,10 @@ def test_latency_is_named_on_busy_clients_though_the_probe_moved_more_with_each_
     case = case_of(Model(latency_s=0.1, bytes_per_s=6e8), cpu=CROWDED)
     case = replace(case, hosts=[replace(host, bytes=host.bytes // 2) for host in case.hosts])
     assert judge(case).bottleneck == "storage_latency"
+
+
+@pytest.mark.parametrize("needed", [None, 2e7])
+def test_slow_first_reads_are_not_put_down_to_the_cpu_that_a_warm_probe_lacked(needed):
+    warm = case_of(Model(0.01, 6e9), 1, cpu_of=lambda depth: STARVED)
+    found = judge(replace(case_of(Model(0.3, 6e9), needed=needed), probe=warm.probe))
+    assert found.bottleneck == "storage_latency" and "first read" in found.summary
