@@ -3,6 +3,7 @@
 import json
 import os
 import subprocess
+import sys
 
 from raydlio.units import MIB
 
@@ -20,7 +21,10 @@ def fio_totals(*options, env=None, cwd=None):
 
 def fio_report(direction, *options, env=None):
     """The totals for `read` or `write`."""
-    return fio_totals(f"--rw={direction}", *options, env=env)[direction]
+    report = fio_totals(f"--rw={direction}", *options, env=env)[direction]
+    if not report["io_bytes"]:  # It passes over a file that is smaller than a block, and succeeds.
+        sys.exit(f"fio moved no bytes with {' '.join(options)}")
+    return report
 
 
 def fio_bytes_per_s(direction, files_by_thread, *options):

@@ -3,6 +3,7 @@
 import compileall
 import json
 import os
+import os
 import random
 import shutil
 import subprocess
@@ -18,6 +19,7 @@ from benchmarks.common.figure import Figure, beside
 from benchmarks.common.fio import fio_bytes_per_s, fio_like_datagen
 from benchmarks.peers.bench import CACHED, COSMOFLOW, RESNET50, SMALL, UNET3D
 from benchmarks.peers.tools import run_raydlio
+from raydlio.storage.base import ALIGNMENT
 from raydlio.units import MIB, counted
 from tests.support.cluster import ray_cluster
 from tests.support.stock_ray import stock_cluster
@@ -42,12 +44,13 @@ def large_reads(bench):
         workload = UNET3D.override(CACHED | keys | {"train.computation_time": 0})
         reading = raydlio.plan(workload, num_accelerators=1).reading
         folder, paths = bench.files(workload)
-        threads = reading.reads_in_flight
+        threads, file_bytes = reading.reads_in_flight, min(map(os.path.getsize, paths))
+        block_bytes = min(reading.request_bytes, file_bytes - file_bytes % ALIGNMENT)
         fio = fio_bytes_per_s(
             "read",
             [paths[index::threads] for index in range(threads)],
-            *(f"--bs={reading.request_bytes}", f"--direct={direct:d}", f"--loops={epochs}"),
-            *("--invalidate=0", "--readonly", "--iomem_align=4096"),
+            *(f"--bs={block_bytes}", f"--direct={direct:d}", f"--loops={epochs}"),
+            *("--invalidate=0", "--readonly", f"--iomem_align={ALIGNMENT}"),
         )
         ours = run_raydlio(workload, folder).read_bytes_per_s
         how = f"{'O_DIRECT' if direct else 'cached'}, {reading.request_bytes // MIB} MiB"
