@@ -3,7 +3,6 @@
 import compileall
 import json
 import os
-import os
 import random
 import shutil
 import subprocess
