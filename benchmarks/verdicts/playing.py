@@ -17,6 +17,7 @@ from tests.support.remote_proxy import remote_proxy
 from tests.support.slow_filesystem import slow_filesystem
 
 _LOST_FILES = 240
+_SHARED = {"share_hosts": True}  # Or the lanes would wait for each other, and that counts as hung.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,7 +56,7 @@ class _Playing:
         self._stage, self._scenario, self._storage = stage, scenario, storage
         self._fault = planting.planted(scenario, stage.slow_host_pid)
         self._results = stage.results / f"{scenario.number:03}"
-        self._options = {"hosts": ",".join(loads.HOSTS), "results_dir": self._results}
+        self._options = {"hosts": ",".join(loads.HOSTS), "results_dir": self._results, **_SHARED}
         self._root = storage.addresses[0]
         if scenario.storage == "s3":
             self._options["env"] = stage.server.env | {"AWS_ENDPOINT_URL": self._root}
@@ -139,7 +140,7 @@ class _Playing:
         params = {**settings["params"], "dataset.num_files_train": _LOST_FILES}
         data = {"config": settings["config"], "data_dir": settings["data_dir"], "params": params}
         env = self._options.get("env", {})
-        raydlio.datagen(**data, num_processes=1, env=env, progress=False)
+        raydlio.datagen(**data, num_processes=1, env=env, progress=False, **_SHARED)
         return raydlio.run, settings | data
 
     def _require_planted(self, planted_at, said):
