@@ -62,6 +62,8 @@ class _Playing:
             self._options["env"] = stage.server.env | {"AWS_ENDPOINT_URL": self._root}
             self._root = f"s3://{BUCKET}"
         self._calls = 0
+        # A suite that dropped its bad run would be left with a good first one.
+        self._spell_in_run = 2 if scenario.mode == "suite" else 1
 
     def judge(self):
         scenario, right = self._scenario, expected(self._scenario)
@@ -69,6 +71,9 @@ class _Playing:
         result, error, planted_at = self._call(function, settings, self._fault)
         is_late = error and "--time-budget" in error.message and scenario.fault != "outage"
         if scenario.mode == "suite" and (is_late or not planted_at):  # It needs more time.
+            result, error, planted_at = self._call(*self._job(stretch=2), self._fault)
+        if scenario.mode == "suite" and not (planted_at or error):  # One run left it no doubt.
+            self._spell_in_run = 1
             result, error, planted_at = self._call(*self._job(stretch=2), self._fault)
         said = said_by(result, error).since(planted_at or 0)
         damaged = self._require_planted(planted_at, said)
@@ -125,8 +130,7 @@ class _Playing:
             if scenario.fault == "lost_writes" and scenario.kind in ("training", "model-load"):
                 function, settings = self._with_lost_input(settings, behaviour)
                 return function(**settings, **self._options, progress=False), None, None
-            # A suite that dropped its bad run would be left with a good first one.
-            planter = Planter(self._storage, behaviour, 2 if scenario.mode == "suite" else 1)
+            planter = Planter(self._storage, behaviour, self._spell_in_run)
             return function(**settings, **self._options, progress=planter), None, planter.planted_at
         except raydlio.RaydlioError as error:
             planted_at = planter and planter.planted_at
