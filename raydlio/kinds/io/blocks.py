@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import threading
 from abc import abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from time import perf_counter
 
 import numpy as np
@@ -13,7 +13,8 @@ import numpy as np
 from raydlio.errors import NotFoundError, StorageError
 from raydlio.kinds.io.bench import Bench
 from raydlio.kinds.io.names import READS
-from raydlio.rank.burst import Load, Window
+from raydlio.rank.burst import Load, Window, Worker
+from raydlio.rank.context import RankContext
 from raydlio.storage.base import Lane
 
 READ = -1
@@ -101,6 +102,10 @@ class Blocks(Load):
 class WholeFiles(Blocks):
     """On an object store, or any storage whose files are written only from start to end."""
 
+    def begin(self, context: RankContext, window: Window) -> Sequence[Worker]:
+        self._being_written: set[str] = set()
+        return super().begin(context, window)
+
     def move(self, request: Request, lane: Lane) -> None:
         (offset, pass_number), bench, size_bytes = request, self.bench, self.size_bytes
         owner = bench.peer if pass_number == READ else bench.context.rank
@@ -109,14 +114,26 @@ class WholeFiles(Blocks):
             bench.layout.position(owner, offset),
         )
         if pass_number != READ:
-            buffer = lane.buffer(size_bytes)[:size_bytes]
-            bench.layout.pattern.fill(buffer, position, pass_number)
-            lane.key, lane.busy_since = key, perf_counter()
-            self.storage.write(key, [buffer], sync=True)
-            lane.finish(size_bytes)
+            self._write(key, position, pass_number, lane)
             return
         lane.opened_at = perf_counter()
         with self.storage.open(key, lane) as source:
             if self.storage.evicts and not self.storage.options.direct:
                 source.evict()
             bench.check(source.read(within, size_bytes), position, key, within, perf_counter())
+
+    def _write(self, key: str, position: int, pass_number: int, lane: Lane) -> None:
+        """Passes over a file whose last write is still under way, as when the other threads have
+        gone round all files meanwhile: some mounts refuse a file's second writer."""
+        with self._lock:
+            if key in self._being_written:
+                return
+            self._being_written.add(key)
+        try:
+            buffer = lane.buffer(self.size_bytes)[: self.size_bytes]
+            self.bench.layout.pattern.fill(buffer, position, pass_number)
+            lane.key, lane.busy_since = key, perf_counter()
+            self.storage.write(key, [buffer], sync=True)
+            lane.finish(self.size_bytes)
+        finally:
+            self._being_written.remove(key)

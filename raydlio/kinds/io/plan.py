@@ -59,7 +59,7 @@ class IoPlan:
         return self.random_block_bytes if test == "randread" else self.block_bytes
 
     def deepest(self, test: str, memory_bytes: float) -> int:
-        """For a search, by a rank's share of the memory. No block is written twice at once."""
+        """For a search, by a rank's share of the memory. Each write in flight has its own block."""
         if test == "metadata" or (test == "randread" and self.whole_files):
             return _MOST_THREADS
         fitting = min(_BUFFER_BYTES, memory_bytes / 8, self.file_bytes / 2)

@@ -237,6 +237,25 @@ def test_a_stragglers_tail_neither_inflates_nor_drags_the_rate():
     assert test.operations_per_s == pytest.approx(42, rel=0.02)
 
 
+@pytest.mark.parametrize("name", ["write", "mixed"])
+def test_a_write_that_the_others_overtake_is_not_joined_by_a_second(name):
+    """Mountpoint for S3 refuses to write a file that is being written."""
+
+    class OneSlowBlock(Planted):
+        def wait(self, key, rank):
+            if key.endswith("/3.bin"):
+                slow.append(key)
+                at_once.append(len(slow))
+                time.sleep(1)
+                slow.pop()
+            super().wait(key, rank)
+
+    slow, at_once = [], []
+    OneSlowBlock(latency_s=0.05).run(tests=name, depth=2, file_size=4 * BLOCK)
+    assert len(at_once) > 2
+    assert max(at_once) == 1
+
+
 def failing(seconds):
     if 1 < seconds < 2:
         raise StorageError("cannot write: planted")
