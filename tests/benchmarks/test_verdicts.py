@@ -5,16 +5,20 @@ import time
 from collections import Counter
 from pathlib import Path
 from typing import NamedTuple
+from unittest.mock import Mock
 
 import pytest
 
 from benchmarks.verdicts import report, scoring
 from benchmarks.verdicts.expected import expected
 from benchmarks.verdicts.lanes import outcomes
+from benchmarks.verdicts.planter import Planter
 from benchmarks.verdicts.playing import Outcome
 from benchmarks.verdicts.said import Compared, Said
 from benchmarks.verdicts.scenarios import FAULTS, KINDS, Scenario, drawn
 from benchmarks.verdicts.scoring import Score
+from raydlio import Progress
+from tests.support.delays import Behaviour, Spell
 
 CLEARED = "cleared or blamed wrongly"
 
@@ -86,6 +90,16 @@ def test_a_fault_must_fail_the_run_and_be_named(planted, answer, misses):
 def test_healthy_storage_may_have_a_limit_but_no_fault(kind, busy, answer, misses):
     right = expected(Scenario(kind=kind, fault="healthy", busy=busy))
     assert scoring.of_healthy(right, answer).misses == misses
+
+
+def test_a_note_amid_a_run_does_not_count_as_another_run():
+    storage, fault = Mock(), Behaviour(latency_s=0.01, outage=Spell(1, 5))
+    planter, planted = Planter(storage, fault, spell_in_run=2), []
+    for _ in range(3):
+        for label in ("starting ranks", "serving", "warning: other work", "serving"):
+            planter.progress(Progress(f"part: {label}"))
+        planted.append(storage.behave.call_args.args[0])
+    assert planted == [Behaviour(latency_s=0.01), fault, Behaviour(latency_s=0.01)]
 
 
 def test_comparisons_are_scored_in_both_orders():
