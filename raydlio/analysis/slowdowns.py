@@ -23,6 +23,7 @@ _MOST_SLOWDOWNS = 10  # Of each phase.
 _MOST_EDGES = 256  # Every pair is tried, so a long run is first searched coarsely.
 _FALL = 2.0
 _SLOWER_REQUESTS = 1.5
+_SLOWER_INTERVALS = 0.75  # Of a slowdown's. Those at its two ends may be quick.
 _SMALLER_REQUESTS = 3  # A job that reads headers for a while gets fewer bytes from any storage.
 _LARGE_BYTES = MIB  # Such requests bring their bytes in lumps at any rate.
 _WAITING_SHARE = 0.8
@@ -170,12 +171,19 @@ def _is_steady(intervals: Floats, width_s: float, usual_bytes_per_s: float) -> b
 
 
 def _most_were_slower(slow: Floats, usual: Floats) -> bool:
-    def median_s_a_byte(intervals: Floats) -> float:
+    """One very slow request lifts the mean of its whole interval. So a tail can lift the median,
+    but it leaves quick intervals in between."""
+
+    def s_a_byte(intervals: Floats) -> tuple[Floats, float]:
+        """Of each interval that brought bytes, and of the median byte."""
         sizes, _, _, served_s = intervals[intervals[:, BYTES] > 0].T
         order = np.argsort(times_s := served_s / sizes)
-        return float(times_s[order][np.searchsorted(np.cumsum(sizes[order]), sizes.sum() / 2)])
+        middle = np.searchsorted(np.cumsum(sizes[order]), sizes.sum() / 2)
+        return times_s, float(times_s[order][middle])
 
-    return median_s_a_byte(slow) >= _FALL * median_s_a_byte(usual)
+    (each_s, median_s), (_, usual_s) = s_a_byte(slow), s_a_byte(usual)
+    slower_share = float(np.mean(each_s >= _SLOWER_REQUESTS * usual_s))
+    return median_s >= _FALL * usual_s and slower_share >= _SLOWER_INTERVALS
 
 
 def when(record: OperationRecord, start_s: float, end_s: float, hosts: set[str]) -> dict[str, Any]:

@@ -52,6 +52,17 @@ def test_storage_that_is_slow_all_along_has_no_incident(seed):
     assert incidents(model, 20, **load) == ((), (), None)
 
 
+def test_slow_requests_that_come_close_together_are_a_tail_and_no_slowdown():
+    """From 2 s to 5 s, one request in five takes 0.7 s. The others are as quick as ever."""
+    starts_s = [number / 12 + 0.01 for number in range(84)]
+    is_slow = [2 < start_s < 5 and number % 5 == 0 for number, start_s in enumerate(starts_s)]
+    requests = [
+        Request(0, start_s, start_s + (0.7 if slow else 0.01))
+        for start_s, slow in zip(starts_s, is_slow, strict=True)
+    ]
+    assert find_incidents(record_of(requests)) == ((), (), None)
+
+
 def test_a_job_that_asks_for_less_has_not_slowed_down():
     busy = Model(0.02).requests(5)
     idle = [
