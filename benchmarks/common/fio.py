@@ -9,6 +9,8 @@ from raydlio.units import MIB
 
 # For its buffers, as raydlio has: some virtual disks take one segment a request.
 HUGE_PAGES = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
+# Otherwise the first buffers lie in small pages, which can halve the rate of 1 MiB requests.
+ON_A_HUGE_PAGE = f"--iomem_align={2 * MIB}"
 
 
 def fio_totals(*options, env=None, cwd=None):
