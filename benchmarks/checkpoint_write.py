@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Annotated
 
 from benchmarks.common.figure import Figure, beside, median_of
-from benchmarks.common.fio import HUGE_PAGES, ON_A_HUGE_PAGE, fio_report
+from benchmarks.common.fio import ON_A_HUGE_PAGE, fio_report
 from benchmarks.common.options import (
     Uri,
     require_programs,
@@ -64,7 +64,7 @@ def fio(data, flags, ranks, rank_bytes):
     """Timed as a save is: until the last writer's fsync returns."""
     options = ["--name=write", f"--directory={data}", "--bs=4m", *flags, f"--size={rank_bytes}"]
     options += [f"--numjobs={ranks}", "--end_fsync=1", "--fallocate=none", ON_A_HUGE_PAGE]
-    written = fio_report("write", *options, env=os.environ | HUGE_PAGES)
+    written = fio_report("write", *options)
     return written["io_bytes"] / written["runtime"] * 1000
 
 

@@ -8,7 +8,6 @@ raydlio does not. `create` is therefore also compared with a fio whose folder is
 that.
 """
 
-import os
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
@@ -16,7 +15,7 @@ from typing import Annotated, Literal, get_args
 
 from benchmarks.ceiling.turns import in_a_run, in_turns
 from benchmarks.common.figure import beside, median_of
-from benchmarks.common.fio import HUGE_PAGES, ON_A_HUGE_PAGE, fio_totals
+from benchmarks.common.fio import ON_A_HUGE_PAGE, fio_totals
 from benchmarks.common.options import require_programs, require_space
 from raydlio.units import GIB, MIB, counted
 
@@ -27,7 +26,7 @@ ENGINES = {"create": "filecreate", "stat": "filestat", "delete": "filedelete"}
 
 def fio(*words, cwd=None):
     """The operations a second of all jobs, and the CPU seconds for each."""
-    job = fio_totals(ON_A_HUGE_PAGE, *words, env=os.environ | HUGE_PAGES, cwd=cwd)
+    job = fio_totals(ON_A_HUGE_PAGE, *words, cwd=cwd)
     moved = job["write"] if job["write"]["total_ios"] else job["read"]
     cpu_s = (job["usr_cpu"] + job["sys_cpu"]) / 100 * job["job_runtime"] / 1000
     return moved["iops"], cpu_s / moved["total_ios"]

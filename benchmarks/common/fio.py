@@ -8,22 +8,22 @@ import sys
 from raydlio.units import MIB
 
 # For its buffers, as raydlio has: some virtual disks take one segment a request.
-HUGE_PAGES = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
+_HUGE_PAGES = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
 # Otherwise the first buffers lie in small pages, which can halve the rate of 1 MiB requests.
 ON_A_HUGE_PAGE = f"--iomem_align={2 * MIB}"
 
 
-def fio_totals(*options, env=None, cwd=None):
+def fio_totals(*options, cwd=None):
     """Over all of fio's jobs. Its notes, such as those of `exec_prerun`, precede the report."""
     command = ["fio", "--output-format=json", "--group_reporting", *options]
-    printed = subprocess.check_output(command, env=env, cwd=cwd, text=True)
+    printed = subprocess.check_output(command, env=os.environ | _HUGE_PAGES, cwd=cwd, text=True)
     (job,) = json.loads(printed[printed.index("{") :])["jobs"]
     return job
 
 
-def fio_report(direction, *options, env=None):
+def fio_report(direction, *options):
     """The totals for `read` or `write`."""
-    report = fio_totals(f"--rw={direction}", *options, env=env)[direction]
+    report = fio_totals(f"--rw={direction}", *options)[direction]
     if not report["io_bytes"]:  # It passes over a file that is smaller than a block, and succeeds.
         sys.exit(f"fio moved no bytes with {' '.join(options)}")
     return report
@@ -33,7 +33,7 @@ def fio_bytes_per_s(direction, files_by_thread, *options):
     words = ["--thread", "--ioengine=psync", "--file_service_type=sequential", *options]
     for index, files in enumerate(files_by_thread):
         words += [f"--name=thread{index}", f"--filename={':'.join(map(str, files))}"]
-    return fio_report(direction, *words, env=os.environ | HUGE_PAGES)["bw_bytes"]
+    return fio_report(direction, *words)["bw_bytes"]
 
 
 def fio_like_datagen(folder, threads, files_each, file_bytes):
